@@ -1,0 +1,1 @@
+//! cuvet's trace replay and rules.

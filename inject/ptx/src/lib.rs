@@ -1,0 +1,1 @@
+//! cuvet's PTX parser.

@@ -1,0 +1,1 @@
+//! cuvet's LD_PRELOAD library, which records CUDA driver calls.

@@ -1,0 +1,1 @@
+//! cuvet's end-to-end tests.

@@ -1,0 +1,1 @@
+//! cuvet's event model and trace format.
