@@ -17,6 +17,27 @@ pub(crate) enum TokenKind {
 pub(crate) struct Token<'a> {
     pub kind: TokenKind,
     pub text: &'a str,
+    pub start: usize,
+}
+
+impl<'a> Token<'a> {
+    pub fn end(&self) -> usize {
+        self.start + self.text.len()
+    }
+
+    /// The text after the dot, if this is a dotted word.
+    pub fn directive(&self) -> Option<&'a str> {
+        self.text.strip_prefix('.').filter(|_| self.kind == TokenKind::Dotted)
+    }
+
+    /// How this token changes the depth of brackets.
+    pub fn nesting(&self) -> isize {
+        match self.text {
+            "(" | "[" | "{" => 1,
+            ")" | "]" | "}" => -1,
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -63,7 +84,7 @@ impl<'a> Iterator for Lexer<'a> {
             [b'&', b'&', ..] | [b'|', b'|', ..] => (TokenKind::Symbol, 2),
             _ => (TokenKind::Symbol, rest.chars().next()?.len_utf8()),
         };
-        let token = Token { kind, text: &rest[..length] };
+        let token = Token { kind, text: &rest[..length], start: self.position };
         self.position += length;
         Some(token)
     }

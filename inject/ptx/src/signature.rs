@@ -1,6 +1,6 @@
 //! Kernel parameter layouts, from a token scan that never looks into a function's body.
 
-use crate::lexer::{Lexer, TokenKind, integer_value};
+use crate::lexer::{Lexer, Token, TokenKind, integer_value};
 
 /// Above this, the assembler aligns a parameter within the constant bank, whose base depends on the GPU.
 const LARGEST_PORTABLE_ALIGNMENT: u32 = 16;
@@ -35,7 +35,7 @@ pub fn type_size(name: &str) -> Option<u32> {
     })
 }
 
-fn signature<'a>(mut tokens: impl Iterator<Item = crate::lexer::Token<'a>>) -> Option<EntrySignature> {
+fn signature<'a>(mut tokens: impl Iterator<Item = Token<'a>>) -> Option<EntrySignature> {
     let name = tokens.next().filter(|token| token.kind == TokenKind::Name)?.text;
     let mut words = tokens.map(|token| token.text).peekable();
     let mut parameters = Vec::new();
