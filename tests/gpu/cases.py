@@ -1,0 +1,141 @@
+"""The programs of the GPU suite and its cases. A new case is one row of `CASES`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from checks import (
+    Check,
+    agrees_with_profiler,
+    blames,
+    calls,
+    counts,
+    describes_every_launch,
+    describes_the_probe,
+    initializes_through_wrappers,
+    loads_through_library_calls,
+)
+
+
+@dataclass(frozen=True)
+class Program:
+    source: str
+    """A file of programs/ that takes a scenario's name as its argument."""
+    modules: Sequence[str] = ()
+    nvcc_flags: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    program: str
+    scenario: str
+    finding: str | None = None
+    """The only rule that must fire; with none, all must stay silent."""
+    checks: Sequence[Check] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    label: str | None = None
+    """Tells apart the cases that share a scenario."""
+    question: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.program}/{self.label or self.scenario}"
+
+    @property
+    def runs_alone(self) -> bool:
+        # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
+        return self.scenario == "device-fault"
+
+
+BUDGET = "1GiB"
+MIB = 1 << 20
+
+PROGRAMS = {
+    "driver": Program("driver_cases.py"),
+    "nvcc": Program("runtime_cases.cu"),
+    "nvcc-per-thread": Program("runtime_cases.cu", nvcc_flags=["--default-stream=per-thread"]),
+    "torch": Program("torch_cases.py", ["torch"]),
+    "cupy": Program("cupy_cases.py", ["cupy"]),
+    "triton": Program("triton_cases.py", ["triton", "torch"]),
+    # Without the first variable JAX falls back to the CPU; without the second it takes most of the GPU's memory.
+    "jax": Program("jax_cases.py", ["jax"], env={"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
+}
+
+QUESTIONS = {
+    1: "Does the runtime initialize when the resolver hands it wrappers?",
+    2: "Do all launches, copies and allocations go through the public functions?",
+    3: "Does the runtime load modules through cuLibraryLoadData?",
+    4: "Are names and parameters known for lazily loaded kernels, and during capture?",
+}
+
+READBACK, ILLEGAL, OVER_BUDGET = "readback-per-run", "illegal-address", "over-budget"
+ONE_UPLOAD_ONE_READBACK = counts(kernels=20, htod=(1, 2 * MIB), dtoh=(1, 4), peak=2 * MIB)
+LAZY, EAGER = {"CUDA_MODULE_LOADING": "LAZY"}, {"CUDA_MODULE_LOADING": "EAGER"}
+TORCH_ALLOCATOR = ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]  # its new and its old name
+EXPANDABLE = dict.fromkeys(TORCH_ALLOCATOR, "expandable_segments:True")
+STREAM_ORDERED = dict.fromkeys(TORCH_ALLOCATOR, "backend:cudaMallocAsync")
+UNPOOLED = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+
+CASES = [
+    Case("driver", "clean", None, [ONE_UPLOAD_ONE_READBACK, describes_every_launch]),
+    Case("driver", "readback", READBACK),
+    Case("driver", "out-of-bounds", ILLEGAL),
+    Case("driver", "use-after-free", ILLEGAL),
+    Case("driver", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("driver", "over-budget", OVER_BUDGET),
+    #
+    Case("nvcc", "clean", None, [initializes_through_wrappers], question=1),
+    Case("nvcc", "clean", None, [ONE_UPLOAD_ONE_READBACK], label="counts", question=2),
+    Case("nvcc", "clean", None, [loads_through_library_calls], LAZY, label="load-lazy", question=3),
+    Case("nvcc", "clean", None, [loads_through_library_calls], EAGER, label="load-eager", question=3),
+    Case("nvcc", "first-launch", None, [describes_the_probe], LAZY, question=4),
+    Case("nvcc", "capture", None, [describes_the_probe, calls("cuGraphLaunch")], LAZY, question=4),
+    Case("nvcc", "pipeline"),
+    Case("nvcc", "readback", READBACK),
+    Case("nvcc", "out-of-bounds", ILLEGAL),
+    Case("nvcc", "use-after-free", ILLEGAL),
+    Case("nvcc", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("nvcc", "over-budget", OVER_BUDGET),
+    Case("nvcc-per-thread", "clean", None, [ONE_UPLOAD_ONE_READBACK, calls("cuLaunchKernel_ptsz")]),
+    Case("nvcc-per-thread", "readback", READBACK),
+    #
+    Case("torch", "clean", None, [initializes_through_wrappers], question=1),
+    Case("torch", "clean", None, [agrees_with_profiler], label="counts", question=2),
+    Case("torch", "libraries", None, [agrees_with_profiler], label="library-counts", question=2),
+    Case("torch", "graph", None, [agrees_with_profiler], label="graph-counts", question=2),
+    Case("torch", "clean", None, [loads_through_library_calls], label="load", question=3),
+    Case("torch", "libraries", None, [describes_every_launch], LAZY, question=4),
+    Case("torch", "graph", None, [describes_every_launch, calls("cuGraphLaunch")], LAZY, question=4),
+    Case("torch", "libraries", None, [calls("cuMemMap")], EXPANDABLE, label="expandable-segments"),
+    Case("torch", "clean", None, [calls("cuMemFreeAsync")], STREAM_ORDERED, label="stream-ordered"),
+    Case("torch", "profiled"),
+    Case("torch", "readback", READBACK),
+    Case("torch", "out-of-bounds", ILLEGAL),
+    Case("torch", "use-after-free", ILLEGAL),
+    Case("torch", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("torch", "over-budget", OVER_BUDGET),
+    #
+    Case("cupy", "clean", None, [describes_every_launch]),
+    Case("cupy", "clean", None, [agrees_with_profiler], label="counts", question=2),
+    Case("cupy", "readback", READBACK),
+    Case("cupy", "out-of-bounds", ILLEGAL),
+    Case("cupy", "use-after-free", ILLEGAL),
+    Case("cupy", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("cupy", "over-budget", OVER_BUDGET),
+    #
+    Case("triton", "clean", None, [describes_every_launch]),
+    Case("triton", "clean", None, [agrees_with_profiler], label="counts", question=2),
+    Case("triton", "readback", READBACK),
+    Case("triton", "out-of-bounds", ILLEGAL),
+    Case("triton", "use-after-free", ILLEGAL),
+    Case("triton", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("triton", "over-budget", OVER_BUDGET),
+    #
+    Case("jax", "clean"),
+    Case("jax", "libraries"),
+    Case("jax", "readback", READBACK),
+    Case("jax", "out-of-bounds", ILLEGAL, env=UNPOOLED),
+    Case("jax", "use-after-free", ILLEGAL, env=UNPOOLED),
+    Case("jax", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("jax", "over-budget", OVER_BUDGET),
+]

@@ -1,0 +1,123 @@
+"""What a case can require of its recording. A check returns what it saw, or raises `MismatchError`."""
+
+import json
+import struct
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from cuvet_cli import Json, launches
+
+
+class MismatchError(Exception):
+    """A recording is not what the case expects."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    calls: list[Json]
+    report: Json
+    profile: Callable[[], Json]
+    """Runs the program again, under torch.profiler instead of cuvet, and returns the Chrome trace."""
+
+
+Check = Callable[[Evidence], str]
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise MismatchError(otherwise)
+
+
+def _successes(evidence: Evidence) -> Counter[str]:
+    return Counter(call["function"] for call in evidence.calls if call["code"] == 0)
+
+
+def _counts(evidence: Evidence) -> Json:
+    return {key: evidence.report["summary"][key] for key in ("kernels", "htod", "dtoh")}
+
+
+def _brief(counts: Json) -> str:
+    copies = (f"{counts[key]['count']} {key} ({counts[key]['bytes']} B)" for key in ("htod", "dtoh"))
+    return ", ".join([f"{counts['kernels']} kernels", *copies])
+
+
+def initializes_through_wrappers(evidence: Evidence) -> str:
+    succeeded = _successes(evidence)
+    lookups = succeeded["cuGetProcAddress"] + succeeded["cuGetProcAddress_v2"]
+    require(lookups, "the runtime did not use the shim's cuGetProcAddress")
+    require(succeeded["cuInit"], "the trace has no successful cuInit")
+    return f"{lookups} look-ups, then cuInit succeeded"
+
+
+def counts(kernels: int, htod: tuple[int, int], dtoh: tuple[int, int], peak: int) -> Check:
+    """The summary has exactly these figures; a pair is a count and its bytes."""
+    copies = {key: {"count": count, "bytes": size} for key, (count, size) in (("htod", htod), ("dtoh", dtoh))}
+    expected = {"kernels": kernels, **copies}
+
+    def check(evidence: Evidence) -> str:
+        seen, seen_peak = _counts(evidence), evidence.report["summary"]["peak_device_bytes"]
+        require(seen == expected, f"recorded {_brief(seen)}, but the program makes {_brief(expected)}")
+        require(seen_peak == peak, f"recorded a peak of {seen_peak} B, but the program allocates {peak} B")
+        return f"{_brief(seen)}, peak {peak} B"
+
+    return check
+
+
+def profiler_counts(chrome_trace: Json) -> Json:
+    """The device's own records, in the form of cuvet's summary."""
+    events = chrome_trace["traceEvents"]
+    found: Json = {"kernels": sum(event.get("cat") == "kernel" for event in events)}
+    for direction in ("HtoD", "DtoH"):
+        sizes = [e["args"]["bytes"] for e in events if e.get("cat") == "gpu_memcpy" and direction in e["name"]]
+        found[direction.lower()] = {"count": len(sizes), "bytes": sum(sizes)}
+    return found
+
+
+def agrees_with_profiler(evidence: Evidence) -> str:
+    seen, expected = _counts(evidence), profiler_counts(evidence.profile())
+    require(expected["kernels"], "torch.profiler saw no kernel, so there is nothing to compare with")
+    require(seen == expected, f"recorded {_brief(seen)}, but torch.profiler saw {_brief(expected)}")
+    return f"{_brief(seen)}, as torch.profiler"
+
+
+def loads_through_library_calls(evidence: Evidence) -> str:
+    succeeded = _successes(evidence)
+    seen = ", ".join(f"{n} {name}" for name, n in succeeded.items() if name.startswith(("cuLibrary", "cuModule")))
+    require(succeeded["cuLibraryLoadData"], f"no cuLibraryLoadData; saw {seen or 'no module or library call'}")
+    return seen
+
+
+def describes_every_launch(evidence: Evidence) -> str:
+    recorded = launches(evidence.calls)
+    require(recorded, "the trace has no launch call")
+    bare = Counter(launch.get("name") for launch in recorded if not (launch.get("name") and launch.get("parameters")))
+    require(not bare, f"{bare.total()} of {len(recorded)} launches lack a name or parameters: {bare.most_common(3)}")
+    return f"all {len(recorded)} launches have a name and parameters"
+
+
+def describes_the_probe(evidence: Evidence) -> str:
+    """The one launch call is `probe` of the programs, with the arguments that they pass."""
+    expected = [("probe", struct.pack("<ifq", 7, 1.5, 0x1122334455667788).hex())]
+    seen = [(launch.get("name"), launch.get("parameters")) for launch in launches(evidence.calls)]
+    require(seen == expected, f"recorded the launches {seen}, expected {expected}")
+    return "the name and the parameter bytes are exact"
+
+
+def calls(function: str) -> Check:
+    """A function whose name starts so succeeded."""
+
+    def check(evidence: Evidence) -> str:
+        matching = sorted(name for name in _successes(evidence) if name.startswith(function))
+        require(matching, f"the trace has no successful {function}")
+        return ", ".join(matching)
+
+    return check
+
+
+def blames(kernel: str) -> Check:
+    def check(evidence: Evidence) -> str:
+        require(kernel in json.dumps(evidence.report["findings"]), f"no finding names {kernel}")
+        return f"names {kernel}"
+
+    return check

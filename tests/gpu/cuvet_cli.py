@@ -1,0 +1,87 @@
+"""Runs programs and the `cuvet` command, for the GPU suite and the real-stack tests."""
+
+import contextlib
+import json
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+Command = Sequence[str | Path]
+Finished = subprocess.CompletedProcess[str]
+
+DEFAULT_LIMIT_SECONDS = 240.0
+
+
+class CommandError(Exception):
+    """A command ran too long or could not do its job."""
+
+
+def run(command: Command, env: Mapping[str, str] | None = None, limit: float = DEFAULT_LIMIT_SECONDS) -> Finished:
+    """Runs `command` with `env` added to the environment; after `limit` seconds, kills it and its children."""
+    words = [str(word) for word in command]
+    with subprocess.Popen(
+        words,
+        env={**os.environ, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=limit)
+        except BaseException as error:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            if not isinstance(error, subprocess.TimeoutExpired):
+                raise
+            said = (error.stderr or b"").decode(errors="replace")
+            raise CommandError(f"killed after {limit:.0f} s: {shlex.join(words)}\n{said}") from None
+    return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+
+def output(finished: Finished, statuses: Sequence[int] = (0,)) -> str:
+    """The standard output of a command that must have ended with one of `statuses`."""
+    if finished.returncode not in statuses:
+        raise CommandError(
+            f"exit status {finished.returncode} from {shlex.join(finished.args)}\n"
+            f"{finished.stdout[-4000:]}{finished.stderr[-4000:]}"
+        )
+    return finished.stdout
+
+
+def json_lines(text: str) -> list[Json]:
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def launches(calls: Sequence[Json]) -> list[Json]:
+    """The arguments of the successful launch calls."""
+    names = ("cuLaunchKernel", "cuLaunchCooperativeKernel")
+    return [call["args"] for call in calls if call["function"].startswith(names) and call["code"] == 0]
+
+
+def rules(report: Json) -> set[str]:
+    return {finding["rule"] for finding in report["findings"]}
+
+
+@dataclass(frozen=True)
+class Cuvet:
+    """Builds the command lines of one `cuvet` binary."""
+
+    path: Path
+
+    def record(self, trace: Path, command: Command, driver: str | Path | None = None) -> Command:
+        return [self.path, "record", "-o", trace, *(["--driver", driver] if driver else []), "--", *command]
+
+    def dump(self, trace: Path) -> Command:
+        return [self.path, "dump", trace, "--format", "jsonl"]
+
+    def analyze(self, trace: Path, *options: str) -> Command:
+        return [self.path, "analyze", trace, "--format", "json", *options]

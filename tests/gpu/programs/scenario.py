@@ -1,0 +1,49 @@
+"""The command line of the Python programs: `PROGRAM use-after-free` calls its `case_use_after_free`."""
+
+import argparse
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+STEPS = 20
+OVER_BUDGET_BYTES = 1536 << 20
+# Large enough that a caching allocator gives it a block of its own.
+LARGE_BYTES = 32 << 20
+# Added to a pointer, this many floats lead far from any allocation.
+WILD_OFFSET = 1 << 40
+
+
+def expect_device_fault(wait: Callable[[], object]) -> NoReturn:
+    try:
+        wait()
+    except RuntimeError as error:
+        if "illegal" not in str(error).lower():
+            raise
+        print("the device faulted", flush=True)
+        # Frameworks abort when their clean-up meets a dead context.
+        os._exit(0)
+    raise SystemExit("the planted device fault did not happen")
+
+
+def profile(work: Callable[[], object], chrome_trace: str | None) -> None:
+    """torch.profiler sees all of the process's device work, whichever framework made it."""
+    import torch
+
+    activities = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
+    with torch.profiler.profile(activities=activities) as profiler:
+        work()
+        torch.cuda.synchronize()
+    if chrome_trace:
+        profiler.export_chrome_trace(chrome_trace)
+
+
+def main(program: Mapping[str, Any]) -> None:
+    cases = {name[5:].replace("_", "-"): case for name, case in program.items() if name.startswith("case_")}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("scenario", choices=cases)
+    parser.add_argument("--profile", metavar="FILE", help="run under torch.profiler, and write its trace")
+    options = parser.parse_args()
+    if options.profile:
+        profile(cases[options.scenario], options.profile)
+    else:
+        cases[options.scenario]()

@@ -1,0 +1,83 @@
+"""PyTorch: its own kernels, cuBLAS and cuDNN, and graphs."""
+
+import torch
+
+import raw_driver
+import scenario
+
+
+def count(read_each_step: bool = False) -> torch.Tensor:
+    values = torch.zeros(scenario.LARGE_BYTES // 4).cuda()
+    for _ in range(scenario.STEPS):
+        values = values + 1
+        largest = values.max()
+        if read_each_step:
+            print(largest.item())
+    print(largest.item())
+    return values
+
+
+def case_clean() -> None:
+    count()
+
+
+def case_profiled() -> None:
+    """The profiler hooks the driver too, and must work beside the shim."""
+    scenario.profile(count, None)
+
+
+def case_libraries() -> None:
+    torch.manual_seed(0)
+    torch.backends.cudnn.deterministic = True
+    layers = [torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(8 * 14 * 14, 10)]
+    model = torch.nn.Sequential(*layers).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    images, targets = torch.randn(32, 3, 16, 16).cuda(), torch.randn(32, 10).cuda()
+    for _ in range(scenario.STEPS):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.mse_loss(model(images), targets)
+        loss.backward()
+        optimizer.step()
+    print(f"{loss.item():.3f}")
+
+
+def case_graph() -> None:
+    values = torch.zeros(1024).cuda()
+    graph = torch.cuda.CUDAGraph()
+    # No warm-up: each kernel's first launch is a captured one.
+    with torch.cuda.graph(graph):
+        values.add_(1)
+        values.mul_(2)
+    for _ in range(scenario.STEPS):
+        graph.replay()
+    print(values.max().item())
+
+
+def case_readback() -> None:
+    count(read_each_step=True)
+
+
+def case_out_of_bounds() -> None:
+    values = count()
+    raw_driver.read_past_allocation(values.data_ptr())
+
+
+def case_use_after_free() -> None:
+    address = count().data_ptr()
+    torch.cuda.empty_cache()
+    raw_driver.read_freed(address)
+
+
+def case_device_fault() -> None:
+    values = count()
+    raw_driver.launch_wild_store(values.data_ptr())
+    scenario.expect_device_fault(torch.cuda.synchronize)
+
+
+def case_over_budget() -> None:
+    count()
+    torch.empty(scenario.OVER_BUDGET_BYTES, dtype=torch.uint8, device="cuda")
+
+
+if __name__ == "__main__":
+    scenario.main(globals())

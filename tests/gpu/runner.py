@@ -1,0 +1,68 @@
+"""Runs one case: without cuvet, then with it, then the analyzer and the checks."""
+
+import json
+import shlex
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cases import BUDGET, PROGRAMS, Case
+from checks import Evidence, require
+from cuvet_cli import Command, CommandError, Cuvet, Finished, Json, json_lines, output, rules, run
+
+COMMAND_LIMIT_SECONDS = 150
+
+
+@dataclass(frozen=True)
+class Runner:
+    cuvet: Cuvet
+    driver: str | None
+    deadline: float
+    """On the clock of `time.monotonic`."""
+    env: Mapping[str, str]
+
+    def run_case(self, case: Case, program: Command, folder: Path) -> str:
+        """Returns what the checks saw, or raises. Leaves the trace and a log in `folder`."""
+        command = [*program, case.scenario]
+        env = {**self.env, **PROGRAMS[case.program].env, **case.env}
+        trace, log = folder / "trace.cuvet", folder / "log.txt"
+
+        # Only `record` can choose a driver, so with one there is no run without cuvet to compare with.
+        plain = None if self.driver else output(self._run(command, env, log))
+        recorded = output(self._run(self.cuvet.record(trace, command, self.driver), env, log))
+        require(recorded, "the program printed nothing")
+        require(plain in (None, recorded), f"recording changed the output from {plain!r} to {recorded!r}")
+
+        analysis = self._run(self.cuvet.analyze(trace, "--budget", BUDGET), {}, log)
+        report = json.loads(output(analysis, statuses=(0, 1)))
+        calls = json_lines(output(run(self.cuvet.dump(trace), limit=self._limit())))
+
+        def profile() -> Json:
+            chrome_trace = folder / "torch-profiler.json"
+            output(self._run([*command, "--profile", chrome_trace], env, log))
+            loaded: Json = json.loads(chrome_trace.read_text(errors="replace"))
+            return loaded
+
+        notes = [check(Evidence(calls, report, profile)) for check in case.checks]
+        require(report["complete"], "the trace is incomplete")
+        require(report["simulated"] == (self.driver == "sim"), f"the trace has simulated = {report['simulated']}")
+        require(report["summary"]["kernels"], "the trace has no kernel, so its findings prove nothing")
+        expected = {case.finding} if case.finding else set()
+        messages = "".join(f"\n{finding['rule']}: {finding['message']}" for finding in report["findings"])
+        require(rules(report) == expected, f"found {sorted(rules(report))}, expected {sorted(expected)}{messages}")
+        require(analysis.returncode == len(expected), f"analyze exited with {analysis.returncode}")
+        return "; ".join([case.finding or "no finding", *notes])
+
+    def _limit(self) -> float:
+        left = self.deadline - time.monotonic()
+        if left < 1:
+            raise CommandError("the suite's time ran out")
+        return min(left, COMMAND_LIMIT_SECONDS)
+
+    def _run(self, command: Command, env: Mapping[str, str], log: Path) -> Finished:
+        with log.open("a") as file:
+            print("$", shlex.join([*(f"{k}={v}" for k, v in env.items()), *map(str, command)]), file=file, flush=True)
+            finished = run(command, env, self._limit())
+            print(f"{finished.stdout}{finished.stderr}[exit status {finished.returncode}]\n", file=file)
+        return finished

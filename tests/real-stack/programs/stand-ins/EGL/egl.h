@@ -1,0 +1,2 @@
+// Stands in for the EGL header: only the types that the driver API passes.
+typedef int EGLint;

@@ -1,0 +1,106 @@
+"""The GPU suite's own logic, as far as it runs without a GPU."""
+
+import dataclasses
+import sys
+import tarfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import pytest
+
+import build
+import checks
+from cases import CASES, PROGRAMS, Case
+from cuvet_cli import CommandError, Finished, output, run
+from runner import Runner
+from stack import CUVET, REAL_DRIVER_ENV, TOOLKIT
+
+SUITE = build.SOURCES.parent / "run"
+CLEAN = Case("driver", "clean")
+
+
+def suite(out: Path, *arguments: str, env: Mapping[str, str] | None = None) -> Finished:
+    return run([SUITE, "--cuvet", CUVET.path, *arguments], {"OUT": str(out), "PYTHON": sys.executable, **(env or {})})
+
+
+def simulate(case: Case, folder: Path, seconds: float = 200) -> str:
+    runner = Runner(CUVET, "sim", time.monotonic() + seconds, {})
+    return runner.run_case(case, [sys.executable, build.SOURCES / "driver_cases.py"], folder)
+
+
+def test_the_driver_cases_pass_on_the_simulated_driver_and_are_saved(tmp_path: Path) -> None:
+    printed = output(suite(tmp_path, "--driver", "sim", "driver/*"))
+    names = [case.name for case in CASES if case.program == "driver"]
+    assert f"{len(names)} passed, 0 failed, 0 missing" in printed
+    assert "Yes." not in printed
+    with tarfile.open(tmp_path / "gpu-suite.tar.gz") as archive:
+        saved = set(archive.getnames())
+    assert {f"gpu-suite/{name}/{file}" for name in names for file in ("trace.cuvet", "log.txt")} <= saved
+
+
+def test_a_missing_framework_is_no_pass(tmp_path: Path) -> None:
+    printed = output(suite(tmp_path, "jax/clean"), statuses=(1,))
+    assert "has no module jax" in printed
+    assert "0 passed, 0 failed, 1 missing" in printed
+
+
+def test_a_driver_with_no_device_fails(tmp_path: Path) -> None:
+    assert "0 passed, 1 failed" in output(suite(tmp_path, "driver/clean", env=REAL_DRIVER_ENV), statuses=(1,))
+    assert "CUDA_ERROR_NO_DEVICE" in (tmp_path / "driver/clean/log.txt").read_text()
+
+
+@pytest.mark.parametrize(
+    ("case", "complaint"),
+    [
+        (dataclasses.replace(CLEAN, finding="over-budget"), r"found \[\], expected \['over-budget'\]"),
+        (Case("driver", "readback"), r"found \['readback-per-run'\], expected \[\]"),
+        (dataclasses.replace(CLEAN, checks=[checks.counts(21, (1, 2 << 20), (1, 4), 2 << 20)]), "recorded 20 kernels"),
+        (dataclasses.replace(CLEAN, checks=[checks.describes_the_probe]), "recorded the launches .*increment"),
+        (dataclasses.replace(CLEAN, checks=[checks.loads_through_library_calls]), "saw 1 cuModuleLoadData"),
+    ],
+    ids=["missed", "false-alarm", "counts", "probe", "loading"],
+)
+def test_a_wrong_expectation_fails(tmp_path: Path, case: Case, complaint: str) -> None:
+    with pytest.raises(checks.MismatchError, match=complaint):
+        simulate(case, tmp_path)
+
+
+def test_output_that_recording_changes_fails(tmp_path: Path) -> None:
+    runner = Runner(CUVET, None, time.monotonic() + 200, {"LD_PRELOAD": ""})
+    with pytest.raises(checks.MismatchError, match="recording changed the output"):
+        runner.run_case(CLEAN, ["sh", "-c", 'echo "preloaded: $LD_PRELOAD"'], tmp_path)
+
+
+def test_time_limits_end_a_case(tmp_path: Path) -> None:
+    with pytest.raises(CommandError, match="killed after"):
+        run(["sh", "-c", "sleep 1000 & sleep 1000"], limit=0.1)
+    with pytest.raises(CommandError, match="time ran out"):
+        simulate(CLEAN, tmp_path, seconds=0)
+
+
+def test_counts_are_compared_with_the_profilers_device_records() -> None:
+    events = [
+        {"cat": "kernel", "name": "add"},
+        {"cat": "cuda_runtime", "name": "cudaLaunchKernel"},
+        {"cat": "gpu_memcpy", "name": "Memcpy HtoD (Pageable -> Device)", "args": {"bytes": 64}},
+        {"cat": "gpu_memcpy", "name": "Memcpy DtoH (Device -> Pinned)", "args": {"bytes": 4}},
+        {"cat": "gpu_memcpy", "name": "Memcpy DtoD (Device -> Device)", "args": {"bytes": 8}},
+        {"name": "process_name"},
+    ]
+    summary = {"kernels": 1, "htod": {"count": 1, "bytes": 64}, "dtoh": {"count": 1, "bytes": 4}}
+    same = checks.Evidence([], {"summary": summary}, lambda: {"traceEvents": events})
+    assert checks.agrees_with_profiler(same) == "1 kernels, 1 htod (64 B), 1 dtoh (4 B), as torch.profiler"
+    with pytest.raises(checks.MismatchError, match="profiler saw 2 kernels"):
+        checks.agrees_with_profiler(dataclasses.replace(same, profile=lambda: {"traceEvents": events * 2}))
+
+
+def test_every_scenario_has_a_case() -> None:
+    defined = {(program.source, name) for program in PROGRAMS.values() for name in build.scenarios(program)}
+    assert defined == {(PROGRAMS[case.program].source, case.scenario) for case in CASES}
+
+
+def test_the_suites_ptx_assembles(tmp_path: Path) -> None:
+    cubin = tmp_path / "kernels.cubin"
+    output(run([TOOLKIT / "bin/ptxas", "-arch=sm_90", "-o", cubin, build.SOURCES / "kernels.ptx"]))
+    assert b"wild_store" in cubin.read_bytes()
