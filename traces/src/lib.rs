@@ -1,1 +1,17 @@
-//! cuvet's event model and trace format.
+//! cuvet's event model and trace format. `docs/trace-format.md` documents the bytes.
+
+mod error_kind;
+mod event;
+mod op;
+mod record;
+#[doc(hidden)]
+pub mod spool;
+
+#[cfg(feature = "files")]
+mod files;
+
+pub use error_kind::CudaErrorKind;
+pub use event::{Call, Ending, Event, Fact, Origin, Parameter};
+#[cfg(feature = "files")]
+pub use files::{ReadError, Writer, read};
+pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};

@@ -1,0 +1,164 @@
+//! `cuvet dump`: the event stream, like strace.
+
+use crate::text::printable;
+use cuvet_traces::{Call, Event, Fact, Origin};
+use serde_json::{Map, Value, json};
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A trace file, or a CUVET_OUTPUT folder
+    trace: PathBuf,
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+    /// In jsonl, also print what is not a call: processes, kernels, gaps. Text always does
+    #[arg(long)]
+    facts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Jsonl,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut dump =
+        Dump { output: BufWriter::new(io::stdout().lock()), args: &args, kernels: HashMap::new(), first_start: None };
+    let mut written = Ok(());
+    let read = cuvet_traces::read(&args.trace, &mut |origin, event| {
+        written = match event {
+            Event::Call(call) => dump.call(origin, call),
+            Event::Fact(fact) => dump.fact(origin, fact),
+            _ => Ok(()),
+        };
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    written?;
+    dump.output.flush()?;
+    read?;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Dump<'a, W> {
+    output: W,
+    args: &'a Args,
+    /// Kernel names, by process and handle.
+    kernels: HashMap<(u32, u64), String>,
+    first_start: Option<u64>,
+}
+
+impl<W: Write> Dump<'_, W> {
+    fn call(&mut self, origin: Origin, call: &Call) -> io::Result<()> {
+        if let cuvet_traces::Op::FunctionGet { function: function @ 1.., name, .. } = call.op {
+            self.kernels.insert((origin.process, function), name.into());
+        }
+        let (op, mut args) = split_variant(serde_json::to_value(&call.op)?);
+        self.describe_launches(origin.process, &mut args);
+        let Origin { pid, tid, .. } = origin;
+        if self.args.format == Format::Jsonl {
+            let line = json!({
+                "pid": pid, "tid": tid, "function": call.function,
+                "result": call.result().to_string(), "code": call.code,
+                "start_ns": call.start, "duration_ns": call.duration, "op": op, "args": args,
+            });
+            return writeln!(self.output, "{line}");
+        }
+        let seconds = call.start.wrapping_sub(*self.first_start.get_or_insert(call.start)) as i64 as f64 / 1e9;
+        let line = format!("{}({}) = {}", call.function, fields(&args), call.result());
+        writeln!(self.output, "[{pid} {tid}] {seconds:.6} {} <{} ns>", printable(&line), call.duration)
+    }
+
+    fn fact(&mut self, origin: Origin, fact: &Fact) -> io::Result<()> {
+        match *fact {
+            Fact::Kernel { handle, name: Some(name), .. } => {
+                self.kernels.insert((origin.process, handle), name.into());
+            }
+            Fact::Gap { reason } => crate::tell(format_args!("warning: the trace is incomplete: {reason}")),
+            Fact::Unrecorded { function } if self.args.format == Format::Jsonl => {
+                crate::tell(format_args!("warning: calls to {function} went unrecorded"));
+            }
+            _ => {}
+        }
+        let (kind, details) = split_variant(serde_json::to_value(fact)?);
+        let Origin { pid, tid, .. } = origin;
+        match self.args.format {
+            Format::Text => writeln!(self.output, "[{pid} {tid}] +++ {kind}: {}", printable(&fields(&details))),
+            Format::Jsonl if self.args.facts => {
+                writeln!(self.output, "{}", json!({"pid": pid, "tid": tid, "fact": kind, "details": details}))
+            }
+            Format::Jsonl => Ok(()),
+        }
+    }
+
+    /// Gives each launch in `value`, in a graph node too, its kernel's name and its parameters in hexadecimal.
+    fn describe_launches(&self, process: u32, value: &mut Value) {
+        match value {
+            Value::Object(launch) if launch.contains_key("parameters") => {
+                let name = launch["function"].as_u64().and_then(|handle| self.kernels.get(&(process, handle)));
+                let bytes: Vec<u8> = serde_json::from_value(launch["parameters"].take()).unwrap_or_default();
+                launch["parameters"] = hex::encode(bytes).into();
+                launch.shift_insert(0, "name".into(), json!(name));
+            }
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.describe_launches(process, field)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.describe_launches(process, item)),
+            _ => {}
+        }
+    }
+}
+
+/// The name and the fields of a serialized enum variant.
+fn split_variant(variant: Value) -> (String, Value) {
+    match variant {
+        Value::Object(tagged) => tagged.into_iter().next().unwrap_or_default(),
+        name => (name.as_str().unwrap_or_default().into(), Map::new().into()),
+    }
+}
+
+/// The keys whose numbers are addresses or handles.
+const HEXADECIMAL: &[&str] = &[
+    "address",
+    "array",
+    "bodies",
+    "context",
+    "dependencies",
+    "end",
+    "event",
+    "events",
+    "exec",
+    "from",
+    "function",
+    "functions",
+    "graph",
+    "green",
+    "handle",
+    "host",
+    "kernel",
+    "library",
+    "module",
+    "node",
+    "original",
+    "pool",
+    "stream",
+    "to",
+];
+
+fn fields(object: &Value) -> String {
+    let fields = object.as_object().into_iter().flatten();
+    fields.map(|(key, value)| format!("{key}={}", field(key, value))).collect::<Vec<_>>().join(", ")
+}
+
+fn field(key: &str, value: &Value) -> String {
+    match (value, value.as_u64()) {
+        (_, Some(number @ 10..)) if HEXADECIMAL.contains(&key) => format!("{number:#x}"),
+        (Value::Object(_), _) => format!("{{{}}}", fields(value)),
+        (Value::Array(items), _) => {
+            format!("[{}]", items.iter().map(|item| field(key, item)).collect::<Vec<_>>().join(", "))
+        }
+        _ => value.to_string(),
+    }
+}

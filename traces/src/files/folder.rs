@@ -1,0 +1,171 @@
+//! Merges the threads and processes of a folder of spools into one stream of events.
+
+use super::spool_file::SpoolFile;
+use super::spool_thread::ThreadCursor;
+use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap};
+use crate::record::{Record, take};
+use crate::{Call, Event, Fact, Op, Origin, spool};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::path::{Path, PathBuf};
+
+pub fn spools_in(folder: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    let mut spools = Vec::new();
+    for entry in folder.read_dir().map_err(ReadError::io(folder))? {
+        let path = entry.map_err(ReadError::io(folder))?.path();
+        if path.extension().is_some_and(|extension| extension == spool::EXTENSION) {
+            spools.push(path);
+        }
+    }
+    spools.sort();
+    match spools.is_empty() {
+        true => Err(ReadError::NoSpools { path: folder.into() }),
+        false => Ok(spools),
+    }
+}
+
+pub fn read(paths: &[PathBuf], visit: &mut Visitor) -> Result<(), Stop> {
+    let mut spools = Vec::new();
+    for path in paths {
+        match SpoolFile::open(path)? {
+            Some(spool) => spools.push((path.as_path(), spool)),
+            None => {
+                let name = path.file_name().unwrap_or_default().display();
+                let reason =
+                    format!("a process could not be recorded at all (is the disk full?): {name} has no header");
+                emit_gap(visit, Origin::default(), &reason)?;
+            }
+        }
+    }
+    spools.sort_by_key(|(_, spool)| spool.identity.opened_unix_ns);
+    let mut queue: BinaryHeap<_> =
+        spools.iter().enumerate().map(|(index, (_, spool))| Reverse((spool.identity.opened_unix_ns, index))).collect();
+    let mut processes: Vec<_> =
+        spools.into_iter().zip(1..).map(|((path, spool), number)| ProcessCursor::new(path, spool, number)).collect();
+    while let Some(Reverse((_, index))) = queue.pop() {
+        let others_next = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
+        if let Some(time) = processes[index].run(others_next, visit)? {
+            queue.push(Reverse((time, index)));
+        }
+    }
+    Ok(())
+}
+
+/// Whether a call can change how much memory is live, which processes on one device add up.
+fn changes_live_memory(op: &Op) -> bool {
+    use Op::*;
+    matches!(
+        op,
+        Alloc(_)
+            | Free { .. }
+            | PhysicalCreate { .. }
+            | PhysicalRelease { .. }
+            | Unmap { .. }
+            | ArrayCreate { .. }
+            | ArrayDestroy { .. }
+            | ContextDestroy { .. }
+            | PrimaryRelease { .. }
+            | PrimaryReset { .. }
+            | GraphLaunch { .. }
+    )
+}
+
+struct ProcessCursor<'a> {
+    path: &'a Path,
+    spool: SpoolFile,
+    origin: Origin,
+    begun: bool,
+    threads: Vec<ThreadCursor>,
+    /// Threads by the tick of their next frame. One that has not been loaded yet is here by when its chunk began.
+    queue: BinaryHeap<Reverse<(u64, usize)>>,
+    names: FunctionNames,
+    /// For each thread, the start of its last call.
+    last_starts: Vec<Option<u64>>,
+    latest: u64,
+}
+
+impl<'a> ProcessCursor<'a> {
+    fn new(path: &'a Path, mut spool: SpoolFile, process: u32) -> Self {
+        let chunks = std::mem::take(&mut spool.threads);
+        let queue = chunks.values().map(|chunks| chunks[0].head.begun.ticks).zip(0..).map(Reverse).collect();
+        Self {
+            path,
+            origin: Origin { process, pid: spool.identity.pid, thread: 0, tid: 0 },
+            begun: false,
+            last_starts: vec![None; chunks.len()],
+            threads: chunks.into_values().map(ThreadCursor::new).collect(),
+            queue,
+            names: FunctionNames::default(),
+            latest: spool.identity.opened_unix_ns,
+            spool,
+        }
+    }
+
+    /// Emits events until one must wait for the other processes, and returns its time; `None` after the last.
+    /// Switching processes no more often than this keeps the packed file small.
+    fn run(&mut self, others_next: u64, visit: &mut Visitor) -> Result<Option<u64>, Stop> {
+        if !std::mem::replace(&mut self.begun, true) {
+            let SpoolFile { identity, host, command, .. } = &self.spool;
+            let command = command.iter().map(String::as_str).collect();
+            let process = Fact::Process { host, parent_pid: identity.parent_pid, command, forked: identity.forked };
+            emit(visit, self.origin, Event::Fact(process))?;
+        }
+        while let Some(mut next) = self.queue.peek_mut().filter(|next| next.0.0 <= self.spool.horizon) {
+            let index = next.0.1;
+            let thread = &mut self.threads[index];
+            if let Some(frame) = &thread.frame {
+                let origin = Origin { thread: thread.thread, tid: thread.tid, ..self.origin };
+                let corrupt = |what| ReadError::corrupt(self.path, thread.offset, what);
+                match take(&mut thread.record(frame)).ok_or_else(|| corrupt("a record cannot be decoded"))? {
+                    Record::Call { function, code, stack, op } => {
+                        if changes_live_memory(&op) && self.spool.unix_ns(frame.order) > others_next {
+                            return Ok(Some(self.spool.unix_ns(frame.order)));
+                        }
+                        let function = self.names.get(function).ok_or_else(|| corrupt("a call has no function"))?;
+                        let start = self.spool.unix_ns(frame.start);
+                        let end = self.spool.unix_ns(frame.start.wrapping_add(frame.duration));
+                        self.latest = self.latest.max(end);
+                        self.last_starts[index] = Some(frame.start);
+                        let duration = end.saturating_sub(start);
+                        emit(visit, origin, Event::Call(Call { function, start, duration, code, stack, op }))?;
+                    }
+                    Record::Function { number, name } => {
+                        self.names.define(number, name).ok_or_else(|| corrupt("a function's number is too high"))?;
+                    }
+                    Record::Fact(fact) => emit(visit, origin, Event::Fact(fact))?,
+                    _ => emit(visit, origin, Event::Fact(Fact::Unknown))?,
+                }
+            }
+            thread.advance(self.path)?;
+            match &thread.frame {
+                Some(frame) => next.0.0 = frame.order,
+                None => drop(PeekMut::pop(next)),
+            }
+        }
+        let time = self.spool.end_unix_ns().map_or(self.latest, |time| time.max(self.latest));
+        if time > others_next {
+            return Ok(Some(time));
+        }
+        self.finish(time, visit).map(|()| None)
+    }
+
+    fn finish(&mut self, time: u64, visit: &mut Visitor) -> Result<(), Stop> {
+        let mut made_calls = false;
+        for (thread, last_start) in std::mem::take(&mut self.threads).iter().zip(&self.last_starts) {
+            made_calls |= last_start.is_some() || thread.pending.is_some();
+            // The process can die between publishing a call and clearing its note.
+            let Some((number, start)) = thread.pending.filter(|&(_, start)| Some(start) != *last_start) else {
+                continue;
+            };
+            if let Some(function) = self.names.get(number) {
+                let origin = Origin { thread: thread.thread, tid: thread.tid, ..self.origin };
+                emit(visit, origin, Event::Fact(Fact::Unfinished { function, start: self.spool.unix_ns(start) }))?;
+            }
+        }
+        if let Some(reason) = self.spool.gap(made_calls) {
+            emit_gap(visit, self.origin, &reason)?;
+        }
+        emit(visit, self.origin, Event::Fact(Fact::ProcessEnd { time, ending: self.spool.ending() }))
+    }
+}

@@ -1,0 +1,55 @@
+//! Reads the events of a packed file, front to back.
+
+use super::block::{self, BlockReader, Columns};
+use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap, folder};
+use crate::record::{Record, take, take_frame};
+use crate::{Call, Event, Fact, Origin, spool};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+pub fn read(path: &Path, visit: &mut Visitor) -> Result<(), Stop> {
+    let mut file = File::open(path).map_err(ReadError::io(path))?;
+    let mut magic = Vec::new();
+    (&mut file).take(block::MAGIC.len() as u64).read_to_end(&mut magic).map_err(ReadError::io(path))?;
+    match magic.as_slice() {
+        [] => Err(ReadError::Empty { path: path.into() }.into()),
+        magic if magic == block::MAGIC => read_blocks(BlockReader::new(path, file)?, visit),
+        magic if magic == spool::MAGIC => folder::read(&[path.into()], visit),
+        magic if block::MAGIC.starts_with(magic) => {
+            Err(ReadError::corrupt(path, magic.len() as u64, "it is cut off inside its header").into())
+        }
+        _ => Err(ReadError::Foreign { path: path.into() }.into()),
+    }
+}
+
+fn read_blocks(mut blocks: BlockReader<File>, visit: &mut Visitor) -> Result<(), Stop> {
+    let mut columns = Columns::default();
+    let mut names = FunctionNames::default();
+    let mut origin = Origin::default();
+    let mut previous_end = 0u64;
+    while blocks.read(&mut columns)? {
+        let (mut records, mut times) = (columns.records.as_slice(), columns.times.as_slice());
+        while !records.is_empty() {
+            let record = take_frame(&mut records).and_then(|mut frame| take(&mut frame));
+            match record.ok_or_else(|| blocks.corrupt("a record cannot be decoded"))? {
+                Record::Call { function, code, stack, op } => {
+                    let function = names.get(function).ok_or_else(|| blocks.corrupt("a call has no function"))?;
+                    let (gap, duration) = take(&mut times).ok_or_else(|| blocks.corrupt("a call has no time"))?;
+                    let start = previous_end.wrapping_add_signed(gap);
+                    previous_end = start.wrapping_add(duration);
+                    emit(visit, origin, Event::Call(Call { function, start, duration, code, stack, op }))?;
+                }
+                Record::Function { number, name } => {
+                    names.define(number, name).ok_or_else(|| blocks.corrupt("a function's number is too high"))?;
+                }
+                Record::Fact(fact) => emit(visit, origin, Event::Fact(fact))?,
+                Record::Origin(next) => origin = next,
+                Record::End if records.is_empty() && blocks.at_end()? => return Ok(()),
+                Record::End => return Err(blocks.corrupt("data follows the end of the trace").into()),
+                Record::Unknown => emit(visit, origin, Event::Fact(Fact::Unknown))?,
+            }
+        }
+    }
+    emit_gap(visit, Origin::default(), &format!("the file is cut off after {} bytes", blocks.offset()))
+}

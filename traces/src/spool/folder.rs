@@ -1,0 +1,114 @@
+//! The names of spools in an output folder, and a parent's note of how its child ended.
+
+use super::{EXTENSION, End, Identity, Moment, header, seal, unseal};
+use crate::Ending;
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::FromRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// An output folder, as seen from this machine and process-id namespace.
+///
+/// A spool is named `HOST-MACHINE-PID-N.spool`. `MACHINE` tells apart hosts and containers that share a host name,
+/// and `N` counts the processes, and `exec`s, that have had the id.
+pub struct Folder {
+    stem: PathBuf,
+    /// A child of the caller cannot be older than this.
+    since_ns: u64,
+}
+
+impl Folder {
+    pub fn new(folder: &Path) -> Self {
+        let mut machine = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        machine.extend(std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().as_os_str().as_bytes());
+        let host = host_name().replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
+        Self { stem: folder.join(format!("{host}-{:08x}", crc32c::crc32c(&machine))), since_ns: monotonic_ns() }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.stem.parent().unwrap_or(&self.stem)
+    }
+
+    /// Makes an empty spool for `pid`. That takes no descriptor and no disk block, so even a process that can record
+    /// nothing leaves evidence that it ran.
+    pub fn create(&self, pid: u32) -> io::Result<PathBuf> {
+        let mut number = 0;
+        loop {
+            let mut room = [0; libc::PATH_MAX as usize];
+            let name = self.name(pid, number, &mut room)?;
+            // SAFETY: `name` is a C string.
+            let mut made = unsafe { libc::mknod(name.as_ptr(), libc::S_IFREG | 0o600, 0) } == 0;
+            if !made && io::Error::last_os_error().kind() != io::ErrorKind::AlreadyExists {
+                // Some network and FUSE file systems refuse `mknod`.
+                made = open(name, libc::O_CREAT | libc::O_EXCL).is_some();
+            }
+            match io::Error::last_os_error() {
+                _ if made => return Ok(std::ffi::OsStr::from_bytes(name.to_bytes()).into()),
+                error if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+                error => return Err(error),
+            }
+        }
+    }
+
+    /// Notes in the spool of the caller's child `pid`, if it has one, how the child ended.
+    /// Safe in a signal handler, where programs commonly collect their children.
+    pub fn note_reaped(&self, pid: u32, ending: Ending) -> Option<()> {
+        let mut room = [0; libc::PATH_MAX as usize];
+        let mut newest = None;
+        for number in 0.. {
+            match open(self.name(pid, number, &mut room).ok()?, 0) {
+                Some(file) => newest = Some(file),
+                None => break,
+            }
+        }
+        let file = newest?;
+        let mut page = [0; header::DESCRIPTION];
+        file.read_exact_at(&mut page, 0).ok()?;
+        let identity: Identity = unseal(&page[header::IDENTITY..])?;
+        if identity.parent_pid != std::process::id() || identity.opened.monotonic_ns < self.since_ns {
+            return None;
+        }
+        let slot = &mut page[header::END..header::IDENTITY];
+        let end = match unseal::<End>(slot) {
+            Some(end) if end.reaped || end.ending == Ending::Exec => return None,
+            Some(end) => End { reaped: true, ending, ..end },
+            None => End { at: Moment { ticks: 0, monotonic_ns: monotonic_ns() }, reaped: true, ending },
+        };
+        seal(&end, slot)?;
+        file.write_all_at(slot, header::END as u64).ok()
+    }
+
+    fn name<'a>(&self, pid: u32, number: u32, room: &'a mut [u8]) -> io::Result<&'a CStr> {
+        let mut rest = &mut room[..];
+        rest.write_all(self.stem.as_os_str().as_bytes())?;
+        write!(rest, "-{pid}-{number}.{EXTENSION}\0")?;
+        CStr::from_bytes_until_nul(room).map_err(|_| io::ErrorKind::InvalidFilename.into())
+    }
+}
+
+/// `File::open` allocates for a long path, which a signal handler must not.
+fn open(name: &CStr, flags: i32) -> Option<File> {
+    // SAFETY: `name` is a C string, and a descriptor that `open` returns has no other owner.
+    unsafe {
+        let descriptor = libc::open(name.as_ptr(), libc::O_RDWR | libc::O_CLOEXEC | flags, 0o600);
+        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
+    }
+}
+
+pub fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: the buffer is longer than the length given, so it keeps a final NUL.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

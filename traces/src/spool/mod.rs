@@ -1,0 +1,145 @@
+//! The layout of a spool: the file that one process writes through shared mappings while it runs.
+//!
+//! This module is how the shim and the launcher share that layout with the reader; it is not a stable interface.
+
+mod folder;
+
+pub use crate::record::{MAX_RECORD_BYTES, Record, VERSION, put_frame};
+pub use folder::{Folder, host_name, monotonic_ns};
+
+use crate::{Ending, Op};
+use serde::{Deserialize, Serialize};
+
+pub const MAGIC: [u8; 8] = *b"CUVETSPL";
+pub const EXTENSION: &str = "spool";
+
+/// The file's header takes one page, and chunks are whole pages.
+pub const PAGE: usize = 4096;
+
+/// Offsets in the file's header.
+pub mod header {
+    pub const VERSION: usize = 8;
+    /// u32: the `errno` that stopped the recording, or 0.
+    pub const LOST: usize = 12;
+    /// u64: how many chunks have been begun.
+    pub const CHUNKS: usize = 16;
+    /// u64: the end of the furthest chunk that has been begun.
+    pub const LENGTH: usize = 24;
+    /// A sealed [`End`](super::End), or zeros.
+    pub const END: usize = 32;
+    /// A sealed [`Identity`](super::Identity).
+    pub const IDENTITY: usize = 96;
+    /// A sealed [`Description`](super::Description).
+    pub const DESCRIPTION: usize = 160;
+}
+
+/// Offsets in a chunk, which holds frames of one thread.
+pub mod chunk {
+    /// The u32 at offset 0, stored once the rest of the chunk's header is there.
+    pub const MAGIC: u32 = u32::from_le_bytes(*b"CHNK");
+    /// A sealed [`ChunkHead`](super::ChunkHead).
+    pub const HEAD: usize = 4;
+    /// u64: the length of the finished frames in its low half and their CRC-32C in its high half.
+    pub const COMMIT: usize = 40;
+    /// u64: 1 + the number of the function that the thread is in, or 0.
+    pub const PENDING_FUNCTION: usize = 48;
+    /// u64: the ticks at which that call began.
+    pub const PENDING_START: usize = 56;
+    pub const FRAMES: usize = 64;
+}
+
+/// One moment on both the shim's clock and `CLOCK_MONOTONIC`. Two of them give the length of a tick.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Moment {
+    pub ticks: u64,
+    pub monotonic_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub forked: bool,
+    pub opened: Moment,
+    pub opened_unix_ns: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Description<'a> {
+    pub host: &'a str,
+    pub command: Vec<&'a str>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct End {
+    /// `ticks` is 0 if only the parent saw the end.
+    pub at: Moment,
+    /// The parent has collected the process, so a later one with the same id is another.
+    pub reaped: bool,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ChunkHead {
+    pub bytes: u32,
+    pub thread: u32,
+    pub tid: u32,
+    /// Counts the thread's chunks from 0.
+    pub sequence: u32,
+    pub begun: Moment,
+}
+
+/// What stands before the record in a spool's frame. Times are in ticks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    /// From the end of the chunk's previous frame, or from 0. Negative if that one ran inside this call.
+    pub gap: i64,
+    /// Twice the duration, plus 1 if the call takes its place among other threads' by its end, not its start.
+    pub duration_and_order: u64,
+}
+
+/// Whether a call is ordered by its end. What makes an address or handle comes after the release that made it
+/// available, and a failure after its cause, even where the calls overlap in time.
+#[inline(always)]
+pub fn ordered_by_end(code: u32, op: &Op) -> bool {
+    use Op::*;
+    code != 0
+        || matches!(
+            op,
+            Alloc(_)
+                | Pool { .. }
+                | AddressReserve { .. }
+                | PhysicalCreate { .. }
+                | PhysicalImport { .. }
+                | Map { .. }
+                | ArrayCreate { .. }
+                | ContextCreate { .. }
+                | PrimaryRetain { .. }
+                | GreenContextCreate { .. }
+                | ModuleLoad { .. }
+                | Global { .. }
+                | StreamCreate { .. }
+                | EventCreate { .. }
+                | EventImport { .. }
+                | CaptureEnd { .. }
+                | GraphCreate { .. }
+                | GraphClone { .. }
+                | NodeAdd { .. }
+                | GraphInstantiate { .. }
+        )
+}
+
+/// Writes a CRC-32C and then `value`, with fixed-width integers, if they fit. Allocates nothing.
+pub fn seal(value: &impl Serialize, room: &mut [u8]) -> Option<()> {
+    let (checksum, body) = room.split_first_chunk_mut::<4>()?;
+    let length = bincode::serde::encode_into_slice(value, body, bincode::config::legacy()).ok()?;
+    *checksum = crc32c::crc32c(&body[..length]).to_le_bytes();
+    Some(())
+}
+
+/// Reads what [`seal`] wrote, if it is intact.
+pub fn unseal<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+    let (checksum, body) = bytes.split_first_chunk::<4>()?;
+    let (value, length) = bincode::serde::borrow_decode_from_slice(body, bincode::config::legacy()).ok()?;
+    (crc32c::crc32c(&body[..length]) == u32::from_le_bytes(*checksum)).then_some(value)
+}
