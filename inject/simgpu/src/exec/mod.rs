@@ -1,0 +1,120 @@
+//! Executes PTX on the processor.
+//!
+//! A module is decoded once into operations on numbered registers. A launch runs its blocks one after another, and a
+//! block's threads in turn, each until it must wait for others; so results are the same in every run, and a kernel
+//! whose blocks wait for each other never ends. Approximate instructions give the nearest result, not a GPU's bits.
+
+mod block;
+mod code;
+mod compile;
+mod decode;
+mod memory;
+mod rounding;
+mod scope;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod types;
+
+pub(crate) struct Program {
+    /// Kept to quote the instruction in a fault.
+    source: String,
+    functions: Vec<code::Function>,
+    kernels: Vec<KernelInfo>,
+    /// Parallel to `kernels`.
+    entries: Vec<code::Entry>,
+    globals: Vec<GlobalInfo>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub(crate) struct CompileError {
+    line: usize,
+    message: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct KernelInfo {
+    pub name: String,
+    /// `(offset, size)` in bytes.
+    pub parameters: Vec<(u32, u32)>,
+    pub shared_bytes: u32,
+    pub max_threads: Option<u32>,
+}
+
+/// A `.global` or `.const` variable, for the driver to allocate.
+#[derive(Clone, Debug)]
+pub(crate) struct GlobalInfo {
+    pub name: String,
+    pub size: u64,
+    pub align: u64,
+    /// `size` bytes.
+    pub initial: Vec<u8>,
+}
+
+/// The driver has checked the geometry and sizes against the device's limits.
+pub(crate) struct Launch<'a> {
+    /// An index into [`Program::kernels`].
+    pub kernel: usize,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared_bytes: u32,
+    pub parameters: &'a [u8],
+    /// Parallel to [`Program::globals`].
+    pub global_addresses: &'a [u64],
+}
+
+/// `len` bytes that a kernel sees at `start` and that lie at `host`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Region {
+    pub start: u64,
+    pub len: u64,
+    pub host: *mut u8,
+    pub writable: bool,
+}
+
+/// # Safety
+///
+/// Until the launch ends, a returned region must stay valid for reads, and for writes if it is `writable`.
+pub(crate) unsafe trait GlobalMemory {
+    /// The accessible range that holds `address`.
+    fn region(&mut self, address: u64) -> Option<Region>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    IllegalAddress,
+    MisalignedAddress,
+    IllegalInstruction,
+    Trap,
+}
+
+impl Program {
+    pub fn compile(ptx: &str) -> Result<Program, CompileError> {
+        compile::program(ptx)
+    }
+
+    pub fn kernels(&self) -> &[KernelInfo] {
+        &self.kernels
+    }
+
+    pub fn globals(&self) -> &[GlobalInfo] {
+        &self.globals
+    }
+
+    pub fn run(&self, launch: &Launch, memory: &mut dyn GlobalMemory) -> Result<(), Fault> {
+        block::run_grid(self, launch, memory)
+    }
+}
+
+/// The statement at `span` on one line, cut to a length that suits a message.
+fn quote(source: &str, span: &cuvet_ptx::syntax::Span) -> String {
+    let words: Vec<&str> = source[span.clone()].split_whitespace().take(32).collect();
+    format!("`{:.120}`", words.join(" "))
+}

@@ -1,0 +1,64 @@
+//! What must fail, and how it says so.
+
+use super::{Kernel, Program};
+use crate::exec::FaultKind::{IllegalAddress, IllegalInstruction, MisalignedAddress, Trap};
+
+#[test]
+fn faults_have_a_kind_and_a_cause() {
+    for (body, kind, cause) in [
+        ("ld.global.u32 %r0, [0];", IllegalAddress, "is in no allocation"),
+        ("st.global.u32 [%data+12], 0;", IllegalAddress, "is in no allocation"),
+        ("ld.global.u64 %d0, [%data+8];", IllegalAddress, "past the end"),
+        ("ld.global.v2.u32 {%r0, %r1}, [%data+4];", MisalignedAddress, "8-byte read"),
+        (".shared .u32 s; st.shared.u32 [s+4], 0;", IllegalAddress, "outside the 4 bytes"),
+        (".local .u32 l; ld.local.u32 %r0, [l+-4];", IllegalAddress, "local address"),
+        ("ld.param.u32 %r0, [data+8];", IllegalAddress, "outside the 8 bytes"),
+        ("st.param.u32 [data], 0;", IllegalAddress, "read-only"),
+        ("call endless;", IllegalAddress, "stack"),
+        ("bar.sync 16;", IllegalInstruction, "0 to 15"),
+        ("bar.sync %t;", IllegalInstruction, "deadlock"),
+        ("bar.warp.sync 1;", IllegalInstruction, "member mask"),
+        ("trap;", Trap, "trapped"),
+    ] {
+        let kernel = Kernel { preamble: ".func endless() { call endless; }", ..Kernel::new(2, body) };
+        let fault = kernel.run(&[0; 3]).unwrap_err();
+        assert!(fault.kind == kind && fault.message.contains(cause), "{body} gave {fault:?}");
+    }
+}
+
+#[test]
+fn a_fault_names_its_thread_and_instruction() {
+    let kernel = Kernel::new(4, "st.global.u32\t[%own], 1;");
+    assert_eq!(
+        kernel.run(&[0; 3]).unwrap_err().message,
+        "kernel test, block [0, 0, 0], thread [3, 0, 0], PTX line 8, `st.global.u32 [%own], 1;`: \
+         a 4-byte write at global address 0x10000000c is in no allocation"
+    );
+    assert!(Kernel { writable: false, ..kernel }.run(&[0; 4]).unwrap_err().message.ends_with("read-only memory"));
+}
+
+#[test]
+fn what_cannot_run_does_not_compile() {
+    for (body, cause) in [
+        ("wgmma.fence.sync.aligned;", "does not support this instruction"),
+        ("add.novel.u32 %r0, 1, 2;", "does not support .novel"),
+        ("prmt.b32.f4e %r0, 1, 2, 3;", "does not support .f4e"),
+        ("add.e4m3 %r0, 1, 2;", "type"),
+        ("add.u32 %r0, 1;", "expected 3 operands"),
+        ("add.u32 %r16, 1, 2;", "%r16 is not a declared register"),
+        ("mov.u32 %r0, %clock;", "%clock is not declared"),
+        ("add.f32 %r0, 1, 2;", "does not suit"),
+        ("ld.v2.u32 %r0, [%data];", "expected 2 elements"),
+        ("ld.shared.u32 %r0, [data];", "another state space"),
+        ("bra nowhere;", "no such label"),
+        ("call vprintf;", "only functions that the module defines"),
+        (".novel 1;", "does not support this directive"),
+        (".global .u64 pointer = generic(data);", "only numbers"),
+        (".global .u8 short[1] = {1, 2};", "shape"),
+        (".local .u64 huge[0xffffffff][0xffffffff][4];", "at most"),
+    ] {
+        let message = Program::compile(&Kernel::new(1, body).source()).err().expect(body).to_string();
+        assert!(message.starts_with(&format!("line 8: `{body}`: ")) && message.contains(cause), "{message}");
+    }
+    assert!(Program::compile("").is_err());
+}
