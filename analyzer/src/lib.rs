@@ -1,1 +1,73 @@
-//! cuvet's trace replay and rules.
+//! Replays a trace's events and applies cuvet's rules to them.
+//!
+//! ```
+//! use cuvet_analyzer::{Analyzer, Options, Verdict};
+//! use cuvet_traces::{Call, Event, Op, Origin};
+//!
+//! let mut analyzer = Analyzer::new(Options::default());
+//! let call = Call { function: "cuInit", start: 0, duration: 1, code: 100, stack: 0, op: Op::None };
+//! analyzer.feed(Origin::default(), &Event::Call(call));
+//! let report = analyzer.finish();
+//! assert_eq!(report.findings[0].message, "`cuInit` failed with NoDevice (100)");
+//! assert_eq!(report.verdict, Verdict::Warnings);
+//! ```
+
+mod replay;
+mod report;
+mod rules;
+mod summarize;
+mod words;
+
+pub use report::{
+    CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Report, Summary, Transfers, Unfinished, Verdict,
+};
+pub use rules::{RULES, Rule};
+
+use cuvet_traces::{Event, Origin};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The most bytes that may be live on one device.
+    pub budget: Option<u64>,
+    /// The most bytes that may be pinned on one host.
+    pub host_budget: Option<u64>,
+    /// How often a kernel or graph must be launched to be a loop.
+    pub min_runs: u64,
+    /// The percentage of a loop's spans that must hold a pattern for it to be per run.
+    pub per_run_percent: u8,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { budget: None, host_budget: None, min_runs: 4, per_run_percent: 90 }
+    }
+}
+
+/// Takes the events of one or more traces, in order, and gives one report.
+pub struct Analyzer {
+    replay: replay::Replay,
+    rules: rules::Rules,
+}
+
+impl Analyzer {
+    pub fn new(options: Options) -> Self {
+        Self { replay: replay::Replay::default(), rules: rules::Rules::new(options) }
+    }
+
+    pub fn feed(&mut self, origin: Origin, event: &Event) {
+        self.replay.feed(origin, event, &mut self.rules);
+    }
+
+    /// Says that the next event, if there is one, belongs to another trace.
+    pub fn end_trace(&mut self) {
+        self.replay.end_trace(&mut self.rules);
+    }
+
+    pub fn finish(mut self) -> Report {
+        self.end_trace();
+        let options = self.rules.options.clone();
+        let findings = self.rules.finish(&self.replay);
+        summarize::report(self.replay, &options, findings)
+    }
+}

@@ -1,6 +1,7 @@
 //! The `cuvet` command.
 
 mod commands;
+mod render;
 mod text;
 
 use clap::Parser;
@@ -11,6 +12,10 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "cuvet", version)]
 enum Command {
+    /// Report a trace's faults, and sum it up
+    Analyze(commands::analyze::Args),
+    /// Print a rule's manual, or list the rules
+    Explain(commands::explain::Args),
     /// Print a trace's calls, like strace
     Dump(commands::dump::Args),
 }
@@ -20,6 +25,8 @@ const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Analyze(args) => commands::analyze::run(args),
+        Command::Explain(args) => commands::explain::run(args),
         Command::Dump(args) => commands::dump::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,3 +1,5 @@
 //! One file a subcommand.
 
+pub mod analyze;
 pub mod dump;
+pub mod explain;

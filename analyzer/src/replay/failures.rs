@@ -1,0 +1,161 @@
+//! Replays calls that fail, and follows the errors that stick to a context.
+
+use super::contexts::ContextId;
+use super::graphs::Work;
+use super::order::Record;
+use super::work::Via;
+use super::{Process, RunnerId, Site, Step};
+use cuvet_traces::{CudaErrorKind, Op};
+use rustc_hash::FxHashMap;
+
+/// Whether every later call in the context fails, as cuda.h documents for these errors.
+fn kills_context(error: CudaErrorKind) -> bool {
+    use CudaErrorKind::*;
+    matches!(
+        error,
+        IllegalAddress
+            | LaunchTimeout
+            | AssertError
+            | HardwareStackError
+            | IllegalInstruction
+            | MisalignedAddress
+            | InvalidAddressSpace
+            | InvalidProgramCounter
+            | LaunchFailed
+            | TensorMemoryLeak
+            | EccUncorrectable
+            | NvlinkUncorrectable
+            | Contained
+            | MpsClientTerminated
+            | ExternalDevice
+    )
+}
+
+pub enum Failure {
+    /// The call alone failed.
+    Refusal,
+    /// The first report of an error that kills the context. `fault` numbers those of the process.
+    Fault { fault: u64, suspects: Vec<Suspect> },
+    /// A call that fails because of that fault.
+    Aftermath { fault: u64 },
+}
+
+/// The launches of one kernel or graph that no successful wait had covered.
+pub struct Suspect {
+    pub runner: RunnerId,
+    pub launches: u64,
+    /// The latest one.
+    pub site: Site,
+}
+
+#[derive(Default)]
+pub(super) struct Faults {
+    pub dead: FxHashMap<ContextId, u64>,
+    count: u64,
+    /// The latest fault's error, and the process's count of submissions at that time.
+    latest: Option<(CudaErrorKind, u64)>,
+}
+
+impl Process {
+    pub(super) fn fail(&mut self, step: &mut Step) -> Failure {
+        let error = step.call.result();
+        let context = self.context_of_call(step);
+        if let Some(&fault) = self.faults.dead.get(&context) {
+            return Failure::Aftermath { fault };
+        }
+        if kills_context(error) {
+            // One fault can take the process's other contexts with it, and outlive a reset.
+            let is_new = self.faults.latest != Some((error, self.submissions))
+                || self.order.unfinished_launches(Some(context)).next().is_some() && self.faults.dead.is_empty();
+            self.faults.count += u64::from(is_new);
+            self.faults.latest = Some((error, self.submissions));
+            let fault = self.faults.count;
+            self.faults.dead.insert(context, fault);
+            if !is_new {
+                return Failure::Aftermath { fault };
+            }
+            self.refuse(step);
+            return Failure::Fault { fault, suspects: self.suspects(context) };
+        }
+        if error == CudaErrorKind::NotReady && !matches!(step.call.op, Op::EventElapsed { .. }) {
+            self.runs.not_ready(&step.site, step.call);
+        }
+        self.refuse(step);
+        Failure::Refusal
+    }
+
+    fn refuse(&mut self, step: &mut Step) {
+        match step.call.op {
+            Op::Copy(ref transfer) => drop(self.run_copy(step, transfer, Via::Refused)),
+            Op::CopyBatch { ref copies } => {
+                for transfer in copies {
+                    self.run_copy(step, transfer, Via::Refused);
+                }
+            }
+            Op::Fill(ref fill) => self.run_fill(step, fill, Via::Refused),
+            Op::Alloc(_) => (self.memory.any_refused, self.memory.latest_refused) = (true, true),
+            _ => {}
+        }
+    }
+
+    /// Some calls do their job although they return an error.
+    pub(super) fn clean_up_after_failure(&mut self, step: &mut Step) {
+        use CudaErrorKind::{StreamCaptureUnmatched, StreamCaptureWrongThread};
+        let error = step.call.result();
+        match step.call.op {
+            Op::CaptureEnd { stream, .. } if !matches!(error, StreamCaptureUnmatched | StreamCaptureWrongThread) => {
+                self.end_capture(step, stream, 0);
+            }
+            _ if kills_context(error) => self.end_context(step),
+            _ => {}
+        }
+    }
+
+    fn context_of_call(&mut self, step: &Step) -> ContextId {
+        let thread = step.site.origin.thread;
+        let stream = match step.call.op {
+            Op::ContextSynchronize { context } if context != 0 && kills_context(step.call.result()) => {
+                return self.contexts.named(thread, context);
+            }
+            Op::StreamSynchronize { stream } | Op::StreamQuery { stream } => self.order.known(stream),
+            Op::EventSynchronize { event } | Op::EventQuery { event } => match self.order.events.get(&event) {
+                Some(&Record::At(point)) if !self.order.is_finished(point) => Some(point.stream()),
+                _ => None,
+            },
+            _ => None,
+        };
+        stream.map_or_else(|| self.contexts.current(thread), |stream| self.order.context_of(stream))
+    }
+
+    /// Latest first. If the context has no unfinished launch, another context's may have caused the fault.
+    fn suspects(&self, context: ContextId) -> Vec<Suspect> {
+        let context = self.order.unfinished_launches(Some(context)).next().map(|_| context);
+        let mut suspects = FxHashMap::default();
+        for queued in self.order.unfinished_launches(context) {
+            let runner = queued.runner;
+            let suspect =
+                suspects.entry(runner).or_insert_with(|| Suspect { runner, launches: 0, site: queued.site.clone() });
+            suspect.launches += queued.count;
+            if suspect.site.number < queued.site.number {
+                suspect.site = queued.site.clone();
+            }
+        }
+        let mut suspects: Vec<_> = suspects.into_values().collect();
+        suspects.sort_by_key(|suspect| (u64::MAX - suspect.site.number, suspect.runner));
+        suspects
+    }
+
+    /// The kernels of a suspect, each with the parameter bytes that it last ran with.
+    pub fn parameters_of(&self, suspect: &Suspect) -> Vec<(RunnerId, &[u8])> {
+        let runner = &self.runners[suspect.runner];
+        if runner.graph_kernels.is_none() {
+            return vec![(suspect.runner, &runner.latest_parameters)];
+        }
+        let work = self.graphs.execs.get(&runner.handle).into_iter().flat_map(|exec| exec.work());
+        work.filter_map(|(work, in_doubt)| match work {
+            Work::Launch { kernel, parameters, .. } if !in_doubt => Some((*kernel, &**parameters)),
+            _ => None,
+        })
+        .collect()
+    }
+}

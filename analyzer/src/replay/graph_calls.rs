@@ -1,0 +1,179 @@
+//! Replays capture, the building of graphs, and their launches.
+
+use super::graphs::{GraphId, Work};
+use super::memory::Ties;
+use super::memory_calls::pool_at;
+use super::order::{Record, StreamId};
+use super::work::Via;
+use super::{Argument, Kind, Moment, Process, Step};
+use cuvet_traces::{Node, Op};
+use rustc_hash::FxHasher;
+use std::hash::{Hash, Hasher};
+
+impl Process {
+    pub(super) fn capture_of(&self, stream: StreamId) -> Option<GraphId> {
+        self.order.capture_of(stream).filter(|&graph| self.graphs.is_capturing(graph))
+    }
+
+    pub(super) fn is_capturing(&self, stream: StreamId) -> bool {
+        self.capture_of(stream).is_some()
+    }
+
+    pub(super) fn capture(&mut self, stream: StreamId, work: Work) {
+        if let Some(graph) = self.capture_of(stream) {
+            self.graphs.capture(graph, stream, work);
+        }
+    }
+
+    pub(super) fn end_capture(&mut self, step: &Step, stream: u64, handle: u64) {
+        let stream = self.stream(step, stream);
+        if let Some(graph) = self.capture_of(stream) {
+            self.graphs.end_capture(graph, handle);
+        }
+    }
+
+    pub(super) fn graph_call(&mut self, step: &mut Step) {
+        match step.call.op {
+            Op::CaptureBegin { stream, graph, .. } => {
+                let stream = self.stream(step, stream);
+                self.order.set_capture(stream, self.graphs.begin_capture(graph));
+            }
+            Op::CaptureEnd { stream, graph } => self.end_capture(step, stream, graph),
+            Op::CaptureInfo { stream, graph, ref dependencies, .. } => {
+                let stream = self.stream(step, stream);
+                if let Some(id) = self.capture_of(stream) {
+                    self.graphs.capture_info(id, stream, graph, dependencies);
+                }
+            }
+            Op::CaptureDependencies { stream, .. } => {
+                let stream = self.stream(step, stream);
+                if let Some(id) = self.capture_of(stream) {
+                    self.graphs.lose_tip(id, stream);
+                }
+            }
+            Op::GraphCreate { graph } => drop(self.graphs.create(graph)),
+            Op::GraphClone { graph, original } => self.graphs.clone_graph(graph, original),
+            Op::GraphDestroy { graph } => self.graphs.destroy(graph),
+            Op::NodeAdd { graph, node, ref work, .. } => {
+                let work = self.node(step, work);
+                self.graphs.add_node(graph, node, work);
+            }
+            Op::NodeSet { exec, node, ref work } => {
+                let work = self.node(step, work);
+                if exec == 0 {
+                    self.graphs.set_node(node, work);
+                } else if let Some(exec) = self.graphs.execs.get_mut(&exec) {
+                    exec.set(node, work);
+                }
+            }
+            Op::NodeEnable { exec, node, enabled } => {
+                if let Some(exec) = self.graphs.execs.get_mut(&exec) {
+                    exec.enable(node, enabled);
+                }
+            }
+            Op::NodeDestroy { node } => self.graphs.destroy_node(node),
+            Op::NodeInClone { graph, node, original } => self.graphs.name_node_in_clone(graph, node, original),
+            Op::NodeChildGraph { node, graph } => self.graphs.name_child_graph(node, graph),
+            Op::GraphInstantiate { exec, graph, .. } => self.instantiate(exec, graph),
+            Op::GraphExecUpdate { exec, graph } => {
+                let nodes = self.graphs.snapshot(graph);
+                if let Some(exec) = self.graphs.execs.get_mut(&exec) {
+                    exec.update(nodes);
+                }
+            }
+            Op::GraphExecDestroy { exec } => self.destroy_exec(exec),
+            _ => {}
+        }
+    }
+
+    fn node(&mut self, step: &Step, node: &Node) -> Work {
+        match *node {
+            Node::Empty | Node::HostFunction | Node::HiddenOrder => Work::Nothing,
+            Node::Launch(ref launch) => self.kernel_node(launch),
+            Node::Copy(ref transfer) => self.copy_node(transfer),
+            Node::Fill(fill) => Work::Fill(fill, [self.bind(fill.address)]),
+            Node::Child { graph } => self.graphs.child(graph),
+            Node::EventRecord { event } => Work::Record(event),
+            Node::EventWait { event } => Work::Wait(event),
+            Node::Alloc { address, bytes, location } => {
+                self.memory.forget_freed(address, address.saturating_add(bytes));
+                Work::Alloc { address, bytes, pool: pool_at(location, self.current_device(step)) }
+            }
+            Node::Free { address } => Work::Free(address),
+            _ => Work::Opaque,
+        }
+    }
+
+    fn instantiate(&mut self, exec: u64, graph: u64) {
+        self.destroy_exec(exec);
+        let nodes = self.graphs.snapshot(graph);
+        let (mut signature, mut first, mut kernels) = (FxHasher::default(), None, 0);
+        for leaf in nodes.iter().flat_map(|node| node.leaves()) {
+            leaf.work.kinds().hash(&mut signature);
+            if let Work::Launch { kernel, .. } = leaf.work {
+                self.runners[kernel].family.0.hash(&mut signature);
+                first.get_or_insert(kernel);
+                kernels += 1;
+            }
+        }
+        let runner = self.runners.add_graph(exec, signature.finish(), first, kernels);
+        self.graphs.instantiate(exec, nodes, runner);
+    }
+
+    fn destroy_exec(&mut self, exec: u64) {
+        if let Some(exec) = self.graphs.execs.remove(&exec) {
+            self.runners.retire(exec.runner);
+        }
+    }
+
+    /// Runs the nodes one after the other, in the order in which they were added.
+    pub(super) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream: u64) {
+        let stream = self.stream(step, stream);
+        if self.is_capturing(stream) {
+            return self.capture(stream, Work::Opaque);
+        }
+        if !self.graphs.execs.contains_key(&handle) {
+            self.instantiate(handle, 0);
+        }
+        let Some(exec) = self.graphs.execs.remove(&handle) else { return };
+        let start = self.order.submit(stream);
+        self.start_run(step, exec.runner, start);
+        let mut uncertain = false;
+        for (work, in_doubt) in exec.work() {
+            uncertain |= in_doubt || matches!(work, Work::Opaque);
+            self.run_node(step, stream, work, in_doubt);
+        }
+        step.totals.graph_launches += 1;
+        step.totals.uncertain_graph_launches += u64::from(uncertain);
+        self.order.submit_launch(stream, exec.runner, &step.site);
+        self.graphs.execs.insert(handle, exec);
+    }
+
+    fn run_node(&mut self, step: &mut Step, stream: StreamId, work: &Work, in_doubt: bool) {
+        let point = self.order.submit(stream);
+        let via = |bound| if in_doubt { Via::DoubtfulGraph } else { Via::Graph(point, bound) };
+        match *work {
+            Work::Launch { kernel, ref pointers, .. } => {
+                self.count_kernel(step, kernel);
+                let at = Moment { process: self, site: &step.site, call: step.call };
+                for pointer in pointers.iter().filter(|_| !in_doubt) {
+                    let (index, value, bound) = (pointer.index, pointer.value, pointer.bound.as_deref());
+                    step.observer.argument(&at, &Argument { kernel, index, value, bound, point, in_graph: true });
+                }
+            }
+            Work::Copy(ref transfer, ref bound) => drop(self.run_copy(step, transfer, via(bound))),
+            Work::Fill(ref fill, ref bound) => self.run_fill(step, fill, via(bound)),
+            Work::Record(event) if !in_doubt => drop(self.order.events.insert(event, Record::At(point))),
+            Work::Wait(event) if !in_doubt => {
+                if let Some(&Record::At(point)) = self.order.events.get(&event) {
+                    self.order.depend(stream, point);
+                }
+            }
+            Work::Alloc { address, bytes, pool } => {
+                self.add_block(step, address, bytes, Kind::Graph, Some(pool), Ties::default());
+            }
+            Work::Free(address) => self.memory.release(address, &step.site, step.ledger),
+            _ => {}
+        }
+    }
+}

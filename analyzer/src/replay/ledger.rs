@@ -1,0 +1,189 @@
+//! Live bytes on each device and pinned on each host, over all processes, and who held them at the peak.
+
+use super::{Kind, Site};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// Where bytes count, as one process names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pool {
+    Device(i32),
+    Pinned,
+}
+
+#[derive(Clone, Copy)]
+pub struct AccountId(usize);
+
+/// Bytes that count against an account until they are refunded.
+pub struct Charge {
+    account: AccountId,
+    group: GroupKey,
+}
+
+impl Charge {
+    pub fn bytes(&self) -> u64 {
+        self.group.bytes
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct GroupKey {
+    process: u32,
+    kind: Kind,
+    bytes: u64,
+}
+
+/// A process's allocations of one kind and size.
+struct Group {
+    first: Site,
+    live: u64,
+    /// Saved on the first change after each new peak, so that a new peak need not visit the groups.
+    saved: u64,
+    saved_for_peak: u64,
+}
+
+impl Group {
+    fn at_peak(&self, peak: u64) -> u64 {
+        if self.saved_for_peak == peak { self.saved } else { self.live }
+    }
+
+    fn save(&mut self, peak: u64) {
+        self.saved = self.at_peak(peak);
+        self.saved_for_peak = peak;
+    }
+}
+
+/// Allocations of one kind and size that were live at the peak.
+pub struct Holder<'a> {
+    pub kind: Kind,
+    pub each_bytes: u64,
+    pub count: u64,
+    pub first: &'a Site,
+}
+
+impl Holder<'_> {
+    pub fn bytes(&self) -> u64 {
+        self.each_bytes.saturating_mul(self.count)
+    }
+}
+
+/// One device, or one host's pinned memory.
+pub struct Account {
+    pub host: Rc<str>,
+    /// As the first process to use it names it.
+    pub pool: Pool,
+    /// The call that reached the peak.
+    pub peak_site: Option<Site>,
+    live: u128,
+    peak: u128,
+    /// How many times the peak has risen.
+    peaks: u64,
+    groups: FxHashMap<GroupKey, Group>,
+    sweep_at: usize,
+}
+
+impl Account {
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak.try_into().unwrap_or(u64::MAX)
+    }
+
+    /// Largest first.
+    pub fn holders_at_peak(&self) -> Vec<Holder<'_>> {
+        let mut holders: Vec<_> = (self.groups.iter())
+            .map(|(key, group)| Holder {
+                kind: key.kind,
+                each_bytes: key.bytes,
+                count: group.at_peak(self.peaks),
+                first: &group.first,
+            })
+            .filter(|holder| holder.count > 0)
+            .collect();
+        holders.sort_by_key(|holder| (u64::MAX - holder.bytes(), holder.first.origin.process, holder.first.number));
+        holders
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub accounts: Vec<Account>,
+    /// By host and device UUID; no UUID is the host's pinned memory.
+    shared: FxHashMap<(Rc<str>, Option<[u8; 16]>), AccountId>,
+}
+
+impl Ledger {
+    /// Opens an account that no other process shares.
+    pub(super) fn open(&mut self, host: &Rc<str>, pool: Pool) -> AccountId {
+        self.accounts.push(Account {
+            host: host.clone(),
+            pool,
+            peak_site: None,
+            live: 0,
+            peak: 0,
+            peaks: 0,
+            groups: FxHashMap::default(),
+            sweep_at: 0,
+        });
+        AccountId(self.accounts.len() - 1)
+    }
+
+    /// The account that all processes share. If there is none yet, the process's `own` becomes it.
+    pub(super) fn shared(
+        &mut self,
+        host: &Rc<str>,
+        uuid: Option<[u8; 16]>,
+        pool: Pool,
+        own: Option<AccountId>,
+    ) -> AccountId {
+        let key = (host.clone(), uuid);
+        let account = self.shared.get(&key).copied().or(own).unwrap_or_else(|| self.open(host, pool));
+        self.shared.insert(key, account);
+        account
+    }
+
+    pub(super) fn charge(&mut self, id: AccountId, kind: Kind, bytes: u64, site: &Site) -> Charge {
+        let account = &mut self.accounts[id.0];
+        let peaks = account.peaks;
+        if account.groups.len() >= account.sweep_at {
+            account.groups.retain(|_, group| group.live > 0 || group.at_peak(peaks) > 0);
+            account.sweep_at = (account.groups.len() * 2).max(1024);
+            account.groups.shrink_to(account.sweep_at);
+        }
+        let key = GroupKey { process: site.origin.process, kind, bytes };
+        let group = (account.groups.entry(key)).or_insert_with(|| Group {
+            first: site.clone(),
+            live: 0,
+            saved: 0,
+            saved_for_peak: peaks,
+        });
+        group.save(peaks);
+        if group.live == 0 && group.saved == 0 {
+            group.first = site.clone();
+        }
+        group.live += 1;
+        account.live += u128::from(bytes);
+        if account.live > account.peak {
+            account.peak = account.live;
+            account.peaks += 1;
+            account.peak_site = Some(site.clone());
+        }
+        Charge { account: id, group: key }
+    }
+
+    pub(super) fn refund(&mut self, charge: Charge) {
+        let account = &mut self.accounts[charge.account.0];
+        account.live -= u128::from(charge.group.bytes);
+        if let Some(group) = account.groups.get_mut(&charge.group) {
+            group.save(account.peaks);
+            group.live -= 1;
+        }
+    }
+
+    pub(super) fn pool_of(&self, charge: &Charge) -> Pool {
+        self.accounts[charge.account.0].pool
+    }
+
+    /// Separate traces have no common clock, so their bytes are not added.
+    pub(super) fn end_trace(&mut self) {
+        self.shared.clear();
+    }
+}

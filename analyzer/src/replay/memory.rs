@@ -1,0 +1,312 @@
+//! A process's address space: live blocks, recently freed ones, and the memory that has no address.
+
+use super::Site;
+use super::contexts::ContextId;
+use super::ledger::{Charge, Ledger};
+use cuvet_traces::Location;
+use rustc_hash::FxHashMap;
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// At least this many of the latest frees are remembered, and at most twice as many.
+const FREED_HISTORY: usize = 1 << 15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Device,
+    Managed,
+    Pinned,
+    Registered,
+    StreamOrdered,
+    Graph,
+    /// One `cuMemMap`.
+    Mapping,
+    /// A range from `cuMemAddressReserve`, once it has been freed.
+    Reservation,
+    Physical,
+    Array,
+    Global,
+    Imported,
+}
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Device => "device allocation",
+            Self::Managed => "managed allocation",
+            Self::Pinned => "pinned host buffer",
+            Self::Registered => "registered host buffer",
+            Self::StreamOrdered => "stream-ordered allocation",
+            Self::Graph => "graph allocation",
+            Self::Mapping => "mapped range",
+            Self::Reservation => "address reservation",
+            Self::Physical => "physical allocation",
+            Self::Array => "array",
+            Self::Global => "global variable",
+            Self::Imported => "imported range",
+        }
+    }
+}
+
+/// One generation of an allocation: an address that is handed out again gets a new `Block`.
+#[derive(Debug)]
+pub struct Block {
+    pub start: u64,
+    /// 0 if unknown.
+    pub bytes: u64,
+    pub kind: Kind,
+    pub on_host: bool,
+    pub made: Site,
+    pub freed: OnceCell<Site>,
+}
+
+impl Block {
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.bytes.max(1))
+    }
+}
+
+/// What a live block keeps alive, and what keeps it alive.
+#[derive(Default)]
+pub(super) struct Ties {
+    pub charge: Option<Charge>,
+    /// The context that the block dies with.
+    pub context: Option<ContextId>,
+    pub physical: Option<PhysicalId>,
+    /// The start of a second block, at which the device sees this host memory.
+    pub alias: Option<u64>,
+    /// An import that is opened again must be closed again.
+    pub extra_opens: u64,
+}
+
+struct Live {
+    block: Rc<Block>,
+    ties: Ties,
+}
+
+/// What is left of a freed block after later allocations took their part.
+#[derive(Clone)]
+struct Freed {
+    end: u64,
+    serial: u64,
+    block: Rc<Block>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct PhysicalId(u64);
+
+struct Physical {
+    charge: Option<Charge>,
+    on_host: bool,
+    handles: u64,
+    mappings: u64,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    live: BTreeMap<u64, Live>,
+    freed: BTreeMap<u64, Freed>,
+    /// No freed address lies outside these bounds, which spares most scalar arguments a search.
+    freed_bounds: Option<(u64, u64)>,
+    serial: u64,
+    blocks_of_context: FxHashMap<ContextId, u64>,
+    physical: FxHashMap<PhysicalId, Physical>,
+    /// A released handle's value may be reused while its memory is still mapped.
+    physical_handles: FxHashMap<u64, PhysicalId>,
+    pub(super) arrays: FxHashMap<u64, (ContextId, Charge)>,
+    pub(super) pools: FxHashMap<u64, Location>,
+    pub(super) reservations: FxHashMap<u64, Site>,
+    pub(super) globals: FxHashMap<u64, Vec<Rc<Block>>>,
+    /// Whether any allocation has been refused, and whether the latest was.
+    pub any_refused: bool,
+    pub latest_refused: bool,
+}
+
+impl Memory {
+    pub fn live_at(&self, address: u64) -> Option<&Rc<Block>> {
+        self.live_below(address).filter(|block| address < block.end())
+    }
+
+    /// The last block that starts at or before `address`.
+    pub fn live_below(&self, address: u64) -> Option<&Rc<Block>> {
+        self.live.range(..=address).next_back().map(|(_, live)| &live.block)
+    }
+
+    pub fn freed_at(&self, address: u64) -> Option<&Rc<Block>> {
+        self.freed_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
+        let (_, freed) = self.freed.range(..=address).next_back()?;
+        (address < freed.end).then_some(&freed.block)
+    }
+
+    /// Whether `address` is one past the last byte of a live block.
+    pub fn is_end_pointer(&self, address: u64) -> bool {
+        address.checked_sub(1).and_then(|last| self.live_at(last)).is_some_and(|block| block.end() == address)
+    }
+
+    /// Where the usable range that `block` starts ends, looking no further than `limit`: adjacent mappings are one.
+    pub fn range_end(&self, block: &Block, limit: u64) -> u64 {
+        let mut end = block.end();
+        if block.kind == Kind::Mapping && end < limit {
+            for (&start, next) in self.live.range(end..) {
+                if start != end || end >= limit || next.block.kind != Kind::Mapping {
+                    break;
+                }
+                end = next.block.end();
+            }
+        }
+        end
+    }
+
+    pub(super) fn ties_mut(&mut self, start: u64) -> Option<&mut Ties> {
+        self.live.get_mut(&start).map(|live| &mut live.ties)
+    }
+
+    /// Clears a range that the driver has handed out, which proves that whatever lay there is gone.
+    pub(super) fn make_room(&mut self, start: u64, bytes: u64, site: &Site, ledger: &mut Ledger) {
+        let end = start.saturating_add(bytes.max(1));
+        while let Some((&old, _)) = self.live.range(..end).next_back().filter(|(_, live)| live.block.end() > start) {
+            self.release(old, site, ledger);
+        }
+        // A block of unknown size may reach as far as the next one.
+        let next = || self.live.range(end..).next().map_or(u64::MAX, |(&next, _)| next);
+        self.forget_freed(start, if bytes == 0 { next() } else { end });
+    }
+
+    /// The caller has made room.
+    pub(super) fn insert(&mut self, block: Block, ties: Ties) -> Rc<Block> {
+        if let Some(context) = ties.context {
+            *self.blocks_of_context.entry(context).or_default() += 1;
+        }
+        let block = Rc::new(block);
+        self.live.insert(block.start, Live { block: block.clone(), ties });
+        block
+    }
+
+    /// Frees the block that begins at `start`, if there is one.
+    pub(super) fn release(&mut self, start: u64, site: &Site, ledger: &mut Ledger) {
+        let mut next = Some(start);
+        while let Some(Live { block, ties }) = next.and_then(|start| self.live.remove(&start)) {
+            if let Some(charge) = ties.charge {
+                ledger.refund(charge);
+            }
+            if let Some(count) = ties.context.and_then(|context| self.blocks_of_context.get_mut(&context)) {
+                *count -= 1;
+            }
+            if let Some(id) = ties.physical {
+                self.change_physical(id, ledger, |physical| physical.mappings -= 1);
+            }
+            block.freed.get_or_init(|| site.clone());
+            // Unregistered memory is still the program's, and other globals, which go unseen, take a global's place.
+            if !matches!(block.kind, Kind::Registered | Kind::Global) {
+                self.remember_freed(block);
+            }
+            next = ties.alias;
+        }
+    }
+
+    pub(super) fn unmap(&mut self, start: u64, bytes: u64, site: &Site, ledger: &mut Ledger) {
+        let end = start.saturating_add(bytes);
+        let mut from = start;
+        while let Some((&start, live)) = self.live.range(from..end).next() {
+            from = start + 1;
+            if live.block.kind == Kind::Mapping {
+                self.release(start, site, ledger);
+            }
+        }
+    }
+
+    pub(super) fn release_context(&mut self, context: ContextId, site: &Site, ledger: &mut Ledger) {
+        if self.blocks_of_context.remove(&context).is_some_and(|count| count > 0) {
+            let owned = self.live.iter().filter(|(_, live)| live.ties.context == Some(context));
+            for start in owned.map(|(&start, _)| start).collect::<Vec<_>>() {
+                self.release(start, site, ledger);
+            }
+        }
+        for (_, (_, charge)) in self.arrays.extract_if(|_, (owner, _)| *owner == context) {
+            ledger.refund(charge);
+        }
+    }
+
+    /// The caller has made room.
+    pub(super) fn remember_freed(&mut self, block: Rc<Block>) {
+        let (start, end) = (block.start, block.end());
+        let (low, high) = self.freed_bounds.unwrap_or((start, end));
+        self.freed_bounds = Some((low.min(start), high.max(end)));
+        self.serial += 1;
+        self.freed.insert(start, Freed { end, serial: self.serial, block });
+        self.bound_history();
+    }
+
+    pub(super) fn forget_freed(&mut self, start: u64, end: u64) {
+        while let Some((&old, _)) = self.freed.range(..end).next_back().filter(|(_, freed)| freed.end > start) {
+            let Some(freed) = self.freed.remove(&old) else { break };
+            if freed.end > end {
+                self.freed.insert(end, freed.clone());
+            }
+            if old < start {
+                self.freed.insert(old, Freed { end: start, ..freed });
+                break;
+            }
+        }
+        self.bound_history();
+    }
+
+    fn bound_history(&mut self) {
+        if self.freed.len() > 2 * FREED_HISTORY {
+            let mut serials: Vec<u64> = self.freed.values().map(|freed| freed.serial).collect();
+            let cut = *serials.select_nth_unstable(FREED_HISTORY).1;
+            self.freed.retain(|_, freed| freed.serial > cut);
+        }
+    }
+
+    pub(super) fn create_physical(&mut self, handle: u64, charge: Option<Charge>, on_host: bool) {
+        self.serial += 1;
+        let id = PhysicalId(self.serial);
+        self.physical.insert(id, Physical { charge, on_host, handles: 1, mappings: 0 });
+        self.physical_handles.insert(handle, id);
+    }
+
+    pub(super) fn retain_physical(&mut self, handle: u64, address: u64) {
+        let start = self.live_at(address).map(|block| block.start);
+        if let Some(id) = start.and_then(|start| self.ties_mut(start)?.physical)
+            && let Some(physical) = self.physical.get_mut(&id)
+        {
+            physical.handles += 1;
+            self.physical_handles.insert(handle, id);
+        }
+    }
+
+    pub(super) fn release_physical(&mut self, handle: u64, ledger: &mut Ledger) {
+        let Some(&id) = self.physical_handles.get(&handle) else { return };
+        self.change_physical(id, ledger, |physical| physical.handles = physical.handles.saturating_sub(1));
+        if self.physical.get(&id).is_none_or(|physical| physical.handles == 0) {
+            self.physical_handles.remove(&handle);
+        }
+    }
+
+    /// Adds a mapping of `handle`, and tells whether its memory is the host's.
+    pub(super) fn map_physical(&mut self, handle: u64) -> Option<(PhysicalId, bool)> {
+        let id = *self.physical_handles.get(&handle)?;
+        let physical = self.physical.get_mut(&id)?;
+        physical.mappings += 1;
+        Some((id, physical.on_host))
+    }
+
+    fn change_physical(&mut self, id: PhysicalId, ledger: &mut Ledger, change: impl FnOnce(&mut Physical)) {
+        let Some(physical) = self.physical.get_mut(&id) else { return };
+        change(physical);
+        if physical.handles == 0
+            && physical.mappings == 0
+            && let Some(charge) = self.physical.remove(&id).and_then(|physical| physical.charge)
+        {
+            ledger.refund(charge);
+        }
+    }
+
+    pub(super) fn into_charges(self) -> impl Iterator<Item = Charge> {
+        (self.live.into_values().filter_map(|live| live.ties.charge))
+            .chain(self.physical.into_values().filter_map(|physical| physical.charge))
+            .chain(self.arrays.into_values().map(|(_, charge)| charge))
+    }
+}

@@ -1,0 +1,207 @@
+//! Follows the driver's state through a trace, in one pass, and shows an [`Observer`] what each call did.
+//!
+//! Replay judges nothing. Its memory grows with the objects that the program keeps alive, not with its calls.
+
+mod calls;
+mod contexts;
+mod failures;
+mod graph_calls;
+mod graphs;
+mod ledger;
+mod memory;
+mod memory_calls;
+mod order;
+mod runners;
+mod runs;
+mod work;
+
+pub use failures::{Failure, Suspect};
+pub use ledger::{Account, Pool};
+pub use memory::{Block, Kind};
+pub use order::Point;
+pub use runners::{Runner, RunnerId};
+pub use runs::{Blocking, Loop, Scope, Waited};
+pub use work::{Access, Argument, Role};
+
+use crate::report::{LeftAtExit, Transfers};
+use cuvet_traces::{Call, Event, Fact, Origin};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+/// Names one call of a trace.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// Numbers the analyzed traces from 1.
+    pub trace: u32,
+    pub origin: Origin,
+    /// Numbers the process's calls from 1.
+    pub number: u64,
+    pub function: Rc<str>,
+}
+
+/// A call, and its process's state at that time.
+pub struct Moment<'a> {
+    pub process: &'a Process,
+    pub site: &'a Site,
+    pub call: &'a Call<'a>,
+}
+
+pub trait Observer {
+    /// A copy or fill touches memory, or would have if the driver had accepted it.
+    fn access(&mut self, at: &Moment, access: &Access);
+    /// A kernel runs with a whole 8-byte parameter.
+    fn argument(&mut self, at: &Moment, argument: &Argument);
+    /// A call has been replayed. Comes after its accesses and arguments.
+    fn returned(&mut self, at: &Moment, failure: Option<&Failure>);
+    fn process_ended(&mut self, process: &Process);
+}
+
+/// What replay has gathered over all traces so far.
+#[derive(Default)]
+pub struct Totals {
+    pub processes: u64,
+    pub calls: u64,
+    pub kernels: u64,
+    pub graph_launches: u64,
+    pub dtoh: Transfers,
+    pub htod: Transfers,
+    pub left_at_exit: LeftAtExit,
+    pub simulated: bool,
+    pub gaps: BTreeSet<String>,
+    pub unrecorded: BTreeSet<String>,
+    pub unfinished: Vec<(Origin, String)>,
+    pub unknown_records: u64,
+    /// Kernels that ran with parameters whose layout is unknown.
+    pub opaque_kernels: BTreeSet<Option<Rc<str>>>,
+    /// Launches of graphs with work that replay cannot see or cannot be sure of.
+    pub uncertain_graph_launches: u64,
+    /// Arrays whose size the trace does not give.
+    pub unsized_arrays: u64,
+}
+
+/// The driver's state in one process.
+#[derive(Default)]
+pub struct Process {
+    /// As [`Origin::process`].
+    pub number: u32,
+    pub memory: memory::Memory,
+    pub order: order::Order,
+    pub runners: runners::Runners,
+    pub runs: runs::Runs,
+    host: Rc<str>,
+    calls: u64,
+    /// Launches, copies and fills that the driver accepted.
+    pub submissions: u64,
+    contexts: contexts::Contexts,
+    graphs: graphs::Graphs,
+    accounts: FxHashMap<Pool, ledger::AccountId>,
+    faults: failures::Faults,
+}
+
+/// What replaying one call needs besides its process.
+struct Step<'a> {
+    site: Site,
+    call: &'a Call<'a>,
+    ledger: &'a mut ledger::Ledger,
+    totals: &'a mut Totals,
+    observer: &'a mut dyn Observer,
+}
+
+#[derive(Default)]
+pub struct Replay {
+    pub totals: Totals,
+    pub ledger: ledger::Ledger,
+    finished_traces: u32,
+    processes: FxHashMap<u32, Box<Process>>,
+    functions: FxHashSet<Rc<str>>,
+}
+
+impl Replay {
+    pub fn feed(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
+        match event {
+            Event::Call(call) => self.call(origin, call, observer),
+            Event::Fact(fact) => self.fact(origin, fact, observer),
+            _ => self.totals.unknown_records += 1,
+        }
+    }
+
+    /// Ends the processes that are left, so that the next trace starts from nothing.
+    pub fn end_trace(&mut self, observer: &mut dyn Observer) {
+        let mut numbers: Vec<u32> = self.processes.keys().copied().collect();
+        numbers.sort_unstable();
+        for number in numbers {
+            self.end_process(number, observer);
+        }
+        self.ledger.end_trace();
+        self.finished_traces += 1;
+    }
+
+    fn call(&mut self, origin: Origin, call: &Call, observer: &mut dyn Observer) {
+        let function = self.functions.get(call.function).cloned().unwrap_or_else(|| {
+            let function = Rc::<str>::from(call.function);
+            self.functions.insert(function.clone());
+            function
+        });
+        let process = process(&mut self.processes, origin);
+        process.calls += 1;
+        self.totals.calls += 1;
+        self.totals.processes += u64::from(process.calls == 1);
+        let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function };
+        let mut step = Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, observer };
+        let failure = if call.code == 0 {
+            process.succeed(&mut step);
+            None
+        } else {
+            Some(process.fail(&mut step))
+        };
+        step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref());
+        if failure.is_some() {
+            process.clean_up_after_failure(&mut step);
+        }
+    }
+
+    fn fact(&mut self, origin: Origin, fact: &Fact, observer: &mut dyn Observer) {
+        let totals = &mut self.totals;
+        match fact {
+            Fact::Process { host, .. } => process(&mut self.processes, origin).host = (*host).into(),
+            Fact::ProcessEnd { .. } => self.end_process(origin.process, observer),
+            Fact::Gap { reason } => drop(totals.gaps.insert((*reason).to_owned())),
+            Fact::Driver { simulated, .. } => totals.simulated |= simulated,
+            Fact::Device { ordinal, uuid } => {
+                let process = process(&mut self.processes, origin);
+                let pool = Pool::Device(*ordinal);
+                let own = process.accounts.get(&pool).copied();
+                process.accounts.insert(pool, self.ledger.shared(&process.host, Some(*uuid), pool, own));
+            }
+            Fact::Kernel { handle, name, parameters } => {
+                process(&mut self.processes, origin).runners.describe(*handle, *name, parameters.as_deref());
+            }
+            Fact::Unrecorded { function } => drop(totals.unrecorded.insert((*function).to_owned())),
+            Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
+            Fact::Command { .. } => {}
+            _ => totals.unknown_records += 1,
+        }
+    }
+
+    fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
+        let Some(process) = self.processes.remove(&number) else { return };
+        observer.process_ended(&process);
+        let left = &mut self.totals.left_at_exit;
+        for charge in process.memory.into_charges() {
+            let total = match self.ledger.pool_of(&charge) {
+                Pool::Device(_) => &mut left.device_bytes,
+                Pool::Pinned => &mut left.pinned_bytes,
+            };
+            *total = total.saturating_add(charge.bytes());
+            left.allocations += 1;
+            self.ledger.refund(charge);
+        }
+    }
+}
+
+fn process(processes: &mut FxHashMap<u32, Box<Process>>, origin: Origin) -> &mut Process {
+    processes
+        .entry(origin.process)
+        .or_insert_with(|| Box::new(Process { number: origin.process, ..Process::default() }))
+}

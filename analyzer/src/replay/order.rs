@@ -1,0 +1,338 @@
+//! Streams and events: what the host knows to have finished.
+//!
+//! A dependency between streams is an edge that is followed once, when a wait first reaches it. So a call costs
+//! constant time on average, however many streams there are.
+
+use super::contexts::ContextId;
+use super::graphs::GraphId;
+use super::runs::Readback;
+use super::{RunnerId, Site};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
+use std::mem;
+
+/// How much unfinished work of each kind a stream remembers in detail.
+const QUEUE_LIMIT: usize = 128;
+/// How many destroyed streams of a context are followed while their work is unfinished.
+const RETIRED_LIMIT: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StreamId(usize);
+
+/// A stream's work up to a certain time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    stream: StreamId,
+    tick: u64,
+}
+
+impl Point {
+    pub(super) fn stream(self) -> StreamId {
+        self.stream
+    }
+}
+
+/// Unfinished launches of one kernel or graph.
+pub struct Queued {
+    pub runner: RunnerId,
+    pub count: u64,
+    /// The latest one.
+    pub site: Site,
+    tick: u64,
+}
+
+#[derive(Default)]
+struct Stream {
+    context: ContextId,
+    /// Whether it synchronizes with the legacy stream.
+    blocking: bool,
+    last: u64,
+    done: u64,
+    /// From the tick on, this stream's work comes after the point.
+    edges: VecDeque<(u64, Point)>,
+    thin_edges_at: usize,
+    readbacks: VecDeque<(u64, Readback)>,
+    launches: VecDeque<Queued>,
+    /// Launches that `launches` had no room for, and the tick of the latest.
+    older: FxHashMap<RunnerId, Queued>,
+    older_tick: u64,
+    in_busy: bool,
+    in_ahead: bool,
+    capture: Option<GraphId>,
+}
+
+/// A context's streams.
+struct Lanes {
+    legacy: StreamId,
+    /// Holds the events that all the context's later work waits for.
+    gate: StreamId,
+    /// Where events that cover the whole context are recorded.
+    join: StreamId,
+    per_thread: FxHashMap<u32, StreamId>,
+    all: Vec<StreamId>,
+    retired: VecDeque<StreamId>,
+    /// Streams that were given work since the context was last waited for.
+    busy: Vec<StreamId>,
+    /// Blocking streams that were given work since the legacy stream was.
+    ahead: Vec<StreamId>,
+}
+
+/// An event's latest record.
+#[derive(Clone, Copy)]
+pub(super) enum Record {
+    At(Point),
+    Captured(GraphId),
+}
+
+#[derive(Default)]
+pub struct Order {
+    streams: Vec<Stream>,
+    spare: Vec<StreamId>,
+    handles: FxHashMap<u64, StreamId>,
+    lanes: FxHashMap<ContextId, Lanes>,
+    pub(super) events: FxHashMap<u64, Record>,
+    tick: u64,
+    reached: Vec<Point>,
+    /// Readbacks that waits have covered, until the caller takes them.
+    pub(super) finished: Vec<Readback>,
+}
+
+impl Order {
+    pub fn is_finished(&self, point: Point) -> bool {
+        self.streams.get(point.stream.0).is_none_or(|stream| point.tick <= stream.done)
+    }
+
+    pub(super) fn known(&self, handle: u64) -> Option<StreamId> {
+        self.handles.get(&handle).copied()
+    }
+
+    /// A default stream of `context`, or a stream that the trace did not show being made.
+    pub(super) fn implicit(&mut self, handle: u64, context: ContextId, thread: u32) -> StreamId {
+        match handle {
+            0 | 1 => self.lanes(context).legacy,
+            2 => self.lanes(context).per_thread.get(&thread).copied().unwrap_or_else(|| {
+                let id = self.add(context, true);
+                self.lanes(context).per_thread.insert(thread, id);
+                id
+            }),
+            _ => self.create(handle, context, false),
+        }
+    }
+
+    pub(super) fn create(&mut self, handle: u64, context: ContextId, blocking: bool) -> StreamId {
+        self.destroy(handle);
+        let id = self.add(context, blocking);
+        self.handles.insert(handle, id);
+        id
+    }
+
+    /// The stream's work goes on, and events still stand for it.
+    pub(super) fn destroy(&mut self, handle: u64) {
+        if let Some(id) = self.handles.remove(&handle) {
+            self.lanes(self.context_of(id)).retired.push_back(id);
+        }
+    }
+
+    pub(super) fn destroy_context(&mut self, context: ContextId) {
+        let Some(lanes) = self.lanes.remove(&context) else { return };
+        self.handles.retain(|_, id| self.streams[id.0].context != context);
+        for &id in &lanes.all {
+            self.streams[id.0] = Stream { last: self.tick, done: self.tick, ..Stream::default() };
+        }
+        self.spare.extend(lanes.all);
+    }
+
+    pub(super) fn context_of(&self, id: StreamId) -> ContextId {
+        self.streams[id.0].context
+    }
+
+    pub(super) fn capture_of(&self, id: StreamId) -> Option<GraphId> {
+        self.streams[id.0].capture
+    }
+
+    pub(super) fn set_capture(&mut self, id: StreamId, graph: GraphId) {
+        self.streams[id.0].capture = Some(graph);
+    }
+
+    /// Puts one piece of work on a stream.
+    pub(super) fn submit(&mut self, id: StreamId) -> Point {
+        self.tick += 1;
+        let tick = self.tick;
+        let stream = &mut self.streams[id.0];
+        let previous = mem::replace(&mut stream.last, tick);
+        let blocking = stream.blocking;
+        if let Some(lanes) = self.lanes.get_mut(&stream.context) {
+            if !mem::replace(&mut stream.in_busy, true) {
+                lanes.busy.push(id);
+            }
+            if blocking && !mem::replace(&mut stream.in_ahead, true) {
+                lanes.ahead.push(id);
+            }
+            let mut follow = |other: StreamId, since: u64| {
+                let Stream { last, done, .. } = self.streams[other.0];
+                if other != id && last > done && last > since {
+                    self.streams[id.0].add_edge(tick, Point { stream: other, tick: last });
+                }
+            };
+            follow(lanes.gate, previous);
+            if blocking {
+                follow(lanes.legacy, previous);
+            } else if id == lanes.legacy {
+                lanes.ahead.iter().for_each(|&other| follow(other, 0));
+                lanes.ahead.drain(..).for_each(|other| self.streams[other.0].in_ahead = false);
+            }
+        }
+        Point { stream: id, tick }
+    }
+
+    pub(super) fn submit_launch(&mut self, id: StreamId, runner: RunnerId, site: &Site) -> Point {
+        let point = self.submit(id);
+        let stream = &mut self.streams[id.0];
+        if stream.launches.len() == QUEUE_LIMIT
+            && let Some(oldest) = stream.launches.pop_front()
+        {
+            stream.older_tick = oldest.tick;
+            let has_room = stream.older.len() < 8 * QUEUE_LIMIT;
+            match stream.older.get_mut(&oldest.runner) {
+                Some(older) if older.tick > stream.done => *older = Queued { count: older.count + 1, ..oldest },
+                Some(older) => *older = oldest,
+                None if has_room => drop(stream.older.insert(oldest.runner, oldest)),
+                None => {}
+            }
+        }
+        stream.launches.push_back(Queued { runner, count: 1, site: site.clone(), tick: point.tick });
+        point
+    }
+
+    pub(super) fn add_readback(&mut self, at: Point, mut readback: Readback) {
+        let queue = &mut self.streams[at.stream.0].readbacks;
+        if queue.len() == QUEUE_LIMIT
+            && let Some((_, newest)) = queue.pop_back()
+        {
+            readback.absorb(&newest);
+        }
+        queue.push_back((at.tick, readback));
+    }
+
+    /// Makes a stream's later work wait for a point.
+    pub(super) fn depend(&mut self, id: StreamId, on: Point) {
+        if !self.is_finished(on) {
+            let point = self.submit(id);
+            self.streams[id.0].add_edge(point.tick, on);
+        }
+    }
+
+    pub(super) fn gate(&mut self, context: ContextId) -> StreamId {
+        self.lanes(context).gate
+    }
+
+    /// What a wait for the stream covers. The legacy stream's includes all blocking streams.
+    pub(super) fn end_of(&mut self, id: StreamId) -> Point {
+        if self.lanes(self.context_of(id)).legacy == id {
+            self.submit(id)
+        } else {
+            Point { stream: id, tick: self.streams[id.0].last }
+        }
+    }
+
+    /// A point after all the work that the context has been given.
+    pub(super) fn end_of_context(&mut self, context: ContextId) -> Point {
+        let join = self.lanes(context).join;
+        let point = self.submit(join);
+        let mut busy = mem::take(&mut self.lanes(context).busy);
+        for id in busy.drain(..) {
+            let stream = &mut self.streams[id.0];
+            stream.in_busy = false;
+            let end = Point { stream: id, tick: stream.last };
+            if id != join {
+                self.streams[join.0].add_edge(point.tick, end);
+            }
+        }
+        self.lanes(context).busy = busy;
+        point
+    }
+
+    /// The host has learnt that a point, and so all that comes before it, has finished.
+    pub(super) fn finish(&mut self, point: Point) {
+        self.reached.push(point);
+        while let Some(Point { stream, tick }) = self.reached.pop() {
+            let Some(stream) = self.streams.get_mut(stream.0).filter(|stream| tick > stream.done) else { continue };
+            stream.done = tick;
+            let covered = stream.edges.partition_point(|(at, _)| *at <= tick);
+            self.reached.extend(stream.edges.drain(..covered).map(|(_, point)| point));
+            let covered = stream.readbacks.partition_point(|(at, _)| *at <= tick);
+            self.finished.extend(stream.readbacks.drain(..covered).map(|(_, readback)| readback));
+            let covered = stream.launches.partition_point(|queued| queued.tick <= tick);
+            stream.launches.drain(..covered);
+            if stream.older_tick <= tick && !stream.older.is_empty() {
+                stream.older = FxHashMap::default();
+            }
+        }
+    }
+
+    /// The launches that no wait has covered, in one context or in all.
+    pub(super) fn unfinished_launches(&self, context: Option<ContextId>) -> impl Iterator<Item = &Queued> {
+        let streams = self.streams.iter().filter(move |stream| context.is_none_or(|id| stream.context == id));
+        streams.flat_map(|stream| stream.older.values().chain(&stream.launches).filter(|it| it.tick > stream.done))
+    }
+
+    fn lanes(&mut self, context: ContextId) -> &mut Lanes {
+        self.lanes.entry(context).or_insert_with(|| {
+            let all = [(); 3].map(|()| new_stream(&mut self.streams, &mut self.spare, context));
+            let [legacy, gate, join] = all;
+            let (per_thread, retired, busy, ahead) = Default::default();
+            Lanes { legacy, gate, join, per_thread, all: all.to_vec(), retired, busy, ahead }
+        })
+    }
+
+    fn add(&mut self, context: ContextId, blocking: bool) -> StreamId {
+        let retired = &self.lanes(context).retired;
+        let (oldest, crowded) = (retired.front().copied(), retired.len() > RETIRED_LIMIT);
+        let id = match oldest.filter(|id| crowded || self.streams[id.0].last <= self.streams[id.0].done) {
+            Some(id) => {
+                self.lanes(context).retired.pop_front();
+                id
+            }
+            None => {
+                let id = new_stream(&mut self.streams, &mut self.spare, context);
+                self.lanes(context).all.push(id);
+                id
+            }
+        };
+        // Points on the slot's earlier streams count as finished. The context's lists may still hold the slot.
+        let Stream { in_busy, in_ahead, .. } = self.streams[id.0];
+        self.streams[id.0] = Stream { context, blocking, done: self.tick, in_busy, in_ahead, ..Stream::default() };
+        id
+    }
+}
+
+fn new_stream(streams: &mut Vec<Stream>, spare: &mut Vec<StreamId>, context: ContextId) -> StreamId {
+    let id = spare.pop().unwrap_or_else(|| {
+        streams.push(Stream::default());
+        StreamId(streams.len() - 1)
+    });
+    streams[id.0].context = context;
+    id
+}
+
+impl Stream {
+    fn add_edge(&mut self, tick: u64, to: Point) {
+        if self.edges.len() >= self.thin_edges_at.max(QUEUE_LIMIT) {
+            self.thin_edges();
+        }
+        self.edges.push_back((tick, to));
+    }
+
+    /// Replaces the older edges by one to each stream. A wait that reaches them all learns as much as before.
+    fn thin_edges(&mut self) {
+        let older = self.edges.len() - QUEUE_LIMIT / 4;
+        let mut dropped: Vec<_> = self.edges.drain(..older).collect();
+        let tick = dropped.last().map_or(0, |(tick, _)| *tick);
+        dropped.sort_unstable_by_key(|(_, to)| u64::MAX - to.tick);
+        let mut seen = FxHashSet::default();
+        for (_, to) in dropped.into_iter().filter(|(_, to)| seen.insert(to.stream)) {
+            self.edges.push_front((tick, to));
+        }
+        self.thin_edges_at = 2 * self.edges.len();
+    }
+}

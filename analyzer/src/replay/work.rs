@@ -1,0 +1,226 @@
+//! Replays launches, copies and fills, whether a call or a graph makes them.
+
+use super::graphs::{Pointer, Work};
+use super::order::StreamId;
+use super::runs::Learnt;
+use super::{Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step};
+use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Source,
+    Destination,
+    Fill,
+}
+
+/// One side of a copy, or a fill.
+pub struct Access<'a> {
+    pub role: Role,
+    pub space: Space,
+    /// The first byte; saturates.
+    pub start: u64,
+    /// From the first byte to the last; `None` if that overflows.
+    pub extent: Option<u64>,
+    /// Whether every byte of the extent is touched.
+    pub dense: bool,
+    /// The live block that the pointer is in or, in a graph, the one that it was in when the node was made.
+    pub block: Option<&'a Block>,
+    /// `None` if the call failed.
+    pub point: Option<Point>,
+    pub in_graph: bool,
+}
+
+/// A whole 8-byte parameter of a kernel that runs.
+pub struct Argument<'a> {
+    pub kernel: RunnerId,
+    /// From 0.
+    pub index: usize,
+    pub value: u64,
+    /// In a graph, the block that the value pointed into when the node was made.
+    pub bound: Option<&'a Block>,
+    pub point: Point,
+    pub in_graph: bool,
+}
+
+/// The blocks that a graph node's pointers were in when it was made.
+pub(super) type Bound = Option<Rc<Block>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Pageable,
+    Pinned,
+    Device,
+}
+
+/// How a copy or fill comes to run.
+#[derive(Clone, Copy)]
+pub(super) enum Via<'a> {
+    Call(Point),
+    Refused,
+    Graph(Point, &'a [Bound]),
+    /// In a node that may have been changed: it is counted, and no more.
+    DoubtfulGraph,
+}
+
+impl Process {
+    pub(super) fn launch(&mut self, step: &mut Step, launch: &Launch) {
+        let stream = self.stream(step, launch.stream);
+        if self.is_capturing(stream) {
+            let work = self.kernel_node(launch);
+            self.capture(stream, work);
+        } else {
+            let kernel = self.runners.kernel(launch.function);
+            let point = self.order.submit_launch(stream, kernel, &step.site);
+            self.start_run(step, kernel, point);
+            self.count_kernel(step, kernel);
+            let latest = &mut self.runners[kernel].latest_parameters;
+            latest.clear();
+            latest.extend_from_slice(launch.parameters);
+            let at = Moment { process: self, site: &step.site, call: step.call };
+            for (index, value) in self.runners[kernel].words(launch.parameters) {
+                step.observer.argument(&at, &Argument { kernel, index, value, bound: None, point, in_graph: false });
+            }
+        }
+        // These events fire before the kernel ends, so waiting for them proves nothing about it.
+        for event in launch.events.iter().filter(|&&event| event != 0) {
+            self.order.events.remove(event);
+        }
+    }
+
+    pub(super) fn start_run(&mut self, step: &Step, runner: RunnerId, point: Point) {
+        self.submissions += 1;
+        self.runs.launch(&step.site, step.call, (runner, self.runners[runner].family), point, &self.order);
+    }
+
+    pub(super) fn count_kernel(&mut self, step: &mut Step, kernel: RunnerId) {
+        step.totals.kernels += 1;
+        let runner = &mut self.runners[kernel];
+        if !std::mem::replace(&mut runner.launched, true) && runner.words.is_none() {
+            step.totals.opaque_kernels.insert(runner.name.clone());
+        }
+    }
+
+    pub(super) fn copy(&mut self, step: &mut Step, transfer: &Transfer) {
+        let stream = self.stream(step, transfer.stream);
+        if self.is_capturing(stream) {
+            let work = self.copy_node(transfer);
+            return self.capture(stream, work);
+        }
+        for place in [transfer.src, transfer.dst] {
+            if matches!(place.space, Space::FoundDevice | Space::FoundManaged | Space::FoundPinned) {
+                self.memory.forget_freed(place.address, place.address.saturating_add(transfer.width.max(1)));
+            }
+        }
+        let point = self.submit(stream);
+        if self.run_copy(step, transfer, Via::Call(point)) {
+            self.learn(step, point, Learnt::Waiting);
+        }
+    }
+
+    pub(super) fn fill(&mut self, step: &mut Step, fill: &Fill) {
+        let stream = self.stream(step, fill.stream);
+        if self.is_capturing(stream) {
+            return self.capture(stream, Work::Fill(*fill, [self.bind(fill.address)]));
+        }
+        let point = self.submit(stream);
+        self.run_fill(step, fill, Via::Call(point));
+    }
+
+    fn submit(&mut self, stream: StreamId) -> Point {
+        self.submissions += 1;
+        self.order.submit(stream)
+    }
+
+    /// Returns whether the call waits for the stream.
+    pub(super) fn run_copy(&mut self, step: &mut Step, transfer: &Transfer, via: Via) -> bool {
+        let shape = [transfer.width, transfer.height, transfer.depth];
+        let from = self.touch(step, Role::Source, &transfer.src, shape, via);
+        let to = self.touch(step, Role::Destination, &transfer.dst, shape, via);
+        let bytes = transfer.width.saturating_mul(transfer.height).saturating_mul(transfer.depth);
+        let reads_back = from == Side::Device && to != Side::Device;
+        let point = match via {
+            Via::Refused => return false,
+            Via::DoubtfulGraph => None,
+            Via::Call(point) | Via::Graph(point, _) => Some(point),
+        };
+        if reads_back {
+            step.totals.dtoh.add(bytes);
+        } else if from != Side::Device && to == Side::Device {
+            step.totals.htod.add(bytes);
+        }
+        let Some(point) = point.filter(|_| bytes > 0) else { return false };
+        let blocking = match via {
+            Via::Call(_) if transfer.blocking && (from, to) != (Side::Device, Side::Device) => Blocking::Call,
+            Via::Call(_) if reads_back && to == Side::Pageable => Blocking::Pageable,
+            _ => Blocking::LaterWait,
+        };
+        if reads_back {
+            let readback = self.runs.readback(&step.site, step.call, bytes, blocking);
+            self.order.add_readback(point, readback);
+        }
+        blocking != Blocking::LaterWait
+    }
+
+    pub(super) fn run_fill(&mut self, step: &mut Step, fill: &Fill, via: Via) {
+        let place = Place { pitch: fill.pitch, ..Place::linear(Space::Device, fill.address) };
+        let width = fill.width.saturating_mul(fill.element_bytes.into());
+        self.touch(step, Role::Fill, &place, [width, fill.height, 1], via);
+    }
+
+    /// Shows the observer one side of a copy, and tells what memory it is.
+    fn touch(&self, step: &mut Step, role: Role, place: &Place, shape: [u64; 3], via: Via) -> Side {
+        if place.space == Space::Array {
+            return Side::Device;
+        }
+        let start = place.address.saturating_add(place.offset);
+        let (point, bound) = match via {
+            Via::Call(point) => (Some(point), None),
+            Via::Graph(point, bound) => (Some(point), bound.get(usize::from(role == Role::Destination))),
+            Via::Refused | Via::DoubtfulGraph => (None, None),
+        };
+        let block = bound.and_then(Option::as_ref).or_else(|| match self.memory.live_at(place.address) {
+            Some(block) if place.offset == 0 || block.kind != Kind::Mapping => Some(block),
+            _ if place.offset == 0 => None,
+            _ => self.memory.live_at(start),
+        });
+        let block = block.map(Rc::as_ref);
+        let [width, height, depth] = shape;
+        if !shape.contains(&0) && !matches!(via, Via::DoubtfulGraph) {
+            let rows = (height - 1).checked_mul(place.pitch);
+            let slices = (depth - 1).checked_mul(place.slice_pitch);
+            let extent = rows.zip(slices).and_then(|(rows, slices)| width.checked_add(rows)?.checked_add(slices));
+            let dense = extent == width.checked_mul(height).and_then(|slice| slice.checked_mul(depth));
+            let in_graph = matches!(via, Via::Graph(..));
+            let access = Access { role, space: place.space, start, extent, dense, block, point, in_graph };
+            step.observer.access(&Moment { process: self, site: &step.site, call: step.call }, &access);
+        }
+        match (place.space, block) {
+            (Space::FoundPageable, _) => Side::Pageable,
+            (Space::FoundPinned, _) => Side::Pinned,
+            (_, Some(block)) if block.on_host => Side::Pinned,
+            (Space::Host, Some(block)) if matches!(block.kind, Kind::Managed | Kind::Global) => Side::Pinned,
+            (Space::Host | Space::Untyped, None) => Side::Pageable,
+            _ => Side::Device,
+        }
+    }
+
+    pub(super) fn kernel_node(&mut self, launch: &Launch) -> Work {
+        let kernel = self.runners.kernel(launch.function);
+        let pointers = (self.runners[kernel].words(launch.parameters))
+            .map(|(index, value)| Pointer { index, value, bound: self.bind(value) })
+            .collect();
+        Work::Launch { kernel, pointers, parameters: launch.parameters.into() }
+    }
+
+    pub(super) fn copy_node(&self, transfer: &Transfer) -> Work {
+        let bind = |place: Place| if place.space == Space::Array { None } else { self.bind(place.address) };
+        Work::Copy(Box::new(*transfer), [bind(transfer.src), bind(transfer.dst)])
+    }
+
+    /// Other kinds of memory keep a graph valid by coming back at the same address.
+    pub(super) fn bind(&self, address: u64) -> Bound {
+        let block = self.memory.live_at(address)?;
+        matches!(block.kind, Kind::Device | Kind::Managed | Kind::Pinned | Kind::StreamOrdered).then(|| block.clone())
+    }
+}

@@ -1,0 +1,142 @@
+//! The result of an analysis. Serialized, it is what `cuvet analyze --format json` prints.
+
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub schema: u32,
+    pub complete: bool,
+    pub simulated: bool,
+    pub verdict: Verdict,
+    pub summary: Summary,
+    /// Those that deny come first.
+    pub findings: Vec<Finding>,
+    pub not_checked: Vec<NotChecked>,
+    pub incomplete_because: Vec<String>,
+    /// Why the verdict is [`Verdict::NoEvidence`].
+    pub no_evidence: Option<String>,
+    /// Driver functions whose calls, if any, are not in the trace.
+    pub unrecorded_functions: Vec<String>,
+    pub unfinished_calls: Vec<Unfinished>,
+    /// Records that a later release of cuvet wrote.
+    pub unknown_records: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// No finding in a complete trace.
+    Clean,
+    /// Only `warn` findings in a complete trace.
+    Warnings,
+    /// No `deny` finding in what an incomplete trace holds.
+    Incomplete,
+    /// No `deny` finding, but the trace cannot answer what was asked.
+    NoEvidence,
+    /// A `deny` finding.
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Processes that called the driver.
+    pub processes: u64,
+    pub calls: u64,
+    /// Kernel executions, those of graph launches included.
+    pub kernels: u64,
+    pub graph_launches: u64,
+    pub dtoh: Transfers,
+    pub htod: Transfers,
+    /// The most that was live on any one device.
+    pub peak_device_bytes: Option<u64>,
+    /// The most that was pinned on any one host.
+    pub peak_pinned_bytes: Option<u64>,
+    pub left_at_exit: Option<LeftAtExit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Transfers {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+impl Transfers {
+    pub(crate) fn add(&mut self, bytes: u64) {
+        self.count += 1;
+        self.bytes = self.bytes.saturating_add(bytes);
+    }
+}
+
+/// Memory that was live when its process ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LeftAtExit {
+    pub allocations: u64,
+    pub device_bytes: u64,
+    pub pinned_bytes: u64,
+}
+
+/// One cause, and how often it struck.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    pub rule: &'static str,
+    pub level: Level,
+    pub count: u64,
+    pub message: String,
+    pub notes: Vec<String>,
+    pub help: String,
+    /// `None` if the trace has no call stack for the call.
+    pub location: Option<Location>,
+    /// A call that shows the cause.
+    pub call: CallSite,
+    /// The rule's figures, as an object.
+    pub details: serde_json::Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Deny,
+    Warn,
+}
+
+/// A place in the program's source.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Location {
+    pub file: String,
+    pub line: u32,
+    pub function: String,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct CallSite {
+    /// Numbers the analyzed traces from 1.
+    pub trace: u32,
+    pub pid: u32,
+    pub tid: u32,
+    /// Numbers the process's calls from 1.
+    pub number: u64,
+    pub function: String,
+}
+
+/// Something that a rule could not judge.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct NotChecked {
+    pub rule: &'static str,
+    pub why: String,
+}
+
+/// A call that had not returned when its process ended.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Unfinished {
+    pub pid: u32,
+    pub tid: u32,
+    pub function: String,
+}

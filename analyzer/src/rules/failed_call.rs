@@ -1,0 +1,334 @@
+use super::findings::{FindingId, Findings, finding};
+use super::illegal_address::NULL_PAGE_END;
+use super::suspects::record_fault;
+use crate::replay::{Failure, Moment, Process};
+use crate::{Finding, words};
+use cuvet_traces::{CudaErrorKind, Op, Space};
+use rustc_hash::FxHashMap;
+use serde_json::json;
+use std::rc::Rc;
+
+rule! {
+    /// A driver call failed, and no other rule explains why.
+    ///
+    /// ## What it finds
+    ///
+    /// One finding a cause: the first failure, with the failures that follow from it, such as the wait and the
+    /// free after a failed copy, or the use of a handle that was never made. It is a warning, unless the error
+    /// kills the context, as a failed assertion or an illegal instruction does. Then it denies, and names the
+    /// launches that no successful wait had covered.
+    ///
+    /// These results are no failures:
+    ///
+    /// - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
+    /// - a refused question about a pointer, an attribute, a symbol or the current context;
+    /// - a refused allocation, kernel look-up or graph update, if the thread's next attempt succeeds (for an update,
+    ///   if it instantiates a graph instead).
+    ///
+    /// An error that the CUDA runtime raises by itself never reaches the driver, and so is not in the trace.
+    ///
+    /// ## Why it matters
+    ///
+    /// A program that ignores a result goes on with work undone, and may still exit with status 0.
+    ///
+    /// ## Example
+    ///
+    /// ```c
+    /// // A block holds at most 1024 threads, so the kernel never runs.
+    /// cuLaunchKernel(scale, 1, 1, 1, 4096, 1, 1, 0, stream, arguments, NULL);
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Correct the first call that failed, and check every result.
+    ///
+    /// ```c
+    /// CHECK(cuLaunchKernel(scale, 16, 1, 1, 256, 1, 1, 0, stream, arguments, NULL));
+    /// ```
+    pub const FAILED_CALL = "failed-call", Warn;
+}
+
+const FAULT_HELP: &str = "find the error in these kernels; a wait after each launch narrows it down";
+
+#[derive(Default)]
+pub struct FailedCall {
+    processes: FxHashMap<u32, Causes>,
+}
+
+#[derive(Default)]
+struct Causes {
+    faults: FxHashMap<u64, FindingId>,
+    /// By thread: its latest cause, and how much work the process had submitted by then.
+    latest: FxHashMap<u32, (FindingId, u64)>,
+    /// The function and result that each of this rule's findings is about.
+    opened_by: FxHashMap<FindingId, (Rc<str>, u32)>,
+    /// The latest failure to make something, which later calls then lack.
+    unmade: Option<FindingId>,
+    /// Failures that a success of the same thread can still excuse, with their counts.
+    excusable: FxHashMap<(u32, Attempt), Vec<(FindingId, u64)>>,
+}
+
+/// What correct programs try, and then try another way.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Attempt {
+    Allocate,
+    FindKernel,
+    UpdateGraph,
+}
+
+impl Attempt {
+    fn of(op: &Op) -> Option<Self> {
+        match op {
+            Op::Alloc(_) | Op::PhysicalCreate { .. } | Op::ArrayCreate { .. } | Op::AddressReserve { .. } => {
+                Some(Self::Allocate)
+            }
+            Op::FunctionGet { .. } => Some(Self::FindKernel),
+            Op::GraphExecUpdate { .. } | Op::GraphInstantiate { .. } => Some(Self::UpdateGraph),
+            _ => None,
+        }
+    }
+
+    fn refusal(self) -> CudaErrorKind {
+        match self {
+            Self::Allocate => CudaErrorKind::OutOfMemory,
+            Self::FindKernel => CudaErrorKind::NotFound,
+            Self::UpdateGraph => CudaErrorKind::GraphExecUpdateFailure,
+        }
+    }
+}
+
+impl FailedCall {
+    pub fn succeeded(&mut self, at: &Moment, findings: &mut Findings) {
+        if let Some(attempt) = Attempt::of(&at.call.op)
+            && let Some(causes) = self.processes.get_mut(&at.process.number)
+        {
+            let thread = at.site.origin.thread;
+            for (id, count) in causes.excusable.remove(&(thread, attempt)).unwrap_or_default() {
+                findings.withdraw(id, count);
+                causes.unmade.take_if(|unmade| *unmade == id);
+                if causes.latest.get(&thread).is_some_and(|(latest, _)| *latest == id) {
+                    causes.latest.remove(&thread);
+                }
+            }
+        }
+    }
+
+    /// `explained` is another rule's finding for this call.
+    pub fn failed(&mut self, at: &Moment, failure: &Failure, explained: Option<FindingId>, findings: &mut Findings) {
+        if explained.is_none() && !matches!(failure, Failure::Fault { .. }) && is_an_answer(at, failure) {
+            return;
+        }
+        let causes = self.processes.entry(at.process.number).or_default();
+        let thread = at.site.origin.thread;
+        let id = match (failure, explained) {
+            (Failure::Fault { fault, suspects }, _) => {
+                let id = explained.unwrap_or_else(|| record_fault(&FAILED_CALL, at, suspects, FAULT_HELP, findings));
+                causes.faults.insert(*fault, id);
+                id
+            }
+            (Failure::Aftermath { fault }, _) => {
+                return causes.faults.get(fault).into_iter().for_each(|&id| findings.follow(id, at));
+            }
+            (Failure::Refusal, Some(id)) => id,
+            (Failure::Refusal, None) => match causes.cause_of(at) {
+                Some(id) => {
+                    // The program went on without what it was refused, so a later success is no retry.
+                    causes.excusable.values_mut().for_each(|failures| failures.retain(|(other, _)| *other != id));
+                    return findings.follow(id, at);
+                }
+                None => causes.record(at, findings),
+            },
+        };
+        causes.latest.insert(thread, (id, at.process.submissions));
+    }
+
+    pub fn forget(&mut self, process: &Process) {
+        self.processes.remove(&process.number);
+    }
+}
+
+impl Causes {
+    /// The earlier failure that this one follows from.
+    fn cause_of(&self, at: &Moment) -> Option<FindingId> {
+        use CudaErrorKind::*;
+        let latest = self.latest.get(&at.site.origin.thread);
+        let error = at.call.result();
+        if (lacks_its_object(&at.call.op) || matches!(error, NotInitialized | InvalidContext)) && self.unmade.is_some()
+        {
+            return self.unmade;
+        }
+        let &(id, submissions) = latest?;
+        let follows = error == StreamCaptureInvalidated
+            || submissions == at.process.submissions && waits_or_releases(&at.call.op) && !self.repeats(at, id);
+        follows.then_some(id)
+    }
+
+    /// Whether the call is another strike of the finding, and not a consequence.
+    fn repeats(&self, at: &Moment, id: FindingId) -> bool {
+        self.opened_by.get(&id).is_some_and(|(function, code)| *function == at.site.function && *code == at.call.code)
+    }
+
+    fn record(&mut self, at: &Moment, findings: &mut Findings) -> FindingId {
+        let op = &at.call.op;
+        let name = match op {
+            Op::Launch(launch) => at.process.runners.known_kernel(launch.function).and_then(|it| it.name.as_deref()),
+            Op::FunctionGet { name, .. } => Some(*name),
+            _ => None,
+        };
+        let id = findings.record(at.site, 1, ((&at.site.function, at.call.code), name), || describe(at));
+        self.opened_by.insert(id, (at.site.function.clone(), at.call.code));
+        if makes_something(at) {
+            self.unmade = Some(id);
+        }
+        if let Some(attempt) = Attempt::of(op).filter(|attempt| attempt.refusal() == at.call.result()) {
+            let failures = self.excusable.entry((at.site.origin.thread, attempt)).or_default();
+            match failures.iter_mut().find(|(other, _)| *other == id) {
+                Some((_, count)) => *count += 1,
+                None => failures.push((id, 1)),
+            }
+        }
+        id
+    }
+}
+
+/// Whether the result answers a question, and nothing went wrong.
+fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
+    use CudaErrorKind::*;
+    const PROBES: &[&str] = &[
+        "cuGetProcAddress",
+        "cuGetExportTable",
+        "cuGetError",
+        "cuMemGetAddressRange",
+        "cuMemHostGetDevicePointer",
+        "cuMemHostGetFlags",
+        "cuMemGetAccess",
+        "cuMemRetainAllocationHandle",
+        "cuCtxGetCurrent",
+        "cuCtxGetDevice",
+        "cuCtxGetApiVersion",
+        "cuFuncGetParamInfo",
+        "cuKernelGetParamInfo",
+    ];
+    const SYMBOL_PROBES: &[&str] = &["cuModuleGet", "cuLibraryGet"];
+    let function = at.call.function;
+    match at.call.result() {
+        NotReady | Deinitialized | PeerAccessAlreadyEnabled | PrimaryContextActive => true,
+        _ if matches!(failure, Failure::Aftermath { .. }) => false,
+        NotFound if SYMBOL_PROBES.iter().any(|probe| function.starts_with(probe)) => {
+            !matches!(at.call.op, Op::FunctionGet { .. })
+        }
+        _ => {
+            function.contains("Get") && function.contains("Attribute")
+                || PROBES.iter().any(|probe| function.starts_with(probe))
+        }
+    }
+}
+
+fn makes_something(at: &Moment) -> bool {
+    at.call.function == "cuInit"
+        || matches!(
+            at.call.op,
+            Op::Alloc(_)
+                | Op::PhysicalCreate { .. }
+                | Op::AddressReserve { .. }
+                | Op::DeviceGet { .. }
+                | Op::ContextCreate { .. }
+                | Op::PrimaryRetain { .. }
+                | Op::ModuleLoad { .. }
+                | Op::FunctionGet { .. }
+                | Op::EventCreate { .. }
+                | Op::CaptureEnd { .. }
+                | Op::GraphInstantiate { .. }
+        )
+}
+
+/// Whether the call was given a null pointer or handle.
+fn lacks_its_object(op: &Op) -> bool {
+    match op {
+        Op::Copy(copy) => [copy.src, copy.dst].iter().any(|it| it.space != Space::Array && it.address < NULL_PAGE_END),
+        Op::Fill(fill) => fill.address < NULL_PAGE_END,
+        Op::Launch(launch) => launch.function == 0,
+        Op::Map { address, handle, .. } => *address == 0 || *handle == 0,
+        Op::FunctionGet { module: handle, .. }
+        | Op::Global { module: handle, .. }
+        | Op::ModuleUnload { module: handle }
+        | Op::ContextDestroy { context: handle }
+        | Op::EventRecord { event: handle, .. }
+        | Op::EventSynchronize { event: handle }
+        | Op::EventDestroy { event: handle }
+        | Op::GraphInstantiate { graph: handle, .. }
+        | Op::GraphDestroy { graph: handle }
+        | Op::GraphLaunch { exec: handle, .. }
+        | Op::GraphExecDestroy { exec: handle } => *handle == 0,
+        _ => false,
+    }
+}
+
+fn waits_or_releases(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::ContextSynchronize { .. }
+            | Op::StreamSynchronize { .. }
+            | Op::StreamQuery { .. }
+            | Op::EventSynchronize { .. }
+            | Op::EventQuery { .. }
+            | Op::EventElapsed { .. }
+            | Op::Free { .. }
+            | Op::Unmap { .. }
+            | Op::AddressFree { .. }
+            | Op::PhysicalRelease { .. }
+            | Op::PoolDestroy { .. }
+            | Op::ArrayDestroy { .. }
+            | Op::StreamDestroy { .. }
+            | Op::EventDestroy { .. }
+            | Op::ModuleUnload { .. }
+            | Op::GraphDestroy { .. }
+            | Op::GraphExecDestroy { .. }
+            | Op::ContextDestroy { .. }
+            | Op::PrimaryRelease { .. }
+    )
+}
+
+fn describe(at: &Moment) -> Finding {
+    use CudaErrorKind::*;
+    let (error, code, function) = (at.call.result(), at.call.code, at.call.function);
+    let help = match error {
+        NoDevice | StubLibrary | SystemDriverMismatch => {
+            "check that `nvidia-smi` shows a GPU, and `CUDA_VISIBLE_DEVICES`"
+        }
+        NotInitialized => "call `cuInit` first, and not before a `fork`",
+        InvalidContext => "make a context current on this thread first",
+        OutOfMemory => "free memory before this call, or ask for less",
+        NoBinaryForGpu | UnsupportedPtxVersion => {
+            "build the code for this GPU, with a toolkit that the driver supports"
+        }
+        NotFound => "check the name; a C++ kernel's is mangled unless it is `extern \"C\"`",
+        _ => "correct this call's arguments, and check its result in the program",
+    };
+    let details = json!({"function": function, "result": error, "code": code});
+    let message = format!("`{function}` failed with {error} ({code})");
+    finding(&FAILED_CALL, at.site, message, request(at), help, details)
+}
+
+/// What the call asked for.
+fn request(at: &Moment) -> Vec<String> {
+    let note = match &at.call.op {
+        Op::Alloc(alloc) => format!("it asked for {}", words::exact_size(alloc.bytes)),
+        Op::PhysicalCreate { bytes, .. } => format!("it asked for {}", words::exact_size(*bytes)),
+        Op::DeviceGet { ordinal } => format!("it asked for device {ordinal}"),
+        Op::FunctionGet { name, .. } => format!("it asked for `{name}`"),
+        Op::Free { address, .. } => format!("the pointer was {address:#x}"),
+        Op::Launch(launch) => {
+            let kernel = at.process.runners.known_kernel(launch.function);
+            let kernel = kernel.map_or_else(|| format!("kernel {:#x}", launch.function), words::runner);
+            let shared = words::size(launch.shared_bytes.into());
+            format!("{kernel}, grid {:?}, block {:?}, {shared} of dynamic shared memory", launch.grid, launch.block)
+        }
+        Op::ModuleLoad { path, log, .. } => {
+            let log = log.iter().flat_map(|log| log.lines()).take(10).map(|line| format!("JIT log: {line}"));
+            return path.map(|path| format!("the file was {path}")).into_iter().chain(log).collect();
+        }
+        _ => return Vec::new(),
+    };
+    vec![note]
+}

@@ -1,0 +1,343 @@
+use super::findings::{FindingId, Findings, call_site, finding};
+use super::suspects::record_fault;
+use crate::replay::{Access, Argument, Block, Failure, Kind, Moment, Point, Process, Role, Suspect};
+use crate::{Finding, words};
+use cuvet_traces::{CudaErrorKind, Space};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+rule! {
+    /// A copy, fill or kernel uses memory that is freed or outside its allocation.
+    ///
+    /// ## What it finds
+    ///
+    /// - A copy or fill, of any shape, that runs past the end of its allocation on the device or in pinned host
+    ///   memory, whether the driver refused it or not. Adjacent virtual-memory mappings are one range.
+    /// - A copy or fill that the driver refused, at a device address that is in no allocation.
+    /// - Freed device memory in a copy, a fill or a whole 8-byte kernel parameter.
+    /// - A graph that is launched after memory in one of its nodes was freed, even if the address has been
+    ///   allocated again. Remapping inside a live address reservation is fine.
+    /// - A fault of the device (`IllegalAddress`, `InvalidAddressSpace`). The call that returns the error is rarely
+    ///   the cause, so the finding names the launches that no successful wait had covered. The fault, the failures
+    ///   after it and a use after free that explains it are one finding.
+    ///
+    /// These are no faults: a pointer one past the end of a live block; an address that has been allocated again;
+    /// an unknown address in a call that succeeded; freed host memory, which `malloc` may have reused; and stale
+    /// words inside a structure, unless a fault follows.
+    ///
+    /// The rule does not see inside a kernel: an index that is out of bounds shows only if the device faults.
+    ///
+    /// ## Why it matters
+    ///
+    /// The driver maps memory in large pages, so such an access often succeeds and corrupts another buffer. When it
+    /// does fault, the context is lost and a later, innocent call gets the error.
+    ///
+    /// ## Example
+    ///
+    /// ```c
+    /// cuMemAlloc(&data, 1024);
+    /// cuMemcpyHtoD(data, host, 1024 * sizeof(float));  // elements were taken for bytes
+    /// cuMemFree(data);
+    /// launch(scale, data);                             // freed
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Compute the allocation's size and the copy's from one expression. Free memory after its last use, and keep
+    /// what a graph refers to for as long as the graph is launched, or update the graph.
+    ///
+    /// ```c
+    /// size_t bytes = 1024 * sizeof(float);
+    /// cuMemAlloc(&data, bytes);
+    /// cuMemcpyHtoD(data, host, bytes);
+    /// launch(scale, data);
+    /// cuMemFree(data);
+    /// ```
+    pub const ILLEGAL_ADDRESS = "illegal-address", Deny;
+}
+
+const OVERRUN_HELP: &str = "check the size, offset and pitch against the allocation; all three are in bytes";
+const WILD_HELP: &str = "check where the pointer comes from, and that it is a device pointer";
+const FREED_HELP: &str = "free the memory only after its last use";
+const GRAPH_HELP: &str = "keep the memory for as long as the graph is launched, or update or capture the graph again";
+const FAULT_HELP: &str =
+    "check the indices and pointers that these kernels use; a wait after each launch narrows it down";
+/// Below this an address is a null pointer with an offset.
+pub const NULL_PAGE_END: u64 = 1 << 20;
+/// How many misused freed blocks are remembered, so that all uses of one make one finding.
+const BLOCK_LIMIT: usize = 4096;
+
+#[derive(Default)]
+pub struct IllegalAddress {
+    processes: FxHashMap<u32, Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// The latest failed call that had a bad address, by number.
+    refused: Option<(u64, FindingId)>,
+    /// The latest accepted work of each finding. Until it has finished, it can explain a fault.
+    accepted: FxHashMap<FindingId, Point>,
+    /// By the block's start and the call that made it.
+    freed_blocks: FxHashMap<(u64, u64), FindingId>,
+}
+
+/// What used a freed block.
+struct Use {
+    subject: String,
+    address: u64,
+    in_graph: bool,
+    details: Value,
+}
+
+impl IllegalAddress {
+    pub fn access(&mut self, at: &Moment, access: &Access, findings: &mut Findings) {
+        // Any other error says nothing about the address.
+        let refused = matches!(at.call.result(), CudaErrorKind::InvalidValue | CudaErrorKind::IllegalAddress);
+        let id = match access.block {
+            Some(block) if block.freed.get().is_some() => self.freed_access(at, access, block, findings),
+            Some(block) if overruns(at, access, block, refused) => {
+                let cause = (("overrun", &at.site.function, access.role), (block.kind, block.bytes));
+                findings.record(at.site, 1, cause, || describe_overrun(at, access, block))
+            }
+            Some(_) => return,
+            None => {
+                let memory = &at.process.memory;
+                // The host may own the address by now, unless the call treats it as the device's.
+                let is_freed = |block: &Block| match access.space {
+                    Space::Device => !block.on_host || refused,
+                    Space::Untyped => !block.on_host && (refused || access.in_graph),
+                    _ => false,
+                };
+                let follows_refusal = memory.latest_refused || memory.any_refused && access.start < NULL_PAGE_END;
+                match memory.freed_at(access.start) {
+                    Some(block) if is_freed(block) && !is_freed_by(block, at) => {
+                        self.freed_access(at, access, block, findings)
+                    }
+                    _ if refused && access.space == Space::Device && !follows_refusal => {
+                        let cause = (("wild", &at.site.function, access.role), ());
+                        findings.record(at.site, 1, cause, || describe_wild(at, access))
+                    }
+                    _ => return,
+                }
+            }
+        };
+        let seen = self.processes.entry(at.process.number).or_default();
+        match access.point {
+            Some(point) => drop(seen.accepted.insert(id, point)),
+            None if refused => seen.refused = Some((at.site.number, id)),
+            None => {}
+        }
+    }
+
+    pub fn argument(&mut self, at: &Moment, argument: &Argument, findings: &mut Findings) {
+        let memory = &at.process.memory;
+        let block = match argument.bound {
+            Some(bound) if bound.freed.get().is_some() => bound,
+            Some(_) => return,
+            None => match memory.freed_at(argument.value) {
+                // The base of a partly mapped reservation is a fair argument.
+                Some(block) if !block.on_host && block.kind != Kind::Mapping => block,
+                _ => return,
+            },
+        };
+        if memory.is_end_pointer(argument.value) || is_freed_by(block, at) {
+            return;
+        }
+        let kernel = &at.process.runners[argument.kernel];
+        let id = self.freed_use(at, block, (&kernel.name, argument.index), findings, || Use {
+            subject: format!("argument {} of {}", argument.index + 1, words::runner(kernel)),
+            address: argument.value,
+            in_graph: argument.in_graph,
+            details: json!({"kernel": words::kernel_name(kernel), "argument": argument.index + 1}),
+        });
+        self.processes.entry(at.process.number).or_default().accepted.insert(id, argument.point);
+    }
+
+    /// The finding that accounts for a failed call, if this rule has one.
+    pub fn explain(&mut self, at: &Moment, failure: &Failure, findings: &mut Findings) -> Option<FindingId> {
+        let seen = self.processes.get(&at.process.number);
+        if let Some((_, id)) = seen.and_then(|seen| seen.refused).filter(|(call, _)| *call == at.site.number) {
+            return Some(id);
+        }
+        let Failure::Fault { suspects, .. } = failure else { return None };
+        if !matches!(at.call.result(), CudaErrorKind::IllegalAddress | CudaErrorKind::InvalidAddressSpace) {
+            return None;
+        }
+        let accepted = seen.into_iter().flat_map(|seen| &seen.accepted);
+        let Some(id) = accepted.filter(|(_, point)| !at.process.order.is_finished(**point)).map(|(id, _)| *id).min()
+        else {
+            let id = record_fault(&ILLEGAL_ADDRESS, at, suspects, FAULT_HELP, findings);
+            let finding = findings.get_mut(id);
+            if finding.count == 1 {
+                finding.notes.extend(stale_words(at.process, suspects));
+            }
+            return Some(id);
+        };
+        let finding = findings.get_mut(id);
+        if finding.details.get("reported_by").is_none() {
+            let (error, code, call) = (at.call.result(), at.call.code, words::call(at.site));
+            finding.notes.push(format!("the device then faulted: {call} returned {error} ({code})"));
+            finding.details["reported_by"] = json!(call_site(at.site));
+        }
+        Some(id)
+    }
+
+    pub fn forget(&mut self, process: &Process) {
+        self.processes.remove(&process.number);
+    }
+
+    fn freed_access(&mut self, at: &Moment, access: &Access, block: &Block, findings: &mut Findings) -> FindingId {
+        self.freed_use(at, block, access.role, findings, || Use {
+            subject: subject(at, access),
+            address: access.start,
+            in_graph: access.in_graph,
+            details: json!({"bytes": access.extent, "result": at.call.result()}),
+        })
+    }
+
+    fn freed_use(
+        &mut self,
+        at: &Moment,
+        block: &Block,
+        user: impl std::hash::Hash,
+        findings: &mut Findings,
+        describe: impl FnOnce() -> Use,
+    ) -> FindingId {
+        let blocks = &mut self.processes.entry(at.process.number).or_default().freed_blocks;
+        let key = (block.start, block.made.number);
+        if let Some(&id) = blocks.get(&key) {
+            findings.count(id, at.site, 1);
+            return id;
+        }
+        if blocks.len() == BLOCK_LIMIT {
+            blocks.clear();
+        }
+        let cause = (("freed", &at.site.function), (user, block.kind, block.bytes));
+        let id = findings.record(at.site, 1, cause, || describe_freed(at, block, describe()));
+        blocks.insert(key, id);
+        id
+    }
+}
+
+/// Nodes run in the order of their edges, not of their making, so a graph's own frees may come after any of them.
+fn is_freed_by(block: &Block, at: &Moment) -> bool {
+    block.freed.get().is_some_and(|freed| freed.number == at.site.number)
+}
+
+fn overruns(at: &Moment, access: &Access, block: &Block, refused: bool) -> bool {
+    let Some(end) = access.extent.and_then(|extent| access.start.checked_add(extent)) else { return true };
+    // The program may own what lies beyond these, and rows may skip a hole between mappings.
+    let open_ended =
+        matches!(block.kind, Kind::Registered | Kind::Imported) || block.kind == Kind::Mapping && !access.dense;
+    block.bytes > 0 && end > block.end() && (refused || !open_ended) && end > at.process.memory.range_end(block, end)
+}
+
+/// Words anywhere in the suspects' parameters that point into freed memory.
+fn stale_words(process: &Process, suspects: &[Suspect]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (kernel, parameters) in suspects.iter().flat_map(|suspect| process.parameters_of(suspect)) {
+        for (index, word) in parameters.as_chunks().0.iter().enumerate() {
+            let address = u64::from_le_bytes(*word);
+            if notes.len() < 3
+                && let Some(block) = process.memory.freed_at(address)
+                && let Some(freed) = block.freed.get()
+                && !process.memory.is_end_pointer(address)
+            {
+                notes.push(format!(
+                    "a likely cause: byte {} of the parameters of {} holds {address:#x}, in memory freed by {}",
+                    index * 8,
+                    words::runner(&process.runners[kernel]),
+                    words::call(freed)
+                ));
+            }
+        }
+    }
+    notes
+}
+
+fn subject(at: &Moment, access: &Access) -> String {
+    let function = &at.site.function;
+    match (access.role, access.in_graph) {
+        (Role::Source, false) => format!("the source of `{function}`"),
+        (Role::Destination | Role::Fill, false) => format!("the destination of `{function}`"),
+        (Role::Source, true) => "the source of a graph's copy".to_owned(),
+        (Role::Destination, true) => "the destination of a graph's copy".to_owned(),
+        (Role::Fill, true) => "the destination of a graph's fill".to_owned(),
+    }
+}
+
+fn outcome(at: &Moment) -> String {
+    match at.call.result() {
+        CudaErrorKind::Success => "the driver accepted the call".to_owned(),
+        error => format!("the call failed with {error} ({})", at.call.code),
+    }
+}
+
+fn block_details(block: &Block) -> Value {
+    json!({
+        "kind": block.kind.noun(), "address": format!("{:#x}", block.start),
+        "bytes": (block.bytes > 0).then_some(block.bytes),
+        "allocated": call_site(&block.made), "freed": block.freed.get().map(call_site),
+    })
+}
+
+fn describe_overrun(at: &Moment, access: &Access, block: &Block) -> Finding {
+    let offset = access.start.saturating_sub(block.start);
+    let end = access.extent.and_then(|extent| access.start.checked_add(extent));
+    let range_end = at.process.memory.range_end(block, end.unwrap_or(u64::MAX));
+    let excess = end.map(|end| end.saturating_sub(range_end));
+    let (subject, noun) = (subject(at, access), block.kind.noun());
+    let message = match excess {
+        Some(excess) => format!("{subject} runs {} past the end of its {noun}", words::count(excess, "byte")),
+        None => format!("{subject} runs past the end of its {noun}: its size overflows"),
+    };
+    let size = words::exact_size(range_end - block.start);
+    let mut notes = vec![format!("the {noun} has {size} at {:#x}, from {}", block.start, words::call(&block.made))];
+    notes.extend(
+        access.extent.map(|extent| format!("the access spans {} from offset {offset}", words::exact_size(extent))),
+    );
+    notes.push(outcome(at));
+    let details = json!({
+        "kind": "out-of-bounds", "address": format!("{:#x}", access.start), "offset": offset, "bytes": access.extent,
+        "excess_bytes": excess, "result": at.call.result(), "allocation": block_details(block),
+    });
+    finding(&ILLEGAL_ADDRESS, at.site, message, notes, OVERRUN_HELP, details)
+}
+
+fn describe_wild(at: &Moment, access: &Access) -> Finding {
+    let mut notes = Vec::new();
+    if let Some(block) = at.process.memory.live_below(access.start)
+        && let Some(gap @ ..NULL_PAGE_END) = access.start.checked_sub(block.end())
+    {
+        let (gap, size) = (words::count(gap, "byte"), words::exact_size(block.bytes));
+        let (noun, made) = (block.kind.noun(), words::call(&block.made));
+        notes.push(format!("it starts {gap} after the end of the {noun} of {size} from {made}"));
+    }
+    notes.push(outcome(at));
+    let message = format!("{}, {:#x}, is in no allocation", subject(at, access), access.start);
+    let details = json!({
+        "kind": "unallocated", "address": format!("{:#x}", access.start), "bytes": access.extent,
+        "result": at.call.result(),
+    });
+    finding(&ILLEGAL_ADDRESS, at.site, message, notes, WILD_HELP, details)
+}
+
+fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, mut details }: Use) -> Finding {
+    let (noun, made) = (block.kind.noun(), words::call(&block.made));
+    let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
+    let mut notes = vec![format!("{address:#x} is in the {noun}{size} from {made}")];
+    notes.extend(block.freed.get().map(|freed| format!("it was freed by {}", words::call(freed))));
+    if let Some(successor) = at.process.memory.live_at(address) {
+        notes.push(format!("the address now belongs to another allocation, from {}", words::call(&successor.made)));
+    }
+    if at.call.code != 0 {
+        notes.push(outcome(at));
+    }
+    details["kind"] = json!("use-after-free");
+    details["address"] = json!(format!("{address:#x}"));
+    details["in_graph"] = json!(in_graph);
+    details["allocation"] = block_details(block);
+    let help = if in_graph { GRAPH_HELP } else { FREED_HELP };
+    finding(&ILLEGAL_ADDRESS, at.site, format!("{subject} points into freed memory"), notes, help, details)
+}

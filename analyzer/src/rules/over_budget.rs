@@ -1,0 +1,113 @@
+use super::findings::{Findings, call_site, finding};
+use crate::replay::{Account, Pool, Site};
+use crate::{Finding, Options, words};
+use serde_json::json;
+
+rule! {
+    /// More bytes were live on a device, or pinned on a host, than the budget allows.
+    ///
+    /// ## What it finds
+    ///
+    /// A peak above `--budget` on any one device, or above `--host-budget` on any one host. A peak equal to the
+    /// budget passes. The finding gives both figures and the largest holders at the peak.
+    ///
+    /// A device is charged with plain, pitched, managed, stream-ordered, pool and graph allocations, with arrays,
+    /// and with the physical memory behind virtual mappings, once however often it is mapped. A host is charged
+    /// with pinned and registered memory. Processes of one trace that share a device or host are added up.
+    ///
+    /// The figure is what the program asked the driver for. It leaves out context and module overhead, rounding,
+    /// what a pool keeps in reserve, and imported memory. A caching allocator, such as PyTorch's, counts with all
+    /// that it has reserved.
+    ///
+    /// ## Why it matters
+    ///
+    /// A program that fits the developer's GPU can run out of memory on a smaller or shared one.
+    ///
+    /// ## Example
+    ///
+    /// With `--budget 3MiB`:
+    ///
+    /// ```c
+    /// cuMemAlloc(&old, 2 << 20);
+    /// cuMemAlloc(&new, 2 << 20);  // 4 MiB are live
+    /// cuMemFree(old);
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Free a buffer before allocating its successor, reuse it, or work in smaller pieces.
+    ///
+    /// ```c
+    /// cuMemAlloc(&old, 2 << 20);
+    /// cuMemFree(old);
+    /// cuMemAlloc(&new, 2 << 20);
+    /// ```
+    pub const OVER_BUDGET = "over-budget", Deny;
+}
+
+const HELP: &str = "free or shrink the largest holders before the peak, or raise the budget";
+const NOTED_HOLDERS: usize = 5;
+const LISTED_HOLDERS: usize = 20;
+
+pub fn judge(accounts: &[Account], options: &Options, findings: &mut Findings) {
+    let several_hosts = accounts.iter().any(|account| account.host != accounts[0].host);
+    for (index, account) in accounts.iter().enumerate() {
+        let budget = if account.pool == Pool::Pinned { options.host_budget } else { options.budget };
+        if let (Some(budget), Some(site)) = (budget, &account.peak_site)
+            && account.peak_bytes() > budget
+        {
+            let cause = ((OVER_BUDGET.name, index), ());
+            findings.record(site, 1, cause, || describe(account, site, budget, several_hosts));
+        }
+    }
+}
+
+fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) -> Finding {
+    let required = account.peak_bytes();
+    let (memory, device, mut subject) = match account.pool {
+        Pool::Device(device) => ("device", Some(device), format!("memory on device {device}")),
+        Pool::Pinned => ("pinned", None, "pinned host memory".to_owned()),
+    };
+    if several_hosts {
+        subject += &format!(" of {}", account.host);
+    }
+    let message = format!(
+        "{subject} peaks at {}, {} over the budget of {}",
+        words::size(required),
+        words::size(required - budget),
+        words::size(budget)
+    );
+    let holders = account.holders_at_peak();
+    let several_processes = holders.iter().any(|holder| holder.first.origin.process != site.origin.process);
+    let mut notes = vec![format!("required: {required} bytes; budget: {budget} bytes")];
+    for holder in holders.iter().take(NOTED_HOLDERS) {
+        let (held, first) = (words::size(holder.bytes()), words::call(holder.first));
+        let mut note = match holder.count {
+            1 => format!("{held} held by 1 {}, from {first}", holder.kind.noun()),
+            count => {
+                let (blocks, each) = (words::count(count, holder.kind.noun()), words::size(holder.each_bytes));
+                format!("{held} held by {blocks} of {each}, the first from {first}")
+            }
+        };
+        if several_processes {
+            note += &format!(" in process {}", holder.first.origin.pid);
+        }
+        notes.push(note);
+    }
+    if let Some(rest @ [_, ..]) = holders.get(NOTED_HOLDERS..) {
+        let bytes = rest.iter().fold(0, |sum: u64, holder| sum.saturating_add(holder.bytes()));
+        let count = rest.iter().map(|holder| holder.count).sum();
+        notes.push(format!("{} held by {}", words::size(bytes), words::count(count, "other allocation")));
+    }
+    let listed = holders.iter().take(LISTED_HOLDERS).map(|holder| {
+        json!({
+            "bytes": holder.bytes(), "count": holder.count, "each_bytes": holder.each_bytes,
+            "kind": holder.kind.noun(), "first": call_site(holder.first),
+        })
+    });
+    let details = json!({
+        "memory": memory, "device": device, "host": &*account.host,
+        "required_bytes": required, "budget_bytes": budget, "holders": listed.collect::<Vec<_>>(),
+    });
+    finding(&OVER_BUDGET, site, message, notes, HELP, details)
+}

@@ -1,0 +1,96 @@
+//! Turns replay's totals into the report's summary, its list of blind spots and its verdict.
+
+use crate::replay::{Account, Pool, Replay, Totals};
+use crate::rules::{ILLEGAL_ADDRESS, OVER_BUDGET, READBACK_PER_RUN};
+use crate::{Finding, Level, NotChecked, Options, RULES, Report, Rule, Summary, Unfinished, Verdict, words};
+
+pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings: Vec<Finding>) -> Report {
+    let complete = totals.gaps.is_empty();
+    let has_calls = totals.calls > 0;
+    let peak = |pinned: bool| {
+        let accounts = ledger.accounts.iter().filter(|account| (account.pool == Pool::Pinned) == pinned);
+        has_calls.then(|| accounts.map(Account::peak_bytes).max().unwrap_or(0))
+    };
+    let summary = Summary {
+        processes: totals.processes,
+        calls: totals.calls,
+        kernels: totals.kernels,
+        graph_launches: totals.graph_launches,
+        dtoh: totals.dtoh,
+        htod: totals.htod,
+        peak_device_bytes: peak(false),
+        peak_pinned_bytes: peak(true),
+        left_at_exit: (complete && has_calls).then_some(totals.left_at_exit),
+    };
+
+    let mut not_checked = blind_spots(&totals, options);
+    let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
+    let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
+    let no_evidence = if !has_calls {
+        Some("the trace holds no CUDA call, so there is nothing to judge")
+    } else if !complete && any_kept {
+        let why = "the trace is incomplete, so it cannot show that the budget was kept";
+        not_checked.push(NotChecked { rule: OVER_BUDGET.name, why: why.to_owned() });
+        Some(why)
+    } else {
+        None
+    };
+    let verdict = match findings.first().map(|finding| finding.level) {
+        Some(Level::Deny) => Verdict::Failed,
+        _ if no_evidence.is_some() => Verdict::NoEvidence,
+        _ if !complete => Verdict::Incomplete,
+        Some(Level::Warn) => Verdict::Warnings,
+        None => Verdict::Clean,
+    };
+    Report {
+        schema: 1,
+        complete,
+        simulated: totals.simulated,
+        verdict,
+        summary,
+        findings,
+        not_checked,
+        incomplete_because: totals.gaps.into_iter().collect(),
+        no_evidence: no_evidence.filter(|_| verdict == Verdict::NoEvidence).map(str::to_owned),
+        unrecorded_functions: totals.unrecorded.into_iter().collect(),
+        unfinished_calls: (totals.unfinished.into_iter())
+            .map(|(origin, function)| Unfinished { pid: origin.pid, tid: origin.tid, function })
+            .collect(),
+        unknown_records: totals.unknown_records,
+    }
+}
+
+fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
+    let has_budget = options.budget.or(options.host_budget).is_some();
+    let mut spots = Vec::new();
+    let mut add = |rules: &[&Rule], why: String| {
+        let active = rules.iter().filter(|rule| has_budget || rule.name != OVER_BUDGET.name);
+        spots.extend(active.map(|rule| NotChecked { rule: rule.name, why: why.clone() }));
+    };
+    if !totals.unrecorded.is_empty() {
+        let names = words::list(totals.unrecorded.iter().map(|name| format!("`{name}`")), 5);
+        add(RULES, format!("calls of {names}, if there were any, are not in the trace"));
+    }
+    if totals.unknown_records > 0 {
+        let records = words::count(totals.unknown_records, "record");
+        add(RULES, format!("{records} from a later release of cuvet could not be understood"));
+    }
+    if !totals.opaque_kernels.is_empty() {
+        let name =
+            |name: Option<&str>| name.map_or("unnamed kernels".into(), |it| format!("`{}`", words::demangle(it)));
+        let names = words::list(totals.opaque_kernels.iter().map(|it| name(it.as_deref())), 3);
+        add(&[&ILLEGAL_ADDRESS], format!("the arguments of {names}: the parameter layout is unknown"));
+    }
+    if totals.uncertain_graph_launches > 0 {
+        let launches = words::count(totals.uncertain_graph_launches, "graph launch");
+        add(
+            &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS],
+            format!("part of {launches}: some nodes are conditional, unknown, or were edited by an unknown handle"),
+        );
+    }
+    if totals.unsized_arrays > 0 {
+        let arrays = words::count(totals.unsized_arrays, "array");
+        add(&[&OVER_BUDGET], format!("the trace does not give the size of {arrays}"));
+    }
+    spots
+}

@@ -1,0 +1,73 @@
+//! How findings spell names and figures.
+
+use crate::replay::{Runner, Site};
+use bytesize::ByteSize;
+use std::time::Duration;
+
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
+}
+
+/// For figures that the reader compares, which rounding could make look equal.
+pub fn exact_size(bytes: u64) -> String {
+    if bytes < 1024 { count(bytes, "byte") } else { format!("{} ({bytes} bytes)", size(bytes)) }
+}
+
+pub fn time(nanos: u64) -> String {
+    format!("{:.1?}", Duration::from_nanos(nanos))
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    match noun {
+        _ if number == 1 => format!("1 {noun}"),
+        "copy" => format!("{number} copies"),
+        _ if noun.ends_with("ch") => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// Names the first few of many.
+pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let shown = items.take(most).collect::<Vec<_>>().join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
+}
+
+pub fn call(site: &Site) -> String {
+    format!("`{}` (call {})", site.function, site.number)
+}
+
+/// Leaves out the parameter list, which is long and rarely tells two kernels apart.
+pub fn demangle(name: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(name)
+        && (name.starts_with("_R") || format!("{rust:#}") != rust.to_string())
+    {
+        return format!("{rust:#}");
+    }
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    // Without the prefix, a plain name such as `f` would be read as a type.
+    let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or_else(|| name.to_owned())
+}
+
+pub fn kernel_name(runner: &Runner) -> Option<String> {
+    runner.name.as_deref().map(demangle)
+}
+
+pub fn runner(runner: &Runner) -> String {
+    match (runner.graph_kernels, kernel_name(runner)) {
+        (None, Some(name)) => format!("kernel `{name}`"),
+        (None, None) => format!("kernel {:#x}", runner.handle),
+        (Some(1), Some(name)) => format!("the graph of `{name}`"),
+        (Some(kernels), Some(name)) => format!("the graph of {kernels} kernels that starts with `{name}`"),
+        (Some(_), None) => format!("graph {:#x}", runner.handle),
+    }
+}
+
+#[test]
+fn names_are_demangled_and_plain_ones_kept() {
+    assert_eq!(demangle("_ZN2nn5scaleIfEEvPT_i"), "nn::scale<float>");
+    assert_eq!(demangle("_ZN7kernels3add17h0123456789abcdefE"), "kernels::add");
+    assert_eq!(demangle("f"), "f");
+    assert_eq!(demangle("_Zoops"), "_Zoops");
+}

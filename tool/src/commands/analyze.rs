@@ -1,0 +1,100 @@
+//! `cuvet analyze`: findings and a summary.
+
+use crate::render::{self, Format};
+use anyhow::bail;
+use clap::value_parser;
+use cuvet_analyzer::{Analyzer, Options, Verdict};
+use std::io::{ErrorKind, Write};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Trace files, or folders that the shim wrote
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// The most that may be live on any one device: bytes, or a size such as 3MiB or "2 GB"
+    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    budget: Option<u64>,
+    /// The most that may be pinned on any one host
+    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    host_budget: Option<u64>,
+    /// How to print the report
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// How often a kernel or graph must be launched to be a loop
+    #[arg(long, value_name = "N", default_value_t = Options::default().min_runs, value_parser = value_parser!(u64).range(2..))]
+    min_runs: u64,
+    /// In what share of a loop's runs a pattern must occur to be "per run"
+    #[arg(long, value_name = "PERCENT", default_value_t = Options::default().per_run_percent)]
+    #[arg(value_parser = value_parser!(u8).range(1..=100))]
+    per_run_percent: u8,
+}
+
+impl Args {
+    /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
+    #[allow(dead_code)]
+    pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
+        let Options { host_budget, min_runs, per_run_percent, .. } = Options::default();
+        Self { traces: vec![trace.into()], budget, host_budget, format: Format::Text, min_runs, per_run_percent }
+    }
+}
+
+fn budget(text: &str) -> Result<u64, String> {
+    match parse_size::parse_size(text.trim()) {
+        Ok(0) => Err("a budget must be at least 1 byte; leave the option out for no budget".to_owned()),
+        Ok(bytes) => Ok(bytes),
+        Err(error) => Err(format!("{error}; give bytes, or a size such as 3MiB or \"2 GB\"")),
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut options = Options::default();
+    options.budget = args.budget;
+    options.host_budget = args.host_budget;
+    options.min_runs = args.min_runs;
+    options.per_run_percent = args.per_run_percent;
+    let mut analyzer = Analyzer::new(options);
+    let mut without_calls = None;
+    for trace in &args.traces {
+        let mut has_calls = false;
+        cuvet_traces::read(trace, &mut |origin, event| {
+            has_calls |= matches!(event, cuvet_traces::Event::Call(_));
+            analyzer.feed(origin, event);
+            ControlFlow::Continue(())
+        })?;
+        analyzer.end_trace();
+        without_calls = without_calls.or((!has_calls).then_some(trace));
+    }
+    let report = analyzer.finish();
+
+    let mut text = Vec::new();
+    render::write(args.format, &report, &args.traces, &mut text)?;
+    let mut out = anstream::stdout().lock();
+    match out.write_all(&text).and_then(|()| out.flush()) {
+        // A reader that has seen enough must not turn a failure into a pass.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => {}
+    }
+    if report.verdict == Verdict::Failed {
+        return Ok(ExitCode::FAILURE);
+    }
+    if let Some(trace) = without_calls {
+        bail!("{} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`", trace.display());
+    }
+    if let Some(why) = report.no_evidence {
+        bail!("{why}: record the program again, to its end");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[test]
+fn sizes_take_any_case_and_an_optional_space() {
+    for (text, bytes) in [("4096", 4096), ("3MiB", 3 << 20), ("2 GB", 2_000_000_000), ("1.5gib", 3 << 29), ("7 b", 7)] {
+        assert_eq!(budget(text), Ok(bytes), "{text}");
+    }
+    for text in ["0", "0 MiB", "", "-1", "MiB", "3 apples", "99999999 EiB"] {
+        assert!(budget(text).is_err(), "{text}");
+    }
+}

@@ -1,0 +1,124 @@
+//! A report in the manner of a compiler's diagnostics.
+
+use crate::text::printable;
+use anstyle::{AnsiColor, Style};
+use bytesize::ByteSize;
+use cuvet_analyzer::{Finding, Level, Report, Transfers, Verdict};
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+const BOLD: Style = Style::new().bold();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const GREEN: Style = AnsiColor::Green.on_default().bold();
+const BLUE: Style = AnsiColor::Blue.on_default().bold();
+
+pub fn write(report: &Report, traces: &[PathBuf], out: &mut dyn Write) -> io::Result<()> {
+    if !report.complete {
+        writeln!(out, "{YELLOW}warning{YELLOW:#}{BOLD}: the trace is INCOMPLETE, so findings may be missing{BOLD:#}")?;
+        for reason in &report.incomplete_because {
+            note(out, "note", reason)?;
+        }
+        writeln!(out)?;
+    }
+    for each in &report.findings {
+        finding(out, each, traces)?;
+    }
+    summary(out, report)?;
+    caveats(out, report)?;
+    verdict(out, report)
+}
+
+fn note(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+    writeln!(out, "   {BLUE}={BLUE:#} {BOLD}{label}{BOLD:#}: {}", printable(text))
+}
+
+fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Result<()> {
+    let (style, level) = match finding.level {
+        Level::Deny => (RED, "error"),
+        Level::Warn => (YELLOW, "warning"),
+    };
+    writeln!(out, "{style}{level}[{}]{style:#}{BOLD}: {}{BOLD:#}", finding.rule, printable(&finding.message))?;
+    let call = &finding.call;
+    let mut place = format!("{}, call {} of process {}, thread {}", call.function, call.number, call.pid, call.tid);
+    if let Some(trace) = traces.get(call.trace as usize - 1).filter(|_| traces.len() > 1) {
+        place += &format!(", in {}", trace.display());
+    }
+    if finding.count > 1 {
+        place += &format!(" (one of {})", finding.count);
+    }
+    writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&place))?;
+    for text in &finding.notes {
+        note(out, "note", text)?;
+    }
+    note(out, "help", &finding.help)?;
+    writeln!(out)
+}
+
+fn summary(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let summary = &report.summary;
+    let driver = if report.simulated { " (recorded on the simulated driver)" } else { "" };
+    writeln!(out, "{BOLD}summary{BOLD:#}{driver}")?;
+    let mut row = |label: &str, value: String| writeln!(out, "  {label:<16}{value}");
+    let copies = |it: Transfers| format!("{}, {}", count(it.count, "copy", "copies"), size(it.bytes));
+    let known = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), size);
+    row("calls", format!("{} in {}", summary.calls, count(summary.processes, "process", "processes")))?;
+    let graphs = match summary.graph_launches {
+        0 => String::new(),
+        launches => format!(", with {}", count(launches, "graph launch", "graph launches")),
+    };
+    row("kernels run", format!("{}{graphs}", summary.kernels))?;
+    row("host to device", copies(summary.htod))?;
+    row("device to host", copies(summary.dtoh))?;
+    let (device, pinned) = (known(summary.peak_device_bytes), known(summary.peak_pinned_bytes));
+    row("peak memory", format!("{device} on one device, {pinned} pinned"))?;
+    if let Some(left) = summary.left_at_exit.filter(|left| left.allocations > 0) {
+        let (device, pinned) = (size(left.device_bytes), size(left.pinned_bytes));
+        let allocations = count(left.allocations, "allocation", "allocations");
+        row("left at exit", format!("{allocations}: {device} on devices, {pinned} pinned"))?;
+    }
+    writeln!(out)
+}
+
+fn caveats(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let mut rules_by_reason = BTreeMap::<_, Vec<_>>::new();
+    for entry in &report.not_checked {
+        rules_by_reason.entry(&entry.why).or_default().push(entry.rule);
+    }
+    for (why, rules) in &rules_by_reason {
+        writeln!(out, "{BOLD}not checked{BOLD:#} by {}: {}", rules.join(", "), printable(why))?;
+    }
+    for call in &report.unfinished_calls {
+        let (pid, tid, function) = (call.pid, call.tid, printable(&call.function));
+        writeln!(out, "{BOLD}unfinished{BOLD:#}: thread {tid} was inside `{function}` when process {pid} ended")?;
+    }
+    if rules_by_reason.is_empty() && report.unfinished_calls.is_empty() { Ok(()) } else { writeln!(out) }
+}
+
+fn verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let errors = report.findings.iter().filter(|finding| finding.level == Level::Deny).count() as u64;
+    let warnings = report.findings.len() as u64 - errors;
+    let (style, word) = match report.verdict {
+        Verdict::Clean => (GREEN, "clean"),
+        Verdict::Warnings => (YELLOW, "passed"),
+        Verdict::Incomplete => (YELLOW, "incomplete"),
+        Verdict::NoEvidence => (RED, "no verdict"),
+        Verdict::Failed => (RED, "failed"),
+    };
+    let (errors, warnings) = (count(errors, "error", "errors"), count(warnings, "warning", "warnings"));
+    let scope = if report.complete { "" } else { " in the part that was recorded" };
+    write!(out, "{style}{word}{style:#}: {errors} and {warnings}{scope}")?;
+    if let Some(finding) = report.findings.first() {
+        write!(out, "; see `cuvet explain {}`", finding.rule)?;
+    }
+    writeln!(out)
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().iec().to_string()
+}
+
+fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
