@@ -59,13 +59,13 @@ impl Analyzer {
         self.replay.feed(origin, event, &mut self.rules);
     }
 
-    /// Says that the next event, if there is one, belongs to another trace.
-    pub fn end_trace(&mut self) {
+    /// Says that the events from here on are another trace's.
+    pub fn next_trace(&mut self) {
         self.replay.end_trace(&mut self.rules);
     }
 
     pub fn finish(mut self) -> Report {
-        self.end_trace();
+        self.replay.end_trace(&mut self.rules);
         let options = self.rules.options.clone();
         let findings = self.rules.finish(&self.replay);
         summarize::report(self.replay, &options, findings)

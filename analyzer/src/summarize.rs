@@ -26,8 +26,8 @@ pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings
     let mut not_checked = blind_spots(&totals, options);
     let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
     let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
-    let no_evidence = if !has_calls {
-        Some("the trace holds no CUDA call, so there is nothing to judge")
+    let no_evidence = if totals.traces_without_calls > 0 {
+        Some("a trace holds no CUDA call, so there is nothing to judge in it")
     } else if !complete && any_kept {
         let why = "the trace is incomplete, so it cannot show that the budget was kept";
         not_checked.push(NotChecked { rule: OVER_BUDGET.name, why: why.to_owned() });

@@ -69,5 +69,5 @@ fn names_are_demangled_and_plain_ones_kept() {
     assert_eq!(demangle("_ZN2nn5scaleIfEEvPT_i"), "nn::scale<float>");
     assert_eq!(demangle("_ZN7kernels3add17h0123456789abcdefE"), "kernels::add");
     assert_eq!(demangle("f"), "f");
-    assert_eq!(demangle("_Zoops"), "_Zoops");
+    assert_eq!(demangle("_Z9cut"), "_Z9cut");
 }

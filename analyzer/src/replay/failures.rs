@@ -54,6 +54,7 @@ pub(super) struct Faults {
     count: u64,
     /// The latest fault's error, and the process's count of submissions at that time.
     latest: Option<(CudaErrorKind, u64)>,
+    latest_device: i32,
 }
 
 impl Process {
@@ -65,8 +66,10 @@ impl Process {
         }
         if kills_context(error) {
             // One fault can take the process's other contexts with it, and outlive a reset.
+            let device = self.contexts.device(context);
             let is_new = self.faults.latest != Some((error, self.submissions))
-                || self.order.unfinished_launches(Some(context)).next().is_some() && self.faults.dead.is_empty();
+                || device != self.faults.latest_device && self.is_busy(device);
+            self.faults.latest_device = device;
             self.faults.count += u64::from(is_new);
             self.faults.latest = Some((error, self.submissions));
             let fault = self.faults.count;
@@ -75,7 +78,7 @@ impl Process {
                 return Failure::Aftermath { fault };
             }
             self.refuse(step);
-            return Failure::Fault { fault, suspects: self.suspects(context) };
+            return Failure::Fault { fault, suspects: self.suspects(device) };
         }
         if error == CudaErrorKind::NotReady && !matches!(step.call.op, Op::EventElapsed { .. }) {
             self.runs.not_ready(&step.site, step.call);
@@ -127,11 +130,15 @@ impl Process {
         stream.map_or_else(|| self.contexts.current(thread), |stream| self.order.context_of(stream))
     }
 
-    /// Latest first. If the context has no unfinished launch, another context's may have caused the fault.
-    fn suspects(&self, context: ContextId) -> Vec<Suspect> {
-        let context = self.order.unfinished_launches(Some(context)).next().map(|_| context);
+    fn is_busy(&self, device: i32) -> bool {
+        self.order.unfinished_launches(|context| self.contexts.device(context) == device).next().is_some()
+    }
+
+    /// Latest first. If the device has no unfinished launch, another device's may have caused the fault.
+    fn suspects(&self, device: i32) -> Vec<Suspect> {
+        let anywhere = !self.is_busy(device);
         let mut suspects = FxHashMap::default();
-        for queued in self.order.unfinished_launches(context) {
+        for queued in self.order.unfinished_launches(|context| anywhere || self.contexts.device(context) == device) {
             let runner = queued.runner;
             let suspect =
                 suspects.entry(runner).or_insert_with(|| Suspect { runner, launches: 0, site: queued.site.clone() });

@@ -68,6 +68,7 @@ pub struct Totals {
     pub htod: Transfers,
     pub left_at_exit: LeftAtExit,
     pub simulated: bool,
+    pub traces_without_calls: u64,
     pub gaps: BTreeSet<String>,
     pub unrecorded: BTreeSet<String>,
     pub unfinished: Vec<(Origin, String)>,
@@ -113,6 +114,7 @@ pub struct Replay {
     pub totals: Totals,
     pub ledger: ledger::Ledger,
     finished_traces: u32,
+    calls_in_finished_traces: u64,
     processes: FxHashMap<u32, Box<Process>>,
     functions: FxHashSet<Rc<str>>,
 }
@@ -135,6 +137,8 @@ impl Replay {
         }
         self.ledger.end_trace();
         self.finished_traces += 1;
+        self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
+        self.calls_in_finished_traces = self.totals.calls;
     }
 
     fn call(&mut self, origin: Origin, call: &Call, observer: &mut dyn Observer) {

@@ -270,9 +270,9 @@ impl Order {
         }
     }
 
-    /// The launches that no wait has covered, in one context or in all.
-    pub(super) fn unfinished_launches(&self, context: Option<ContextId>) -> impl Iterator<Item = &Queued> {
-        let streams = self.streams.iter().filter(move |stream| context.is_none_or(|id| stream.context == id));
+    /// The launches that no wait has covered, in the contexts that `wanted` accepts.
+    pub(super) fn unfinished_launches(&self, wanted: impl Fn(ContextId) -> bool) -> impl Iterator<Item = &Queued> {
+        let streams = self.streams.iter().filter(move |stream| wanted(stream.context));
         streams.flat_map(|stream| stream.older.values().chain(&stream.launches).filter(|it| it.tick > stream.done))
     }
 

@@ -248,12 +248,11 @@ impl Runs {
             if self.is_pipelined(&readback, order) {
                 continue;
             }
-            if waits {
+            let maker = self.threads.entry(readback.site.origin.thread).or_default();
+            // A consumer thread's wait does not hold up the thread that made the copy.
+            if waits && readback.site.origin.thread == site.origin.thread {
                 readback.tally.wait_nanos = mem::take(&mut nanos);
                 self.process.credit(&readback, site, end(call));
-            }
-            let maker = self.threads.entry(readback.site.origin.thread).or_default();
-            if waits && readback.site.origin.thread == site.origin.thread {
                 maker.scope.credit(&readback, site, end(call));
             } else {
                 maker.unwaited.take().inspect(|earlier| readback.absorb(earlier));

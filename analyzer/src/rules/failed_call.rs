@@ -22,8 +22,8 @@ rule! {
     ///
     /// - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
     /// - a refused question about a pointer, an attribute, a symbol or the current context;
-    /// - a refused allocation, kernel look-up or graph update, if the thread's next attempt succeeds (for an update,
-    ///   if it instantiates a graph instead).
+    /// - a refused allocation, kernel look-up or graph update, if the thread tries again with success (for an
+    ///   update, if it instantiates a graph instead).
     ///
     /// An error that the CUDA runtime raises by itself never reaches the driver, and so is not in the trace.
     ///
@@ -58,14 +58,47 @@ pub struct FailedCall {
 #[derive(Default)]
 struct Causes {
     faults: FxHashMap<u64, FindingId>,
-    /// By thread: its latest cause, and how much work the process had submitted by then.
-    latest: FxHashMap<u32, (FindingId, u64)>,
-    /// The function and result that each of this rule's findings is about.
-    opened_by: FxHashMap<FindingId, (Rc<str>, u32)>,
+    /// By thread.
+    latest: FxHashMap<u32, Cause>,
+    /// The latest failure to get as far as a context.
+    no_context: Option<FindingId>,
     /// The latest failure to make something, which later calls then lack.
     unmade: Option<FindingId>,
-    /// Failures that a success of the same thread can still excuse, with their counts.
-    excusable: FxHashMap<(u32, Attempt), Vec<(FindingId, u64)>>,
+    /// Failures that a success of the same thread can still excuse.
+    excusable: FxHashMap<(u32, Attempt), Vec<Refusals>>,
+}
+
+struct Cause {
+    id: FindingId,
+    function: Rc<str>,
+    code: u32,
+    /// Whether it was work or a wait for work, which can make later calls fail in other ways.
+    is_work: bool,
+    /// How much work the process had submitted by then.
+    submissions: u64,
+}
+
+struct Refusals {
+    id: FindingId,
+    count: u64,
+    /// Of the latest one.
+    bytes: u64,
+    submissions: u64,
+}
+
+impl Refusals {
+    /// An attempt that comes at once, or later for about as much, is a retry.
+    fn are_retried_by(&self, at: &Moment) -> bool {
+        self.submissions == at.process.submissions || bytes_asked(&at.call.op) >= self.bytes / 2
+    }
+}
+
+fn bytes_asked(op: &Op) -> u64 {
+    match op {
+        Op::Alloc(alloc) => alloc.bytes,
+        Op::PhysicalCreate { bytes, .. } | Op::ArrayCreate { bytes, .. } | Op::AddressReserve { bytes, .. } => *bytes,
+        _ => 0,
+    }
 }
 
 /// What correct programs try, and then try another way.
@@ -103,10 +136,11 @@ impl FailedCall {
             && let Some(causes) = self.processes.get_mut(&at.process.number)
         {
             let thread = at.site.origin.thread;
-            for (id, count) in causes.excusable.remove(&(thread, attempt)).unwrap_or_default() {
+            let Some(refusals) = causes.excusable.get_mut(&(thread, attempt)) else { return };
+            for Refusals { id, count, .. } in refusals.extract_if(.., |it| it.are_retried_by(at)) {
                 findings.withdraw(id, count);
                 causes.unmade.take_if(|unmade| *unmade == id);
-                if causes.latest.get(&thread).is_some_and(|(latest, _)| *latest == id) {
+                if causes.latest.get(&thread).is_some_and(|latest| latest.id == id) {
                     causes.latest.remove(&thread);
                 }
             }
@@ -133,13 +167,15 @@ impl FailedCall {
             (Failure::Refusal, None) => match causes.cause_of(at) {
                 Some(id) => {
                     // The program went on without what it was refused, so a later success is no retry.
-                    causes.excusable.values_mut().for_each(|failures| failures.retain(|(other, _)| *other != id));
+                    causes.excusable.values_mut().for_each(|refusals| refusals.retain(|it| it.id != id));
                     return findings.follow(id, at);
                 }
                 None => causes.record(at, findings),
             },
         };
-        causes.latest.insert(thread, (id, at.process.submissions));
+        let (function, submissions) = (at.site.function.clone(), at.process.submissions);
+        let is_work = is_work(&at.call.op) || waits(&at.call.op);
+        causes.latest.insert(thread, Cause { id, function, code: at.call.code, is_work, submissions });
     }
 
     pub fn forget(&mut self, process: &Process) {
@@ -151,21 +187,16 @@ impl Causes {
     /// The earlier failure that this one follows from.
     fn cause_of(&self, at: &Moment) -> Option<FindingId> {
         use CudaErrorKind::*;
-        let latest = self.latest.get(&at.site.origin.thread);
-        let error = at.call.result();
-        if (lacks_its_object(&at.call.op) || matches!(error, NotInitialized | InvalidContext)) && self.unmade.is_some()
-        {
-            return self.unmade;
-        }
-        let &(id, submissions) = latest?;
-        let follows = error == StreamCaptureInvalidated
-            || submissions == at.process.submissions && waits_or_releases(&at.call.op) && !self.repeats(at, id);
-        follows.then_some(id)
-    }
-
-    /// Whether the call is another strike of the finding, and not a consequence.
-    fn repeats(&self, at: &Moment, id: FindingId) -> bool {
-        self.opened_by.get(&id).is_some_and(|(function, code)| *function == at.site.function && *code == at.call.code)
+        let (op, error) = (&at.call.op, at.call.result());
+        let lacking = (self.no_context.filter(|_| matches!(error, NotInitialized | InvalidContext)))
+            .or(self.unmade.filter(|_| lacks_its_object(op)));
+        let latest = self.latest.get(&at.site.origin.thread).filter(|cause| {
+            let same_error = cause.code == at.call.code;
+            let strikes_again = same_error && cause.function == at.site.function;
+            let is_aftermath = (waits(op) || releases(op)) && cause.submissions == at.process.submissions;
+            error == StreamCaptureInvalidated || is_aftermath && (same_error || cause.is_work) && !strikes_again
+        });
+        lacking.or(latest.map(|cause| cause.id))
     }
 
     fn record(&mut self, at: &Moment, findings: &mut Findings) -> FindingId {
@@ -176,16 +207,23 @@ impl Causes {
             _ => None,
         };
         let id = findings.record(at.site, 1, ((&at.site.function, at.call.code), name), || describe(at));
-        self.opened_by.insert(id, (at.site.function.clone(), at.call.code));
-        if makes_something(at) {
+        if at.call.function == "cuInit"
+            || matches!(op, Op::DeviceGet { .. } | Op::ContextCreate { .. } | Op::PrimaryRetain { .. })
+        {
+            self.no_context = Some(id);
+        }
+        if makes_something(op) {
             self.unmade = Some(id);
         }
         if let Some(attempt) = Attempt::of(op).filter(|attempt| attempt.refusal() == at.call.result()) {
-            let failures = self.excusable.entry((at.site.origin.thread, attempt)).or_default();
-            match failures.iter_mut().find(|(other, _)| *other == id) {
-                Some((_, count)) => *count += 1,
-                None => failures.push((id, 1)),
-            }
+            let refusals = self.excusable.entry((at.site.origin.thread, attempt)).or_default();
+            let earlier: u64 = refusals.extract_if(.., |it| it.id == id).map(|it| it.count).sum();
+            refusals.push(Refusals {
+                id,
+                count: earlier + 1,
+                bytes: bytes_asked(op),
+                submissions: at.process.submissions,
+            });
         }
         id
     }
@@ -224,22 +262,18 @@ fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
     }
 }
 
-fn makes_something(at: &Moment) -> bool {
-    at.call.function == "cuInit"
-        || matches!(
-            at.call.op,
-            Op::Alloc(_)
-                | Op::PhysicalCreate { .. }
-                | Op::AddressReserve { .. }
-                | Op::DeviceGet { .. }
-                | Op::ContextCreate { .. }
-                | Op::PrimaryRetain { .. }
-                | Op::ModuleLoad { .. }
-                | Op::FunctionGet { .. }
-                | Op::EventCreate { .. }
-                | Op::CaptureEnd { .. }
-                | Op::GraphInstantiate { .. }
-        )
+fn makes_something(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Alloc(_)
+            | Op::PhysicalCreate { .. }
+            | Op::AddressReserve { .. }
+            | Op::ModuleLoad { .. }
+            | Op::FunctionGet { .. }
+            | Op::EventCreate { .. }
+            | Op::CaptureEnd { .. }
+            | Op::GraphInstantiate { .. }
+    )
 }
 
 /// Whether the call was given a null pointer or handle.
@@ -264,7 +298,11 @@ fn lacks_its_object(op: &Op) -> bool {
     }
 }
 
-fn waits_or_releases(op: &Op) -> bool {
+fn is_work(op: &Op) -> bool {
+    matches!(op, Op::Launch(_) | Op::Copy(_) | Op::CopyBatch { .. } | Op::Fill(_) | Op::GraphLaunch { .. })
+}
+
+fn waits(op: &Op) -> bool {
     matches!(
         op,
         Op::ContextSynchronize { .. }
@@ -273,7 +311,13 @@ fn waits_or_releases(op: &Op) -> bool {
             | Op::EventSynchronize { .. }
             | Op::EventQuery { .. }
             | Op::EventElapsed { .. }
-            | Op::Free { .. }
+    )
+}
+
+fn releases(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Free { .. }
             | Op::Unmap { .. }
             | Op::AddressFree { .. }
             | Op::PhysicalRelease { .. }

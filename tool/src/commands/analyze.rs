@@ -57,14 +57,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     options.per_run_percent = args.per_run_percent;
     let mut analyzer = Analyzer::new(options);
     let mut without_calls = None;
-    for trace in &args.traces {
+    for (index, trace) in args.traces.iter().enumerate() {
+        if index > 0 {
+            analyzer.next_trace();
+        }
         let mut has_calls = false;
         cuvet_traces::read(trace, &mut |origin, event| {
             has_calls |= matches!(event, cuvet_traces::Event::Call(_));
             analyzer.feed(origin, event);
             ControlFlow::Continue(())
         })?;
-        analyzer.end_trace();
         without_calls = without_calls.or((!has_calls).then_some(trace));
     }
     let report = analyzer.finish();

@@ -1,0 +1,51 @@
+use crate::program::*;
+use cuvet_analyzer::Verdict;
+use cuvet_traces::{Ending, Fact, Op};
+
+#[test]
+fn no_pass_without_evidence() {
+    let run = |budget, gap: bool| {
+        let mut p = Program::with(|options| options.budget = budget);
+        p.alloc(100);
+        gap.then(|| p.fact(Fact::Gap { reason: "cut off" }));
+        let report = p.report();
+        assert_eq!((report.complete, report.summary.left_at_exit.is_some()), (!gap, !gap));
+        report.verdict
+    };
+    assert_eq!(run(Some(100), false), Verdict::Clean);
+    assert_eq!(run(None, true), Verdict::Incomplete);
+    assert_eq!(run(Some(100), true), Verdict::NoEvidence);
+    assert_eq!(run(Some(99), true), Verdict::Failed);
+    let empty = Program::without_calls(|_| {}).report();
+    assert_eq!((empty.verdict, empty.summary.peak_device_bytes), (Verdict::NoEvidence, None));
+}
+
+#[test]
+fn a_process_that_ran_no_destructors_or_made_no_call_leaves_the_trace_clean() {
+    let mut p = Program::new();
+    p.alloc(100);
+    p.pinned(10);
+    p.fact(Fact::ProcessEnd { time: 0, ending: Ending::Exec });
+    p.origin.process = 2;
+    p.fact(Fact::Process { host: "host", parent_pid: 101, command: vec![], forked: true });
+    p.fact(Fact::ProcessEnd { time: 0, ending: Ending::Signal(15) });
+    let report = p.report();
+    let left = report.summary.left_at_exit.unwrap();
+    assert_eq!((report.verdict, report.summary.processes), (Verdict::Clean, 1));
+    assert_eq!((left.allocations, left.device_bytes, left.pinned_bytes), (2, 100, 10));
+}
+
+#[test]
+fn what_went_unrecorded_is_told() {
+    let mut p = Program::new();
+    p.fact(Fact::Unrecorded { function: "cuNewThing" });
+    p.fact(Fact::Unfinished { function: "cuCtxSynchronize", start: 0 });
+    p.fact(Fact::Unknown);
+    p.call("cuOtherThing", Op::Unknown);
+    let report = p.finds_nothing();
+    assert_eq!((&*report.unrecorded_functions[0], report.unknown_records), ("cuNewThing", 2));
+    assert_eq!(report.unfinished_calls[0].function, "cuCtxSynchronize");
+    let blind: Vec<_> =
+        report.not_checked.iter().filter(|it| it.why.contains("cuNewThing")).map(|it| it.rule).collect();
+    assert_eq!(blind, ["readback-per-run", "illegal-address", "failed-call"]);
+}
