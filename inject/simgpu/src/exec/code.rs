@@ -101,37 +101,27 @@ pub(super) struct Address {
     pub offset: u64,
 }
 
-pub(super) type Formula = Box<dyn Fn(u64, u64, u64, u64) -> u64 + Send + Sync>;
+impl Address {
+    pub fn of(&self, rows: &[Row], lane: usize) -> u64 {
+        rows[self.base.index()][lane].wrapping_add(self.offset)
+    }
+}
+
+/// One register of every lane.
+pub(super) type Row = [u64; WARP_SIZE];
+
+/// Works on a frame's registers, for the lanes in a mask.
+pub(super) type Compute = Box<dyn Fn(&mut [Row], u32) + Send + Sync>;
+
+/// Gives an atomic's new value from the old one and the two inputs.
+pub(super) type Update = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
 
 pub(super) enum Operation {
-    Compute {
-        formula: Formula,
-        result: Register,
-        inputs: [Register; 4],
-    },
-    Branch {
-        condition: Register,
-        when: bool,
-        target: usize,
-    },
-    Load {
-        address: Address,
-        element: Type,
-        results: Box<[Register]>,
-    },
-    Store {
-        address: Address,
-        element: Type,
-        inputs: Box<[Register]>,
-    },
-    /// The formula takes the old value and the inputs.
-    Atomic {
-        address: Address,
-        element: Type,
-        formula: Formula,
-        result: Register,
-        inputs: [Register; 2],
-    },
+    Compute(Compute),
+    Branch { condition: Register, when: bool, target: usize },
+    Load { address: Address, element: Type, results: Box<[Register]> },
+    Store { address: Address, element: Type, inputs: Box<[Register]> },
+    Atomic { address: Address, element: Type, update: Update, result: Register, inputs: [Register; 2] },
     Barrier(Box<Barrier>),
     Collective(Box<Collective>),
     Call(Box<Call>),
@@ -158,23 +148,28 @@ pub(super) struct Reduction {
 pub(super) struct Collective {
     /// Lanes meet only at instructions of the same name.
     pub name: String,
-    pub mask: Register,
+    /// `None` for the lanes that are at the instruction together.
+    pub mask: Option<Register>,
     pub inputs: Vec<Register>,
     pub results: Vec<Register>,
     pub formula: LaneFormula,
 }
 
 /// Gives the results of one lane.
-pub(super) type LaneFormula = Box<dyn Fn(&Warp, usize) -> [u64; 4] + Send + Sync>;
+pub(super) type LaneFormula = Box<dyn Fn(&Exchange, usize) -> [u64; 4] + Send + Sync>;
 
-pub(super) struct Warp {
+pub(super) struct Exchange {
     pub members: u32,
     /// By lane. The largest `mma` has ten.
     pub inputs: [[u64; 10]; WARP_SIZE],
 }
 
-pub(super) fn lanes(mask: u32) -> impl Iterator<Item = usize> {
-    (0..WARP_SIZE).filter(move |lane| mask >> lane & 1 == 1)
+pub(super) fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize)?;
+        mask &= mask - 1;
+        Some(lane)
+    })
 }
 
 pub(super) struct Call {

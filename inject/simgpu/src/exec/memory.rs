@@ -22,6 +22,16 @@ impl<'a> Memory<'a> {
 
     #[inline]
     pub fn read(&mut self, local: &[u8], space: Space, address: u64, into: &mut [u8]) -> Result<(), Fault> {
+        // The usual sizes get code of their own, which copies without a call.
+        match into.len() {
+            4 => self.read_exactly(local, space, address, &mut into[..4]),
+            16 => self.read_exactly(local, space, address, &mut into[..16]),
+            _ => self.read_exactly(local, space, address, into),
+        }
+    }
+
+    #[inline(always)]
+    fn read_exactly(&mut self, local: &[u8], space: Space, address: u64, into: &mut [u8]) -> Result<(), Fault> {
         let access = Access::new("read", space, address, into.len())?;
         let bytes = match access.space {
             Space::Shared => &self.shared,
@@ -116,6 +126,11 @@ impl Access {
         let space = format!("{space:?}").to_lowercase();
         Fault { kind, message: format!("a {size}-byte {verb} at {space} address {address:#x} {problem}") }
     }
+}
+
+/// The little-endian word that `bytes` begins with.
+pub(super) fn word(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(*bytes.first_chunk().expect("callers leave eight bytes"))
 }
 
 /// The space into which a generic address points.

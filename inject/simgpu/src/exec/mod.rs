@@ -1,7 +1,7 @@
 //! Executes PTX on the processor.
 //!
 //! A module is decoded once into operations on numbered registers. A launch runs its blocks one after another, and a
-//! block's threads in turn, each until it must wait for others; so results are the same in every run, and a kernel
+//! block's warps in turn, each until it must wait for others; so results are the same in every run, and a kernel
 //! whose blocks wait for each other never ends. Approximate instructions give the nearest result, not a GPU's bits.
 
 mod block;
@@ -15,6 +15,7 @@ mod scope;
 mod tests;
 mod thread;
 mod types;
+mod warp;
 
 pub(crate) struct Program {
     /// Kept to quote the instruction in a fault.

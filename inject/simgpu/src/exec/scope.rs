@@ -1,7 +1,7 @@
 //! Builds one function: resolves its names, numbers its registers and lays out its frame.
 
 use super::CompileError;
-use super::code::{Function, Operation, Register, Seed, Slot, Space, Special, WARP_SIZE};
+use super::code::{Function, Operation, Register, Seed, Slot, Space, Special, WARP_SIZE, lanes};
 use super::compile::{Layout, Module, element_type, layout};
 use super::decode;
 use cuvet_ptx::syntax::{self, Block, Span, Statement, Variable};
@@ -258,10 +258,16 @@ impl<'m, 'a> Builder<'m, 'a> {
         inputs: [Register; N],
         formula: impl Fn([u64; N]) -> u64 + Send + Sync + 'static,
     ) {
-        const { assert!(N <= 4) };
-        let formula = Box::new(move |a, b, c, d| formula(std::array::from_fn(|index| [a, b, c, d][index])));
-        let inputs = std::array::from_fn(|index| inputs.get(index).copied().unwrap_or(Register(0)));
-        self.emit(Operation::Compute { formula, result, inputs });
+        self.emit(Operation::Compute(Box::new(move |rows, mask| {
+            if mask == u32::MAX {
+                let inputs = inputs.map(|input| &rows[input.index()]);
+                rows[result.index()] = std::array::from_fn(|lane| formula(inputs.map(|input| input[lane])));
+                return;
+            }
+            for lane in lanes(mask) {
+                rows[result.index()][lane] = formula(inputs.map(|input| rows[input.index()][lane]));
+            }
+        })));
     }
 
     /// Computes into a new register.

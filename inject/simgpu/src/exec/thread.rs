@@ -1,11 +1,10 @@
-//! Runs one thread until it ends or has to wait.
+//! What one thread has to itself: its call stack, its local memory and its special registers.
 
-use super::code::{Address, Barrier, Call, Collective, Function, Operation, Register, Seed, Slot, Special, WARP_SIZE};
-use super::memory::{MAX_ACCESS_BYTES, Memory};
+use super::code::{Barrier, Call, Collective, Row, Seed, Slot, Special, WARP_SIZE};
+use super::memory::word;
 use super::{Fault, FaultKind, Launch, Program, quote};
+use std::cmp::Reverse;
 
-/// A thread gives way after this many taken branches, as it may be spinning on another's store.
-const BRANCHES_PER_TURN: u32 = 1 << 14;
 const MAX_CALL_DEPTH: usize = 1024;
 const MAX_LOCAL_BYTES: usize = 512 << 10;
 
@@ -17,47 +16,48 @@ pub(super) struct Place<'a> {
     pub block: [u32; 3],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) enum State<'a> {
+    #[default]
     Ready,
     AtBarrier(&'a Barrier),
-    AtCollective(&'a Collective),
+    AtCollective {
+        collective: &'a Collective,
+        members: u32,
+    },
     Exited,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Frame {
-    function: usize,
-    next: usize,
-    first_register: usize,
+pub(super) struct Frame {
+    pub function: usize,
+    /// The index of the next operation.
+    pub next: usize,
+    pub first_row: usize,
     local_start: usize,
 }
 
-/// Its storage is reused for later threads, so what a kernel reads before writing is arbitrary, as on a GPU.
 #[derive(Default)]
 pub(super) struct Thread<'a> {
+    pub state: State<'a>,
+    pub frame: Frame,
+    pub local: Vec<u8>,
+    /// The linear index in the block.
     index: usize,
-    frame: Frame,
     callers: Vec<(Frame, &'a Call)>,
-    registers: Vec<u64>,
-    local: Vec<u8>,
 }
 
 impl<'a> Thread<'a> {
-    /// Becomes the thread with this linear index in its block, at the start of the kernel.
-    pub fn start(&mut self, place: Place<'a>, index: usize) -> Result<(), Fault> {
-        self.index = index;
+    pub fn start(&mut self, place: Place<'a>, rows: &mut Vec<Row>, index: usize) -> Result<(), Fault> {
+        (self.index, self.state) = (index, State::Ready);
         self.callers.clear();
         self.frame = Frame { function: place.program.entries[place.launch.kernel].function, ..Frame::default() };
-        self.enter(place, self.frame).map_err(|fault| self.locate(place, fault))
+        self.enter(place, rows, self.frame)
     }
 
-    pub fn get(&self, register: Register) -> u64 {
-        self.registers[self.frame.first_register + register.index()]
-    }
-
-    pub fn set(&mut self, register: Register, value: u64) {
-        self.registers[self.frame.first_register + register.index()] = value;
+    /// The frame and the next operation, in an order in which a thread inside a call is behind its caller.
+    pub fn position(&self) -> ((Reverse<usize>, usize), usize) {
+        ((Reverse(self.frame.first_row), self.frame.function), self.frame.next)
     }
 
     /// Adds the kernel, the thread and its last instruction to a fault's message.
@@ -75,134 +75,61 @@ impl<'a> Thread<'a> {
         Fault { message, ..fault }
     }
 
-    pub fn run(&mut self, place: Place<'a>, memory: &mut Memory) -> Result<State<'a>, Fault> {
-        self.run_calls(place, memory).map_err(|fault| self.locate(place, fault))
-    }
-
-    fn run_calls(&mut self, place: Place<'a>, memory: &mut Memory) -> Result<State<'a>, Fault> {
-        let mut branches_left = BRANCHES_PER_TURN;
-        loop {
-            let function = &place.program.functions[self.frame.function];
-            match self.run_in_function(function, memory, &mut branches_left)? {
-                Operation::Call(call) => self.call(place, function, call)?,
-                Operation::Return => match self.callers.pop() {
-                    Some((caller, call)) => {
-                        let callee = std::mem::replace(&mut self.frame, caller);
-                        self.pass(callee, &function.returns, &call.results);
-                        self.local.truncate(callee.local_start);
-                    }
-                    None => return Ok(State::Exited),
-                },
-                Operation::Exit => return Ok(State::Exited),
-                Operation::Trap => return Err(Fault { kind: FaultKind::Trap, message: "it trapped".to_owned() }),
-                Operation::Barrier(barrier) => return Ok(State::AtBarrier(barrier)),
-                Operation::Collective(collective) => return Ok(State::AtCollective(collective)),
-                _ => return Ok(State::Ready),
-            }
-        }
-    }
-
-    /// The hot loop. Returns the first operation that needs more than the thread's registers and memory, or the
-    /// branch that ended its turn.
-    fn run_in_function(
-        &mut self,
-        function: &'a Function,
-        memory: &mut Memory,
-        branches_left: &mut u32,
-    ) -> Result<&'a Operation, Fault> {
-        let registers = &mut self.registers[self.frame.first_register..];
-        let at = |address: &Address, registers: &[u64]| registers[address.base.index()].wrapping_add(address.offset);
-        // The slack lets every element move as a whole word.
-        let mut bytes = [0; MAX_ACCESS_BYTES + 8];
-        loop {
-            let operation = &function.operations[self.frame.next];
-            self.frame.next += 1;
-            match operation {
-                Operation::Compute { formula, result, inputs: [a, b, c, d] } => {
-                    let value = |input: &Register| registers[input.index()];
-                    registers[result.index()] = formula(value(a), value(b), value(c), value(d));
-                }
-                Operation::Branch { condition, when, target } => {
-                    if (registers[condition.index()] & 1 == 1) == *when {
-                        self.frame.next = *target;
-                        *branches_left -= 1;
-                        if *branches_left == 0 {
-                            return Ok(operation);
-                        }
-                    }
-                }
-                Operation::Load { address, element, results } => {
-                    let size = element.bytes();
-                    let into = &mut bytes[..size * results.len()];
-                    memory.read(&self.local, address.space, at(address, registers), into)?;
-                    for (index, result) in results.iter().enumerate() {
-                        registers[result.index()] = element.extend(word(&bytes[index * size..]));
-                    }
-                }
-                Operation::Store { address, element, inputs } => {
-                    let size = element.bytes();
-                    for (index, input) in inputs.iter().enumerate() {
-                        bytes[index * size..][..8].copy_from_slice(&registers[input.index()].to_le_bytes());
-                    }
-                    let from = &bytes[..size * inputs.len()];
-                    memory.write(&mut self.local, address.space, at(address, registers), from)?;
-                }
-                Operation::Atomic { address, element, formula, result, inputs: [b, c] } => {
-                    let (location, size) = (at(address, registers), element.bytes());
-                    memory.read(&self.local, address.space, location, &mut bytes[..size])?;
-                    let old = element.extend(word(&bytes));
-                    let new = formula(old, registers[b.index()], registers[c.index()], 0);
-                    memory.write(&mut self.local, address.space, location, &new.to_le_bytes()[..size])?;
-                    registers[result.index()] = old;
-                }
-                _ => return Ok(operation),
-            }
-        }
-    }
-
-    fn call(&mut self, place: Place<'a>, current: &Function, call: &'a Call) -> Result<(), Fault> {
-        let (caller, callee) = (self.frame, &place.program.functions[call.function]);
+    pub fn call(&mut self, place: Place<'a>, rows: &mut Vec<Row>, call: &'a Call) -> Result<(), Fault> {
+        let caller = self.frame;
+        let (current, callee) = (&place.program.functions[caller.function], &place.program.functions[call.function]);
         let frame = Frame {
             function: call.function,
             next: 0,
-            first_register: caller.first_register + current.register_count as usize,
+            first_row: caller.first_row + current.register_count as usize,
             local_start: (caller.local_start + current.frame_bytes).next_multiple_of(callee.frame_alignment),
         };
         self.callers.push((caller, call));
-        self.enter(place, frame)?;
-        self.pass(caller, &call.arguments, &callee.parameters);
+        self.enter(place, rows, frame)?;
+        self.pass(rows, caller, &call.arguments, &callee.parameters);
         Ok(())
     }
 
-    fn enter(&mut self, place: Place, frame: Frame) -> Result<(), Fault> {
+    /// Returns from the current function.
+    pub fn leave(&mut self, place: Place, rows: &mut [Row]) {
+        let Some((caller, call)) = self.callers.pop() else {
+            self.state = State::Exited;
+            return;
+        };
+        let callee = std::mem::replace(&mut self.frame, caller);
+        self.pass(rows, callee, &place.program.functions[callee.function].returns, &call.results);
+        self.local.truncate(callee.local_start);
+    }
+
+    fn enter(&mut self, place: Place, rows: &mut Vec<Row>, frame: Frame) -> Result<(), Fault> {
         let function = &place.program.functions[frame.function];
         let local_end = frame.local_start + function.frame_bytes;
         if self.callers.len() > MAX_CALL_DEPTH || local_end > MAX_LOCAL_BYTES {
             let message = format!("the stack outgrew {MAX_CALL_DEPTH} calls or {MAX_LOCAL_BYTES} bytes");
-            return Err(Fault { kind: FaultKind::IllegalAddress, message });
+            return Err(self.locate(place, Fault { kind: FaultKind::IllegalAddress, message }));
         }
         self.frame = frame;
         self.local.resize(local_end, 0);
-        self.registers.resize(frame.first_register + function.register_count as usize, 0);
+        // Other lanes may be deeper in calls, so the rows never shrink.
+        rows.resize(rows.len().max(frame.first_row + function.register_count as usize), [0; WARP_SIZE]);
         for (register, seed) in &function.seeds {
-            self.set(*register, self.seed_value(place, *seed));
+            rows[frame.first_row + register.index()][self.index % WARP_SIZE] = self.seed_value(place, *seed);
         }
         Ok(())
     }
 
     /// Copies arguments or results from another frame into the current one.
-    fn pass(&mut self, other: Frame, from: &[Slot], to: &[Slot]) {
+    fn pass(&mut self, rows: &mut [Row], other: Frame, from: &[Slot], to: &[Slot]) {
+        let lane = self.index % WARP_SIZE;
         for (from, to) in from.iter().zip(to) {
             let mut bytes = match *from {
-                Slot::Register(register) => {
-                    self.registers[other.first_register + register.index()].to_le_bytes().into()
-                }
+                Slot::Register(register) => rows[other.first_row + register.index()][lane].to_le_bytes().into(),
                 Slot::Frame { offset, size } => self.local[other.local_start + offset..][..size].to_vec(),
             };
             match *to {
                 Slot::Register(register) => {
                     bytes.resize(8, 0);
-                    self.set(register, word(&bytes));
+                    rows[self.frame.first_row + register.index()][lane] = word(&bytes);
                 }
                 Slot::Frame { offset, size } => {
                     bytes.resize(size, 0);
@@ -239,8 +166,4 @@ impl<'a> Thread<'a> {
             }
         }
     }
-}
-
-fn word(bytes: &[u8]) -> u64 {
-    u64::from_le_bytes(*bytes.first_chunk().expect("callers leave eight bytes"))
 }

@@ -81,7 +81,7 @@ impl<'a> Decoder<'_, '_, 'a> {
             "ret" => control::leave(self, Operation::Return),
             "exit" => control::leave(self, Operation::Exit),
             "trap" => control::leave(self, Operation::Trap),
-            // One thread runs at a time, so memory is always in order and there is nothing to sleep for.
+            // One instruction runs at a time, so memory is always in order and there is nothing to sleep for.
             "membar" | "fence" | "nanosleep" => {
                 self.modifiers.clear();
                 Ok(())

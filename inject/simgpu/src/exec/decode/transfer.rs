@@ -2,7 +2,7 @@
 
 use super::float::Mode;
 use super::{Decoded, Decoder, unsupported};
-use crate::exec::code::{Address, Formula, Operation, Space};
+use crate::exec::code::{Address, Operation, Space, Update};
 use crate::exec::memory::{MAX_ACCESS_BYTES, space_of};
 use crate::exec::rounding::{Real, Rounding};
 use crate::exec::scope::Symbol;
@@ -21,7 +21,7 @@ fn space(decoder: &mut Decoder) -> Space {
     named.unwrap_or(Space::Generic)
 }
 
-/// Ordering and caching mean nothing where one thread runs at a time.
+/// Ordering and caching mean nothing where one instruction runs at a time.
 fn is_hint(modifier: &str) -> bool {
     let ordering = ["weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "cta", "cluster", "gpu", "sys"];
     let caching = ["nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt"];
@@ -130,25 +130,23 @@ pub(super) fn atomic(decoder: &mut Decoder) -> Decoded {
     let operands = &operands[usize::from(has_result)..];
     let address = address(decoder, &operands[0])?;
     let inputs = [decoder.input(&operands[1], ty)?, decoder.input(&operands[operands.len() - 1], ty)?];
-    let formula: Formula = match (name, ty.format()) {
+    let update: Update = match (name, ty.format()) {
         ("add", Some(format)) => {
             decoder.flag("noftz");
             let mode = Mode { flushes: ty == Type::F32 && address.space != Space::Shared, ..Mode::plain(format) };
-            Box::new(move |old, b, _, _| mode.apply(ty, [old, b], |[a, b]| Real::fused(a, 1.0, b, Rounding::Nearest)))
+            Box::new(move |old, b, _| mode.apply(ty, [old, b], |[a, b]| Real::fused(a, 1.0, b, Rounding::Nearest)))
         }
         (_, Some(_)) => return unsupported(),
-        ("exch", _) => Box::new(|_, b, _, _| b),
-        ("cas", _) => Box::new(move |old, expected, new, _| if old == ty.extend(expected) { new } else { old }),
-        ("inc", _) => Box::new(move |old, limit, _, _| if old >= ty.extend(limit) { 0 } else { old + 1 }),
-        ("dec", _) => {
-            Box::new(move |old, limit, _, _| if old == 0 || old > ty.extend(limit) { limit } else { old - 1 })
-        }
+        ("exch", _) => Box::new(|_, b, _| b),
+        ("cas", _) => Box::new(move |old, expected, new| if old == ty.extend(expected) { new } else { old }),
+        ("inc", _) => Box::new(move |old, limit, _| if old >= ty.extend(limit) { 0 } else { old + 1 }),
+        ("dec", _) => Box::new(move |old, limit, _| if old == 0 || old > ty.extend(limit) { limit } else { old - 1 }),
         _ => {
             let combine = combiner(name);
-            Box::new(move |old, b, _, _| combine(ty.integer(old), ty.integer(b)) as u64)
+            Box::new(move |old, b, _| combine(ty.integer(old), ty.integer(b)) as u64)
         }
     };
-    decoder.builder.emit(Operation::Atomic { address, element: ty, formula, result, inputs });
+    decoder.builder.emit(Operation::Atomic { address, element: ty, update, result, inputs });
     Ok(())
 }
 

@@ -2,66 +2,67 @@
 
 use super::transfer::combiner;
 use super::{Decoded, Decoder, unsupported};
-use crate::exec::code::{Collective, Operation, Register, Seed, Special, Warp, lanes};
+use crate::exec::code::{Collective, Exchange, Operation, Register, lanes};
 use crate::exec::rounding::{Format, Rounding};
 use crate::exec::types::Type;
 use cuvet_ptx::syntax::Operand;
 
-/// Without a mask, the whole warp takes part.
-fn collective<'a>(
-    decoder: &mut Decoder<'_, '_, 'a>,
-    mask: Option<&'a Operand<'a>>,
+fn collective(
+    decoder: &mut Decoder,
+    mask: Option<Register>,
     inputs: Vec<Register>,
     results: Vec<Register>,
-    formula: impl Fn(&Warp, usize) -> [u64; 4] + Send + Sync + 'static,
+    formula: impl Fn(&Exchange, usize) -> [u64; 4] + Send + Sync + 'static,
 ) -> Decoded {
-    decoder.require(&["sync"])?;
-    let mask = match mask {
-        Some(mask) => decoder.input(mask, Type::B32)?,
-        None => decoder.builder.constant(u32::MAX.into()),
-    };
     let name = format!("{}.{}", decoder.instruction.opcode, decoder.instruction.modifiers.join("."));
     let collective = Collective { name, mask, inputs, results, formula: Box::new(formula) };
     decoder.builder.emit(Operation::Collective(Box::new(collective)));
     Ok(())
 }
 
+/// The first `N` operands, and the member mask that follows them. Before sm_70 there was no `.sync` and no mask.
+fn operands_and_mask<'a, const N: usize>(
+    decoder: &mut Decoder<'_, '_, 'a>,
+) -> Decoded<([&'a Operand<'a>; N], Option<Register>)> {
+    let has_mask = decoder.flag("sync");
+    let operands = decoder.operand_list(N + usize::from(has_mask))?;
+    let mask = operands.get(N).map(|mask| decoder.input(mask, Type::B32)).transpose()?;
+    Ok((std::array::from_fn(|index| &operands[index]), mask))
+}
+
 /// Decodes the form `d[|p], a, mask`.
 fn over_one_input(
     decoder: &mut Decoder,
     ty: Type,
-    formula: impl Fn(&Warp, usize) -> [u64; 4] + Send + Sync + 'static,
+    formula: impl Fn(&Exchange, usize) -> [u64; 4] + Send + Sync + 'static,
 ) -> Decoded {
-    let [results, input, mask] = decoder.operands()?;
+    let ([results, input], mask) = operands_and_mask(decoder)?;
     let (inputs, results) = (vec![decoder.input(input, ty)?], decoder.result_pair(results)?);
-    collective(decoder, Some(mask), inputs, results, formula)
+    collective(decoder, mask, inputs, results, formula)
 }
 
-fn members_where(warp: &Warp, test: impl Fn(u64) -> bool) -> u32 {
+fn members_where(warp: &Exchange, test: impl Fn(u64) -> bool) -> u32 {
     lanes(warp.members).filter(|lane| test(warp.inputs[*lane][0])).map(|lane| 1 << lane).sum()
 }
 
 pub(super) fn synchronize(decoder: &mut Decoder) -> Decoded {
-    let [mask] = decoder.operands()?;
-    collective(decoder, Some(mask), Vec::new(), Vec::new(), |_, _| [0; 4])
+    let ([], mask) = operands_and_mask(decoder)?;
+    collective(decoder, mask, Vec::new(), Vec::new(), |_, _| [0; 4])
 }
 
-/// PTX promises no convergence, and here each thread does run alone.
 pub(super) fn active_mask(decoder: &mut Decoder) -> Decoded {
     decoder.require(&["b32"])?;
     let (result, []) = decoder.result_and_inputs([])?;
-    let own_lane = decoder.builder.seed(Seed::Special(Special::LaneMask([false, true, false])));
-    decoder.builder.assign(result, [own_lane], |[mask]| mask);
-    Ok(())
+    collective(decoder, None, Vec::new(), vec![result], |warp, _| [warp.members.into(), 0, 0, 0])
 }
 
 pub(super) fn shuffle(decoder: &mut Decoder) -> Decoded {
     let mode = decoder.require(&["up", "down", "bfly", "idx"])?;
     decoder.require(&["b32"])?;
-    let [results, value, distance, bounds, mask] = decoder.operands()?;
+    let ([results, value, distance, bounds], mask) = operands_and_mask(decoder)?;
     let inputs = [value, distance, bounds].map(|input| decoder.input(input, Type::B32));
     let (inputs, results) = (inputs.into_iter().collect::<Decoded<_>>()?, decoder.result_pair(results)?);
-    collective(decoder, Some(mask), inputs, results, move |warp, lane| {
+    collective(decoder, mask, inputs, results, move |warp, lane| {
         let [own, distance, bounds, ..] = warp.inputs[lane];
         let [lane, distance, segment, clamp] =
             [lane as u64, distance, bounds >> 8, bounds].map(|bits| bits as i32 & 31);
@@ -121,7 +122,7 @@ pub(super) fn matrix_multiply(decoder: &mut Decoder) -> Decoded {
         (["sync", "aligned", "row", "col", "f32", "tf32", "tf32", "f32"], 8) => (Format::Tf32, Format::F32),
         _ => return unsupported(),
     };
-    decoder.modifiers.truncate(1);
+    decoder.modifiers.clear();
     let (factors_per_register, sums_per_register) = (32 / factor.bits() as usize, 32 / sum.bits() as usize);
     // Four neighbouring lanes hold a stretch of a row of A, or of a column of B, in one register each.
     let stretches = depth / (4 * factors_per_register);
@@ -131,7 +132,8 @@ pub(super) fn matrix_multiply(decoder: &mut Decoder) -> Decoded {
     inputs.extend(decoder.input_vector(b, stretches, Type::B32)?);
     inputs.extend(decoder.input_vector(c, sum_registers, Type::B32)?);
     let results = decoder.result_vector(d, sum_registers)?;
-    collective(decoder, None, inputs, results, move |warp, lane| {
+    let whole_warp = decoder.builder.constant(u32::MAX.into());
+    collective(decoder, Some(whole_warp), inputs, results, move |warp, lane| {
         let mut results = [0; 4];
         for index in 0..4 {
             let (lower_half, column) = (index / 2, lane % 4 * 2 + index % 2);

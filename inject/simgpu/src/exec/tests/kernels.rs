@@ -80,6 +80,31 @@ fn a_spinning_thread_lets_others_run() {
 }
 
 #[test]
+fn a_lock_passes_within_and_between_warps() {
+    let body = "acquire: atom.exch.b32 %r0, [%data], 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra acquire;
+        ld.u32 %r1, [%data+4]; add.u32 %r1, %r1, 1; st.u32 [%data+4], %r1; st.u32 [%data], 0;";
+    assert_eq!(Kernel::new(40, body).run(&[0; 2]).unwrap(), [0, 40]);
+    let wait_for_last = "setp.eq.u32 %p0, %t, 63; @%p0 st.u32 [%data+252], 7; setp.eq.u32 %p2, %t, 0;
+        spin: ld.u32 %r0, [%data+252]; @%p2 add.u32 %r1, %r1, 1; setp.eq.u32 %p1, %r0, 0; @%p1 bra spin";
+    assert_eq!(per_thread(64, wait_for_last), [7; 64]);
+}
+
+#[test]
+fn lanes_stay_in_step_without_a_barrier() {
+    // After a loop whose length differs by lane, rotate a value round the warp three times.
+    let body = ".shared .u32 ring[32]; mov.u32 %r0, 0;
+        count: setp.lt.u32 %p0, %r0, %t; @%p0 add.u32 %r0, %r0, 1; @%p0 bra count;
+        mad.lo.u32 %r1, %t, 4, ring; add.u32 %r2, %t, 1; and.b32 %r2, %r2, 31; mad.lo.u32 %r2, %r2, 4, ring;
+        mov.u32 %r3, 0;
+        turn: st.shared.u32 [%r1], %r0; ld.shared.u32 %r0, [%r2];
+        add.u32 %r3, %r3, 1; setp.lt.u32 %p0, %r3, 3; @%p0 bra turn";
+    assert_eq!(per_thread(32, body), each(32, |t| (t + 3) % 32));
+    let odd_lanes = "mov.u32 %r0, 0; and.b32 %r1, %t, 1; setp.eq.u32 %p0, %r1, 1; @%p0 activemask.b32 %r0";
+    assert_eq!(per_thread(4, odd_lanes), [0, 10, 0, 10]);
+    assert_eq!(per_thread(4, "shfl.bfly.b32 %r0, %t, 1, 31"), [1, 0, 3, 2]);
+}
+
+#[test]
 fn atomics() {
     let body = "atom.global.add.f32 %r0, [%data], 0.5; sub.s32 %r1, %t, 3; red.min.s32 [%data+4], %r1;
         red.relaxed.gpu.max.u32 [%data+8], %r1; atom.inc.u32 %r0, [%data+12], 3; atom.dec.u32 %r0, [%data+16], 3;
