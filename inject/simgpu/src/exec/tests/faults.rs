@@ -62,3 +62,28 @@ fn what_cannot_run_does_not_compile() {
     }
     assert!(Program::compile("").is_err());
 }
+
+/// Most of these are not valid PTX. A panic would take the traced program down.
+#[test]
+fn any_opcode_with_any_type_is_refused_or_runs() {
+    let opcodes =
+        "add add.cc add.sat subc mul.hi mul.wide mul24.hi mad.hi.sat madc.hi.cc div rem abs neg min sad fma.rz
+        rcp.rm sqrt.rp ex2 copysign dp4a.s32 dp2a.hi.u32 cnot lop3 shl shr shf.l.clamp popc clz brev bfind.shiftamt bfe
+        bfi prmt setp.lt set.ge.f16 selp slct.s32 testp.normal cvt.sat.s8 cvt.rzi.u64 cvt.rp.bf16 cvt.rn.f16x2 mov
+        match.all redux.max";
+    let types = "pred b8 s16 u32 s32 u64 s64 f16 bf16x2 tf32 f32 f64";
+    let mut ran = 0;
+    for (opcode, ty) in opcodes.split_whitespace().flat_map(|opcode| types.split(' ').map(move |ty| (opcode, ty))) {
+        for operands in ["%d1", "%d1, %d2", "%d1, %d2, %d1", "%d1, %d2, %d1, %d2"] {
+            let body = format!("ld.v2.b64 {{%d1, %d2}}, [%data]; {opcode}.{ty} %d0, {operands};");
+            let kernel = Kernel::new(1, &body);
+            if Program::compile(&kernel.source()).is_ok() {
+                for words in [[0; 4], [u32::MAX; 4], [0, 1 << 31, u32::MAX, u32::MAX], [1 << 31, 1, 0, 0]] {
+                    assert_eq!(kernel.run(&words).unwrap(), words, "{body}");
+                }
+                ran += 1;
+            }
+        }
+    }
+    assert!(ran > 100, "only {ran} compiled");
+}
