@@ -1,1 +1,34 @@
-//! cuvet's LD_PRELOAD library, which records CUDA driver calls.
+//! cuvet's `LD_PRELOAD` library. It has no Rust interface: the `cuvet` command links it into a shared object.
+//!
+//! `loader` steers every route to the driver to a wrapper in `table`. The wrapper calls the `driver`, `decode`s the
+//! arguments, and hands the call to the `recorder`. `lifecycle` notes how the process ends.
+
+mod arch;
+mod decode;
+mod driver;
+mod lifecycle;
+mod loader;
+mod recorder;
+mod settings;
+mod table;
+mod unnoticed;
+mod wrapper;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = start;
+
+/// AddressSanitizer aborts a program in which any library is preloaded ahead of it, unless told that this is meant.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+/// Other libraries' constructors can call the driver before this runs, so nothing may depend on its having run.
+extern "C" fn start() {
+    unnoticed::run(|| {
+        settings::get().export_folder();
+        lifecycle::resolve_ahead();
+        loader::rebind_program();
+    });
+}

@@ -1,0 +1,130 @@
+//! Everything that is particular to x86-64 and its System V calling convention.
+
+#[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
+compile_error!("the cuvet shim supports only x86-64 Linux with glibc");
+
+use crate::{lifecycle, loader};
+use std::arch::naked_asm;
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+/// The versions under which glibc exports `dlsym`.
+pub const DLSYM_VERSIONS: [&CStr; 2] = [c"GLIBC_2.2.5", c"GLIBC_2.34"];
+
+pub const RELOCATION_ABSOLUTE: u32 = 1;
+pub const RELOCATION_GOT: u32 = 6;
+pub const RELOCATION_PLT: u32 = 7;
+
+/// A whole instruction wherever it stands, even inside another.
+pub const RETURN_INSTRUCTION: u8 = 0xc3;
+
+/// The kernel's name for the clock that [`cycles`] reads. It picks that clock only if all cores agree on it.
+pub const CYCLE_CLOCK: &str = "tsc";
+
+#[inline(always)]
+pub fn cycles() -> u64 {
+    // SAFETY: reads a register.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// Defines `$name`, which passes any arguments through untouched: all six integer registers, two floating-point
+/// registers (no driver function has three), and the `$words` words that it takes on the stack.
+macro_rules! opaque_wrapper {
+    ($name:ident $($words:literal)?) => {
+        $crate::wrapper::wrapper!(
+            $name (
+                a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, x: f64, y: f64 $(, stack: $crate::arch::Words<$words>)?
+            )
+            _call cuvet_traces::Op::None
+        );
+    };
+}
+pub(crate) use opaque_wrapper;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Words<const COUNT: usize>([u64; COUNT]);
+
+/// glibc takes the scope of a look-up from the return address, so one that is not ours to answer must reach it by a
+/// jump. A call would make `RTLD_NEXT` mean "after the shim" for every library in the process.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    naked_asm!(
+        "mov rdx, [rsp]",
+        "push rdi",
+        "push rsi",
+        "push rdx", // aligns the stack
+        "call {route}",
+        "pop rsi",
+        "pop rsi",
+        "pop rdi",
+        "test dl, dl",
+        "jnz 2f",
+        "ret",
+        "2: jmp rax",
+        route = sym loader::route_lookup,
+    )
+}
+
+/// Calls `lookup(handle, name)` as if from the object that holds `return_instruction`.
+#[unsafe(naked)]
+pub unsafe extern "C" fn look_up_from(
+    handle: *mut c_void,
+    name: *const c_char,
+    lookup: usize,
+    return_instruction: usize,
+) -> usize {
+    naked_asm!(
+        // A shadow stack would take the borrowed return for an attack. `rdsspq` does nothing where there is none.
+        "xor eax, eax",
+        "rdsspq rax",
+        "test rax, rax",
+        "jnz 3f",
+        "lea rax, [rip + 2f]",
+        "push rax",
+        "push rcx",
+        "3: jmp rdx",
+        "2: ret",
+    )
+}
+
+/// The start-up code that C compilers link into every object calls this profiling hook, if anything defines it,
+/// after the object is relocated and before its constructors run.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __gmon_start__() {
+    naked_asm!("mov rdi, [rsp]", "jmp {loaded}", loaded = sym loader::object_loaded)
+}
+
+/// Defines `$name(path, arguments...)` as `$target(path, array_of_arguments)`; Rust cannot define variadic functions.
+macro_rules! variadic_as_array {
+    ($($name:ident => $target:path,)*) => {$(
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(path: *const c_char) -> c_int {
+            naked_asm!(
+                // With the return address out of the way, the registers line up with the arguments on the stack.
+                "pop rax",
+                "push r9",
+                "push r8",
+                "push rcx",
+                "push rdx",
+                "push rsi",
+                "mov rsi, rsp",
+                "push rax",
+                "call {target}",
+                "pop rcx",
+                "add rsp, 40",
+                "push rcx",
+                "ret",
+                target = sym $target,
+            )
+        }
+    )*};
+}
+
+variadic_as_array! {
+    execl => lifecycle::execv,
+    execlp => lifecycle::execvp,
+    execle => lifecycle::exec_with_trailing_environment,
+}

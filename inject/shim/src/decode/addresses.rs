@@ -1,0 +1,139 @@
+//! Finds out what kind of memory the pointers of an untyped copy are, where the trace would not otherwise tell.
+
+use super::{Call, ask, lock, may_end_context};
+use crate::table::Function;
+use cuvet_traces::{Alloc, Op, Space};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const PAGE: u64 = 4096;
+/// The host's `free` is not seen, so answers about pageable memory are dropped when there are this many.
+const MAX_PAGEABLE_RANGES: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct Registry {
+    ranges: Mutex<Ranges>,
+    /// Changes whenever an answer in a thread's cache may have become wrong.
+    generation: AtomicU64,
+}
+
+/// Ends and kinds, by start.
+#[derive(Default)]
+struct Ranges {
+    /// Recorded allocations, as `Space::Untyped`, and other memory of the driver's.
+    driver: BTreeMap<u64, (u64, Space)>,
+    /// Whole pages. A registered part of one is in `driver`, which comes first.
+    pageable: BTreeMap<u64, (u64, Space)>,
+}
+
+type Answer = (Range<u64>, Space);
+
+#[derive(Default)]
+pub struct Cache {
+    generation: u64,
+    recent: [Option<Answer>; 8],
+    next: usize,
+}
+
+impl Registry {
+    #[inline(always)]
+    pub fn learn_from(&self, op: &Op) {
+        match *op {
+            Op::Alloc(Alloc { address, bytes, .. }) | Op::Map { address, bytes, .. } => self.change(|ranges| {
+                ranges.driver.insert(address, (address.saturating_add(bytes), Space::Untyped));
+            }),
+            Op::Free { address, .. } => self.forget(address, 1),
+            Op::Unmap { address, bytes } => self.forget(address, bytes),
+            _ if may_end_context(op) => self.change(|ranges| ranges.driver.clear()),
+            _ => {}
+        }
+    }
+
+    fn forget(&self, address: u64, bytes: u64) {
+        self.change(|ranges| {
+            while let Some((&start, _)) = ranges.driver.range(address..address.saturating_add(bytes)).next() {
+                ranges.driver.remove(&start);
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn change(&self, change: impl FnOnce(&mut Ranges)) {
+        change(&mut lock(&self.ranges));
+        self.generation.fetch_add(1, Ordering::Release);
+    }
+
+    fn find(&self, address: u64) -> Option<Answer> {
+        let ranges = lock(&self.ranges);
+        let holding = |map: &BTreeMap<u64, (u64, Space)>| {
+            let (&start, &(end, space)) = map.range(..=address).next_back()?;
+            (address < end).then_some((start..end, space))
+        };
+        holding(&ranges.driver).or_else(|| {
+            // Clipped, so that a thread's cache does not answer for a registered neighbour.
+            let (pages, space) = holding(&ranges.pageable)?;
+            let below = ranges.driver.range(..address).next_back().map_or(0, |(_, &(end, _))| end);
+            let above = ranges.driver.range(address..).next().map_or(u64::MAX, |(&start, _)| start);
+            Some((pages.start.max(below)..pages.end.min(above), space))
+        })
+    }
+
+    fn remember(&self, (range, space): Answer) {
+        let mut ranges = lock(&self.ranges);
+        if ranges.pageable.len() >= MAX_PAGEABLE_RANGES {
+            ranges.pageable.clear();
+        }
+        let map = if space == Space::FoundPageable { &mut ranges.pageable } else { &mut ranges.driver };
+        map.insert(range.start, (range.end, space));
+    }
+}
+
+impl Call<'_> {
+    /// The space of an untyped pointer to `bytes` bytes.
+    pub(super) fn space_of(&mut self, address: u64, bytes: u64) -> Space {
+        if !self.succeeded || bytes == 0 {
+            return Space::Untyped;
+        }
+        let (registry, cache) = (&self.shared.addresses, &mut self.own.addresses);
+        let generation = registry.generation.load(Ordering::Acquire);
+        if cache.generation != generation {
+            *cache = Cache { generation, ..Cache::default() };
+        }
+        if let Some((_, space)) = cache.recent.iter().flatten().find(|(range, _)| range.contains(&address)) {
+            return *space;
+        }
+        let answer = registry.find(address).or_else(|| {
+            registry.remember(ask_driver(address, bytes)?);
+            registry.find(address)
+        });
+        let Some((range, space)) = answer else { return Space::Untyped };
+        cache.next = (cache.next + 1) % cache.recent.len();
+        cache.recent[cache.next] = Some((range, space));
+        space
+    }
+}
+
+#[cold]
+fn ask_driver(address: u64, bytes: u64) -> Option<Answer> {
+    const MEMORY_TYPE: u32 = 2;
+    const IS_MANAGED: u32 = 8;
+    const RANGE_START: u32 = 11;
+    const RANGE_SIZE: u32 = 12;
+    let attributes = [MEMORY_TYPE, IS_MANAGED, RANGE_START, RANGE_SIZE];
+    let mut values = [0u64; 4];
+    let slots = values.each_mut().map(std::ptr::from_mut);
+    let code = ask!(cuPointerGetAttributes(attributes.len() as u32, attributes.as_ptr(), slots.as_ptr(), address))?;
+    let [memory_type, managed, start, size] = values;
+    let end = address.saturating_add(bytes);
+    let space = match (code, memory_type, managed) {
+        (1.., ..) => return Some((address..end, Space::Untyped)),
+        (_, _, 1..) => Space::FoundManaged,
+        (_, 0, _) => return Some((address & !(PAGE - 1)..end.checked_next_multiple_of(PAGE)?, Space::FoundPageable)),
+        (_, 1, _) => Space::FoundPinned,
+        _ => Space::FoundDevice,
+    };
+    let range = start..start.saturating_add(size);
+    Some((if range.contains(&address) { range } else { address..end }, space))
+}

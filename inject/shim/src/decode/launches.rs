@@ -1,0 +1,157 @@
+//! Kernel launches, in all their forms.
+
+use super::kernels::MAX_PARAMETER_BYTES;
+use super::{Call, Pointer};
+use cuvet_traces::{Launch, Op};
+
+/// `void **kernelParams` or `void **extra`.
+pub type Arguments = Pointer<Pointer<u8>>;
+
+/// The fields that every launch structure has, in this order.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+/// `CUlaunchConfig`
+#[repr(C)]
+pub struct Config {
+    geometry: Geometry,
+    stream: u64,
+    attributes: Pointer<Attribute>,
+    attribute_count: u32,
+}
+
+/// `CUlaunchAttribute`. Each value that matters here starts with a handle or an `int`.
+#[repr(C)]
+pub struct Attribute {
+    id: u32,
+    value: [u64; 8],
+}
+
+/// `CUDA_LAUNCH_PARAMS`
+#[repr(C)]
+pub struct DeviceLaunch {
+    function: u64,
+    geometry: Geometry,
+    stream: u64,
+    arguments: Arguments,
+}
+
+impl Geometry {
+    fn of(self, function: u64, stream: u64) -> Launch<'static> {
+        let Self { grid, block, shared_bytes } = self;
+        Launch { function, grid, block, shared_bytes, stream, ..Launch::default() }
+    }
+}
+
+impl<'t> Call<'t> {
+    #[inline(never)]
+    pub fn launch(
+        &mut self,
+        function: u64,
+        geometry: Geometry,
+        stream: u64,
+        arguments: Arguments,
+        extra: Option<Arguments>,
+    ) -> Option<Launch<'t>> {
+        let scratch = self.scratch.take()?;
+        scratch.clear();
+        let buffer = extra.filter(|_| arguments.is_null()).and_then(|extra| self.packed_parameters(extra));
+        self.gather_parameters(function, arguments, scratch);
+        Some(Launch { parameters: buffer.unwrap_or(scratch), ..geometry.of(function, self.stream(stream)) })
+    }
+
+    pub fn launch_configured(
+        &mut self,
+        config: Pointer<Config>,
+        function: u64,
+        arguments: Arguments,
+        extra: Arguments,
+    ) -> Option<Launch<'t>> {
+        const COOPERATIVE: u32 = 2;
+        const PROGRAMMATIC_EVENT: u32 = 7;
+        const LAUNCH_COMPLETION_EVENT: u32 = 12;
+        let config = self.input(config)?;
+        let mut launch = self.launch(function, config.geometry, config.stream, arguments, Some(extra))?;
+        let attributes =
+            (0..config.attribute_count as usize).map_while(|index| self.input(config.attributes.at(index)));
+        for Attribute { id, value: [first, ..] } in attributes {
+            match id {
+                COOPERATIVE => launch.cooperative = first as u32 != 0,
+                PROGRAMMATIC_EVENT => launch.events[0] = first,
+                LAUNCH_COMPLETION_EVENT => launch.events[1] = first,
+                _ => {}
+            }
+        }
+        Some(launch)
+    }
+
+    pub fn launch_on_devices(&mut self, launches: Pointer<DeviceLaunch>, count: u32) -> Option<Op<'t>> {
+        let (launches, scratch) = (self.list(launches, count)?, self.scratch.take()?);
+        scratch.clear();
+        let mut bounds = vec![0];
+        for launch in &launches {
+            self.gather_parameters(launch.function, launch.arguments, scratch);
+            bounds.push(scratch.len());
+        }
+        let scratch: &'t [u8] = scratch;
+        let launches = launches.iter().zip(bounds.windows(2)).map(|(launch, bounds)| Launch {
+            cooperative: true,
+            parameters: &scratch[bounds[0]..bounds[1]],
+            ..launch.geometry.of(launch.function, launch.stream)
+        });
+        Some(Op::LaunchBatch { launches: launches.collect() })
+    }
+
+    /// `cuLaunch` and `cuLaunchGrid`, whose block and parameters earlier calls have set.
+    pub fn launch_preset(&mut self, function: u64, width: u32, height: u32, stream: u64) -> Op<'t> {
+        if self.succeeded {
+            self.describe_kernel(function);
+        }
+        Op::Launch(Launch { function, grid: [width, height, 1], stream, ..Launch::default() })
+    }
+
+    /// Appends the parameter buffer that the driver builds from `kernelParams`, if its layout is known. A failed
+    /// launch may have a bad handle, so the driver is not asked about it.
+    #[inline(always)]
+    fn gather_parameters(&mut self, function: u64, arguments: Arguments, buffer: &mut Vec<u8>) -> Option<()> {
+        if !self.succeeded {
+            return None;
+        }
+        self.describe_kernel(function);
+        let kernel = self.kernel(function).filter(|_| !arguments.is_null())?;
+        let (parameters, start) = (kernel.parameters.as_ref()?, buffer.len());
+        buffer.resize(start + kernel.parameter_bytes, 0);
+        for (index, parameter) in parameters.iter().enumerate() {
+            let value = self.input(arguments.at(index)).and_then(|value| self.bytes(value, parameter.size as usize));
+            let target = &mut buffer[start + parameter.offset as usize..];
+            match value {
+                // The common sizes are a move each, not a call of `memcpy`.
+                Some(value) if value.len() == 8 => target[..8].copy_from_slice(&value[..8]),
+                Some(value) if value.len() == 4 => target[..4].copy_from_slice(&value[..4]),
+                Some(value) => target[..value.len()].copy_from_slice(value),
+                None => {}
+            }
+        }
+        Some(())
+    }
+
+    /// The buffer that `extra`, a list of keys and values, points to.
+    fn packed_parameters(&self, extra: Arguments) -> Option<&'t [u8]> {
+        const BUFFER_POINTER: u64 = 1;
+        const BUFFER_SIZE: u64 = 2;
+        let (mut buffer, mut size) = (None, None);
+        for pair in (0..).map(|index| extra.at(2 * index)).take_while(|_| self.succeeded) {
+            match self.input(pair)?.address() {
+                BUFFER_POINTER => buffer = self.input(pair.at(1)),
+                BUFFER_SIZE => size = self.input(self.input(pair.at(1))?.cast::<usize>()),
+                _ => break,
+            }
+        }
+        self.bytes(buffer?, size.filter(|&size| size <= MAX_PARAMETER_BYTES)?)
+    }
+}

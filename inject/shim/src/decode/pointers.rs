@@ -1,0 +1,123 @@
+//! Follows the pointers among a call's arguments.
+//!
+//! If the call succeeded, the driver has just used them itself. If it failed, they may be the reason, so each page is
+//! tested before it is read.
+
+use super::Call;
+use std::ffi::CStr;
+use std::marker::PhantomData;
+
+const PAGE: usize = 4096;
+const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_LIST_ITEMS: u64 = 1 << 20;
+
+/// A pointer from the program, to a `T` for which any bits are valid. It can only come from a wrapper's arguments,
+/// or from what those point to.
+#[repr(transparent)]
+pub struct Pointer<T>(usize, PhantomData<T>);
+
+pub type Text = Pointer<u8>;
+
+impl<T> Clone for Pointer<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Pointer<T> {}
+
+impl<T> Pointer<T> {
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    pub fn at(self, index: usize) -> Self {
+        if self.is_null() { self } else { Self(self.0.wrapping_add(index.wrapping_mul(size_of::<T>())), PhantomData) }
+    }
+
+    /// For a union, or an untyped pointer, whose type another argument gives.
+    pub fn cast<U>(self) -> Pointer<U> {
+        Pointer(self.0, PhantomData)
+    }
+
+    /// Changes a result that [`Call::output`] has read.
+    pub fn replace(self, value: T) {
+        // SAFETY: the driver has just written there.
+        unsafe { (self.0 as *mut T).write_unaligned(value) };
+    }
+}
+
+impl<'t> Call<'t> {
+    #[inline(always)]
+    fn can_read(&self, address: usize, length: usize) -> bool {
+        const USER_SPACE_END: usize = 1 << 56;
+        (PAGE..USER_SPACE_END).contains(&address)
+            && length < USER_SPACE_END
+            && (self.succeeded || (address / PAGE..(address + length).div_ceil(PAGE)).all(page_is_readable))
+    }
+
+    #[inline(always)]
+    pub fn input<T>(&self, pointer: Pointer<T>) -> Option<T> {
+        // SAFETY: readable, and any bits are a `T`.
+        self.can_read(pointer.0, size_of::<T>()).then(|| unsafe { (pointer.0 as *const T).read_unaligned() })
+    }
+
+    /// What the driver wrote, or zero if the call failed or the program did not ask.
+    #[inline(always)]
+    pub fn output<T: Default>(&self, pointer: Pointer<T>) -> T {
+        if self.succeeded { self.input(pointer).unwrap_or_default() } else { T::default() }
+    }
+
+    pub fn list<T>(&self, first: Pointer<T>, count: impl Into<u64>) -> Option<Vec<T>> {
+        let count = Some(count.into()).filter(|&count| count <= MAX_LIST_ITEMS)?;
+        (0..count as usize).map(|index| self.input(first.at(index))).collect()
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self, first: Pointer<u8>, length: usize) -> Option<&'t [u8]> {
+        // SAFETY: readable, and the program keeps it so until the wrapper returns.
+        self.can_read(first.0, length).then(|| unsafe { std::slice::from_raw_parts(first.0 as *const u8, length) })
+    }
+
+    pub fn c_string(&self, text: Text) -> Option<&'t CStr> {
+        self.c_string_within(text, MAX_TEXT_BYTES)
+    }
+
+    pub fn c_string_within(&self, text: Text, limit: usize) -> Option<&'t CStr> {
+        for length in 0..limit {
+            let next = text.at(length).0;
+            if (length == 0 || next.is_multiple_of(PAGE)) && !self.can_read(next, 1) {
+                return None;
+            }
+            // SAFETY: in a page that has been tested.
+            if unsafe { *(next as *const u8) } == 0 {
+                // SAFETY: readable up to its NUL.
+                return Some(unsafe { CStr::from_ptr(text.0 as *const _) });
+            }
+        }
+        None
+    }
+
+    /// The string, as far as it is UTF-8.
+    pub fn text(&self, text: Text) -> Option<&'t str> {
+        self.c_string(text).map(valid_prefix)
+    }
+}
+
+pub fn valid_prefix(text: &CStr) -> &str {
+    text.to_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid())
+}
+
+/// The kernel copies a signal mask in before it looks at the operation, so with an invalid operation this changes
+/// nothing and tells the two failures apart. Sandboxes that forbid `process_vm_readv` allow it.
+#[cold]
+fn page_is_readable(page: usize) -> bool {
+    const KERNEL_SIGSET_BYTES: usize = 8;
+    // SAFETY: the kernel checks the address.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1_i64, page * PAGE, 0_usize, KERNEL_SIGSET_BYTES) };
+    std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}

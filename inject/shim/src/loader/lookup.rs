@@ -1,0 +1,83 @@
+//! The route through `dlsym`.
+
+use super::scope::{self, Next};
+use super::{Object, rebind};
+use crate::{driver, recorder, unnoticed};
+use std::cell::Cell;
+use std::ffi::{CStr, CString, c_char, c_void};
+
+pub static DLSYM: Next = Next::new("dlsym\0");
+static DLERROR: Next = Next::new("dlerror\0");
+
+/// Returned in two registers to the `dlsym` in `arch`.
+#[repr(C)]
+pub struct Route {
+    /// The answer, or the `dlsym` to jump to.
+    address: usize,
+    jump: usize,
+}
+
+/// Sanitizers and allocators look up libc's functions before they can serve a call to one. So the way to the jump
+/// for such a look-up calls none: not even `strlen`.
+pub unsafe extern "C" fn route_lookup(handle: *mut c_void, name: *const c_char, caller: usize) -> Route {
+    let real = DLSYM.address();
+    prepare_dlerror();
+    if handle != libc::RTLD_DEFAULT && handle != libc::RTLD_NEXT {
+        // SAFETY: the program's promise to `dlsym`.
+        unsafe { rebind::object_used(handle) };
+    }
+    // SAFETY: a C string; each byte is read only if the one before is not its end.
+    let for_driver = !name.is_null() && driver::is_function_name((0..).map(|index| unsafe { *name.add(index) } as u8));
+    // SAFETY: the program's own arguments.
+    let answer = for_driver.then(|| unnoticed::run(|| unsafe { answer(real, handle, CStr::from_ptr(name), caller) }));
+    match answer.flatten().flatten() {
+        Some(address) => Route { address, jump: 0 },
+        None => Route { address: real, jump: 1 },
+    }
+}
+
+unsafe fn answer(real: usize, handle: *mut c_void, name: &CStr, caller: usize) -> Option<usize> {
+    let (asker, shim) = (Object::containing(caller).or_else(Object::program)?, Object::shim()?);
+    // SAFETY: the program's own handle.
+    let found = match unsafe { scope::look_up_as(&asker, real, handle, name) } {
+        found if !shim.contains(found) => found,
+        _ if handle == libc::RTLD_DEFAULT => scope::without_shim(&asker, &shim, name),
+        _ => scope::after_shim(name),
+    };
+    Some(if driver::is_driver(&asker) { found } else { driver::wrapper_for(found, name, recorder::note) })
+}
+
+/// Looking the real `dlerror` up in the middle of a call to ours would clear the error that it is to report.
+pub fn prepare_dlerror() {
+    DLERROR.address();
+}
+
+/// A look-up that fails behind the shim's exports has the shim's path in its message, in place of the program's.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlerror() -> *const c_char {
+    unsafe extern "C" {
+        static program_invocation_name: *const c_char;
+    }
+    thread_local! {
+        /// Has no destructor, as one would be gone before the thread's last calls.
+        static MESSAGE: Cell<*mut c_char> = const { Cell::new(std::ptr::null_mut()) };
+    }
+    // SAFETY: glibc has `dlerror`, with this signature.
+    let message = unsafe { std::mem::transmute::<usize, unsafe extern "C" fn() -> *const c_char>(DLERROR.address())() };
+    if message.is_null() {
+        return message;
+    }
+    let corrected = unnoticed::run(|| {
+        // SAFETY: glibc keeps both as C strings.
+        let (text, program) = unsafe { (CStr::from_ptr(message), CStr::from_ptr(program_invocation_name)) };
+        let rest = text.to_bytes().strip_prefix(Object::shim()?.path())?;
+        let corrected = CString::new([program.to_bytes(), rest].concat()).ok()?.into_raw();
+        let previous = MESSAGE.replace(corrected);
+        if !previous.is_null() {
+            // SAFETY: it came from `into_raw`, and a message is valid only until the next `dlerror`.
+            drop(unsafe { CString::from_raw(previous) });
+        }
+        Some(corrected.cast_const())
+    });
+    corrected.flatten().unwrap_or(message)
+}

@@ -1,0 +1,14 @@
+//! Steers the dynamic loader's answers to the wrappers, and changes no other answer.
+//!
+//! Both routes apply one rule: find what the program would have got without the shim, and if that is a function of
+//! the driver, give it the wrapper instead.
+
+mod lookup;
+mod object;
+mod rebind;
+mod scope;
+
+pub use lookup::route_lookup;
+pub use object::Object;
+pub use rebind::{object_loaded, rebind_program};
+pub use scope::{Next, after_shim};

@@ -1,0 +1,239 @@
+//! Reads the ELF objects that are loaded in this process, without the loader's look-up functions: those would
+//! change `dlerror` and wait for a `dlopen` in another thread.
+
+use libc::{Elf64_Phdr, Elf64_Sym, c_char, c_int, c_void, dl_phdr_info};
+use std::ffi::CStr;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+const DT_PLTRELSZ: usize = 2;
+const DT_HASH: usize = 4;
+const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
+const DT_RELA: usize = 7;
+const DT_RELASZ: usize = 8;
+const DT_INIT: usize = 12;
+const DT_SONAME: usize = 14;
+const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
+const DT_RELACOUNT: usize = 0x6fff_fff9;
+const STB_WEAK: u8 = 2;
+const STT_FUNC: u8 = 2;
+const PAGE: usize = 4096;
+
+/// A loaded object. Its methods read the object's memory, so use it only while something keeps it loaded: its code
+/// is on the stack, or the program is in the middle of looking up or calling one of its symbols.
+#[derive(Clone, Copy)]
+pub struct Object {
+    base: usize,
+    path: *const c_char,
+    segments: &'static [Elf64_Phdr],
+}
+
+pub struct Symbol {
+    pub name: &'static CStr,
+    /// Where the object itself defines the symbol, if it does.
+    pub definition: Option<usize>,
+    pub weak: bool,
+    pub function: bool,
+}
+
+/// A place that the loader fills with a symbol's address.
+pub struct Relocation {
+    pub slot: usize,
+    pub kind: u32,
+    pub symbol: Symbol,
+}
+
+#[repr(C)]
+struct Rela {
+    offset: usize,
+    kind: u32,
+    symbol: u32,
+    addend: isize,
+}
+
+impl Object {
+    /// The first object in load order that `wanted` accepts. None can be unloaded while it is being asked.
+    pub fn find(mut wanted: impl FnMut(&Object) -> bool) -> Option<Object> {
+        type Search<'a> = (&'a mut dyn FnMut(&Object) -> bool, Option<Object>);
+        unsafe extern "C" fn visit(info: *mut dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+            // SAFETY: the loader passes a valid description, and our own argument.
+            let (info, (wanted, found)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
+            // SAFETY: the program headers stay mapped with the object.
+            let segments = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+            *found = Some(Object { base: info.dlpi_addr as usize, path: info.dlpi_name, segments }).filter(wanted);
+            found.is_some().into()
+        }
+        let mut search: Search = (&mut wanted, None);
+        // SAFETY: `visit` takes the argument for what it is.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        search.1
+    }
+
+    pub fn containing(address: usize) -> Option<Object> {
+        Self::find(|object| object.contains(address))
+    }
+
+    pub fn program() -> Option<Object> {
+        Self::find(|_| true)
+    }
+
+    pub fn shim() -> Option<Object> {
+        Self::containing(Self::shim as *const () as usize)
+    }
+
+    pub fn base(&self) -> usize {
+        self.base
+    }
+
+    pub fn path(&self) -> &'static [u8] {
+        // SAFETY: the loader gives every object a name, an empty one for the program.
+        unsafe { CStr::from_ptr(self.path) }.to_bytes()
+    }
+
+    pub fn soname(&self) -> Option<&'static CStr> {
+        // SAFETY: the entry is an offset into the string table.
+        Some(unsafe { CStr::from_ptr((self.table(DT_STRTAB)? + self.entry(DT_SONAME)?) as *const c_char) })
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.ranges(libc::PT_LOAD, 0).any(|range| range.contains(&address))
+    }
+
+    /// Whether the object has the start-up code that calls [`object_loaded`](super::object_loaded).
+    pub fn announces_itself(&self) -> bool {
+        self.entry(DT_INIT).is_some()
+    }
+
+    /// The address of a byte of the object's code that has this value.
+    pub fn find_in_code(&self, byte: u8) -> Option<usize> {
+        // SAFETY: these segments are mapped readable.
+        let matches = |&address: &usize| unsafe { *(address as *const u8) } == byte;
+        self.ranges(libc::PT_LOAD, libc::PF_R | libc::PF_X).flatten().find(matches)
+    }
+
+    /// The symbols that the object defines for others.
+    pub fn exports(&self) -> impl Iterator<Item = Symbol> {
+        let tables = self.symbol_tables();
+        // SAFETY: the indices are below the table's length.
+        let symbols = (1..self.symbol_count()).filter_map(move |index| Some(unsafe { tables?.symbol(index) }));
+        symbols.filter(|symbol| symbol.definition.is_some())
+    }
+
+    /// The relocations that store the plain address of a symbol whose name begins as `initial` wants. That test
+    /// comes first because a large library has hundreds of thousands.
+    pub fn relocations(&self, initial: impl Fn(u8) -> bool) -> impl Iterator<Item = Relocation> {
+        let list = |start, bytes| match (self.table(start), self.entry(bytes)) {
+            // SAFETY: the dynamic section says that the list is there.
+            (Some(start), Some(bytes)) => unsafe {
+                std::slice::from_raw_parts(start as *const Rela, bytes / size_of::<Rela>())
+            },
+            _ => &[],
+        };
+        let symbolic = list(DT_RELA, DT_RELASZ).iter().skip(self.entry(DT_RELACOUNT).unwrap_or(0));
+        let (tables, base) = (self.symbol_tables(), self.base);
+        symbolic.chain(list(DT_JMPREL, DT_PLTRELSZ)).filter_map(move |rela| {
+            let (tables, index) = (tables?, rela.symbol as usize);
+            // SAFETY: the loader has used the same index.
+            let symbol = unsafe {
+                (index != 0 && rela.addend == 0 && initial(*tables.name(index) as u8)).then(|| tables.symbol(index))?
+            };
+            Some(Relocation { slot: base + rela.offset, kind: rela.kind, symbol })
+        })
+    }
+
+    /// The value of a relocation's slot, unless it is one that cannot be rewritten: in code, or in packed data.
+    pub fn slot(&self, slot: usize) -> Option<usize> {
+        let writable = self.ranges(libc::PT_LOAD, libc::PF_R | libc::PF_W).any(|range| range.contains(&slot));
+        // SAFETY: it is aligned and inside a readable segment.
+        (writable && slot.is_multiple_of(size_of::<usize>())).then(|| unsafe { *(slot as *const usize) })
+    }
+
+    /// Rewrites a slot for which [`slot`](Self::slot) gave a value.
+    pub fn set_slot(&self, slot: usize, value: usize) {
+        let page = slot & !(PAGE - 1);
+        // The loader makes the whole pages of this range read-only after relocation.
+        let sealed =
+            self.ranges(libc::PT_GNU_RELRO, 0).any(|range| range.start < page + PAGE && page + PAGE <= range.end);
+        // SAFETY: the slot is aligned, and writable once unsealed; the page gets its protection back.
+        unsafe {
+            if sealed && libc::mprotect(page as *mut c_void, PAGE, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+                return;
+            }
+            AtomicUsize::from_ptr(slot as *mut usize).store(value, Ordering::Release);
+            if sealed {
+                libc::mprotect(page as *mut c_void, PAGE, libc::PROT_READ);
+            }
+        }
+    }
+
+    fn ranges(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+        let segments = self.segments.iter().filter(move |s| s.p_type == kind && s.p_flags & flags == flags);
+        segments.map(|segment| {
+            let start = self.base.wrapping_add(segment.p_vaddr as usize);
+            start..start + segment.p_memsz as usize
+        })
+    }
+
+    fn entry(&self, tag: usize) -> Option<usize> {
+        let entries = self.ranges(libc::PT_DYNAMIC, 0).next()?.step_by(size_of::<[usize; 2]>());
+        // SAFETY: inside the dynamic section.
+        let entries = entries.map(|entry| unsafe { *(entry as *const [usize; 2]) });
+        entries.take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| entry[1])
+    }
+
+    /// The loader makes these entries absolute, unless the dynamic section is read-only.
+    fn table(&self, tag: usize) -> Option<usize> {
+        self.entry(tag).map(|address| if self.contains(address) { address } else { self.base.wrapping_add(address) })
+    }
+
+    fn symbol_tables(&self) -> Option<SymbolTables> {
+        let (symbols, strings) = (self.table(DT_SYMTAB)? as *const _, self.table(DT_STRTAB)? as *const _);
+        Some(SymbolTables { base: self.base, symbols, strings })
+    }
+
+    /// Only the hash tables tell how long the symbol table is.
+    fn symbol_count(&self) -> usize {
+        // SAFETY: every use below stays inside the hash table that the loader itself uses.
+        let word = |table: usize, index: usize| unsafe { *(table as *const u32).add(index) } as usize;
+        if let Some(table) = self.table(DT_HASH) {
+            return word(table, 1);
+        }
+        let Some(table) = self.table(DT_GNU_HASH) else { return 0 };
+        let (bucket_count, first_hashed, buckets) = (word(table, 0), word(table, 1), 4 + 2 * word(table, 2));
+        let last_chain = (0..bucket_count).map(|bucket| word(table, buckets + bucket)).max().unwrap_or(0);
+        if last_chain < first_hashed.max(1) {
+            return 0;
+        }
+        let ends_chain = |index: &usize| word(table, buckets + bucket_count + index - first_hashed) & 1 == 1;
+        (last_chain..).find(ends_chain).map_or(0, |last| last + 1)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct SymbolTables {
+    base: usize,
+    symbols: *const Elf64_Sym,
+    strings: *const c_char,
+}
+
+impl SymbolTables {
+    /// # Safety
+    /// `index` is inside the symbol table, here and below.
+    unsafe fn name(self, index: usize) -> *const c_char {
+        // SAFETY: by the caller's promise.
+        unsafe { self.strings.add((*self.symbols.add(index)).st_name as usize) }
+    }
+
+    unsafe fn symbol(self, index: usize) -> Symbol {
+        // SAFETY: by the caller's promise.
+        let (symbol, name) = unsafe { (&*self.symbols.add(index), CStr::from_ptr(self.name(index))) };
+        Symbol {
+            name,
+            definition: (symbol.st_shndx != 0).then(|| self.base.wrapping_add(symbol.st_value as usize)),
+            weak: symbol.st_info >> 4 == STB_WEAK,
+            function: symbol.st_info & 0xf == STT_FUNC,
+        }
+    }
+}

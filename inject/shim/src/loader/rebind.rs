@@ -1,0 +1,84 @@
+//! The route through linking. The shim's exports catch an ordinary reference to a driver function; this corrects,
+//! in each object as it loads, the references for which that goes wrong:
+//!
+//! - a library opened with `RTLD_DEEPBIND` binds past the shim, to the driver and to glibc's `dlsym`;
+//! - a weak reference to a function that nothing else defines must stay null;
+//! - a name can mean something else: another interposer, or a library's own variable called `cuInit`.
+
+use super::object::Relocation;
+use super::{Object, lookup, scope};
+use crate::{arch, driver, lifecycle, recorder, unnoticed};
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Called from the start-up code of the object that holds `caller`.
+pub extern "C" fn object_loaded(caller: usize) {
+    lookup::prepare_dlerror();
+    unnoticed::run(|| Object::containing(caller).map(rebind));
+}
+
+pub fn rebind_program() {
+    lookup::prepare_dlerror();
+    Object::program().into_iter().for_each(rebind);
+}
+
+/// Catches a library that was linked without start-up code, when the program looks up one of its symbols.
+///
+/// # Safety
+/// `handle` came from `dlopen`.
+pub unsafe fn object_used(handle: *mut c_void) {
+    /// The public start of glibc's `link_map`, which is what a handle points to.
+    #[repr(C)]
+    struct LinkMap {
+        base: usize,
+        path: usize,
+        dynamic: *const [usize; 2],
+    }
+    static LAST: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: by the caller's promise.
+    let dynamic = unsafe { (*handle.cast::<LinkMap>()).dynamic } as usize;
+    // Programs look up many symbols in a row in one library.
+    if LAST.swap(dynamic, Ordering::Relaxed) != dynamic {
+        unnoticed::run(|| Object::containing(dynamic).filter(|object| !object.announces_itself()).map(rebind));
+    }
+}
+
+fn rebind(object: Object) {
+    let Some(shim) = Object::shim().filter(|shim| shim.base() != object.base()) else { return };
+    let is_driver = driver::is_driver(&object);
+    if is_driver {
+        driver::adopt(&object);
+    }
+    let mut looked_up = false;
+    for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdew_".contains(&initial)) {
+        let name = symbol.name;
+        let taken_over = [&lookup::DLSYM].iter().chain(lifecycle::TAKEN_OVER).copied().find(|next| next.name() == name);
+        let relevant = matches!(kind, arch::RELOCATION_ABSOLUTE | arch::RELOCATION_GOT | arch::RELOCATION_PLT)
+            && (driver::is_function_name(name.to_bytes().iter().copied())
+                || taken_over.is_some() && symbol.definition.is_none());
+        let Some(value) = relevant.then(|| object.slot(slot)).flatten() else { continue };
+        looked_up = true;
+        let lazy = kind == arch::RELOCATION_PLT && object.contains(value) && Some(value) != symbol.definition;
+        let bound = match lazy {
+            // SAFETY: a pseudo-handle.
+            true => unsafe { scope::look_up_as(&object, scope::glibc_dlsym(), libc::RTLD_DEFAULT, name) },
+            false => value,
+        };
+        let wanted = match taken_over {
+            Some(next) if bound == next.address() => {
+                shim.exports().find(|ours| ours.name == name).and_then(|ours| ours.definition).unwrap_or(bound)
+            }
+            Some(_) => bound,
+            None => {
+                let meant = if shim.contains(bound) { scope::without_shim(&object, &shim, name) } else { bound };
+                if is_driver { meant } else { driver::wrapper_for(meant, name, recorder::note) }
+            }
+        };
+        if wanted != bound && (wanted != 0 || symbol.weak && !lazy) {
+            object.set_slot(slot, wanted);
+        }
+    }
+    if looked_up {
+        scope::clear_error();
+    }
+}

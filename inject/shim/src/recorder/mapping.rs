@@ -1,0 +1,94 @@
+//! A part of the spool, mapped shared: what is stored there outlives the process, however it dies.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+pub struct Mapping {
+    start: *mut u8,
+    length: usize,
+}
+
+// SAFETY: through a shared reference, only atomics and `overwrite` reach the memory.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Adds `length` zeros to the file at `offset`, and maps them. Every block is claimed here, where a full disk is
+    /// an error and not a SIGBUS. No descriptor stays open, so the program has none to trip over or to close.
+    pub fn extend(path: &Path, offset: u64, length: usize) -> io::Result<Self> {
+        check_size_limit(offset + length as u64)?;
+        let file = File::options().read(true).write(true).open(path)?;
+        loop {
+            // SAFETY: a system call on our own descriptor.
+            match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, length as i64) } {
+                0 => break,
+                libc::EINTR => {}
+                error => return Err(io::Error::from_raw_os_error(error)),
+            }
+        }
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: a new mapping, at an address that the kernel picks.
+        let start =
+            unsafe { libc::mmap(null_mut(), length, access, libc::MAP_SHARED, file.as_raw_fd(), offset as i64) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let mapping = Self { start: start.cast(), length };
+        // One call instead of a fault for each page. It also fails where a copy-on-write file system has no room.
+        // SAFETY: our own mapping, and its contents do not change.
+        if unsafe { libc::madvise(start, length, libc::MADV_POPULATE_WRITE) } != 0
+            && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT)
+        {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
+        Ok(mapping)
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping is this long, and borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.length) }
+    }
+
+    #[inline(always)]
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset + 8 <= self.length);
+        // SAFETY: aligned and inside the mapping.
+        unsafe { AtomicU64::from_ptr(self.start.add(offset).cast()) }
+    }
+
+    pub fn half_word(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4) && offset + 4 <= self.length);
+        // SAFETY: aligned and inside the mapping.
+        unsafe { AtomicU32::from_ptr(self.start.add(offset).cast()) }
+    }
+
+    /// Stores whole words, one at a time.
+    pub fn overwrite(&self, offset: usize, bytes: &[u8]) {
+        for (index, word) in bytes.as_chunks().0.iter().enumerate() {
+            self.word(offset + 8 * index).store(u64::from_ne_bytes(*word), std::sync::atomic::Ordering::Release);
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: our own mapping, and nothing borrows it.
+        unsafe { libc::munmap(self.start.cast(), self.length) };
+    }
+}
+
+/// Growing a file past `ulimit -f` would kill the program with SIGXFSZ.
+pub fn check_size_limit(size: u64) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    if size > limit.rlim_cur { Err(io::Error::from_raw_os_error(libc::EFBIG)) } else { Ok(()) }
+}

@@ -1,0 +1,203 @@
+//! Turns calls into records. The usual call takes no lock, allocates nothing and makes no system call, and nothing
+//! is borrowed across the driver's function, so a callback may call the driver again.
+
+mod clock;
+mod mapping;
+mod process;
+mod writer;
+
+pub use process::note_ending;
+pub use writer::Writer;
+
+use crate::decode::{Call, ThreadKnowledge};
+use crate::table::{self, Function};
+use crate::{driver, unnoticed};
+use cuvet_traces::spool::{Record, ordered_by_end};
+use cuvet_traces::{Fact, Op};
+use process::{Process, RECORDING};
+use std::cell::{Cell, UnsafeCell};
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Activity {
+    Idle,
+    Recording,
+    /// A signal handler made a call while this thread was recording another.
+    Interrupted,
+    /// Calls that the driver makes on account of the shim's own question are not the program's.
+    Querying,
+}
+
+/// Has no destructor, so it still works in the program's own thread-local destructors and exit handlers.
+struct Slot {
+    activity: Cell<Activity>,
+    thread: UnsafeCell<ManuallyDrop<Option<Thread>>>,
+}
+
+thread_local! {
+    static SLOT: Slot =
+        const { Slot { activity: Cell::new(Activity::Idle), thread: UnsafeCell::new(ManuallyDrop::new(None)) } };
+}
+
+struct Thread {
+    writer: Writer,
+    knowledge: ThreadKnowledge,
+    scratch: Vec<u8>,
+    /// A bit for each function whose name this thread has written.
+    named: [u64; table::COUNT.div_ceil(64)],
+}
+
+/// The only way to the thread's state. Gives `None` if the shim is already at work further up the stack.
+#[inline(always)]
+fn exclusively<T>(work: impl FnOnce(&mut Option<Thread>) -> Option<T>) -> Option<T> {
+    // SAFETY: the slot has no destructor, so it lives as long as this thread runs code.
+    let slot = unsafe { &*SLOT.with(std::ptr::from_ref) };
+    match slot.activity.get() {
+        Activity::Idle => slot.activity.set(Activity::Recording),
+        Activity::Querying => return None,
+        Activity::Recording | Activity::Interrupted => {
+            slot.activity.set(Activity::Interrupted);
+            return None;
+        }
+    }
+    compiler_fence(Ordering::SeqCst);
+    // SAFETY: `activity` keeps any other frame of this thread out.
+    let thread = unsafe { &mut **slot.thread.get() };
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(thread)));
+    compiler_fence(Ordering::SeqCst);
+    if outcome.is_err() {
+        note_gap(thread, "a call went unrecorded because of a bug in cuvet");
+    } else if slot.activity.get() == Activity::Interrupted {
+        note_gap(thread, "a call from a signal handler went unrecorded");
+    }
+    compiler_fence(Ordering::SeqCst);
+    slot.activity.set(Activity::Idle);
+    outcome.ok().flatten()
+}
+
+#[cold]
+fn note_gap(thread: &mut Option<Thread>, reason: &str) {
+    unnoticed::run(|| attach(thread).map(|thread| thread.writer.write_fact(clock::ticks(), Fact::Gap { reason })));
+}
+
+impl Thread {
+    #[inline(always)]
+    fn is_recording(&self) -> bool {
+        self.writer.process().state.load(Ordering::Relaxed) == RECORDING
+    }
+
+    #[inline(always)]
+    fn is_ready_for(&self, function: Function) -> bool {
+        self.is_recording() && self.named[function as usize / 64] >> (function as usize % 64) & 1 == 1
+    }
+}
+
+/// The thread's state in this process, made if need be; `None` if the process cannot be recorded.
+fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
+    let process = Process::recording()?;
+    if !thread.as_ref().is_some_and(Thread::is_recording) {
+        let (knowledge, scratch, named) = Default::default();
+        // What a forked child inherited describes the parent's spool, and a mapping that it may have replaced.
+        std::mem::forget(thread.replace(Thread { writer: Writer::new(process), knowledge, scratch, named }));
+    }
+    let thread = thread.as_mut()?;
+    release_at_thread_exit();
+    thread.writer.ensure_chunk();
+    Some(thread)
+}
+
+/// Readies the thread for its first call of `function`.
+#[cold]
+fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Thread> {
+    let prepared = unnoticed::run(|| {
+        let thread = attach(thread)?;
+        let now = clock::ticks();
+        if !thread.writer.process().driver_described.swap(true, Ordering::Relaxed)
+            && let Some((path, simulated)) = driver::describe()
+        {
+            thread.writer.write_fact(now, Fact::Driver { path: &path, simulated });
+        }
+        thread.writer.write(now, now, false, &Record::Function { number: function as u32, name: function.name() });
+        thread.named[function as usize / 64] |= 1 << (function as usize % 64);
+        Some(thread)
+    });
+    prepared.flatten()
+}
+
+#[inline(always)]
+fn ready_for(thread: &mut Option<Thread>, function: Function) -> Option<&mut Thread> {
+    match thread.as_ref().is_some_and(|thread| thread.is_ready_for(function)) {
+        true => thread.as_mut(),
+        false => prepare(thread, function),
+    }
+}
+
+/// Returns the call's start, or `None` if it cannot be recorded.
+#[inline(never)]
+pub fn begin(function: Function) -> Option<u64> {
+    exclusively(|thread| {
+        let thread = ready_for(thread, function)?;
+        let start = clock::ticks();
+        thread.writer.set_pending(function as u32, start);
+        Some(start)
+    })
+}
+
+/// Reads a call's arguments, after the driver has. `None` if they cannot be read.
+pub type Decoder<'a> = dyn for<'t> Fn(&mut Call<'t>) -> Option<Op<'t>> + 'a;
+
+#[inline(never)]
+pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
+    let end = clock::ticks();
+    exclusively(|thread| {
+        // Checked again, since a callback may have forked.
+        let Thread { writer, knowledge, scratch, .. } = ready_for(thread, function)?;
+        let _errno = unnoticed::SavedErrno::new();
+        let mut call = Call::new(function, start, code, writer, knowledge, scratch);
+        let op = decode(&mut call).unwrap_or(Op::None);
+        let writer = call.learn_from(&op);
+        let by_end = ordered_by_end(code, &op);
+        writer.write(start, end, by_end, &Record::Call { function: function as u32, code, stack: 0, op });
+        writer.clear_pending();
+        Some(())
+    });
+}
+
+/// Records a fact outside any call. Within one, the call's own writer does that.
+pub fn note(fact: Fact) {
+    exclusively(|thread| attach(thread).map(|thread| thread.writer.write_fact(clock::ticks(), fact)));
+}
+
+/// Runs one of the shim's own questions to the driver, from inside a decoder.
+pub fn query<T>(ask: impl FnOnce() -> T) -> Option<T> {
+    let before = SLOT.with(|slot| slot.activity.replace(Activity::Querying));
+    let answer = unnoticed::run(ask);
+    SLOT.with(|slot| slot.activity.set(before));
+    answer
+}
+
+fn release_at_thread_exit() {
+    unsafe extern "C" fn release(_: *mut c_void) {
+        exclusively(|thread| {
+            let thread = thread.as_mut().filter(|thread| thread.is_recording())?;
+            thread.writer.release();
+            // A call from a later destructor finds no name written, and so attaches, and registers this, again.
+            (thread.knowledge, thread.scratch, thread.named) = Default::default();
+            Some(())
+        });
+    }
+    const NO_KEY: u32 = u32::MAX;
+    static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+    let mut key = KEY.load(Ordering::Acquire);
+    // SAFETY: `key` is writable, and then valid. Threads that race here make a key each, which is harmless.
+    unsafe {
+        if key == NO_KEY && libc::pthread_key_create(&mut key, Some(release)) != 0 {
+            return;
+        }
+        KEY.store(key, Ordering::Release);
+        libc::pthread_setspecific(key, std::ptr::dangling());
+    }
+}

@@ -1,0 +1,180 @@
+//! The state that a process's threads share: its spool file, and what is known of its kernels and memory.
+//!
+//! It is made on the first call and never destroyed. A forked child makes its own, so it inherits no held lock.
+
+use super::clock;
+use super::mapping::{Mapping, check_size_limit};
+use crate::decode::SharedKnowledge;
+use crate::settings::{self, Settings};
+use cuvet_traces::Ending;
+use cuvet_traces::spool::{self, Description, End, Identity, PAGE, header, seal};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::time::SystemTime;
+
+/// The values of [`Process::state`].
+const INHERITED: u8 = 0;
+pub const RECORDING: u8 = 1;
+const STOPPED: u8 = 2;
+
+/// Leaves room in the header's page for the lengths and the host's name.
+const MAX_COMMAND_BYTES: usize = 3000;
+
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+
+pub struct Process {
+    /// Lies in a page that the kernel zeroes in every child, even one made by a raw `clone`.
+    pub state: &'static AtomicU8,
+    pub knowledge: SharedKnowledge,
+    pub threads: AtomicU32,
+    pub driver_described: AtomicBool,
+    pid: u32,
+    spool: Option<Spool>,
+}
+
+struct Spool {
+    path: PathBuf,
+    header: Mapping,
+    claimed: AtomicU64,
+}
+
+impl Process {
+    fn if_open() -> Option<&'static Process> {
+        // SAFETY: null, or leaked.
+        let process = unsafe { CURRENT.load(Ordering::Acquire).as_ref() }?;
+        (process.state.load(Ordering::Acquire) != INHERITED).then_some(process)
+    }
+
+    /// This process's state, if it can be recorded.
+    pub fn recording() -> Option<&'static Process> {
+        /// The id of the process that has a thread in `open`. A mutex would stay locked in a child forked meanwhile.
+        static OPENER: AtomicU32 = AtomicU32::new(0);
+        let process = Self::if_open().unwrap_or_else(|| {
+            let pid = std::process::id();
+            while OPENER.swap(pid, Ordering::Acquire) == pid {
+                std::thread::sleep(std::time::Duration::from_micros(50));
+            }
+            let process = Self::if_open().unwrap_or_else(|| Self::open(pid));
+            OPENER.store(0, Ordering::Release);
+            process
+        });
+        (process.state.load(Ordering::Acquire) == RECORDING).then_some(process)
+    }
+
+    fn open(pid: u32) -> &'static Process {
+        let settings = settings::get();
+        let folder = settings.folder.path();
+        clock::choose();
+        let made = std::fs::create_dir_all(folder);
+        let path = made.and_then(|()| settings.folder.create(pid));
+        let left_evidence = path.is_ok();
+        let spool = path.and_then(|path| Spool::create(path, pid, settings));
+        let spool = spool.inspect_err(|error| tell_of_loss(error, left_evidence)).ok();
+        let state = wiped_in_children();
+        state.store(if spool.is_some() { RECORDING } else { STOPPED }, Ordering::Release);
+        let (knowledge, threads, driver_described) = Default::default();
+        let process = Box::leak(Box::new(Process { state, knowledge, threads, driver_described, pid, spool }));
+        CURRENT.store(process, Ordering::Release);
+        process
+    }
+
+    /// Maps `length` more bytes of the spool for one thread, and has `begin` write the chunk's header.
+    pub fn claim_chunk(&self, length: usize, begin: impl FnOnce(&mut Mapping)) -> Option<Mapping> {
+        let spool = self.spool.as_ref()?;
+        let offset = spool.claimed.fetch_add(length as u64, Ordering::Relaxed);
+        let mut chunk = Mapping::extend(&spool.path, offset, length).inspect_err(|error| self.stop(error)).ok()?;
+        begin(&mut chunk);
+        spool.header.word(header::LENGTH).fetch_max(offset + length as u64, Ordering::Release);
+        spool.header.word(header::CHUNKS).fetch_add(1, Ordering::Release);
+        Some(chunk)
+    }
+
+    /// Stops all threads, since a history that lacks one thread's calls would raise false alarms.
+    pub fn stop(&self, cause: &io::Error) {
+        if let (Some(spool), RECORDING) = (&self.spool, self.state.swap(STOPPED, Ordering::AcqRel)) {
+            spool
+                .header
+                .half_word(header::LOST)
+                .store(cause.raw_os_error().unwrap_or(libc::EIO) as u32, Ordering::Release);
+            tell_of_loss(cause, true);
+        }
+    }
+}
+
+/// Notes that this process is ending, or, with `None`, that it is not after all. Safe in a signal handler.
+pub fn note_ending(ending: Option<Ending>) {
+    // The child of a `vfork` shares even the wiped page.
+    let process = Process::if_open().filter(|process| process.pid == std::process::id());
+    if let Some(spool) = process.and_then(|process| process.spool.as_ref()) {
+        let mut slot = [0; header::IDENTITY - header::END];
+        ending.and_then(|ending| seal(&End { at: clock::moment(), reaped: false, ending }, &mut slot));
+        spool.header.overwrite(header::END, &slot);
+    }
+}
+
+impl Spool {
+    fn create(path: PathBuf, pid: u32, settings: &Settings) -> io::Result<Self> {
+        let mut page = vec![0; PAGE];
+        page[..spool::MAGIC.len()].copy_from_slice(&spool::MAGIC);
+        page[header::VERSION..][..4].copy_from_slice(&spool::VERSION.to_le_bytes());
+        let identity = Identity {
+            pid,
+            parent_pid: std::os::unix::process::parent_id(),
+            forked: pid != settings.first_pid,
+            opened: clock::moment(),
+            opened_unix_ns: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64),
+        };
+        seal(&identity, &mut page[header::IDENTITY..header::DESCRIPTION]);
+        let command_line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+        let command_line = String::from_utf8_lossy(&command_line);
+        let mut bytes = 0;
+        let command = command_line.split_terminator('\0').take_while(|word| {
+            bytes += size_of::<u64>() + word.len();
+            bytes <= MAX_COMMAND_BYTES
+        });
+        seal(&Description { host: &spool::host_name(), command: command.collect() }, &mut page[header::DESCRIPTION..]);
+        write_whole(&path, &page)?;
+        Ok(Self { header: Mapping::extend(&path, 0, PAGE)?, path, claimed: AtomicU64::new(PAGE as u64) })
+    }
+}
+
+/// With one system call, so that a kill leaves the header whole or absent.
+fn write_whole(path: &Path, page: &[u8]) -> io::Result<()> {
+    check_size_limit(page.len() as u64)?;
+    File::options().write(true).open(path)?.write_all_at(page, 0)
+}
+
+fn wiped_in_children() -> &'static AtomicU8 {
+    /// For kernels and sandboxes that lack `MADV_WIPEONFORK`.
+    extern "C" fn forked() {
+        Process::if_open().inspect(|parent| parent.state.store(INHERITED, Ordering::Release));
+    }
+    let (access, private) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: a new page that is never unmapped, and a handler that is safe after `fork`.
+    unsafe {
+        let page = libc::mmap(null_mut(), PAGE, access, private, -1, 0);
+        if page == libc::MAP_FAILED || libc::madvise(page, PAGE, libc::MADV_WIPEONFORK) != 0 {
+            libc::pthread_atfork(None, None, Some(forked));
+        }
+        if page == libc::MAP_FAILED { Box::leak(Box::default()) } else { AtomicU8::from_ptr(page.cast()) }
+    }
+}
+
+fn tell_of_loss(cause: &io::Error, trace_says_so: bool) {
+    let settings = settings::get();
+    if !(settings.quiet && trace_says_so) {
+        let (pid, folder) = (std::process::id(), settings.folder.path().display());
+        let message = format!(
+            "cuvet: cannot record process {pid} in {folder}: {cause}; the program runs on, and the trace is incomplete\n"
+        );
+        // Not `io::stderr`, whose lock a forked child could inherit.
+        // SAFETY: the descriptor is only borrowed; if it is closed, the write fails.
+        let mut stderr = std::mem::ManuallyDrop::new(unsafe { File::from_raw_fd(2) });
+        let _ = stderr.write_all(message.as_bytes());
+    }
+}

@@ -1,0 +1,77 @@
+//! Turns the lines of the hook table into exported wrappers and the look-up tables.
+
+/// `CUDA_ERROR_NOT_FOUND`, for a program that is linked to a function that its driver lacks.
+pub const NOT_FOUND: u32 = 500;
+
+pub struct Wrapper(pub *const ());
+
+// SAFETY: the address of a function.
+unsafe impl Sync for Wrapper {}
+
+impl Wrapper {
+    pub fn address(&self) -> usize {
+        self.0 as usize
+    }
+}
+
+macro_rules! wrapper {
+    ([$($name:ident)+] $arguments:tt $call:ident $op:expr) => {
+        $($crate::wrapper::wrapper!($name $arguments $call $op);)+
+    };
+    ($name:ident ($($argument:ident: $type:ty),* $(,)?) $call:ident $op:expr) => {
+        // "C-unwind" lets an exception or a cancellation out of a callback pass, as it would without the shim.
+        #[unsafe(no_mangle)]
+        #[allow(unused_variables)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> u32 {
+            type Real = unsafe extern "C-unwind" fn($($type),*) -> u32;
+            const FUNCTION: Function = Function::$name;
+            // SAFETY: the driver's function has the signature in the table, or the address is 0.
+            let real = unsafe { std::mem::transmute::<usize, Option<Real>>($crate::driver::target(FUNCTION)) };
+            let Some(real) = real else { return $crate::wrapper::NOT_FOUND };
+            let start = $crate::recorder::begin(FUNCTION);
+            // SAFETY: the program's own call.
+            let code = unsafe { real($($argument),*) };
+            if let Some(start) = start {
+                $crate::recorder::finish(FUNCTION, start, code, &|$call| Some($op));
+            }
+            code
+        }
+    };
+}
+
+macro_rules! hooks {
+    (
+        decoded($call:ident) { $($($name:ident)|+ ($($arguments:tt)*) => $op:expr;)* }
+        opaque { $($opaque:ident $(+ $stack_words:literal)?)* }
+    ) => {
+        #[derive(Clone, Copy)]
+        #[allow(non_camel_case_types, clippy::enum_variant_names)]
+        pub enum Function {
+            $($($name,)+)*
+            $($opaque,)*
+        }
+
+        pub const NAMES: &[&str] = &[$($(stringify!($name),)+)* $(stringify!($opaque),)*];
+        pub const COUNT: usize = NAMES.len();
+        pub static WRAPPERS: [$crate::wrapper::Wrapper; COUNT] = [
+            $($($crate::wrapper::Wrapper($name as *const ()),)+)*
+            $($crate::wrapper::Wrapper($opaque as *const ()),)*
+        ];
+
+        impl Function {
+            pub fn name(self) -> &'static str {
+                NAMES[self as usize]
+            }
+
+            /// Whether stream 0 is the per-thread stream to this function.
+            pub fn is_per_thread(self) -> bool {
+                matches!(self.name().as_bytes(), [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's'])
+            }
+        }
+
+        $($crate::wrapper::wrapper!([$($name)+] ($($arguments)*) $call $op);)*
+        $($crate::arch::opaque_wrapper!($opaque $($stack_words)?);)*
+    };
+}
+
+pub(crate) use {hooks, wrapper};
