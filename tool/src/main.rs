@@ -1,6 +1,10 @@
 //! The `cuvet` command.
 
 mod commands;
+mod demo_program;
+mod injected;
+mod launcher;
+mod packing;
 mod render;
 mod text;
 
@@ -12,12 +16,27 @@ use std::process::ExitCode;
 #[derive(Parser)]
 #[command(name = "cuvet", version)]
 enum Command {
+    /// Record a bundled program with planted faults, and analyze it
+    Demo(commands::demo::Args),
+    /// Run a command and its children under the shim, and leave one trace file
+    Record(commands::record::Args),
     /// Report a trace's faults, and sum it up
     Analyze(commands::analyze::Args),
     /// Print a rule's manual, or list the rules
     Explain(commands::explain::Args),
     /// Print a trace's calls, like strace
     Dump(commands::dump::Args),
+    /// Compress a CUVET_OUTPUT folder into one trace file
+    Pack(commands::pack::Args),
+    /// Print the path of the shim, for LD_PRELOAD
+    ShimPath,
+    /// Print the folder of the simulated driver, for LD_LIBRARY_PATH
+    SimPath,
+    /// Say what this machine can do, and why not
+    Doctor,
+    /// The program that `demo` records
+    #[command(hide = true)]
+    DemoProgram,
 }
 
 /// cuvet could not do its job.
@@ -27,7 +46,14 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Explain(args) => commands::explain::run(args),
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Record(args) => commands::record::run(args),
         Command::Dump(args) => commands::dump::run(args),
+        Command::Pack(args) => commands::pack::run(args),
+        Command::ShimPath => commands::paths::shim(),
+        Command::SimPath => commands::paths::simulated_driver(),
+        Command::Doctor => commands::doctor::run(),
+        Command::DemoProgram => demo_program::run(),
     };
     outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -1,5 +1,10 @@
 //! One file a subcommand.
 
 pub mod analyze;
+pub mod demo;
+pub mod doctor;
 pub mod dump;
 pub mod explain;
+pub mod pack;
+pub mod paths;
+pub mod record;

@@ -1,0 +1,82 @@
+//! `cuvet doctor`: what this machine can do, and why not.
+
+use crate::{demo_program, injected};
+use anyhow::{Result, ensure};
+use cudarc::driver::{result, sys};
+use cuvet_traces::{CudaErrorKind, Event};
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::process::{Command, ExitCode};
+
+const NO_DRIVER: &str = "no NVIDIA driver (libcuda.so.1) is on the library path";
+
+/// Exits 2 only if cuvet cannot record here at all: a machine with no GPU is healthy.
+pub fn run() -> Result<ExitCode> {
+    let version = driver_version().ok_or(format!("{NO_DRIVER}; `record --driver` takes its path, or `sim`"));
+    let recording = try_recording().map_err(|error| format!("{error:#}"));
+    let healthy = recording.is_ok();
+    let parameters = match version {
+        Ok(12040..) => Ok("the driver gives their layout".into()),
+        Ok(_) => Err("a driver older than CUDA 12.4 gives no layout: only kernels loaded as PTX text are read".into()),
+        Err(_) => Err("there is no driver to ask".into()),
+    };
+    let clock = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    let clock = match clock.as_deref().map(str::trim) {
+        Ok("tsc") => Ok("the processor's counter".into()),
+        _ => Err("the kernel does not use the processor's counter, so each call costs two `clock_gettime`s".into()),
+    };
+    let checks: [(&str, Result<String, String>); 6] = [
+        ("analysis", Ok("needs no GPU and no driver".into())),
+        ("recording", recording),
+        ("driver", version.map(|version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10))),
+        ("GPU", devices().map(|devices| devices.join(", "))),
+        ("kernel arguments", parameters),
+        ("fast clock", clock),
+    ];
+    let mut output = std::io::stdout().lock();
+    writeln!(output, "cuvet {}", env!("CARGO_PKG_VERSION"))?;
+    for (subject, check) in checks {
+        let (verdict, detail) = check.map_or_else(|why| ("no", why), |detail| ("yes", detail));
+        writeln!(output, "{verdict:<4} {subject:<17} {}", crate::text::printable(&detail))?;
+    }
+    Ok(ExitCode::from(if healthy { 0 } else { crate::FAILED }))
+}
+
+fn driver_version() -> Option<i32> {
+    let mut version = 0;
+    // SAFETY: loading the driver runs its constructors, as in any CUDA program, and `version` is writable.
+    unsafe { sys::is_culib_present().then(|| sys::cuDriverGetVersion(&mut version)).map(|_| version) }
+}
+
+/// The names of the GPUs, of which there is at least one, or why there is none.
+pub fn devices() -> Result<Vec<String>, String> {
+    driver_version().ok_or(NO_DRIVER)?;
+    let names = result::init().and_then(|()| {
+        let name = |ordinal| result::device::get(ordinal).and_then(result::device::get_name);
+        (0..result::device::get_count()?).map(name).collect::<Result<Vec<_>, _>>()
+    });
+    match names {
+        Ok(names) if names.is_empty() => Err("the driver sees no GPU".into()),
+        Ok(names) => Ok(names),
+        Err(error) => Err(format!("the driver finds no usable GPU ({})", CudaErrorKind::from_code(error.0 as u32))),
+    }
+}
+
+/// Records the demo program on the simulated driver, which needs all that a real recording does.
+fn try_recording() -> Result<String> {
+    let (shim, folder, command) = (injected::shim()?, tempfile::tempdir()?, demo_program::command()?);
+    let run = Command::new(&command[0])
+        .args(&command[1..])
+        .env("LD_PRELOAD", &shim)
+        .env("LD_LIBRARY_PATH", injected::simulated_driver_folder()?)
+        .env("CUVET_OUTPUT", folder.path())
+        .output()?;
+    ensure!(run.status.success(), "a test program failed under the shim: {}", String::from_utf8_lossy(&run.stderr));
+    let mut calls = 0;
+    cuvet_traces::read(folder.path(), &mut |_, event| {
+        calls += u64::from(matches!(event, Event::Call(_)));
+        ControlFlow::Continue(())
+    })?;
+    ensure!(calls > 0, "the shim saw none of a test program's calls");
+    Ok(format!("{} saw {calls} calls of a test program on the simulated driver", shim.display()))
+}

@@ -1,0 +1,20 @@
+//! `cuvet pack`: what `record` does after the command ends, for a folder that the shim wrote without it.
+
+use crate::packing::Destination;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The CUVET_OUTPUT folder, which is left as it is
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The trace file to write
+    #[arg(short, long, value_name = "FILE", default_value = "trace.cuvet")]
+    output: PathBuf,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    Destination::new(&args.output)?.pack(&args.folder, None)?.tell(&args.output);
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,114 @@
+//! Writes a folder of spools, or any other trace, as one packed file.
+
+use crate::tell;
+use anyhow::{Context, Result};
+use cuvet_traces::{Event, Fact, Origin, ReadError, Writer};
+use std::fs::File;
+use std::io::BufWriter;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+/// Where a packed trace goes.
+pub struct Destination {
+    path: PathBuf,
+    /// A pipe or a device, which is written to and must never be replaced.
+    is_stream: bool,
+}
+
+impl Destination {
+    pub fn new(path: &Path) -> Result<Self> {
+        anyhow::ensure!(!path.is_dir(), "{} is a folder; give -o the name of a file", path.display());
+        let is_stream = path.exists() && !path.is_file();
+        // Following a link, to replace the file that it names and not the link.
+        let path = if path.is_file() { path.canonicalize() } else { std::path::absolute(path) }?;
+        Ok(Self { path, is_stream })
+    }
+
+    /// A folder for working files, on the same disk.
+    pub fn folder(&self) -> PathBuf {
+        self.path.parent().filter(|_| !self.is_stream).map_or_else(std::env::temp_dir, PathBuf::from)
+    }
+
+    /// Removes an earlier trace, which could otherwise pass for this one if this one is never written.
+    pub fn discard_old(&self) {
+        if !self.is_stream {
+            let _ = std::fs::remove_file(&self.path);
+        }
+    }
+
+    /// Packs `source`, and `command` if it was recorded just now, which also lets it be empty. The file appears whole
+    /// or not at all.
+    pub fn pack(&self, source: &Path, command: Option<Fact>) -> Result<Contents> {
+        let cannot_write = || format!("cannot write {}", self.path.display());
+        if self.is_stream {
+            return write(source, command, &File::create(&self.path).with_context(cannot_write)?, cannot_write);
+        }
+        let file = tempfile::Builder::new().prefix(".cuvet-").tempfile_in(self.folder()).with_context(cannot_write)?;
+        let contents = write(source, command, file.as_file(), cannot_write)?;
+        file.persist(&self.path).with_context(cannot_write)?;
+        Ok(contents)
+    }
+}
+
+fn write(source: &Path, command: Option<Fact>, file: &File, cannot_write: impl Fn() -> String) -> Result<Contents> {
+    let mut writer = Writer::new(BufWriter::new(file)).with_context(&cannot_write)?;
+    let may_be_empty = command.is_some();
+    let mut written = command.map_or(Ok(()), |command| writer.write(Origin::default(), &Event::Fact(command)));
+    let mut contents = Contents::default();
+    let read = cuvet_traces::read(source, &mut |origin, event| {
+        contents.add(event);
+        if written.is_ok() {
+            written = writer.write(origin, event);
+        }
+        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    written.with_context(&cannot_write)?;
+    match read {
+        Err(ReadError::NoSpools { .. }) if may_be_empty => {}
+        read => read?,
+    }
+    writer.finish().with_context(&cannot_write)?;
+    Ok(contents)
+}
+
+/// What the user should hear of a trace that has just been packed.
+#[derive(Default)]
+pub struct Contents {
+    pub calls: u64,
+    processes: u64,
+    simulated: bool,
+    gaps: Vec<String>,
+    unrecorded: std::collections::BTreeSet<String>,
+}
+
+impl Contents {
+    fn add(&mut self, event: &Event) {
+        match *event {
+            Event::Call(_) => self.calls += 1,
+            Event::Fact(Fact::Process { .. }) => self.processes += 1,
+            Event::Fact(Fact::Driver { simulated, .. }) => self.simulated |= simulated,
+            Event::Fact(Fact::Gap { reason }) => self.gaps.push(reason.into()),
+            Event::Fact(Fact::Unrecorded { function }) => _ = self.unrecorded.insert(function.into()),
+            _ => {}
+        }
+    }
+
+    pub fn is_incomplete(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
+    pub fn tell(&self, path: &Path) {
+        for reason in &self.gaps {
+            tell(format_args!("warning: the trace is incomplete: {reason}"));
+        }
+        if !self.unrecorded.is_empty() {
+            let names = Vec::from_iter(self.unrecorded.iter().map(String::as_str)).join(", ");
+            tell(format_args!("warning: any calls to these went unrecorded, as the shim cannot wrap them: {names}"));
+        }
+        let counted = |count, one, many| format!("{count} {}", if count == 1 { one } else { many });
+        let (calls, processes) =
+            (counted(self.calls, "call", "calls"), counted(self.processes, "process", "processes"));
+        let driver = if self.simulated { " on the simulated driver" } else { "" };
+        tell(format_args!("wrote {}: {calls} from {processes}{driver}", path.display()));
+    }
+}
