@@ -5,12 +5,14 @@ use super::contexts::ContextId;
 use super::ledger::{Charge, Ledger};
 use cuvet_traces::Location;
 use rustc_hash::FxHashMap;
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// At least this many of the latest frees are remembered, and at most twice as many.
 const FREED_HISTORY: usize = 1 << 15;
+/// The size of `Memory::recent`, as a power of two.
+const RECENT_BITS: u32 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -109,6 +111,8 @@ pub struct Memory {
     freed: BTreeMap<u64, Freed>,
     /// No freed address lies outside these bounds, which spares most scalar arguments a search.
     freed_bounds: Option<(u64, u64)>,
+    /// The blocks that recent arguments pointed into, by a hash of the address. A loop passes the same ones again.
+    recent: RefCell<Vec<Option<Rc<Block>>>>,
     serial: u64,
     blocks_of_context: FxHashMap<ContextId, u64>,
     physical: FxHashMap<PhysicalId, Physical>,
@@ -135,8 +139,22 @@ impl Memory {
 
     pub fn freed_at(&self, address: u64) -> Option<&Rc<Block>> {
         self.freed_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
+        if self.is_live(address) {
+            return None;
+        }
         let (_, freed) = self.freed.range(..=address).next_back()?;
         (address < freed.end).then_some(&freed.block)
+    }
+
+    fn is_live(&self, address: u64) -> bool {
+        let mut recent = self.recent.borrow_mut();
+        recent.resize(1 << RECENT_BITS, None);
+        let slot = &mut recent[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize];
+        let holds = |block: &Rc<Block>| (block.start..block.end()).contains(&address) && block.freed.get().is_none();
+        if !slot.as_ref().is_some_and(holds) {
+            *slot = self.live_at(address).cloned();
+        }
+        slot.is_some()
     }
 
     /// Whether `address` is one past the last byte of a live block.
