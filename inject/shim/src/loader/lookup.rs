@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_void};
 
 pub static DLSYM: Next = Next::new("dlsym\0");
-static DLERROR: Next = Next::new("dlerror\0");
+pub static DLERROR: Next = Next::new("dlerror\0");
 
 /// Returned in two registers to the `dlsym` in `arch`.
 #[repr(C)]

@@ -52,7 +52,11 @@ fn rebind(object: Object) {
     let mut looked_up = false;
     for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdew_".contains(&initial)) {
         let name = symbol.name;
-        let taken_over = [&lookup::DLSYM].iter().chain(lifecycle::TAKEN_OVER).copied().find(|next| next.name() == name);
+        let taken_over = [&lookup::DLSYM, &lookup::DLERROR]
+            .iter()
+            .chain(lifecycle::TAKEN_OVER)
+            .copied()
+            .find(|next| next.name() == name);
         let relevant = matches!(kind, arch::RELOCATION_ABSOLUTE | arch::RELOCATION_GOT | arch::RELOCATION_PLT)
             && (driver::is_function_name(name.to_bytes().iter().copied())
                 || taken_over.is_some() && symbol.definition.is_none());

@@ -1,0 +1,121 @@
+//! Every route to the driver is recorded, and no other answer of the loader changes.
+
+use crate::harness::{Bench, stderr, stdout};
+
+fn assert_one_init(bench: &Bench, command: &[&str]) {
+    assert!(stdout(&bench.record_unchanged(command)).contains("result 7"), "{command:?}");
+    let trace = bench.recorded();
+    assert_eq!(Vec::from_iter(trace.calls_of("cuInit").iter().map(|call| &call["code"])), [7], "{command:?}");
+    assert!(trace.is_complete() && trace.facts("unrecorded").is_empty(), "{command:?}");
+}
+
+fn bench_with_routes() -> Bench {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("loading/routes.c", "routes", &[]);
+    bench
+}
+
+#[test]
+fn linking_is_recorded_however_it_is_done() {
+    let bench = Bench::with_null_driver(&[]);
+    for flags in [&["-Wl,-z,lazy"][..], &["-Wl,-z,now"], &["-fno-plt"], &["-no-pie", "-fno-pic"]] {
+        bench.build("loading/linked.c", "linked", &[flags, &["-lcuda"]].concat());
+        assert_one_init(&bench, &["./linked"]);
+    }
+}
+
+#[test]
+fn dlsym_and_the_resolver_are_recorded() {
+    let bench = bench_with_routes();
+    let by_path = bench.path("driver/libcuda.so.1");
+    for library in ["libcuda.so", "libcuda.so.1", by_path.to_str().unwrap()] {
+        for route in ["", "resolver", "resolver itself", "global default", "global next", "global program", "reopen"] {
+            assert_one_init(&bench, &["./routes", route, library, "cuInit"]);
+        }
+    }
+}
+
+#[test]
+fn libraries_are_recorded_even_with_deep_binding() {
+    let bench = bench_with_routes();
+    let linked = ["-DLINKED", "-lcuda"];
+    let builds: [&[&str]; 7] = [
+        &[],
+        &["-DEARLY"],
+        &["-fno-plt", "-Wl,-z,now,-z,relro"],
+        &["-nostartfiles"],
+        &linked,
+        &[linked[0], linked[1], "-DEARLY"],
+        &[linked[0], linked[1], "-fno-plt", "-Wl,-z,now,-z,relro"],
+    ];
+    for flags in builds {
+        bench.library("loading/plugin.c", "plugin.so", flags);
+        for route in ["", "lazy", "deep", "deep lazy"] {
+            assert_one_init(&bench, &["./routes", route, "./plugin.so", "run"]);
+        }
+    }
+}
+
+#[test]
+fn a_constructor_that_runs_before_the_shims_is_recorded() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.library("loading/plugin.c", "plugin.so", &["-DEARLY"]);
+    bench.build("loading/routes.c", "routes", &["./plugin.so"]);
+    assert_one_init(&bench, &["./routes", "", "./plugin.so", "run"]);
+}
+
+#[test]
+fn the_loaders_answers_do_not_change() {
+    let bench = bench_with_routes();
+    for (driver, weak) in [(&[][..], "weak 0 0"), (&["-lcuda"], "weak 1 0")] {
+        bench.build("loading/answers.c", "answers", driver);
+        assert!(stdout(&bench.record_unchanged(&["./answers"])).contains(weak));
+        bench.library("loading/answers.c", "answers.so", driver);
+        for route in ["", "global", "deep"] {
+            assert!(stdout(&bench.record_unchanged(&["./routes", route, "./answers.so", "run"])).contains(weak));
+        }
+        assert!(bench.recorded().calls.is_empty());
+    }
+}
+
+#[test]
+fn another_interposer_keeps_its_place_on_either_side_of_the_shim() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("loading/linked.c", "linked", &["-lcuda"]);
+    bench.library("loading/interposer.c", "interposer.so", &[]);
+    for order in ["$LD_PRELOAD:./interposer.so", "./interposer.so:$LD_PRELOAD"] {
+        let command = ["sh", "-c", &format!("LD_PRELOAD={order} ./linked")];
+        assert_eq!(stdout(&bench.run(&command)), "> interposed cuInit\nresult 7\n");
+        assert_one_init(&bench, &command);
+    }
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_is_recorded() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("loading/linked.c", "linked", &["-fsanitize=address", "-lcuda"]);
+    assert_one_init(&bench, &["env", "ASAN_OPTIONS=detect_leaks=0", "./linked"]);
+}
+
+#[test]
+fn a_newer_function_works_and_is_said_to_be_unrecorded() {
+    let bench = bench_with_routes();
+    bench.build("loading/linked.c", "linked", &["-DNEWER", "-lcuda"]);
+    let route = |route| ["./routes", route, "libcuda.so.1", "cuNewerThanTheShim"];
+    for (command, line) in [(&route("")[..], "result 8"), (&route("resolver"), "result 8"), (&["./linked"], "newer 2")]
+    {
+        let recorded = bench.record_unchanged(command);
+        assert!(stdout(&recorded).contains(line) && stderr(&recorded).contains("cuNewerThanTheShim"));
+        assert_eq!(bench.recorded().facts("unrecorded")[0]["function"], "cuNewerThanTheShim");
+        assert!(bench.analyze(&["trace.cuvet"]).1.to_string().contains("cuNewerThanTheShim"));
+    }
+}
+
+#[test]
+fn without_a_driver_nothing_changes_and_nothing_is_left() {
+    let bench = Bench::without_driver();
+    bench.build("loading/answers.c", "answers", &[]);
+    let (plain, preloaded) = (bench.run(&["./answers"]), bench.preloaded("./answers").output().unwrap());
+    assert_eq!(plain, preloaded);
+    assert!(!bench.path("spools").exists());
+}

@@ -1,0 +1,9 @@
+//! Runs the `cuvet` command on small C programs, with the simulated driver or one that does nothing.
+
+mod arguments;
+mod commands;
+mod damage;
+mod faults;
+mod harness;
+mod lifetimes;
+mod loading;

@@ -1,0 +1,46 @@
+/* What each fault program starts from. A program is faulty if it is given an argument, and else its correct twin. */
+#pragma once
+#include "../driver.h"
+
+enum { WORDS = 256, BYTES = 4 * WORDS, STEPS = 20 };
+
+static Handle stream, increment, bounded;
+
+/* `increment` adds 1 to the word of each thread; `bounded` takes a begin and an end pointer, and touches neither. */
+static const char PTX[] = ".version 7.0\n.target sm_50\n.address_size 64\n"
+                          ".visible .entry increment(.param .u64 words) {\n"
+                          "  .reg .u32 %thread, %word; .reg .u64 %base, %offset;\n"
+                          "  ld.param.u64 %base, [words]; mov.u32 %thread, %tid.x;\n"
+                          "  mul.wide.u32 %offset, %thread, 4; add.u64 %base, %base, %offset;\n"
+                          "  ld.global.u32 %word, [%base]; add.u32 %word, %word, 1; st.global.u32 [%base], %word;\n"
+                          "  ret;\n}\n"
+                          ".visible .entry bounded(.param .u64 begin, .param .u64 end) { ret; }\n";
+
+static inline Address allocate(size_t bytes) {
+    Address address;
+    CHECK(cuMemAlloc_v2(&address, bytes));
+    return address;
+}
+
+/* Returns a block of WORDS zeros. */
+static inline Address set_up(void) {
+    Handle context, module;
+    CHECK(cuInit(0));
+    CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+    CHECK(cuCtxSetCurrent(context));
+    CHECK(cuStreamCreate(&stream, 0));
+    CHECK(cuModuleLoadData(&module, PTX));
+    CHECK(cuModuleGetFunction(&increment, module, "increment"));
+    CHECK(cuModuleGetFunction(&bounded, module, "bounded"));
+    Address words = allocate(BYTES);
+    CHECK(cuMemsetD32_v2(words, 0, WORDS));
+    return words;
+}
+
+static inline int step(Address words) {
+    return cuLaunchKernel(increment, 1, 1, 1, WORDS, 1, 1, 0, stream, (void *[]){&words}, NULL);
+}
+
+static inline int pass_range(Address begin, Address end) {
+    return cuLaunchKernel(bounded, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&begin, &end}, NULL);
+}

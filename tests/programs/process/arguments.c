@@ -1,0 +1,47 @@
+/* Calls on the null driver whose arguments need care, and prints how many questions the driver was asked. */
+#include "../driver.h"
+#include <sys/mman.h>
+
+int nullQueries(void);
+
+static const char *PTX = ".version 7.0\n.target sm_50\n.address_size 64\n"
+                         ".entry first2(.param .u64 a, .param .u64 b) { ret; }\n"
+                         ".entry second1(.param .u64 a) { ret; }\n";
+
+static Handle load(Handle *module, const char *name) {
+    Handle function;
+    CHECK(cuModuleLoadData(module, PTX));
+    CHECK(cuModuleGetFunction(&function, *module, name));
+    return function;
+}
+
+int main(int, char **argv) {
+    char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mprotect(pages + 4096, 4096, PROT_NONE));
+    if (!strcmp(argv[1], "kernels")) {
+        Handle module, function = load(&module, "first2");
+        uint64_t one = 1, two = 2;
+        size_t size = sizeof two;
+        for (int run = 0; run < 50; run++) cuLaunchKernel(function, 1, 2, 3, 4, 5, 6, 7, NULL, (void *[]){&one, &two}, NULL);
+        /* The handle comes back for a kernel with fewer parameters, whose list ends where readable memory does. */
+        CHECK(cuModuleUnload(module));
+        function = load(&module, "second1");
+        void **last = (void **)(pages + 4096) - 1;
+        *last = &one;
+        cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, last, NULL);
+        cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, (void *[]){(void *)1, &two, (void *)2, &size, NULL});
+    }
+    if (!strcmp(argv[1], "untyped")) {
+        Address known, imported = 0x7100000000;
+        CHECK(cuMemAlloc_v2(&known, 4096));
+        for (int run = 0; run < 50; run++) {
+            cuMemcpy((Address)pages + 4 * run, known, 4);
+            cuMemcpy((Address)pages, imported + 4 * run, 4);
+        }
+    }
+    if (!strcmp(argv[1], "unreadable")) {
+        void *bad[] = {NULL, pages + 4096, pages + 4090, (void *)-8};
+        for (int index = 0; index < 4; index++) CHECK(cuMemcpy2D_v2(bad[index]) != 1);
+    }
+    printf("%d\n", nullQueries());
+}

@@ -1,0 +1,70 @@
+/* Makes argv[2] calls of the kind that argv[1] names, and prints the nanoseconds that each took. */
+#include "../driver.h"
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+static long count;
+static Handle function;
+static Address device;
+static uint64_t (*records)[7];
+
+/* The least that recording into a file can cost: two clock reads and 56 bytes into a preallocated mapping. */
+static void *lower_bound(void *) {
+    for (long index = 0; index < count; index++) {
+        uint64_t word, start = __rdtsc(), code = cuMemcpyDtoHAsync_v2(&word, device, 8, NULL);
+        memcpy(records[index], (uint64_t[]){start, __rdtsc(), code, (uint64_t)&word, device, 8, 0}, sizeof *records);
+    }
+    return NULL;
+}
+
+static void *copies(void *) {
+    for (long index = 0, word; index < count; index++) cuMemcpyDtoHAsync_v2(&word, device, 8, NULL);
+    return NULL;
+}
+
+static void launch(void) {
+    void *parameters[8] = {&device, &device, &device, &device, &count, &count, &count, &count};
+    cuLaunchKernel(function, 128, 1, 1, 256, 1, 1, 0, NULL, parameters, NULL);
+}
+
+static void *launches(void *) {
+    for (long index = 0; index < count; index++) launch();
+    return NULL;
+}
+
+/* Six launches, a copy and a wait, over and over. */
+static void *loop(void *) {
+    for (long index = 0, word; index < count; index += 8) {
+        for (int layer = 0; layer < 6; layer++) launch();
+        cuMemcpyDtoHAsync_v2(&word, device, 8, NULL);
+        cuStreamSynchronize(NULL);
+    }
+    return NULL;
+}
+
+int main(int, char **argv) {
+    const char *kind = argv[1];
+    count = atol(argv[2]);
+    cuMemAlloc_v2(&device, 4096);
+    cuModuleGetFunction(&function, NULL, "kernel8");
+    if (!strcmp(kind, "floor")) {
+        int file = open("floor", O_RDWR | O_CREAT | O_TRUNC, 0600);
+        CHECK(posix_fallocate(file, 0, count * sizeof *records));
+        records = mmap(NULL, count * sizeof *records, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        unlink("floor");
+    }
+    void *(*work)(void *) = records ? lower_bound : !strcmp(kind, "launch") ? launches : !strcmp(kind, "loop") ? loop : copies;
+    int two_threads = !strcmp(kind, "threads");
+    struct timespec start, end;
+    pthread_t other = 0;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    if (two_threads) pthread_create(&other, NULL, work, NULL);
+    work(NULL);
+    if (two_threads) pthread_join(other, NULL);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    printf("%f\n", ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / count);
+}
