@@ -145,7 +145,7 @@ fn describe(process: &Process, &Cause { runner, run, outer }: &Cause, example: &
         Blocking::LaterWait => ("later-wait", format!("{} waits for the copy", words::call(&example.wait))),
     };
     let mut cost = format!("the host waited {}", words::time(wait_nanos));
-    if let Some(percent) = wait_nanos.saturating_mul(100).checked_div(run.own_nanos) {
+    if let Some(percent @ 1..) = wait_nanos.saturating_mul(100).checked_div(run.own_nanos) {
         cost += &format!(", {}% of the loop's time", percent.min(100));
     }
     let mut notes = vec![

@@ -34,7 +34,6 @@ pub struct Args {
 
 impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
-    #[allow(dead_code)]
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
         let Options { host_budget, min_runs, per_run_percent, .. } = Options::default();
         Self { traces: vec![trace.into()], budget, host_budget, format: Format::Text, min_runs, per_run_percent }
