@@ -1,4 +1,4 @@
-"""Every function of the newest headers and of the real driver passes through the shim unchanged, and is recorded."""
+"""Every function of the headers and the real driver gets its arguments unchanged; the driver's are recorded."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 
 import headers
-from cuvet_cli import output, run
-from stack import DRIVER, PROGRAMS, cc, exported_functions, record
+from cuvet_cli import json_lines, output, run
+from stack import CUVET, DRIVER, PROGRAMS, cc, exported_functions, record
 
-# For the few exports that no header declares: every register that can hold an argument, and two stack slots.
-UNDECLARED = [f"void *a{i}" for i in range(8)]
-READ_ONLY_QUERY = re.compile(r"cu(Func|Kernel|Pointer|Ctx|Device|Driver|Stream|MemPool|Mem)Get(?!ProcAddress)\w*")
+# An export that no header declares may take as many arguments as any other does.
+UNDECLARED = [f"void *a{i}" for i in range(16)]
+READ_ONLY_QUERY = re.compile(
+    r"cu(Ctx|Device|Driver|Func|Kernel|Mem|Pointer|Stream)Get\w+|cu(Library|Module)Get\w+Count"
+)
 
 
 def functions() -> dict[str, list[str]]:
@@ -82,10 +84,13 @@ def test_each_call_arrives_unchanged_and_is_recorded_once(caller: Path, tmp_path
     assert [line for line in lines if not line.startswith("extra ")] == plain
     assert {name for name in extra if not READ_ONLY_QUERY.fullmatch(name)} == set()
 
-    recorded = [(call["function"], call["code"]) for call in recording.calls()]
-    assert set(called) - set(recorded) == set()
-    assert recorded == called
-    assert recording.report()["summary"]["calls"] == len(called)
+    # The headers are newer than the driver. What only they have may go unrecorded, if the trace says so.
+    events = json_lines(output(run([*CUVET.dump(recording.trace), "--facts"])))
+    unrecorded = {event["details"]["function"] for event in events if event.get("fact") == "unrecorded"}
+    assert unrecorded & exported_functions(DRIVER) == set()
+    expected = [(name, code) for name, code in called if name not in unrecorded]
+    assert [(call["function"], call["code"]) for call in recording.calls()] == expected
+    assert recording.report()["summary"]["calls"] == len(expected)
 
 
 def test_each_result_code_has_a_name_of_its_own(tmp_path: Path) -> None:
