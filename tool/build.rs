@@ -55,8 +55,8 @@ fn source(name: &str) -> Result<String> {
 fn write_workspace(workspace: &Path) -> Result<()> {
     let mut manifest = format!(
         "[workspace]\nresolver = \"3\"\nmembers = {:?}\n\n\
-         [profile.release]\nlto = \"thin\"\nstrip = \"debuginfo\"\npanic = \"unwind\"\n\n\
-         [profile.release.package.cuvet-shim]\ncodegen-units = 1\n\n[patch.crates-io]\n",
+         [profile.release]\nlto = true\ncodegen-units = 1\nstrip = \"debuginfo\"\npanic = \"unwind\"\n\n\
+         [patch.crates-io]\n",
         LIBRARIES.map(|(name, _)| name)
     );
     for name in SOURCES {

@@ -6,6 +6,7 @@ mod op;
 mod record;
 #[doc(hidden)]
 pub mod spool;
+mod stored_transfer;
 
 #[cfg(feature = "files")]
 mod files;

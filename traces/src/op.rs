@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+// A plain tag: the shim and the replay match on it several times a call.
+#[repr(u8)]
 pub enum Op<'a> {
     /// The function's arguments are not decoded, or a failed call's could not be read.
     None,
@@ -409,6 +411,7 @@ fn as_bytes<S: serde::Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, 
 
 /// A copy of `depth` slices of `height` rows of `width` bytes. A linear copy has a height and depth of 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Transfer {
     pub dst: Place,
     pub src: Place,

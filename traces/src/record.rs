@@ -15,6 +15,7 @@ pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
 /// The order of variants and fields is the file format: only append variants.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[repr(u8)]
 pub enum Record<'a> {
     Call {
         function: u32,

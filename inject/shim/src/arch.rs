@@ -26,6 +26,23 @@ pub fn cycles() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// Continues a CRC-32C. For one record's few bytes, the crate's alignment and striping cost more than the sum itself.
+#[inline(always)]
+pub fn continue_checksum(checksum: u32, bytes: &[u8]) -> u32 {
+    #[target_feature(enable = "sse4.2")]
+    fn in_hardware(checksum: u32, bytes: &[u8]) -> u32 {
+        use std::arch::x86_64::{_mm_crc32_u8, _mm_crc32_u64};
+        let (words, rest) = bytes.as_chunks();
+        let sum = words.iter().fold(u64::from(!checksum), |sum, word| _mm_crc32_u64(sum, u64::from_le_bytes(*word)));
+        !rest.iter().fold(sum as u32, |sum, &byte| _mm_crc32_u8(sum, byte))
+    }
+    match is_x86_feature_detected!("sse4.2") {
+        // SAFETY: the processor has the instruction.
+        true => unsafe { in_hardware(checksum, bytes) },
+        false => crc32c::crc32c_append(checksum, bytes),
+    }
+}
+
 /// Defines `$name`, which passes any arguments through untouched: all six integer registers, two floating-point
 /// registers (no driver function has three), and the `$words` words that it takes on the stack.
 macro_rules! opaque_wrapper {

@@ -28,7 +28,10 @@ impl SavedErrno {
     #[inline(always)]
     pub fn new() -> Self {
         // SAFETY: this thread's `errno` lives as long as the thread.
-        unsafe { Self(libc::__errno_location(), *libc::__errno_location()) }
+        unsafe {
+            let errno = libc::__errno_location();
+            Self(errno, *errno)
+        }
     }
 }
 

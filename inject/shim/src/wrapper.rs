@@ -32,7 +32,11 @@ macro_rules! wrapper {
             // SAFETY: the program's own call.
             let code = unsafe { real($($argument),*) };
             if let Some(start) = start {
-                $crate::recorder::finish(FUNCTION, start, code, &|$call| Some($op));
+                $crate::recorder::finish(FUNCTION, start, code, &|$call, op| {
+                    // What is there has nothing to drop.
+                    std::mem::forget(std::mem::replace(op, $op));
+                    Some(())
+                });
             }
             code
         }

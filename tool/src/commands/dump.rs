@@ -27,8 +27,13 @@ enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut dump =
-        Dump { output: BufWriter::new(io::stdout().lock()), args: &args, kernels: HashMap::new(), first_start: None };
+    let mut dump = Dump {
+        output: BufWriter::new(io::stdout().lock()),
+        args: &args,
+        kernels: HashMap::new(),
+        calls: HashMap::new(),
+        first_start: None,
+    };
     let mut written = Ok(());
     let read = cuvet_traces::read(&args.trace, &mut |origin, event| {
         written = match event {
@@ -49,6 +54,8 @@ struct Dump<'a, W> {
     args: &'a Args,
     /// Kernel names, by process and handle.
     kernels: HashMap<(u32, u64), String>,
+    /// How many calls each process has made. Findings name a call by this number.
+    calls: HashMap<u32, u64>,
     first_start: Option<u64>,
 }
 
@@ -60,9 +67,10 @@ impl<W: Write> Dump<'_, W> {
         let (op, mut args) = split_variant(serde_json::to_value(&call.op)?);
         self.describe_launches(origin.process, &mut args);
         let Origin { pid, tid, .. } = origin;
+        let number = *self.calls.entry(origin.process).and_modify(|count| *count += 1).or_insert(1);
         if self.args.format == Format::Jsonl {
             let line = json!({
-                "pid": pid, "tid": tid, "function": call.function,
+                "pid": pid, "tid": tid, "call": number, "function": call.function,
                 "result": call.result().to_string(), "code": call.code,
                 "start_ns": call.start, "duration_ns": call.duration, "op": op, "args": args,
             });
@@ -70,7 +78,7 @@ impl<W: Write> Dump<'_, W> {
         }
         let seconds = call.start.wrapping_sub(*self.first_start.get_or_insert(call.start)) as i64 as f64 / 1e9;
         let line = format!("{}({}) = {}", call.function, fields(&args), call.result());
-        writeln!(self.output, "[{pid} {tid}] {seconds:.6} {} <{} ns>", printable(&line), call.duration)
+        writeln!(self.output, "[{pid} {tid}] #{number} {seconds:.6} {} <{} ns>", printable(&line), call.duration)
     }
 
     fn fact(&mut self, origin: Origin, fact: &Fact) -> io::Result<()> {

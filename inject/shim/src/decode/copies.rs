@@ -116,6 +116,7 @@ impl Operand {
 }
 
 impl<'t> Call<'t> {
+    #[inline(always)]
     pub fn copy(&mut self, dst: Place, src: Place, bytes: impl Into<u64>, queue: Queue) -> Op<'t> {
         Op::Copy(self.transfer([dst, src], [bytes.into(), 1, 1], queue))
     }
@@ -156,12 +157,14 @@ impl<'t> Call<'t> {
         Some(Op::CopyBatch { copies: copies.collect::<Option<_>>()? })
     }
 
-    #[inline]
-    fn transfer(&mut self, places: [Place; 2], [width, height, depth]: [u64; 3], queue: Queue) -> Transfer {
-        let [dst, src] = places.map(|place| match place.space {
-            Space::Untyped => Place { space: self.space_of(place.address, width), ..place },
-            _ => place,
-        });
+    #[inline(always)]
+    fn transfer(&mut self, [mut dst, mut src]: [Place; 2], [width, height, depth]: [u64; 3], queue: Queue) -> Transfer {
+        if dst.space == Space::Untyped {
+            dst.space = self.space_of(dst.address, width);
+        }
+        if src.space == Space::Untyped {
+            src.space = self.space_of(src.address, width);
+        }
         Transfer { dst, src, width, height, depth, stream: self.stream(queue.unwrap_or(0)), blocking: queue.is_none() }
     }
 

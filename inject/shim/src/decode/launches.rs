@@ -49,7 +49,7 @@ impl Geometry {
 }
 
 impl<'t> Call<'t> {
-    #[inline(never)]
+    #[inline(always)]
     pub fn launch(
         &mut self,
         function: u64,
@@ -117,7 +117,7 @@ impl<'t> Call<'t> {
 
     /// Appends the parameter buffer that the driver builds from `kernelParams`, if its layout is known. A failed
     /// launch may have a bad handle, so the driver is not asked about it.
-    #[inline(always)]
+    #[inline(never)]
     fn gather_parameters(&mut self, function: u64, arguments: Arguments, buffer: &mut Vec<u8>) -> Option<()> {
         if !self.succeeded {
             return None;

@@ -37,7 +37,7 @@ pub struct Call<'t> {
     pub succeeded: bool,
     function: Function,
     start: u64,
-    writer: &'t mut Writer,
+    pub writer: &'t mut Writer,
     shared: &'static SharedKnowledge,
     own: &'t mut ThreadKnowledge,
     /// Room for kernel parameters, which the one decoder that needs it takes.
@@ -65,9 +65,9 @@ impl<'t> Call<'t> {
         if handle == 0 && self.function.is_per_thread() { PER_THREAD_STREAM } else { handle }
     }
 
-    /// Updates what is known of the process's objects, and gives the writer back.
+    /// Updates what is known of the process's objects.
     #[inline(always)]
-    pub fn learn_from(mut self, op: &Op) -> &'t mut Writer {
+    pub fn learn_from(&mut self, op: &Op) {
         if self.succeeded {
             self.shared.kernels.learn_from(op);
             self.shared.addresses.learn_from(op);
@@ -75,7 +75,6 @@ impl<'t> Call<'t> {
                 self.describe_device(device);
             }
         }
-        self.writer
     }
 
     #[cold]

@@ -3,9 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+
+static ZEROS: [u8; 256 << 10] = [0; 256 << 10];
 
 pub struct Mapping {
     start: *mut u8,
@@ -16,18 +19,17 @@ pub struct Mapping {
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Adds `length` zeros to the file at `offset`, and maps them. Every block is claimed here, where a full disk is
-    /// an error and not a SIGBUS. No descriptor stays open, so the program has none to trip over or to close.
-    pub fn extend(path: &Path, offset: u64, length: usize) -> io::Result<Self> {
+    /// Writes `length` bytes at `offset`, `contents` and then zeros, and maps them.
+    ///
+    /// Every block is claimed here, where a full disk is an error and not a SIGBUS. No descriptor stays open, so the
+    /// program has none to trip over or to close.
+    pub fn extend(path: &Path, offset: u64, length: usize, contents: &[u8]) -> io::Result<Self> {
         check_size_limit(offset + length as u64)?;
         let file = File::options().read(true).write(true).open(path)?;
-        loop {
-            // SAFETY: a system call on our own descriptor.
-            match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, length as i64) } {
-                0 => break,
-                libc::EINTR => {}
-                error => return Err(io::Error::from_raw_os_error(error)),
-            }
+        // Written, not `fallocate`d: that claims the same blocks, but makes the pages cost three times as much to map.
+        file.write_all_at(contents, offset)?;
+        for done in (contents.len()..length).step_by(ZEROS.len()) {
+            file.write_all_at(&ZEROS[..ZEROS.len().min(length - done)], offset + done as u64)?;
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: a new mapping, at an address that the kernel picks.
@@ -36,15 +38,7 @@ impl Mapping {
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        let mapping = Self { start: start.cast(), length };
-        // One call instead of a fault for each page. It also fails where a copy-on-write file system has no room.
-        // SAFETY: our own mapping, and its contents do not change.
-        if unsafe { libc::madvise(start, length, libc::MADV_POPULATE_WRITE) } != 0
-            && io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT)
-        {
-            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
-        }
-        Ok(mapping)
+        Ok(Self { start: start.cast(), length })
     }
 
     pub fn len(&self) -> usize {
@@ -86,7 +80,7 @@ impl Drop for Mapping {
 }
 
 /// Growing a file past `ulimit -f` would kill the program with SIGXFSZ.
-pub fn check_size_limit(size: u64) -> io::Result<()> {
+fn check_size_limit(size: u64) -> io::Result<()> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: `limit` is writable.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };

@@ -146,8 +146,9 @@ pub fn begin(function: Function) -> Option<u64> {
     })
 }
 
-/// Reads a call's arguments, after the driver has. `None` if they cannot be read.
-pub type Decoder<'a> = dyn for<'t> Fn(&mut Call<'t>) -> Option<Op<'t>> + 'a;
+/// Reads a call's arguments, after the driver has; `None` if they cannot be read. It fills the `Op` in place, since
+/// moving one just after it is built stalls the processor for longer than the rest of the call takes.
+pub type Decoder<'a> = dyn for<'t> Fn(&mut Call<'t>, &mut Op<'t>) -> Option<()> + 'a;
 
 #[inline(never)]
 pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
@@ -157,11 +158,12 @@ pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
         let Thread { writer, knowledge, scratch, .. } = ready_for(thread, function)?;
         let _errno = unnoticed::SavedErrno::new();
         let mut call = Call::new(function, start, code, writer, knowledge, scratch);
-        let op = decode(&mut call).unwrap_or(Op::None);
-        let writer = call.learn_from(&op);
-        let by_end = ordered_by_end(code, &op);
-        writer.write(start, end, by_end, &Record::Call { function: function as u32, code, stack: 0, op });
-        writer.clear_pending();
+        let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
+        let Record::Call { op, .. } = &mut record else { return None };
+        decode(&mut call, op);
+        call.learn_from(op);
+        call.writer.write(start, end, ordered_by_end(code, op), &record);
+        call.writer.clear_pending();
         Some(())
     });
 }

@@ -3,7 +3,7 @@
 //! It is made on the first call and never destroyed. A forked child makes its own, so it inherits no held lock.
 
 use super::clock;
-use super::mapping::{Mapping, check_size_limit};
+use super::mapping::Mapping;
 use crate::decode::SharedKnowledge;
 use crate::settings::{self, Settings};
 use cuvet_traces::Ending;
@@ -11,8 +11,7 @@ use cuvet_traces::spool::{self, Description, End, Identity, PAGE, header, seal};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::FromRawFd;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -87,7 +86,7 @@ impl Process {
     pub fn claim_chunk(&self, length: usize, begin: impl FnOnce(&mut Mapping)) -> Option<Mapping> {
         let spool = self.spool.as_ref()?;
         let offset = spool.claimed.fetch_add(length as u64, Ordering::Relaxed);
-        let mut chunk = Mapping::extend(&spool.path, offset, length).inspect_err(|error| self.stop(error)).ok()?;
+        let mut chunk = Mapping::extend(&spool.path, offset, length, &[]).inspect_err(|error| self.stop(error)).ok()?;
         begin(&mut chunk);
         spool.header.word(header::LENGTH).fetch_max(offset + length as u64, Ordering::Release);
         spool.header.word(header::CHUNKS).fetch_add(1, Ordering::Release);
@@ -138,15 +137,8 @@ impl Spool {
             bytes <= MAX_COMMAND_BYTES
         });
         seal(&Description { host: &spool::host_name(), command: command.collect() }, &mut page[header::DESCRIPTION..]);
-        write_whole(&path, &page)?;
-        Ok(Self { header: Mapping::extend(&path, 0, PAGE)?, path, claimed: AtomicU64::new(PAGE as u64) })
+        Ok(Self { header: Mapping::extend(&path, 0, PAGE, &page)?, path, claimed: AtomicU64::new(PAGE as u64) })
     }
-}
-
-/// With one system call, so that a kill leaves the header whole or absent.
-fn write_whole(path: &Path, page: &[u8]) -> io::Result<()> {
-    check_size_limit(page.len() as u64)?;
-    File::options().write(true).open(path)?.write_all_at(page, 0)
 }
 
 fn wiped_in_children() -> &'static AtomicU8 {

@@ -3,7 +3,7 @@
 use super::clock;
 use super::mapping::Mapping;
 use super::process::Process;
-use crate::unnoticed;
+use crate::{arch, unnoticed};
 use cuvet_traces::Fact;
 use cuvet_traces::spool::{ChunkHead, MAX_RECORD_BYTES, PAGE, Record, Timing, chunk, put_frame, seal};
 use std::sync::atomic::Ordering;
@@ -112,7 +112,7 @@ impl Chunk {
         let timing = Timing { gap, duration_and_order: (end - start) << 1 | u64::from(by_end) };
         let room = self.mapping.bytes().get_mut(chunk::FRAMES + self.length..)?;
         let written = put_frame(&(timing, record), room)?;
-        self.checksum = crc32c::crc32c_append(self.checksum, &room[..written]);
+        self.checksum = arch::continue_checksum(self.checksum, &room[..written]);
         self.length += written;
         self.previous_end = end;
         self.mapping.word(chunk::COMMIT).store(u64::from(self.checksum) << 32 | self.length as u64, Ordering::Release);
