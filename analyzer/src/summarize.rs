@@ -88,6 +88,13 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
             format!("part of {launches}: some nodes are conditional, unknown, or were edited by an unknown handle"),
         );
     }
+    if totals.undecided_queries >= options.min_runs {
+        let copies = words::count(totals.undecided_queries, "copy");
+        add(
+            &[&READBACK_PER_RUN],
+            format!("{copies} to the host: each was done at the first query, so a polling loop would not show"),
+        );
+    }
     if totals.unsized_arrays > 0 {
         let arrays = words::count(totals.unsized_arrays, "array");
         add(&[&OVER_BUDGET], format!("the trace does not give the size of {arrays}"));

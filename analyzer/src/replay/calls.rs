@@ -75,14 +75,14 @@ impl Process {
             }
             Op::StreamDestroy { stream } => self.order.destroy(stream),
             Op::StreamSynchronize { stream } => self.learn_of_stream(step, stream, Learnt::Waiting),
-            Op::StreamQuery { stream } => self.learn_of_stream(step, stream, Learnt::Asking),
+            Op::StreamQuery { stream } => self.learn_of_stream(step, stream, Learnt::Asking(stream)),
             Op::StreamWaitEvent { stream, event, flags } => self.wait_event(step, stream, event, flags),
             Op::EventCreate { event, .. } | Op::EventImport { event } | Op::EventDestroy { event } => {
                 self.order.events.remove(&event);
             }
             Op::EventRecord { event, stream, flags } => self.record_event(step, stream, event, flags),
             Op::EventSynchronize { event } => self.learn(step, self.point_of(event), Learnt::Waiting),
-            Op::EventQuery { event } => self.learn(step, self.point_of(event), Learnt::Asking),
+            Op::EventQuery { event } => self.learn(step, self.point_of(event), Learnt::Asking(event)),
             Op::EventElapsed { start, end } => {
                 self.order.finish(self.point_of(start));
                 self.learn(step, self.point_of(end), Learnt::InPassing);
@@ -103,7 +103,7 @@ impl Process {
 
     pub(super) fn learn(&mut self, step: &Step, point: Point, how: Learnt) {
         self.order.finish(point);
-        self.runs.learn(&step.site, step.call, how, &mut self.order);
+        self.runs.learn(&step.site, step.call, how, point, &mut self.order);
     }
 
     fn learn_of_stream(&mut self, step: &Step, stream: u64, how: Learnt) {

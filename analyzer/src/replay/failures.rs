@@ -80,8 +80,10 @@ impl Process {
             self.refuse(step);
             return Failure::Fault { fault, suspects: self.suspects(device) };
         }
-        if error == CudaErrorKind::NotReady && !matches!(step.call.op, Op::EventElapsed { .. }) {
-            self.runs.not_ready(&step.site, step.call);
+        if error == CudaErrorKind::NotReady
+            && let Op::StreamQuery { stream: handle } | Op::EventQuery { event: handle } = step.call.op
+        {
+            self.runs.not_ready(&step.site, step.call, handle);
         }
         self.refuse(step);
         Failure::Refusal
@@ -128,6 +130,11 @@ impl Process {
             _ => None,
         };
         stream.map_or_else(|| self.contexts.current(thread), |stream| self.order.context_of(stream))
+    }
+
+    /// Whether a launch that no wait has covered could be the cause of a fault.
+    pub fn has_suspects(&self) -> bool {
+        self.order.unfinished_launches(|_| true).next().is_some()
     }
 
     fn is_busy(&self, device: i32) -> bool {

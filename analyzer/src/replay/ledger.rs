@@ -11,7 +11,7 @@ pub enum Pool {
     Pinned,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct AccountId(usize);
 
 /// Bytes that count against an account until they are refunded.

@@ -79,6 +79,8 @@ pub struct Totals {
     pub uncertain_graph_launches: u64,
     /// Arrays whose size the trace does not give.
     pub unsized_arrays: u64,
+    /// Queries for a readback that succeeded at once, in threads that never showed whether they would ask again.
+    pub undecided_queries: u64,
 }
 
 /// The driver's state in one process.
@@ -176,7 +178,11 @@ impl Replay {
                 let process = process(&mut self.processes, origin);
                 let pool = Pool::Device(*ordinal);
                 let own = process.accounts.get(&pool).copied();
-                process.accounts.insert(pool, self.ledger.shared(&process.host, Some(*uuid), pool, own));
+                let shared = self.ledger.shared(&process.host, Some(*uuid), pool, own);
+                // Two ordinals of one process are two devices, whatever their UUIDs.
+                if !process.accounts.values().any(|&account| account == shared) {
+                    process.accounts.insert(pool, shared);
+                }
             }
             Fact::Kernel { handle, name, parameters } => {
                 process(&mut self.processes, origin).runners.describe(*handle, *name, parameters.as_deref());
@@ -191,6 +197,7 @@ impl Replay {
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
         let Some(process) = self.processes.remove(&number) else { return };
         observer.process_ended(&process);
+        self.totals.undecided_queries += process.runs.undecided_queries();
         let left = &mut self.totals.left_at_exit;
         for charge in process.memory.into_charges() {
             let total = match self.ledger.pool_of(&charge) {

@@ -102,6 +102,13 @@ impl Order {
         self.streams.get(point.stream.0).is_none_or(|stream| point.tick <= stream.done)
     }
 
+    /// Whether a wait for `wait` is one for `work` too. Leaves out order through events, whose edges may be gone.
+    pub(super) fn covers(&self, wait: Point, work: Point) -> bool {
+        let Some(stream) = self.streams.get(work.stream.0).filter(|_| work.tick <= wait.tick) else { return false };
+        let joins = |lanes: &Lanes| wait.stream == lanes.join || wait.stream == lanes.legacy && stream.blocking;
+        wait.stream == work.stream || self.lanes.get(&stream.context).is_some_and(joins)
+    }
+
     pub(super) fn known(&self, handle: u64) -> Option<StreamId> {
         self.handles.get(&handle).copied()
     }

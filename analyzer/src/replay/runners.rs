@@ -8,7 +8,7 @@ use std::rc::Rc;
 pub struct RunnerId(pub(super) usize);
 
 /// Runners that do the same work: kernels of one name, or graphs of the same kernels.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct FamilyId(pub usize);
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -10,8 +10,8 @@ use cuvet_traces::Call;
 use rustc_hash::FxHashMap;
 use std::mem;
 
-/// A first query this soon after queuing work is the start of a polling loop that was lucky.
-const PROMPT_QUERY_NANOS: u64 = 1_000_000;
+/// How many streams and events a thread can be seen to poll at once.
+const POLL_LIMIT: usize = 64;
 /// A span with this many times the usual readbacks holds another loop.
 const INTERRUPTION_FACTOR: u64 = 4;
 
@@ -52,6 +52,7 @@ pub(super) struct Readback {
     site: Site,
     blocking: Blocking,
     tally: Tally,
+    point: Point,
     /// What the thread launched last before it.
     producer: Option<FamilyId>,
 }
@@ -135,7 +136,7 @@ impl Scope {
             return;
         }
         let (own, launches, nanos) = match run.hits {
-            hits @ 1.. if span.copies > INTERRUPTION_FACTOR * (run.own.copies / hits) => {
+            hits @ 1.. if !steady && span.copies > INTERRUPTION_FACTOR * (run.own.copies / hits) => {
                 let Tally { copies, bytes, wait_nanos } = run.own;
                 let usual = Tally { copies: copies / hits, bytes: bytes / hits, wait_nanos: wait_nanos / hits };
                 (usual, run.own_launches / hits, run.own_nanos / hits)
@@ -160,26 +161,72 @@ impl Scope {
     }
 }
 
+/// What a thread does when a query says "not ready". It tells what a query that succeeds at once stands for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Habit {
+    #[default]
+    Unknown,
+    /// It has asked again until a readback had finished, and never given up.
+    Spins,
+    /// It has launched more work instead.
+    GivesUp,
+}
+
 #[derive(Default)]
 struct Thread {
     scope: Scope,
+    /// The call and point of its latest launch of each family.
+    launched: FxHashMap<FamilyId, (u64, Point)>,
     latest_family: Option<FamilyId>,
-    /// When the thread last queued work.
-    queued_at: u64,
-    /// Time spent waiting since the latest launch that no readback has been charged with.
+    /// Its latest readback that had a launch before it: that launch's call, and the readback's point.
+    latest_stage: (u64, Point),
+    habit: Habit,
+    /// Fresh readbacks that a query found finished at the first try.
+    lucky_queries: u64,
+    turn: Turn,
+}
+
+/// A thread's state since its latest launch.
+#[derive(Default)]
+struct Turn {
+    launch: u64,
+    /// Time spent waiting that no readback has been charged with.
     unclaimed_nanos: u64,
-    /// Its readbacks since the latest launch that were seen to finish without its waiting. It may yet wait for them.
+    /// Readbacks that were seen to finish without its waiting. It may yet wait for them.
     unwaited: Option<Readback>,
-    polling_since: Option<u64>,
-    /// It has launched more work after a query said "not ready", so its queries are not waits.
-    gives_up: bool,
+    /// Readbacks that it waited for while the device had more to do. They count if it then drains the device.
+    overlapped: Tally,
+    /// The streams and events that were not ready, and since when.
+    polled: Vec<(u64, u64)>,
+}
+
+impl Thread {
+    /// Whether the next turn is already queued, so that the device has work during the wait: the readback's producer
+    /// again, or another kernel with a readback of its own.
+    fn is_pipelined(&self, readback: &Readback, order: &Order) -> bool {
+        let is_ahead = |&(call, point): &(u64, Point)| call > readback.site.number && !order.is_finished(point);
+        is_ahead(&self.latest_stage) || readback.producer.and_then(|it| self.launched.get(&it)).is_some_and(is_ahead)
+    }
+
+    /// When the thread began to wait, if this call ends a wait.
+    fn waiting_since(&mut self, call: &Call, how: Learnt) -> Option<u64> {
+        match how {
+            Learnt::Waiting => Some(call.start),
+            Learnt::Asking(handle) => match self.turn.polled.iter().position(|&(polled, _)| polled == handle) {
+                Some(index) => Some(self.turn.polled.swap_remove(index).1),
+                None => (self.habit == Habit::Spins).then_some(call.start),
+            },
+            Learnt::InPassing => None,
+        }
+    }
 }
 
 /// How the host learnt that work has finished.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Learnt {
     Waiting,
-    Asking,
+    /// By a query of this stream or event.
+    Asking(u64),
     InPassing,
 }
 
@@ -188,8 +235,6 @@ pub struct Runs {
     threads: FxHashMap<u32, Thread>,
     /// For loops that hand their launches and readbacks to different threads.
     pub process: Scope,
-    /// By family, the latest launch: its thread, call and point.
-    latest: Vec<(u32, u64, Point)>,
 }
 
 impl Runs {
@@ -197,79 +242,78 @@ impl Runs {
         self.threads.iter().map(|(&number, thread)| (number, &thread.scope))
     }
 
+    /// Queries of which the trace cannot say whether the thread would have repeated them.
+    pub(super) fn undecided_queries(&self) -> u64 {
+        self.threads.values().filter(|it| it.habit == Habit::Unknown).map(|it| it.lucky_queries).sum()
+    }
+
+    fn thread(&mut self, site: &Site) -> &mut Thread {
+        self.threads.entry(site.origin.thread).or_default()
+    }
+
     pub(super) fn launch(&mut self, site: &Site, call: &Call, of: (RunnerId, FamilyId), point: Point, order: &Order) {
         let (runner, family) = of;
-        let thread = self.threads.entry(site.origin.thread).or_default();
-        thread.scope.launch(runner, site.number, call.start, point, None);
         self.process.launch(runner, site.number, call.start, point, Some(order));
+        let thread = self.thread(site);
+        thread.scope.launch(runner, site.number, call.start, point, None);
         thread.latest_family = Some(family);
-        thread.queued_at = end(call);
-        thread.unclaimed_nanos = 0;
-        thread.unwaited = None;
-        thread.gives_up |= thread.polling_since.take().is_some();
-        if self.latest.len() <= family.0 {
-            self.latest.resize(family.0 + 1, Default::default());
+        thread.launched.insert(family, (site.number, point));
+        if !thread.turn.polled.is_empty() {
+            thread.habit = Habit::GivesUp;
         }
-        self.latest[family.0] = (site.origin.thread, site.number, point);
+        thread.turn = Turn { launch: site.number, ..Turn::default() };
     }
 
-    pub(super) fn readback(&mut self, site: &Site, call: &Call, bytes: u64, blocking: Blocking) -> Readback {
-        let thread = self.threads.entry(site.origin.thread).or_default();
-        thread.queued_at = end(call);
+    pub(super) fn readback(&mut self, site: &Site, point: Point, bytes: u64, blocking: Blocking) -> Readback {
+        let thread = self.thread(site);
+        thread.latest_stage = (thread.turn.launch, point);
         let tally = Tally { copies: 1, bytes, wait_nanos: 0 };
-        Readback { site: site.clone(), blocking, tally, producer: thread.latest_family }
+        Readback { site: site.clone(), blocking, tally, point, producer: thread.latest_family }
     }
 
-    pub(super) fn not_ready(&mut self, site: &Site, call: &Call) {
-        self.threads.entry(site.origin.thread).or_default().polling_since.get_or_insert(call.start);
-    }
-
-    /// Takes the readbacks that `order` has just seen finish.
-    pub(super) fn learn(&mut self, site: &Site, call: &Call, how: Learnt, order: &mut Order) {
-        let thread = self.threads.entry(site.origin.thread).or_default();
-        let polled = if how == Learnt::InPassing { None } else { thread.polling_since.take() };
-        let waits = match how {
-            Learnt::Waiting => true,
-            Learnt::Asking if polled.is_some() => true,
-            Learnt::Asking => !thread.gives_up && call.start.saturating_sub(thread.queued_at) < PROMPT_QUERY_NANOS,
-            Learnt::InPassing => false,
-        };
-        let mut nanos = mem::take(&mut thread.unclaimed_nanos);
-        if waits {
-            let since = polled.filter(|_| how == Learnt::Asking).unwrap_or(call.start);
-            nanos = nanos.saturating_add(end(call).saturating_sub(since));
-            if let Some(mut readback) = thread.unwaited.take() {
-                readback.tally.wait_nanos = mem::take(&mut nanos);
-                thread.scope.credit(&readback, site, end(call));
-            }
+    pub(super) fn not_ready(&mut self, site: &Site, call: &Call, handle: u64) {
+        let polled = &mut self.thread(site).turn.polled;
+        if polled.len() < POLL_LIMIT && polled.iter().all(|&(known, _)| known != handle) {
+            polled.push((handle, call.start));
         }
+    }
+
+    /// Takes the readbacks that `order` has just seen finish, which `point` covers.
+    pub(super) fn learn(&mut self, site: &Site, call: &Call, how: Learnt, point: Point, order: &mut Order) {
+        let asks = matches!(how, Learnt::Asking(_));
         let mut finished = mem::take(&mut order.finished);
+        let thread = self.thread(site);
+        let since = thread.waiting_since(call, how);
+        if let Some(since) = since {
+            let turn = &mut thread.turn;
+            turn.unclaimed_nanos = turn.unclaimed_nanos.saturating_add(end(call).saturating_sub(since));
+            finished.extend(turn.unwaited.take_if(|it| how == Learnt::Waiting && order.covers(point, it.point)));
+        }
         for mut readback in finished.drain(..) {
-            if self.is_pipelined(&readback, order) {
-                continue;
-            }
+            let is_own = readback.site.origin.thread == site.origin.thread;
             let maker = self.threads.entry(readback.site.origin.thread).or_default();
+            let is_pipelined = maker.is_pipelined(&readback, order);
+            let turn = &mut maker.turn;
             // A consumer thread's wait does not hold up the thread that made the copy.
-            if waits && readback.site.origin.thread == site.origin.thread {
-                readback.tally.wait_nanos = mem::take(&mut nanos);
+            if since.is_none() || !is_own {
+                maker.lucky_queries += u64::from(asks && is_own && readback.site.number > turn.launch);
+                if !is_pipelined {
+                    turn.unwaited.take().inspect(|earlier| readback.absorb(earlier));
+                    turn.unwaited = Some(readback);
+                }
+            } else if is_pipelined {
+                turn.overlapped.add(readback.tally);
+            } else {
+                readback.tally.wait_nanos = mem::take(&mut turn.unclaimed_nanos);
+                readback.tally.add(mem::take(&mut turn.overlapped));
                 self.process.credit(&readback, site, end(call));
                 maker.scope.credit(&readback, site, end(call));
-            } else {
-                maker.unwaited.take().inspect(|earlier| readback.absorb(earlier));
-                maker.unwaited = Some(readback);
+                if asks && maker.habit == Habit::Unknown {
+                    maker.habit = Habit::Spins;
+                }
             }
         }
         order.finished = finished;
-        if nanos > 0 {
-            self.threads.entry(site.origin.thread).or_default().unclaimed_nanos = nanos;
-        }
-    }
-
-    /// Whether the next turn of the readback's producer is already queued, so that the device has work during the wait.
-    fn is_pipelined(&self, readback: &Readback, order: &Order) -> bool {
-        readback.producer.and_then(|family| self.latest.get(family.0)).is_some_and(|&(thread, call, point)| {
-            thread == readback.site.origin.thread && call > readback.site.number && !order.is_finished(point)
-        })
     }
 }
 

@@ -108,7 +108,12 @@ impl Process {
             return self.capture(stream, work);
         }
         for place in [transfer.src, transfer.dst] {
-            if matches!(place.space, Space::FoundDevice | Space::FoundManaged | Space::FoundPinned) {
+            let is_reused = match place.space {
+                Space::FoundDevice | Space::FoundManaged | Space::FoundPinned => true,
+                Space::Host | Space::FoundPageable => self.memory.freed_at(place.address).is_some_and(|it| it.on_host),
+                _ => false,
+            };
+            if is_reused {
                 self.memory.forget_freed(place.address, place.address.saturating_add(transfer.width.max(1)));
             }
         }
@@ -156,7 +161,7 @@ impl Process {
             _ => Blocking::LaterWait,
         };
         if reads_back {
-            let readback = self.runs.readback(&step.site, step.call, bytes, blocking);
+            let readback = self.runs.readback(&step.site, point, bytes, blocking);
             self.order.add_readback(point, readback);
         }
         blocking != Blocking::LaterWait

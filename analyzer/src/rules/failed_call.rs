@@ -3,7 +3,7 @@ use super::illegal_address::NULL_PAGE_END;
 use super::suspects::record_fault;
 use crate::replay::{Failure, Moment, Process};
 use crate::{Finding, words};
-use cuvet_traces::{CudaErrorKind, Op, Space};
+use cuvet_traces::{CudaErrorKind, Launch, Op, Space};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use std::rc::Rc;
@@ -21,8 +21,9 @@ rule! {
     /// These results are no failures:
     ///
     /// - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
-    /// - a refused question about a pointer, an attribute, a symbol or the current context;
-    /// - a refused allocation, kernel look-up or graph update, if the thread tries again with success (for an
+    /// - a refused question about a pointer, an attribute, a limit, a symbol or the current context;
+    /// - a kernel that is not found, unless the program then launches the null handle;
+    /// - a refused allocation or graph update, if the thread tries again with success (for an
     ///   update, if it instantiates a graph instead).
     ///
     /// An error that the CUDA runtime raises by itself never reaches the driver, and so is not in the trace.
@@ -64,6 +65,8 @@ struct Causes {
     no_context: Option<FindingId>,
     /// The latest failure to make something, which later calls then lack.
     unmade: Option<FindingId>,
+    /// The latest look-up of a kernel that is not there. It is a probe, and counts only if the null handle is launched.
+    missing_kernel: Option<FindingId>,
     /// Failures that a success of the same thread can still excuse.
     excusable: FxHashMap<(u32, Attempt), Vec<Refusals>>,
 }
@@ -105,7 +108,6 @@ fn bytes_asked(op: &Op) -> u64 {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Attempt {
     Allocate,
-    FindKernel,
     UpdateGraph,
 }
 
@@ -115,17 +117,16 @@ impl Attempt {
             Op::Alloc(_) | Op::PhysicalCreate { .. } | Op::ArrayCreate { .. } | Op::AddressReserve { .. } => {
                 Some(Self::Allocate)
             }
-            Op::FunctionGet { .. } => Some(Self::FindKernel),
             Op::GraphExecUpdate { .. } | Op::GraphInstantiate { .. } => Some(Self::UpdateGraph),
             _ => None,
         }
     }
 
-    fn refusal(self) -> CudaErrorKind {
+    fn is_refused_by(self, error: CudaErrorKind) -> bool {
+        use CudaErrorKind::*;
         match self {
-            Self::Allocate => CudaErrorKind::OutOfMemory,
-            Self::FindKernel => CudaErrorKind::NotFound,
-            Self::UpdateGraph => CudaErrorKind::GraphExecUpdateFailure,
+            Self::Allocate => matches!(error, OutOfMemory | NotSupported | NotPermitted),
+            Self::UpdateGraph => error == GraphExecUpdateFailure,
         }
     }
 }
@@ -153,6 +154,16 @@ impl FailedCall {
             return;
         }
         let causes = self.processes.entry(at.process.number).or_default();
+        if let (Op::FunctionGet { name, .. }, CudaErrorKind::NotFound) = (&at.call.op, at.call.result()) {
+            causes.missing_kernel = Some(findings.record(at.site, 0, ("missing kernel", name), || describe(at)));
+            return;
+        }
+        if let (Op::Launch(Launch { function: 0, .. }), Failure::Refusal) = (&at.call.op, failure)
+            && let Some(id) = causes.missing_kernel.take()
+        {
+            findings.count(id, at.site, 1);
+            causes.unmade = Some(id);
+        }
         let thread = at.site.origin.thread;
         let id = match (failure, explained) {
             (Failure::Fault { fault, suspects }, _) => {
@@ -215,7 +226,7 @@ impl Causes {
         if makes_something(op) {
             self.unmade = Some(id);
         }
-        if let Some(attempt) = Attempt::of(op).filter(|attempt| attempt.refusal() == at.call.result()) {
+        if let Some(attempt) = Attempt::of(op).filter(|attempt| attempt.is_refused_by(at.call.result())) {
             let refusals = self.excusable.entry((at.site.origin.thread, attempt)).or_default();
             let earlier: u64 = refusals.extract_if(.., |it| it.id == id).map(|it| it.count).sum();
             refusals.push(Refusals {
@@ -244,6 +255,9 @@ fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
         "cuCtxGetCurrent",
         "cuCtxGetDevice",
         "cuCtxGetApiVersion",
+        "cuCtxGetLimit",
+        "cuFuncGetName",
+        "cuKernelGetName",
         "cuFuncGetParamInfo",
         "cuKernelGetParamInfo",
     ];

@@ -2,7 +2,7 @@ use super::findings::{FindingId, Findings, call_site, finding};
 use super::suspects::record_fault;
 use crate::replay::{Access, Argument, Block, Failure, Kind, Moment, Point, Process, Role, Suspect};
 use crate::{Finding, words};
-use cuvet_traces::{CudaErrorKind, Space};
+use cuvet_traces::{CudaErrorKind, Op, Space};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ rule! {
     /// - A copy or fill, of any shape, that runs past the end of its allocation on the device or in pinned host
     ///   memory, whether the driver refused it or not. Adjacent virtual-memory mappings are one range.
     /// - A copy or fill that the driver refused, at a device address that is in no allocation.
-    /// - Freed device memory in a copy, a fill or a whole 8-byte kernel parameter.
+    /// - Freed device memory in a copy or fill, and freed device or pinned memory in a whole 8-byte kernel parameter.
     /// - A graph that is launched after memory in one of its nodes was freed, even if the address has been
     ///   allocated again. Remapping inside a live address reservation is fine.
     /// - A fault of the device (`IllegalAddress`, `InvalidAddressSpace`). The call that returns the error is rarely
@@ -22,8 +22,8 @@ rule! {
     ///   after it and a use after free that explains it are one finding.
     ///
     /// These are no faults: a pointer one past the end of a live block; an address that has been allocated again;
-    /// an unknown address in a call that succeeded; freed host memory, which `malloc` may have reused; and stale
-    /// words inside a structure, unless a fault follows.
+    /// an unknown address in a call that succeeded; freed host memory in a copy that succeeded, since `malloc` may
+    /// have reused it; and stale words inside a structure, unless a fault follows.
     ///
     /// The rule does not see inside a kernel: an index that is out of bounds shows only if the device faults.
     ///
@@ -76,6 +76,10 @@ pub struct IllegalAddress {
 struct Seen {
     /// The latest failed call that had a bad address, by number.
     refused: Option<(u64, FindingId)>,
+    /// The latest call that used freed memory, by number, and what has been counted for it. A call counts once.
+    counted: (u64, Vec<FindingId>),
+    /// The latest overrun by a copy's source, by the call's number.
+    source_overrun: Option<(u64, FindingId)>,
     /// The latest accepted work of each finding. Until it has finished, it can explain a fault.
     accepted: FxHashMap<FindingId, Point>,
     /// By the block's start and the call that made it.
@@ -92,21 +96,20 @@ struct Use {
 
 impl IllegalAddress {
     pub fn access(&mut self, at: &Moment, access: &Access, findings: &mut Findings) {
-        // Any other error says nothing about the address.
-        let refused = matches!(at.call.result(), CudaErrorKind::InvalidValue | CudaErrorKind::IllegalAddress);
+        // Any other error says nothing about the address, nor does the report of a kernel's fault.
+        let faulted = at.call.result() == CudaErrorKind::IllegalAddress;
+        let refused = at.call.result() == CudaErrorKind::InvalidValue || faulted && !at.process.has_suspects();
         let id = match access.block {
             Some(block) if block.freed.get().is_some() => self.freed_access(at, access, block, findings),
-            Some(block) if overruns(at, access, block, refused) => {
-                let cause = (("overrun", &at.site.function, access.role), (block.kind, block.bytes));
-                findings.record(at.site, 1, cause, || describe_overrun(at, access, block))
-            }
+            Some(block) if overruns(at, access, block, refused) => self.overrun(at, access, block, findings),
             Some(_) => return,
             None => {
                 let memory = &at.process.memory;
                 // The host may own the address by now, unless the call treats it as the device's.
                 let is_freed = |block: &Block| match access.space {
                     Space::Device => !block.on_host || refused,
-                    Space::Untyped => !block.on_host && (refused || access.in_graph),
+                    Space::Untyped => refused || !block.on_host && access.in_graph,
+                    Space::Host => refused && block.on_host,
                     _ => false,
                 };
                 let follows_refusal = memory.latest_refused || memory.any_refused && access.start < NULL_PAGE_END;
@@ -125,7 +128,7 @@ impl IllegalAddress {
         let seen = self.processes.entry(at.process.number).or_default();
         match access.point {
             Some(point) => drop(seen.accepted.insert(id, point)),
-            None if refused => seen.refused = Some((at.site.number, id)),
+            None if refused || faulted => seen.refused = Some((at.site.number, id)),
             None => {}
         }
     }
@@ -137,7 +140,7 @@ impl IllegalAddress {
             Some(_) => return,
             None => match memory.freed_at(argument.value) {
                 // The base of a partly mapped reservation is a fair argument.
-                Some(block) if !block.on_host && block.kind != Kind::Mapping => block,
+                Some(block) if block.kind != Kind::Mapping => block,
                 _ => return,
             },
         };
@@ -187,6 +190,23 @@ impl IllegalAddress {
         self.processes.remove(&process.number);
     }
 
+    /// A size that is too large for both sides of a copy is one cause.
+    fn overrun(&mut self, at: &Moment, access: &Access, block: &Block, findings: &mut Findings) -> FindingId {
+        let earlier = &mut self.processes.entry(at.process.number).or_default().source_overrun;
+        let is_one_copy = matches!(at.call.op, Op::Copy(_));
+        if let Some((_, id)) = earlier.filter(|&(call, _)| is_one_copy && call == at.site.number) {
+            let finding = findings.get_mut(id);
+            if finding.count == 1 {
+                finding.notes.push(describe_overrun(at, access, block).message);
+            }
+            return id;
+        }
+        let cause = (("overrun", &at.site.function, access.role), (block.kind, block.bytes));
+        let id = findings.record(at.site, 1, cause, || describe_overrun(at, access, block));
+        *earlier = Some((at.site.number, id));
+        id
+    }
+
     fn freed_access(&mut self, at: &Moment, access: &Access, block: &Block, findings: &mut Findings) -> FindingId {
         self.freed_use(at, block, access.role, findings, || Use {
             subject: subject(at, access),
@@ -204,18 +224,22 @@ impl IllegalAddress {
         findings: &mut Findings,
         describe: impl FnOnce() -> Use,
     ) -> FindingId {
-        let blocks = &mut self.processes.entry(at.process.number).or_default().freed_blocks;
-        let key = (block.start, block.made.number);
-        if let Some(&id) = blocks.get(&key) {
-            findings.count(id, at.site, 1);
-            return id;
+        let Seen { freed_blocks: blocks, counted: (call, counted), .. } =
+            self.processes.entry(at.process.number).or_default();
+        if std::mem::replace(call, at.site.number) != at.site.number {
+            counted.clear();
         }
         if blocks.len() == BLOCK_LIMIT {
             blocks.clear();
         }
-        let cause = (("freed", &at.site.function), (user, block.kind, block.bytes));
-        let id = findings.record(at.site, 1, cause, || describe_freed(at, block, describe()));
-        blocks.insert(key, id);
+        let id = *blocks.entry((block.start, block.made.number)).or_insert_with(|| {
+            let cause = (("freed", &at.site.function), (user, block.kind, block.bytes));
+            findings.record(at.site, 0, cause, || describe_freed(at, block, describe()))
+        });
+        if !counted.contains(&id) {
+            counted.push(id);
+            findings.count(id, at.site, 1);
+        }
         id
     }
 }

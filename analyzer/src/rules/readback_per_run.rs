@@ -15,7 +15,7 @@ rule! {
     /// - a blocking copy;
     /// - an asynchronous copy to pageable memory, which blocks too;
     /// - an asynchronous copy, in a graph or not, and then a wait that covers it: for its stream, for the context,
-    ///   for an event behind it, a loop of queries, or a blocking copy behind it.
+    ///   for an event behind it, a loop of queries that was told `NotReady`, or a blocking copy behind it.
     ///
     /// It is silent about one readback after the loop, one in every 50th step, and a pipeline that never waits or
     /// waits only for an earlier run's copy.

@@ -116,3 +116,13 @@ fn processes_add_up_while_they_share_a_device_or_host() {
     assert_eq!(run(|p| p.fact(Fact::ProcessEnd { time: 0, ending: Ending::Exit(0) }), "host", 0xa), (3, 30));
     assert_eq!(run(Program::next_trace, "host", 0xa), (3, 30));
 }
+
+#[test]
+fn two_ordinals_with_one_uuid_are_still_two_devices() {
+    let mut p = Program::new();
+    p.alloc(MIB);
+    p.fact(cuvet_traces::Fact::Device { ordinal: 1, uuid: [0xa; 16] });
+    p.call("cuCtxCreate_v2", Op::ContextCreate { context: 0xc1, device: 1, flags: 0 });
+    p.alloc(MIB);
+    assert_eq!(p.report().summary.peak_device_bytes, Some(MIB));
+}

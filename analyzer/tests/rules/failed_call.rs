@@ -119,16 +119,27 @@ fn a_refused_allocation_is_excused_by_a_retry_that_succeeds() {
 }
 
 #[test]
-fn a_missing_kernel_is_excused_by_finding_another() {
+fn a_missing_kernel_is_a_probe_unless_it_is_launched() {
     let run = |then: fn(&mut Program)| {
         let mut p = Program::new();
         p.failing(NotFound).call("cuModuleGetFunction", Op::FunctionGet { function: 0, module: 5, name: "fast" });
         then(&mut p);
         p
     };
+    run(|_| {}).finds_nothing();
     run(|p| p.call("cuModuleGetFunction", Op::FunctionGet { function: 6, module: 5, name: "slow" })).finds_nothing();
     let finding = run(|p| p.failing(InvalidHandle).call("cuLaunchKernel", Op::Launch(Launch::default()))).finds(RULE);
     assert_eq!(finding.notes[0], "it asked for `fast`");
+}
+
+#[test]
+fn a_kind_of_memory_that_is_not_on_offer_is_excused_by_a_fallback() {
+    for error in [NotSupported, NotPermitted] {
+        let mut p = Program::new();
+        p.failing(error).alloc_at(0, MIB, Memory::Managed);
+        p.alloc(MIB);
+        p.finds_nothing();
+    }
 }
 
 #[test]

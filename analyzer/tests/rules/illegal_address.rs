@@ -334,3 +334,49 @@ fn the_latest_frees_are_remembered_however_many_there_were() {
     p.launch("scale", 0, &[latest - (30_000 << 30)]);
     p.finds(RULE);
 }
+
+#[test]
+fn a_size_too_large_for_both_sides_is_one_finding() {
+    let mut p = Program::new();
+    let (device, pinned) = (p.alloc(64), p.pinned(64));
+    (0..3).for_each(|_| p.dtoh(pinned, device, 256));
+    let finding = p.finds(RULE);
+    assert_eq!(finding.count, 3);
+    assert!(finding.message.starts_with("the source") && finding.notes.last().unwrap().starts_with("the destination"));
+}
+
+#[test]
+fn a_launch_counts_once_however_many_arguments_are_in_the_freed_block() {
+    let mut p = Program::new();
+    let device = p.alloc(64);
+    p.free(device);
+    (0..5).for_each(|_| p.launch("add", 0, &[device, device, device + 8]));
+    assert_eq!(p.finds(RULE).count, 5);
+}
+
+#[test]
+fn freed_pinned_memory_is_a_fault_until_the_host_is_seen_to_reuse_it() {
+    let run = |then: fn(&mut Program, u64, u64)| {
+        let mut p = Program::new();
+        let (device, pinned) = (p.alloc(64), p.pinned(64));
+        p.free(pinned);
+        then(&mut p, device, pinned);
+        p
+    };
+    run(|p, _, pinned| p.launch("scale", 0, &[pinned])).finds(RULE);
+    run(|p, device, pinned| p.failing(InvalidValue).htod(device, pinned, 64)).finds(RULE);
+    run(|p, device, pinned| {
+        p.htod(device, pinned, 64);
+        p.launch("scale", 0, &[pinned]);
+    })
+    .finds_nothing();
+}
+
+#[test]
+fn a_copy_from_unseen_memory_that_reports_a_fault_is_not_blamed_for_it() {
+    let mut p = Program::new();
+    let device_heap = p.address();
+    p.launch("wild", 0, &[]);
+    p.failing(IllegalAddress).dtoh(HEAP, device_heap, 64);
+    assert_eq!(p.finds(RULE).details["suspects"][0]["kernel"], "wild");
+}

@@ -97,7 +97,11 @@ fn every_kind_of_wait_that_covers_the_copy_counts() {
         |p, _| p.sync_context(),
         |p, t| p.sync_event(EVENT + t.step % 2),
         |p, t| p.htod(t.device, t.pinned, 4),
-        |p, t| p.query(EVENT + t.step % 2),
+        // A polling loop that is mostly lucky.
+        |p, t| {
+            (t.step % 7 == 0).then(|| p.failing(NotReady).query(EVENT + t.step % 2));
+            p.query(EVENT + t.step % 2);
+        },
         |p, t| {
             p.wait_event(t.other, EVENT + t.step % 2);
             p.sync(t.other);
@@ -120,21 +124,87 @@ fn every_kind_of_wait_that_covers_the_copy_counts() {
 
 #[test]
 fn waits_that_do_not_cover_this_runs_copy_are_silent() {
-    let waits: [fn(&mut Program, Turn); 6] = [
+    let waits: [fn(&mut Program, Turn); 9] = [
         |p, t| p.sync(t.other),
         |p, t| p.sync_event(EVENT + (t.step + 1) % 2),
         |p, t| p.wait_event(t.other, EVENT + t.step % 2),
         |p, t| p.failing(NotReady).query(EVENT + t.step % 2),
-        // A look, after other work, at whether the copy happens to be done.
+        // Looks at whether the copy happens to be done.
+        |p, t| p.query(EVENT + t.step % 2),
         |p, t| {
-            p.time += 5_000_000;
+            p.failing(NotReady).query(0xabc);
             p.query(EVENT + t.step % 2);
+        },
+        |p, t| {
+            p.query(EVENT + t.step % 2);
+            p.sync(t.other);
+        },
+        |p, t| {
+            p.thread(2).sync_event(EVENT + t.step % 2);
+            p.thread(1).sync(t.other);
         },
         |p, t| p.memcpy((Space::Untyped, t.device), (Space::Untyped, t.device + 64), 4),
     ];
     for wait in waits {
         after_async_copy(wait).finds_nothing();
     }
+}
+
+#[test]
+fn the_clock_does_not_decide_whether_a_query_is_a_wait() {
+    for delay in [0, 5_000_000] {
+        let run = |first_answer_is_no: bool| {
+            after_async_copy(|p, t| {
+                p.time += delay;
+                (first_answer_is_no && t.step == 0).then(|| p.failing(NotReady).query(EVENT));
+                p.query(EVENT + t.step % 2);
+            })
+        };
+        assert_eq!(run(true).finds(RULE).count, 100);
+        assert_eq!(run(false).finds_nothing().not_checked[0].rule, RULE);
+    }
+}
+
+#[test]
+fn a_wait_counts_although_another_saw_the_copy_finish_first() {
+    let waits: [fn(&mut Program, Turn); 3] = [|p, t| p.sync(t.stream), |p, _| p.sync(0), |p, _| p.sync_context()];
+    for wait in waits {
+        let program = after_async_copy(|p, t| {
+            p.thread(2).sync_event(EVENT + t.step % 2);
+            wait(p.thread(1), t);
+        });
+        assert_eq!(program.finds(RULE).count, 100);
+    }
+}
+
+#[test]
+fn double_buffers_are_silent_with_a_kernel_each_and_in_several_threads() {
+    for (threads, kernels) in [(1, ["ping", "pong"]), (2, ["step", "step"])] {
+        let mut p = Program::new();
+        let (device, pinned) = (p.alloc(64), p.pinned(64));
+        let streams = [(); 4].map(|()| p.stream());
+        for step in 0..100 {
+            for thread in 0..threads {
+                let stream = streams[2 * thread + step % 2];
+                p.thread(1 + thread as u32).sync(stream);
+                (step % 10 == 0).then(|| p.launch("decay", stream, &[]));
+                p.launch(kernels[step % 2], stream, &[]);
+                p.dtoh_async(pinned, device, 4, stream);
+            }
+        }
+        p.finds_nothing();
+    }
+}
+
+#[test]
+fn all_copies_count_when_a_step_drains_its_streams_in_turn() {
+    let program = after_async_copy(|p, t| {
+        p.launch("second", t.other, &[]);
+        p.dtoh_async(t.pinned, t.device, 4, t.other);
+        p.sync(t.stream);
+        p.sync(t.other);
+    });
+    assert_eq!(program.finds(RULE).count, 200);
 }
 
 #[test]
