@@ -21,7 +21,9 @@ fn finding(program: &str, rule: &str, options: &[&str]) -> Value {
 
 #[test]
 fn readbacks() {
-    for program in ["readback_blocking", "readback_untyped", "readback_async"] {
+    for program in
+        ["readback_blocking", "readback_untyped", "readback_async", "readback_double_buffer", "readback_layers"]
+    {
         let finding = finding(program, "readback-per-run", &[]);
         assert!(finding["count"] == 20 && finding.to_string().contains("increment"), "{finding:#}");
     }
@@ -32,6 +34,19 @@ fn overruns_and_freed_memory() {
     for program in ["copy_overrun", "pitched_overrun", "freed_argument", "graph_after_free"] {
         assert_eq!(finding(program, "illegal-address", &[])["level"], "deny");
     }
+}
+
+#[test]
+fn one_bad_call_is_one_finding_with_a_count_of_one() {
+    for program in ["both_sides_overrun", "freed_pinned_argument", "mapping_overrun"] {
+        assert_eq!(finding(program, "illegal-address", &[])["count"], 1, "{program}");
+    }
+}
+
+#[test]
+fn a_missing_kernel_is_a_warning_only_if_it_is_launched() {
+    let finding = finding("missing_kernel", "failed-call", &[]);
+    assert!(finding["details"]["result"] == "NotFound" && finding["details"]["later_failures"] == 1, "{finding:#}");
 }
 
 #[test]

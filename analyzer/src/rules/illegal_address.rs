@@ -64,12 +64,14 @@ const FAULT_HELP: &str =
     "check the indices and pointers that these kernels use; a wait after each launch narrows it down";
 /// Below this an address is a null pointer with an offset.
 pub const NULL_PAGE_END: u64 = 1 << 20;
-/// How many misused freed blocks are remembered, so that all uses of one make one finding.
+/// How many misused blocks are remembered, so that the strikes of one cause make one finding.
 const BLOCK_LIMIT: usize = 4096;
 
 #[derive(Default)]
 pub struct IllegalAddress {
     processes: FxHashMap<u32, Seen>,
+    /// By the excess of an overrun, the size of the first block that had it.
+    first_sizes: FxHashMap<Option<u64>, u64>,
 }
 
 #[derive(Default)]
@@ -201,7 +203,13 @@ impl IllegalAddress {
             }
             return id;
         }
-        let cause = (("overrun", &at.site.function, access.role), (block.kind, block.bytes));
+        // One mistake in a loop keeps either the block's size or the excess.
+        if self.first_sizes.len() == BLOCK_LIMIT {
+            self.first_sizes.clear();
+        }
+        let excess = access.extent.map(|extent| access.start.saturating_add(extent).saturating_sub(block.end()));
+        let size = *self.first_sizes.entry(excess).or_insert(block.bytes);
+        let cause = (("overrun", &at.site.function, access.role), (block.kind, size));
         let id = findings.record(at.site, 1, cause, || describe_overrun(at, access, block));
         *earlier = Some((at.site.number, id));
         id
@@ -233,7 +241,7 @@ impl IllegalAddress {
             blocks.clear();
         }
         let id = *blocks.entry((block.start, block.made.number)).or_insert_with(|| {
-            let cause = (("freed", &at.site.function), (user, block.kind, block.bytes));
+            let cause = (("freed", &at.site.function), (user, block.kind));
             findings.record(at.site, 0, cause, || describe_freed(at, block, describe()))
         });
         if !counted.contains(&id) {

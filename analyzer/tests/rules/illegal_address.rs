@@ -380,3 +380,22 @@ fn a_copy_from_unseen_memory_that_reports_a_fault_is_not_blamed_for_it() {
     p.failing(IllegalAddress).dtoh(HEAP, device_heap, 64);
     assert_eq!(p.finds(RULE).details["suspects"][0]["kernel"], "wild");
 }
+
+#[test]
+fn one_mistake_with_blocks_of_many_sizes_is_one_finding() {
+    let mistakes: [fn(&mut Program, u64, u64); 2] = [
+        |p, device, bytes| p.htod(device, HEAP, bytes + 4),
+        |p, device, _| {
+            p.free(device);
+            p.launch("scale", 0, &[device]);
+        },
+    ];
+    for mistake in mistakes {
+        let mut p = Program::new();
+        for bytes in (1..=20).map(|step| 64 * step) {
+            let device = p.alloc(bytes);
+            mistake(&mut p, device, bytes);
+        }
+        assert_eq!(p.finds(RULE).count, 20);
+    }
+}

@@ -396,3 +396,9 @@ fn a_wait_is_followed_through_more_edges_and_copies_than_a_stream_keeps() {
     .finds(RULE);
     assert_eq!((finding.count, &finding.details["bytes_per_run"]), (50_000, &2000.into()));
 }
+
+#[test]
+fn a_short_first_run_does_not_set_the_figures_of_the_rest() {
+    let program = looping(|p, t| (0..if t.step == 0 { 1 } else { 6 }).for_each(|_| p.dtoh(HEAP, t.device, 4)));
+    assert_eq!(program.finds(RULE).details["copies_per_run"], 6);
+}
