@@ -81,6 +81,18 @@ pub enum Fact<'a> {
     Unfinished { function: &'a str, start: u64 },
     /// The command that `cuvet record` ran.
     Command { command: Vec<&'a str>, ending: Ending },
+    /// The shim's options that add facts. Comes before a process's first call if either is on.
+    Options { hash_uploads: bool, sync_launches: bool },
+    /// With `hash_uploads`: a hash of the bytes that a copy took from the host at `source` (its address plus offset),
+    /// as they were when the call returned. Comes just before that call, on its thread.
+    Uploaded { source: u64, hash: u64 },
+    /// With `sync_launches`: the raw result of the shim's own wait for a launch of a kernel or graph, which is no wait
+    /// of the program's. Comes just before that call, on its thread.
+    LaunchWaited { code: u32 },
+    /// What the driver allows a kernel. Comes just before a launch of it that was refused, on its thread.
+    KernelLimits { handle: u64, threads_per_block: u32, dynamic_shared_bytes: u32 },
+    /// How many devices there are. Comes before the process's first call that failed with `InvalidDevice`.
+    DeviceCount { count: i32 },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
