@@ -21,9 +21,14 @@ fn finding(program: &str, rule: &str, options: &[&str]) -> Value {
 
 #[test]
 fn readbacks() {
-    for program in
-        ["readback_blocking", "readback_untyped", "readback_async", "readback_double_buffer", "readback_layers"]
-    {
+    for program in [
+        "readback_blocking",
+        "readback_untyped",
+        "readback_async",
+        "readback_polled",
+        "readback_double_buffer",
+        "readback_layers",
+    ] {
         let finding = finding(program, "readback-per-run", &[]);
         assert!(finding["count"] == 20 && finding.to_string().contains("increment"), "{finding:#}");
     }

@@ -29,6 +29,9 @@ pub struct Context {
     pub per_thread_streams: BTreeMap<Handle, Handle>,
     /// The contexts whose memory this one's kernels may use.
     pub peers: BTreeSet<Handle>,
+    /// The streams and events that a GPU could still be busy with. Each answers one query with `NOT_READY`, so that
+    /// a program that polls does so here too.
+    pub busy: BTreeSet<Handle>,
     health: Health,
     id: u64,
     flags: u32,
@@ -56,8 +59,14 @@ impl Context {
         }
     }
 
+    /// Asks whether a stream or event is done. A fault counts as done.
+    pub fn query(&mut self, handle: Handle) -> Result {
+        if self.busy.remove(&handle) && self.fault().is_none() { Err(Error::NOT_READY) } else { self.wait() }
+    }
+
     /// Waits for the context's work, which has already run, and so reveals its fault.
     pub fn wait(&mut self) -> Result {
+        self.busy.clear();
         if let Some(error) = self.fault() {
             self.health = Health::FaultSeen(error);
         }
@@ -95,6 +104,7 @@ impl Driver {
             legacy_stream: self.streams.add(Stream::new(handle)),
             per_thread_streams: BTreeMap::new(),
             peers: BTreeSet::new(),
+            busy: BTreeSet::new(),
             health: Health::Good,
             id: new_handle(),
             flags,

@@ -84,7 +84,11 @@ exports!(
         let stream = gpu.open_stream(stream)?;
         ensure(gpu.events.get(handle)?.context == stream.context, Error::INVALID_HANDLE)?;
         match (gpu.streams.get(stream.handle)?.membership.clone(), flags) {
-            (None, 0) => gpu.complete_event(handle),
+            (None, 0) => {
+                gpu.complete_event(handle);
+                let busy = &mut gpu.contexts.get_mut(stream.context)?.busy;
+                _ = if busy.contains(&stream.handle) { busy.insert(handle) } else { busy.remove(&handle) };
+            }
             (Some(membership), 0) => gpu.events.get_mut(handle)?.record = Record::Captured(membership),
             (None, EXTERNAL) => return Err(Error::ILLEGAL_STATE),
             (Some(_), EXTERNAL) => gpu.submit(stream, Work::RecordEvent(handle))?,
@@ -98,7 +102,15 @@ exports!(
         record_with_flags(gpu, handle, stream, 0)
     }
 
-    #[export(cuEventSynchronize = 2000, cuEventQuery = 2000)]
+    #[export(cuEventQuery = 2000)]
+    fn query(gpu: &mut Driver, handle: Handle) -> Result {
+        match *gpu.events.get(handle)? {
+            Event { record: Record::At(_), context, .. } => gpu.contexts.get_mut(context)?.query(handle),
+            _ => wait(gpu, handle),
+        }
+    }
+
+    #[export(cuEventSynchronize = 2000)]
     fn wait(gpu: &mut Driver, handle: Handle) -> Result {
         gpu.wait_for_event(handle).map(drop)
     }
@@ -114,6 +126,11 @@ exports!(
     fn stream_wait(gpu: &mut Driver, stream: Handle, handle: Handle, flags: u32) -> Result {
         let stream = gpu.open_stream(stream)?;
         valid(flags <= EXTERNAL)?;
+        // A wait in this context would now prove the other context's work done, and could not tell it so.
+        let owner = gpu.events.get(handle)?.context;
+        if owner != stream.context {
+            gpu.contexts.get_mut(owner)?.busy.clear();
+        }
         match gpu.events.get(handle)?.record.clone() {
             _ if flags == EXTERNAL => {
                 ensure(stream.capture.is_some(), Error::ILLEGAL_STATE)?;

@@ -1,4 +1,4 @@
-//! Streams. Work runs inside the call that submits it, so a stream is always idle.
+//! Streams. Work runs inside the call that submits it, so a stream only pretends to be busy.
 
 use crate::capture::Membership;
 use crate::driver::{Driver, Handle, thread_id};
@@ -139,7 +139,13 @@ exports!(
         Ok(())
     }
 
-    #[export(cuStreamSynchronize / cuStreamSynchronize_ptsz = 2000, cuStreamQuery / cuStreamQuery_ptsz = 2000)]
+    #[export(cuStreamQuery / cuStreamQuery_ptsz = 2000)]
+    fn query(gpu: &mut Driver, stream: Handle) -> Result {
+        let stream = gpu.open_uncaptured_stream(stream)?;
+        gpu.contexts.get_mut(stream.context)?.query(stream.handle)
+    }
+
+    #[export(cuStreamSynchronize / cuStreamSynchronize_ptsz = 2000)]
     fn wait(gpu: &mut Driver, stream: Handle) -> Result {
         gpu.wait_for_stream(stream).map(drop)
     }

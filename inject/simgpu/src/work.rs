@@ -53,7 +53,18 @@ impl Driver {
         if stream.capture.is_some() {
             return self.capture_task(stream, task);
         }
-        self.run(&task)
+        self.run(&task)?;
+        self.mark_busy(stream, &[task])
+    }
+
+    pub fn mark_busy(&mut self, stream: StreamState, tasks: &[Task]) -> Result {
+        let busy = &mut self.contexts.get_mut(stream.context)?.busy;
+        // A host function can tell the program that all before it is done.
+        match tasks.iter().any(|task| matches!(task.work, Work::Host(_))) {
+            true => busy.clear(),
+            false => _ = busy.insert(stream.handle),
+        }
+        Ok(())
     }
 
     /// Runs work of a graph. Its call has been accepted, so whatever goes wrong is a fault of the device.

@@ -7,6 +7,7 @@ use crate::driver::{Driver, Handle};
 use crate::error::{Error, Result, valid};
 use crate::memory::Access;
 use crate::memory::space::{Bytes, Place, Space};
+use crate::stream::StreamState;
 use crate::work::Work;
 
 /// The index that a batch reports when it does not blame one copy.
@@ -71,8 +72,14 @@ impl Transfer {
 
 impl Driver {
     fn copy_blocking(&mut self, transfer: Transfer) -> Result {
-        let stream = self.wait_for_stream(0)?;
-        self.submit(stream, Work::Copy(transfer))
+        let stream = self.open_uncaptured_stream(0)?;
+        self.copy_and_wait(stream, transfer)
+    }
+
+    fn copy_and_wait(&mut self, stream: StreamState, transfer: Transfer) -> Result {
+        self.contexts.get_mut(stream.context)?.wait()?;
+        self.submit(stream, Work::Copy(transfer))?;
+        self.contexts.get_mut(stream.context)?.wait()
     }
 
     fn copy_on(&mut self, stream: Handle, transfer: Transfer) -> Result {
@@ -80,7 +87,7 @@ impl Driver {
         let to_pageable = transfer.locate_both(&self.space)?.is_some_and(|(to, _)| to.pageable);
         if to_pageable && stream.capture.is_none() {
             // Such a copy blocks on a GPU too, whatever its name says.
-            self.contexts.get_mut(stream.context)?.wait()?;
+            return self.copy_and_wait(stream, transfer);
         }
         self.submit(stream, Work::Copy(transfer))
     }

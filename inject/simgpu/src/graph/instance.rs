@@ -186,6 +186,7 @@ exports!(
                 valid(gpu.space.holding(start).is_none() || instance.flags & AUTO_FREE_ON_LAUNCH != 0)?;
             }
         }
+        gpu.mark_busy(stream, &tasks)?;
         gpu.queue.extend(tasks);
         Ok(())
     }

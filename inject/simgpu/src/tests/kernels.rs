@@ -70,6 +70,24 @@ fn a_fault_shows_at_the_next_wait_and_then_sticks() {
 }
 
 #[test]
+fn a_query_is_not_ready_once_unless_the_program_has_waited() {
+    let _session = Session::new();
+    let (add, words, event) = (function(c"add"), upload(&[0]), get(|out| cuEventCreate(out, 0)));
+    let queries: [&dyn Fn() -> u32; 2] = [&|| cuStreamQuery(0), &|| cuEventQuery(event)];
+    for (query, waits) in queries.into_iter().flat_map(|query| [(query, false), (query, true)]) {
+        ok(launch_add(add, 0, 1, words, 1));
+        ok(cuEventRecord(event, 0));
+        if waits {
+            _ = download::<1>(words)
+        } else {
+            fails(query(), Error::NOT_READY)
+        }
+        ok(query());
+        queries.iter().for_each(|query| ok(query()));
+    }
+}
+
+#[test]
 fn a_misaligned_access_has_its_own_code() {
     let _session = Session::new();
     ok(launch_add(function(c"add"), 0, 1, allocate(8) + 2, 1));
