@@ -7,3 +7,4 @@ mod faults;
 mod harness;
 mod lifetimes;
 mod loading;
+mod random;

@@ -1,0 +1,36 @@
+//! Seeded random programs, run through the shim on the simulated driver.
+
+use crate::harness::{Bench, stderr, stdout};
+
+/// Checks the rules that deny, and that the peak is the driver's own.
+fn check(bench: &Bench, seed: usize, fault: Option<(&str, &str)>) {
+    let seed = seed.to_string();
+    let command = Vec::from_iter(["./random", &seed].into_iter().chain(fault.map(|(name, _)| name)));
+    let run = bench.record(&command);
+    assert!(run.status.success(), "{command:?}: {}", stderr(&run));
+    let report = bench.analyze(&["trace.cuvet"]).1;
+    let denied = report["findings"].as_array().unwrap().iter().filter(|finding| finding["level"] == "deny");
+    let rules = Vec::from_iter(denied.map(|finding| finding["rule"].as_str().unwrap()));
+    assert_eq!(rules, Vec::from_iter(fault.map(|(_, rule)| rule)), "{command:?}: {report:#}");
+    assert_eq!(report["summary"]["peak_device_bytes"].to_string(), stdout(&run).trim(), "{command:?}");
+}
+
+fn bench() -> Bench {
+    let bench = Bench::with_simulated_driver();
+    bench.build("random/program.c", "random", &["-lcuda"]);
+    bench
+}
+
+#[test]
+fn valid_programs_give_no_error() {
+    let bench = bench();
+    (0..100).for_each(|seed| check(&bench, seed, None));
+}
+
+#[test]
+fn one_planted_fault_gives_its_finding_alone() {
+    let faults =
+        [("overrun", "illegal-address"), ("use-after-free", "illegal-address"), ("readback", "readback-per-run")];
+    let bench = bench();
+    (100..180).for_each(|seed| check(&bench, seed, Some(faults[seed % faults.len()])));
+}
