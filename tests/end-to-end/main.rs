@@ -8,3 +8,4 @@ mod harness;
 mod lifetimes;
 mod loading;
 mod random;
+mod signatures;
