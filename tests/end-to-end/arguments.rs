@@ -42,3 +42,19 @@ fn the_driver_is_asked_once_about_each_unknown_side_of_an_untyped_copy() {
 fn a_bad_pointer_that_the_driver_refused_is_not_followed() {
     assert_eq!(record(&[], "unreadable", "cuMemcpy2D_v2").0, vec![json!({}); 4]);
 }
+
+#[test]
+fn a_handle_that_comes_back_before_its_unloading_returns_gets_its_new_layout() {
+    let (launches, _) = record(&[], "reload", "cuLaunchKernel");
+    assert_eq!(launches[1]["parameters"], "0010000000000000");
+}
+
+#[test]
+fn calls_lost_to_a_signal_handler_that_interrupts_the_shim_are_told_of() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("process/arguments.c", "arguments", &["-lcuda"]);
+    for case in ["handler-calls", "handler-jumps"] {
+        assert!(bench.record(&["./arguments", case]).status.success());
+        assert!(bench.recorded().facts("gap")[0]["reason"].to_string().contains("signal handler"), "{case}");
+    }
+}

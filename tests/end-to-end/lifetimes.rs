@@ -2,7 +2,7 @@
 
 use crate::harness::{Bench, CUVET, Trace, stderr, stdout};
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
 
 fn bench() -> Bench {
@@ -66,6 +66,10 @@ fn children_and_threads_are_complete() {
             ("worker-terminated", with_child),
             ("idle-worker-killed", &[(1, 100), (6, 1)]),
             ("threads", &[(1, 100), (2, 16_000), (3, 8), (6, 1)]),
+            ("short-threads", &[(1, 100), (2, 3000), (6, 1)]),
+            ("cancelled", &[(1, 100), (3, 1), (6, 1)]),
+            ("fork-while-listing", with_child),
+            ("fork-while-looking-up", &[(1, 100), (6, 1)]),
         ],
     );
 }
@@ -95,6 +99,15 @@ fn calls_carry_their_own_process_and_thread() {
         assert_eq!((distinct(&trace, "pid"), distinct(&trace, "tid")), (processes, threads), "{how}");
         assert!(trace.is_complete(), "{how}");
     }
+}
+
+#[test]
+fn an_address_that_passes_between_threads_keeps_its_order() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("process/handover.c", "handover", &["-lcuda"]);
+    bench.record_unchanged(&["./handover"]);
+    let functions = Vec::from_iter(bench.recorded().calls.into_iter().map(|call| call["function"].clone()));
+    assert!(functions == ["cuMemAlloc_v2", "cuMemFree_v2"].repeat(2000));
 }
 
 #[test]
@@ -136,11 +149,22 @@ fn a_process_that_can_record_nothing_is_told_of() {
 }
 
 #[test]
-fn children_in_other_folders_share_a_relative_output_folder() {
+fn telling_of_a_loss_sends_the_program_no_signal() {
     let bench = bench();
-    let script = "./lifetimes exit; cd driver; ../lifetimes exit";
-    assert!(bench.preloaded("sh").args(["-c", script]).output().unwrap().status.success());
-    assert_eq!(distinct(&bench.trace("spools"), "pid"), 2);
+    let closed_pipe = std::io::pipe().unwrap().1;
+    for (script, stderr) in [("./lifetimes exit 2>log", Stdio::null()), ("./lifetimes exit", closed_pipe.into())] {
+        let run = bench.preloaded("sh").args(["-c", &format!("ulimit -f 0; {script}")]).stderr(stderr).output();
+        assert_eq!(stdout(&run.unwrap()), "done\n", "{script}");
+    }
+}
+
+#[test]
+fn children_in_other_folders_share_a_relative_output_folder() {
+    for shell in ["sh", "bash"] {
+        let (bench, script) = (bench(), "./lifetimes exit; cd driver; ../lifetimes exit");
+        assert!(bench.preloaded(shell).args(["-c", script]).output().unwrap().status.success());
+        assert_eq!(distinct(&bench.trace("spools"), "pid"), 2, "{shell}");
+    }
 }
 
 #[test]
@@ -157,7 +181,7 @@ fn the_command_inherits_what_the_launcher_did() {
 fn a_signal_to_the_launcher_reaches_the_command() {
     let bench = Bench::without_driver();
     bench.build("process/inherited.c", "inherited", &[]);
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGUSR1] {
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGUSR1, libc::SIGABRT, libc::SIGXCPU, libc::SIGWINCH] {
         let mut launcher = bench.command(CUVET);
         launcher.args(["record", "./inherited", "wait"]).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut launcher = launcher.spawn().unwrap();
@@ -167,4 +191,23 @@ fn a_signal_to_the_launcher_reaches_the_command() {
         assert_eq!(launcher.wait().unwrap().code(), Some(signal));
         assert_eq!(bench.recorded().facts("command")[0]["ending"]["exit"], signal);
     }
+}
+
+#[test]
+fn killing_the_launcher_kills_the_command_and_leaves_its_calls() {
+    let bench = bench();
+    let script = "./lifetimes exit; read line; echo survived";
+    let mut launcher = bench.command(CUVET);
+    launcher.args(["record", "sh", "-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut launcher = launcher.spawn().unwrap();
+    let (input, mut output) = (launcher.stdin.take(), BufReader::new(launcher.stdout.take().unwrap()));
+    let mut said = String::new();
+    output.read_line(&mut said).unwrap();
+    launcher.kill().unwrap();
+    launcher.wait().unwrap();
+    drop(input);
+    output.read_to_string(&mut said).unwrap();
+    assert_eq!(said, "done\n");
+    let mut names = bench.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    assert_eq!(bench.trace(&names.find(|name| name.starts_with("cuvet-spool-")).unwrap()).calls.len(), 101);
 }

@@ -98,6 +98,31 @@ fn a_program_built_with_address_sanitizer_is_recorded() {
 }
 
 #[test]
+fn thread_sanitizer_finds_no_race_in_the_shim() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("process/sanitized.c", "sanitized", &["-fsanitize=thread", "-lcuda"]);
+    // Older releases of it cannot start where addresses are randomized widely.
+    assert_one_init(&bench, &["setarch", "-R", "./sanitized"]);
+}
+
+#[test]
+fn a_function_that_the_resolver_finds_in_another_library_is_said_to_be_unrecorded() {
+    let bench = bench_with_routes();
+    assert!(stdout(&bench.record_unchanged(&["./routes", "resolver", "libcuda.so.1", "cuMemGetInfo"])).contains("7"));
+    assert_eq!(bench.recorded().facts("unrecorded")[0]["function"], "cuMemGetInfo");
+}
+
+/// Without the shim, the loader would end this program.
+#[test]
+fn a_linked_call_of_a_function_that_the_driver_lacks_fails_and_is_recorded() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.library("loading/linked.c", "linked.so", &["-DLACKING", "-lcuda"]);
+    bench.build("loading/routes.c", "routes", &[]);
+    assert!(stdout(&bench.record(&["./routes", "lazy", "./linked.so", "main"])).contains("lacking 500"));
+    assert_eq!(bench.recorded().calls_of("cuGraphLaunch")[0]["result"], "NotFound");
+}
+
+#[test]
 fn a_newer_function_works_and_is_said_to_be_unrecorded() {
     let bench = bench_with_routes();
     bench.build("loading/linked.c", "linked", &["-DNEWER", "-lcuda"]);

@@ -19,6 +19,7 @@ int cuCtxSynchronize(void);
 int cuMemAlloc_v2(Address *address, size_t bytes);
 int cuMemAllocPitch_v2(Address *address, size_t *pitch, size_t width, size_t height, unsigned element);
 int cuMemAllocHost_v2(void **pointer, size_t bytes);
+int cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags);
 int cuMemFree_v2(Address address);
 int cuCtxCreate_v2(Handle *context, unsigned flags, int device);
 int cuMemAllocManaged(Address *address, size_t bytes, unsigned flags);

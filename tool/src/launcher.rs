@@ -8,15 +8,8 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode};
 use std::sync::OnceLock;
 
-const RELAYED: [Signal; 7] = [
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGTERM,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGALRM,
-];
+/// These act on cuvet itself: a shell sends them to the whole job, and must see cuvet stop.
+const JOB_CONTROL: [Signal; 4] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGCONT];
 
 /// What Rust's start-up code changes before `main`.
 #[derive(Clone, Copy)]
@@ -41,18 +34,26 @@ static BEFORE_MAIN: extern "C" fn() = {
 };
 
 fn awaited() -> SigSet {
-    RELAYED.into_iter().chain([Signal::SIGCHLD]).collect()
+    let mut signals = SigSet::all();
+    JOB_CONTROL.into_iter().for_each(|signal| signals.remove(signal));
+    signals
 }
 
 /// Starts `command`. From here on signals do not end cuvet, which must outlive the command to pack its trace.
 pub fn start(mut command: Command) -> io::Result<Child> {
-    let mask = (awaited() | Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let mask = awaited().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // SAFETY: installs no handler. While SIGCHLD is ignored, the kernel keeps no exit status.
     let sigchld = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     let inherited = INHERITED.get().copied().unwrap_or(Inherited { sigpipe: libc::SIG_DFL, closed: [false; 3] });
+    let launcher = std::process::id();
     // SAFETY: between `fork` and `exec` this makes only system calls.
     unsafe {
         command.pre_exec(move || {
+            // SIGKILL cannot be passed on, and whoever sends it means the command.
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            if std::os::unix::process::parent_id() != launcher {
+                libc::raise(libc::SIGKILL);
+            }
             libc::signal(libc::SIGCHLD, sigchld);
             libc::signal(libc::SIGPIPE, inherited.sigpipe);
             (0..).zip(inherited.closed).filter(|(_, closed)| *closed).for_each(|(number, _)| _ = libc::close(number));

@@ -5,12 +5,21 @@ use crate::table::{self, Function};
 use crate::unnoticed;
 use cuvet_traces::Fact;
 use std::ffi::{CStr, CString};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 static ADDRESSES: [AtomicUsize; table::COUNT] = [const { AtomicUsize::new(0) }; table::COUNT];
 
 /// Where the library that `ADDRESSES` describes is loaded.
 static BASE: AtomicUsize = AtomicUsize::new(0);
+
+/// Kept from when it was adopted: a forked child may have inherited the lock on the loader's list, and cannot ask.
+static DESCRIPTION: AtomicPtr<Description> = AtomicPtr::new(std::ptr::null_mut());
+
+#[derive(PartialEq)]
+pub struct Description {
+    pub path: String,
+    pub simulated: bool,
+}
 
 /// Whether a name is `cu` and a capital. That leaves out `cudnn…`, `curl_…` and the debugger's `cudbg…`.
 #[inline(always)]
@@ -35,6 +44,11 @@ pub fn adopt(driver: &Object) {
     if adopted().is_some_and(|adopted| adopted.base() != driver.base()) {
         return;
     }
+    let simulated = driver.exports().any(|symbol| symbol.name == c"cuvetSimulatedDriver");
+    let description = Description { path: String::from_utf8_lossy(driver.path()).into(), simulated };
+    if describe() != Some(&description) {
+        DESCRIPTION.store(Box::leak(Box::new(description)), Ordering::Release);
+    }
     let mut addresses = vec![0; table::COUNT];
     for symbol in driver.exports().filter(|symbol| symbol.function) {
         if let Some(index) = table::NAMES.iter().position(|name| name.as_bytes() == symbol.name.to_bytes()) {
@@ -45,11 +59,9 @@ pub fn adopt(driver: &Object) {
     BASE.store(driver.base(), Ordering::Release);
 }
 
-/// The driver's path, and whether it is cuvet's simulated one.
-pub fn describe() -> Option<(String, bool)> {
-    let driver = adopted()?;
-    let simulated = driver.exports().any(|symbol| symbol.name == c"cuvetSimulatedDriver");
-    Some((String::from_utf8_lossy(driver.path()).into(), simulated))
+pub fn describe() -> Option<&'static Description> {
+    // SAFETY: null, or leaked.
+    unsafe { DESCRIPTION.load(Ordering::Acquire).as_ref() }
 }
 
 /// The driver's own function, or 0 if it lacks it.
@@ -78,6 +90,17 @@ fn find_target(function: Function) -> usize {
         }
     });
     found.unwrap_or(0)
+}
+
+/// [`wrapper_for`] an answer of the driver's resolver, which is a driver function in whatever library it lies.
+pub fn wrapper_for_resolved(found: usize, name: &CStr, note: impl FnOnce(Fact)) -> usize {
+    if Object::containing(found).is_some_and(|object| is_driver(&object)) {
+        return wrapper_for(found, name, note);
+    }
+    if !Object::shim().is_some_and(|shim| shim.contains(found)) {
+        note(Fact::Unrecorded { function: &name.to_string_lossy() });
+    }
+    found
 }
 
 /// What to give a program that asked for `name` and would have got `found`: the wrapper if that is a function of the

@@ -24,11 +24,18 @@ extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
     c"verify_asan_link_order=0".as_ptr()
 }
 
+/// ThreadSanitizer sees the shim's calls of libc but not its locks, and would report races that fail the program.
+#[unsafe(no_mangle)]
+extern "C" fn __tsan_default_suppressions() -> *const std::ffi::c_char {
+    c"called_from_lib:libcuvet.so\n".as_ptr()
+}
+
 /// Other libraries' constructors can call the driver before this runs, so nothing may depend on its having run.
 extern "C" fn start() {
     unnoticed::run(|| {
         settings::get().export_folder();
         lifecycle::resolve_ahead();
+        loader::watch_forks();
         loader::rebind_program();
     });
 }

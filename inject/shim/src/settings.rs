@@ -1,10 +1,13 @@
 //! What the shim takes from the environment, once, before the program can change it or its directory.
 
+use crate::loader;
 use cuvet_traces::spool::Folder;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-const OUTPUT: &str = "CUVET_OUTPUT";
+const OUTPUT: &CStr = c"CUVET_OUTPUT";
 
 pub struct Settings {
     pub folder: Folder,
@@ -21,14 +24,17 @@ pub fn get() -> &'static Settings {
         // The shim has its own copy of the standard library, so this silences only its own panics.
         std::panic::set_hook(Box::new(|_| {}));
         crate::lifecycle::watch_exit();
-        let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let folder = PathBuf::from(set(OUTPUT).unwrap_or("cuvet-trace".into()));
+        let folder = PathBuf::from(variable(OUTPUT).unwrap_or("cuvet-trace".into()));
         Settings {
             folder: Folder::new(&std::path::absolute(&folder).unwrap_or(folder)),
-            quiet: set("CUVET_QUIET").is_some_and(|value| value != "0"),
+            quiet: variable(c"CUVET_QUIET").is_some_and(|value| value != "0"),
             first_pid: std::process::id(),
         }
     })
+}
+
+fn variable(name: &CStr) -> Option<std::ffi::OsString> {
+    std::env::var_os(OsStr::from_bytes(name.to_bytes())).filter(|value| !value.is_empty())
 }
 
 /// For signal handlers, which must not initialize anything.
@@ -39,9 +45,14 @@ pub fn if_loaded() -> Option<&'static Settings> {
 impl Settings {
     /// Makes children that start in another directory write to the same folder.
     pub fn export_folder(&self) {
-        if std::env::var_os(OUTPUT).is_none_or(|folder| folder != self.folder.path()) {
-            // SAFETY: only the shim's constructor calls this, before `main` can start threads.
-            unsafe { std::env::set_var(OUTPUT, self.folder.path()) };
+        type Setenv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
+        if variable(OUTPUT).is_none_or(|folder| folder != self.folder.path())
+            && let Ok(folder) = CString::new(self.folder.path().as_os_str().as_bytes())
+        {
+            // Not the program's `setenv`: bash has its own, and forgets what that is told before `main`.
+            let setenv = loader::after_shim(c"setenv");
+            // SAFETY: libc has it. Only the shim's constructor calls this, before `main` can start threads.
+            unsafe { std::mem::transmute::<usize, Setenv>(setenv)(OUTPUT.as_ptr(), folder.as_ptr(), 1) };
         }
     }
 }

@@ -21,6 +21,40 @@ pub fn run<T>(work: impl FnOnce() -> T) -> Option<T> {
     outcome
 }
 
+/// Runs `work`, which must not unwind, while no signal handler can run on this thread, except for a fault.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the sets are valid, and the thread gets its mask back.
+    unsafe {
+        let (mut blocked, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        // The kernel kills a thread that has one of these blocked when it faults.
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS] {
+            libc::sigdelset(&mut blocked, fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
+        let outcome = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        outcome
+    }
+}
+
+/// Writes to standard error, without the signal that a closed pipe or a limit on file size would send the program.
+pub fn tell(message: &str) {
+    // SAFETY: the message, the set and the time are valid; if the descriptor is closed, the write fails.
+    without_signals(|| unsafe {
+        // Not `io::stderr`, whose lock a forked child could inherit.
+        let failed = libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len()) < 0;
+        let raised = match *libc::__errno_location() {
+            libc::EPIPE if failed => libc::SIGPIPE,
+            libc::EFBIG if failed => libc::SIGXFSZ,
+            _ => return,
+        };
+        let (mut only, no_wait) = std::mem::zeroed();
+        libc::sigaddset(&mut only, raised);
+        libc::sigtimedwait(&only, std::ptr::null_mut(), &no_wait);
+    });
+}
+
 /// Puts `errno` back when dropped.
 pub struct SavedErrno(*mut c_int, c_int);
 

@@ -1,7 +1,17 @@
 //! Turns the lines of the hook table into exported wrappers and the look-up tables.
 
-/// `CUDA_ERROR_NOT_FOUND`, for a program that is linked to a function that its driver lacks.
-pub const NOT_FOUND: u32 = 500;
+use crate::recorder;
+use crate::table::Function;
+
+/// Answers, and records, a call from a program that is linked to a function that its driver lacks.
+#[cold]
+pub fn lacking(function: Function) -> u32 {
+    const NOT_FOUND: u32 = 500;
+    if let Some(start) = recorder::begin(function) {
+        recorder::finish(function, start, NOT_FOUND, &|_, _| None);
+    }
+    NOT_FOUND
+}
 
 pub struct Wrapper(pub *const ());
 
@@ -27,7 +37,7 @@ macro_rules! wrapper {
             const FUNCTION: Function = Function::$name;
             // SAFETY: the driver's function has the signature in the table, or the address is 0.
             let real = unsafe { std::mem::transmute::<usize, Option<Real>>($crate::driver::target(FUNCTION)) };
-            let Some(real) = real else { return $crate::wrapper::NOT_FOUND };
+            let Some(real) = real else { return $crate::wrapper::lacking(FUNCTION) };
             let start = $crate::recorder::begin(FUNCTION);
             // SAFETY: the program's own call.
             let code = unsafe { real($($argument),*) };

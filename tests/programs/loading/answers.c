@@ -8,7 +8,7 @@ extern int cuInit(unsigned) __attribute__((weak));
 extern int cuGraphLaunch(void *, void *) __attribute__((weak));
 
 /* As loaders such as cuew have it: a variable with the name of a driver function. */
-int (*cuMemFree_v2)(void);
+int (*cuMemFreeHost)(void);
 int cudnnCreate(void) { return 0; }
 
 static void ask(const char *where, void *handle, const char *name) {
@@ -22,7 +22,7 @@ static void ask(const char *where, void *handle, const char *name) {
 }
 
 int run(int) {
-    const char *names[] = {"cuInit", "cuGraphLaunch", "cuMemFree_v2", "cuNothing", "cudnnCreate", "puts", "run", ""};
+    const char *names[] = {"cuInit", "cuGraphLaunch", "cuMemFreeHost", "cuNothing", "cudnnCreate", "puts", "run", ""};
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     dlerror();
     for (unsigned index = 0; index < sizeof names / sizeof *names; index++) {
@@ -31,8 +31,8 @@ int run(int) {
         ask("program", dlopen(NULL, RTLD_NOW), names[index]);
         if (driver) ask("driver", driver, names[index]);
     }
-    cuMemFree_v2 = cudnnCreate;
-    printf("weak %d %d, own variable %d\n", cuInit != NULL, cuGraphLaunch != NULL, cuMemFree_v2());
+    cuMemFreeHost = cudnnCreate;
+    printf("weak %d %d, own variable %d\n", cuInit != NULL, cuGraphLaunch != NULL, cuMemFreeHost());
     return 0;
 }
 

@@ -1,8 +1,11 @@
 /* Calls on the null driver whose arguments need care, and prints how many questions the driver was asked. */
 #include "../driver.h"
+#include <setjmp.h>
+#include <signal.h>
 #include <sys/mman.h>
 
 int nullQueries(void);
+extern void (*nullAfterUnload)(void);
 
 static const char *PTX = ".version 7.0\n.target sm_50\n.address_size 64\n"
                          ".entry first2(.param .u64 a, .param .u64 b) { ret; }\n"
@@ -15,8 +18,24 @@ static Handle load(Handle *module, const char *name) {
     return function;
 }
 
+static char *pages;
+
+/* The same handles and the same name, for a kernel with fewer parameters. */
+static char name[] = "first2";
+static void reload(void) {
+    Handle module, function = load(&module, name);
+    name[5] = '1';
+    void **last = (void **)(pages + 4096) - 1;
+    *last = &module;
+    cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, last, NULL);
+}
+
+static sigjmp_buf way_out;
+static void call(int) { cuInit(3); }
+static void jump(int) { siglongjmp(way_out, 1); }
+
 int main(int, char **argv) {
-    char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(mprotect(pages + 4096, 4096, PROT_NONE));
     if (!strcmp(argv[1], "kernels")) {
         Handle module, function = load(&module, "first2");
@@ -30,6 +49,19 @@ int main(int, char **argv) {
         *last = &one;
         cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, last, NULL);
         cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, (void *[]){(void *)1, &two, (void *)2, &size, NULL});
+    }
+    if (!strcmp(argv[1], "reload")) {
+        Handle module, function = load(&module, name);
+        cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&module, &module}, NULL);
+        nullAfterUnload = reload;
+        CHECK(cuModuleUnload(module));
+    }
+    if (!strcmp(argv[1], "handler-calls") || !strcmp(argv[1], "handler-jumps")) {
+        Handle module, function = load(&module, "none0");
+        setenv("NULL_DRIVER_SIGNALS", "1", 1);
+        signal(SIGUSR1, strstr(argv[1], "calls") ? call : jump);
+        if (!sigsetjmp(way_out, 1)) cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL);
+        cuInit(3);
     }
     if (!strcmp(argv[1], "untyped")) {
         Address known, imported = 0x7100000000;

@@ -1,8 +1,11 @@
 /* Makes calls, and then lives and ends as its first argument says. Every call is a cuInit, whose flags the null
  * driver returns as the result, so that a test can tell the calls apart. */
 #include "../driver.h"
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -38,6 +41,34 @@ static void *until_exit(void *) {
     return NULL;
 }
 
+static void *briefly(void *) { return cuInit(2), NULL; }
+
+static void cancel_self(void *) { pthread_cancel(pthread_self()), pthread_testcancel(); }
+static void *cancelled_in_callback(void *) {
+    pthread_cleanup_push(at_thread_exit, NULL);
+    cuLaunchHostFunc(NULL, cancel_self, NULL);
+    pthread_cleanup_pop(0);
+    return NULL;
+}
+
+/* Stays inside the loader's lock on its list of objects, which a forked child inherits as it is. */
+static sem_t listing;
+static int stay(struct dl_phdr_info *, size_t, void *) { return sem_post(&listing), pause(); }
+static void *list_objects(void *) { return dl_iterate_phdr(stay, NULL), NULL; }
+
+static void *look_up_forever(void *) {
+    while (dlsym(RTLD_DEFAULT, "cuInit")) continue;
+    return NULL;
+}
+
+/* Forks a child that loads a library, which takes that same lock. */
+static void fork_loader(void) {
+    int status;
+    if (fork() == 0) alarm(20), _exit(!dlopen("libm.so.6", RTLD_NOW));
+    wait(&status);
+    CHECK(status);
+}
+
 /* Forks a child that makes 10 calls and is then sent `signal`, or ends with _exit if that is 0. */
 static void fork_worker(int signal, int count) {
     int ready[2];
@@ -45,15 +76,17 @@ static void fork_worker(int signal, int count) {
     CHECK(pipe(ready));
     pid_t child = fork();
     if (child == 0) {
+        alarm(60);
         calls(count, 5);
         CHECK(write(ready[1], &byte, 1) != 1);
         while (signal) pause();
         _exit(0);
     }
+    close(ready[1]);
     CHECK(read(ready[0], &byte, 1) != 1);
     kill(child, signal);
     waitpid(child, NULL, 0);
-    close(ready[0]), close(ready[1]);
+    close(ready[0]);
 }
 
 int main(int, char **argv) {
@@ -98,6 +131,21 @@ int main(int, char **argv) {
     if (is("busy-forks")) {
         pthread_create(&(pthread_t){0}, NULL, until_exit, NULL);
         for (int round = 0; round < 30; round++) fork_worker(0, 10);
+    }
+    pthread_t thread;
+    if (is("short-threads")) {
+        for (int round = 0; round < 3000; round++) pthread_create(&thread, NULL, briefly, NULL), pthread_join(thread, NULL);
+    }
+    if (is("cancelled")) pthread_create(&thread, NULL, cancelled_in_callback, NULL), pthread_join(thread, NULL);
+    if (is("fork-while-listing")) {
+        sem_init(&listing, 0, 0);
+        pthread_create(&thread, NULL, list_objects, NULL);
+        sem_wait(&listing);
+        fork_worker(0, 10);
+    }
+    if (is("fork-while-looking-up")) {
+        pthread_create(&thread, NULL, look_up_forever, NULL);
+        for (int round = 0; round < 100; round++) fork_loader();
     }
     if (is("descriptors")) {
         printf("next descriptor %d\n", open("/dev/null", O_RDONLY));

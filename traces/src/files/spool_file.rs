@@ -129,10 +129,10 @@ impl SpoolFile {
     pub fn gap(&self, made_calls: bool) -> Option<String> {
         // A pool ends its workers with SIGTERM as a matter of course, Python's spawned ones too.
         let worker = self.identity.forked || self.command.iter().any(|word| word == "--multiprocessing-fork");
+        let errno = (self.lost & !header::SKIPPED_CALL) as i32;
         let what = match self.ending() {
-            _ if self.lost != 0 => {
-                format!("stopped being recorded: {}", io::Error::from_raw_os_error(self.lost as i32))
-            }
+            _ if errno != 0 => format!("stopped being recorded: {}", io::Error::from_raw_os_error(errno)),
+            _ if self.lost != 0 => "made calls that went unrecorded, as a signal handler interrupted the shim".into(),
             _ if self.cut_off => "has a spool that is cut off".into(),
             _ if !made_calls => return None,
             Ending::Exit(_) | Ending::Exec => return None,

@@ -19,8 +19,10 @@ pub const PAGE: usize = 4096;
 /// Offsets in the file's header.
 pub mod header {
     pub const VERSION: usize = 8;
-    /// u32: the `errno` that stopped the recording, or 0.
+    /// u32: the `errno` that stopped the recording, or 0, plus [`SKIPPED_CALL`].
     pub const LOST: usize = 12;
+    /// Set if a thread made a call while it was in the middle of recording another.
+    pub const SKIPPED_CALL: u32 = 1 << 31;
     /// u64: how many chunks have been begun.
     pub const CHUNKS: usize = 16;
     /// u64: the end of the furthest chunk that has been begun.
@@ -117,6 +119,8 @@ pub fn ordered_by_end(code: u32, op: &Op) -> bool {
                 | PrimaryRetain { .. }
                 | GreenContextCreate { .. }
                 | ModuleLoad { .. }
+                | LibraryModule { .. }
+                | KernelFunction { .. }
                 | Global { .. }
                 | StreamCreate { .. }
                 | EventCreate { .. }

@@ -104,8 +104,14 @@ impl Known {
     #[inline(never)]
     fn learn_from(&mut self, op: &Op) -> bool {
         match *op {
-            Op::ModuleLoad { module, library: true, .. } => _ = self.libraries.insert(module),
-            Op::ModuleLoad { module, .. } => _ = self.library_of_module.remove(&module),
+            Op::ModuleLoad { module, library, .. } => {
+                _ = if library { self.libraries.insert(module) } else { self.libraries.remove(&module) };
+                self.library_of_module.remove(&module);
+                // The handle's last life may have ended in a call that another thread has yet to return from.
+                let before = self.handles.len();
+                self.handles.retain(|_, handle| handle.owner != module);
+                return self.handles.len() != before;
+            }
             Op::LibraryModule { library, module } => _ = self.library_of_module.insert(module, library),
             Op::FunctionGet { function, module, name } => return self.add(function, module, Some(name)),
             Op::FunctionList { module, ref functions } => {

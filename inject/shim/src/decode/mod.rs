@@ -103,7 +103,7 @@ impl<'t> Call<'t> {
         let name = self.c_string(name)?;
         let found = self.output(slot);
         if found != 0 {
-            slot.replace(driver::wrapper_for(found, name, |fact| self.note(fact)));
+            slot.replace(driver::wrapper_for_resolved(found, name, |fact| self.note(fact)));
         }
         Some(Op::Resolve { symbol: name.to_str().ok()?, version, flags, found: found != 0 })
     }

@@ -3,11 +3,13 @@
 //! Both routes apply one rule: find what the program would have got without the shim, and if that is a function of
 //! the driver, give it the wrapper instead.
 
+mod forks;
 mod lookup;
 mod object;
 mod rebind;
 mod scope;
 
+pub use forks::watch_forks;
 pub use lookup::route_lookup;
 pub use object::Object;
 pub use rebind::{object_loaded, rebind_program};

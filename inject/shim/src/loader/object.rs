@@ -67,7 +67,7 @@ impl Object {
         }
         let mut search: Search = (&mut wanted, None);
         // SAFETY: `visit` takes the argument for what it is.
-        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        super::forks::between_forks(|| _ = unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) });
         search.1
     }
 

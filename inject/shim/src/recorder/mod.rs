@@ -60,6 +60,8 @@ fn exclusively<T>(work: impl FnOnce(&mut Option<Thread>) -> Option<T>) -> Option
         Activity::Querying => return None,
         Activity::Recording | Activity::Interrupted => {
             slot.activity.set(Activity::Interrupted);
+            // At once: after a handler's `exit` or `siglongjmp`, the frame further up never runs again.
+            process::note_skipped_call();
             return None;
         }
     }
@@ -71,7 +73,8 @@ fn exclusively<T>(work: impl FnOnce(&mut Option<Thread>) -> Option<T>) -> Option
     if outcome.is_err() {
         note_gap(thread, "a call went unrecorded because of a bug in cuvet");
     } else if slot.activity.get() == Activity::Interrupted {
-        note_gap(thread, "a call from a signal handler went unrecorded");
+        // Again, since there may have been no spool yet.
+        process::note_skipped_call();
     }
     compiler_fence(Ordering::SeqCst);
     slot.activity.set(Activity::Idle);
@@ -116,9 +119,9 @@ fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Threa
         let thread = attach(thread)?;
         let now = clock::ticks();
         if !thread.writer.process().driver_described.swap(true, Ordering::Relaxed)
-            && let Some((path, simulated)) = driver::describe()
+            && let Some(driver) = driver::describe()
         {
-            thread.writer.write_fact(now, Fact::Driver { path: &path, simulated });
+            thread.writer.write_fact(now, Fact::Driver { path: &driver.path, simulated: driver.simulated });
         }
         thread.writer.write(now, now, false, &Record::Function { number: function as u32, name: function.name() });
         thread.named[function as usize / 64] |= 1 << (function as usize % 64);
@@ -173,12 +176,15 @@ pub fn note(fact: Fact) {
     exclusively(|thread| attach(thread).map(|thread| thread.writer.write_fact(clock::ticks(), fact)));
 }
 
-/// Runs one of the shim's own questions to the driver, from inside a decoder.
+/// Runs one of the shim's own questions to the driver, from inside a decoder. Signals wait, since a handler's call
+/// would pass for the driver's own.
 pub fn query<T>(ask: impl FnOnce() -> T) -> Option<T> {
-    let before = SLOT.with(|slot| slot.activity.replace(Activity::Querying));
-    let answer = unnoticed::run(ask);
-    SLOT.with(|slot| slot.activity.set(before));
-    answer
+    unnoticed::without_signals(|| {
+        let before = SLOT.with(|slot| slot.activity.replace(Activity::Querying));
+        let answer = unnoticed::run(ask);
+        SLOT.with(|slot| slot.activity.set(before));
+        answer
+    })
 }
 
 fn release_at_thread_exit() {

@@ -8,9 +8,7 @@ use crate::decode::SharedKnowledge;
 use crate::settings::{self, Settings};
 use cuvet_traces::Ending;
 use cuvet_traces::spool::{self, Description, End, Identity, PAGE, header, seal};
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::FromRawFd;
+use std::io;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
@@ -96,12 +94,18 @@ impl Process {
     /// Stops all threads, since a history that lacks one thread's calls would raise false alarms.
     pub fn stop(&self, cause: &io::Error) {
         if let (Some(spool), RECORDING) = (&self.spool, self.state.swap(STOPPED, Ordering::AcqRel)) {
-            spool
-                .header
-                .half_word(header::LOST)
-                .store(cause.raw_os_error().unwrap_or(libc::EIO) as u32, Ordering::Release);
+            let errno = cause.raw_os_error().unwrap_or(libc::EIO) as u32;
+            spool.header.half_word(header::LOST).fetch_or(errno, Ordering::Release);
             tell_of_loss(cause, true);
         }
+    }
+}
+
+/// Notes that a call of this process goes unrecorded. Safe in a signal handler.
+#[cold]
+pub fn note_skipped_call() {
+    if let Some(spool) = Process::if_open().and_then(|process| process.spool.as_ref()) {
+        spool.header.half_word(header::LOST).fetch_or(header::SKIPPED_CALL, Ordering::Release);
     }
 }
 
@@ -161,12 +165,8 @@ fn tell_of_loss(cause: &io::Error, trace_says_so: bool) {
     let settings = settings::get();
     if !(settings.quiet && trace_says_so) {
         let (pid, folder) = (std::process::id(), settings.folder.path().display());
-        let message = format!(
+        crate::unnoticed::tell(&format!(
             "cuvet: cannot record process {pid} in {folder}: {cause}; the program runs on, and the trace is incomplete\n"
-        );
-        // Not `io::stderr`, whose lock a forked child could inherit.
-        // SAFETY: the descriptor is only borrowed; if it is closed, the write fails.
-        let mut stderr = std::mem::ManuallyDrop::new(unsafe { File::from_raw_fd(2) });
-        let _ = stderr.write_all(message.as_bytes());
+        ));
     }
 }
