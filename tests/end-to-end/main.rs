@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod damage;
+mod extras;
 mod faults;
 mod harness;
 mod lifetimes;

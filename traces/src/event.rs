@@ -89,7 +89,7 @@ pub enum Fact<'a> {
     /// With `sync_launches`: the raw result of the shim's own wait for a launch of a kernel or graph, which is no wait
     /// of the program's. Comes just before that call, on its thread.
     LaunchWaited { code: u32 },
-    /// What the driver allows a kernel. Comes just before a launch of it that was refused, on its thread.
+    /// What the driver allows a kernel. Comes just before the first launch of it that is refused, on its thread.
     KernelLimits { handle: u64, threads_per_block: u32, dynamic_shared_bytes: u32 },
     /// How many devices there are. Comes before the process's first call that failed with `InvalidDevice`.
     DeviceCount { count: i32 },

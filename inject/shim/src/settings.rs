@@ -1,5 +1,6 @@
 //! What the shim takes from the environment, once, before the program can change it or its directory.
 
+use crate::decode::Options;
 use crate::loader;
 use cuvet_traces::spool::Folder;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
@@ -13,6 +14,7 @@ pub struct Settings {
     pub folder: Folder,
     /// Leaves it to whoever reads the trace to tell of a loss, as long as the trace can say so.
     pub quiet: bool,
+    pub options: Options,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
 }
@@ -27,10 +29,18 @@ pub fn get() -> &'static Settings {
         let folder = PathBuf::from(variable(OUTPUT).unwrap_or("cuvet-trace".into()));
         Settings {
             folder: Folder::new(&std::path::absolute(&folder).unwrap_or(folder)),
-            quiet: variable(c"CUVET_QUIET").is_some_and(|value| value != "0"),
+            quiet: is_on(c"CUVET_QUIET"),
+            options: Options {
+                hash_uploads: is_on(c"CUVET_HASH_UPLOADS"),
+                sync_launches: is_on(c"CUVET_SYNC_LAUNCHES"),
+            },
             first_pid: std::process::id(),
         }
     })
+}
+
+fn is_on(name: &CStr) -> bool {
+    variable(name).is_some_and(|value| !["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off)))
 }
 
 fn variable(name: &CStr) -> Option<std::ffi::OsString> {

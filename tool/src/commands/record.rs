@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// The trace file to write
     #[arg(short, long, value_name = "FILE", default_value = "trace.cuvet")]
@@ -21,6 +21,12 @@ pub struct Args {
     /// The libcuda.so.1 (or its folder) to use in place of the system's, or `sim` for the simulated driver
     #[arg(long, value_name = "PATH|sim")]
     driver: Option<PathBuf>,
+    /// Hash the bytes of each upload, for the rule `upload-per-run`
+    #[arg(long)]
+    hash_uploads: bool,
+    /// Wait after each launch outside a capture, to pin a device fault on one kernel
+    #[arg(long)]
+    sync_launches: bool,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
@@ -33,7 +39,7 @@ const SIMULATED: &str = "sim";
 
 impl Args {
     pub fn of(output: PathBuf, simulated: bool, command: Vec<OsString>) -> Self {
-        Self { output, driver: simulated.then(|| SIMULATED.into()), linger: DEFAULT_LINGER, command }
+        Self { output, driver: simulated.then(|| SIMULATED.into()), linger: DEFAULT_LINGER, command, ..Self::default() }
     }
 }
 
@@ -46,6 +52,8 @@ pub fn record(args: &Args) -> Result<Ending> {
     let destination = Destination::new(&args.output)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("CUVET_QUIET", "1");
+    let options = [("CUVET_HASH_UPLOADS", args.hash_uploads), ("CUVET_SYNC_LAUNCHES", args.sync_launches)];
+    command.envs(options.into_iter().filter(|(_, on)| *on).map(|(variable, _)| (variable, "1")));
     prepend(&mut command, "LD_PRELOAD", &injected::shim()?);
     match &args.driver {
         Some(driver) if driver.as_os_str() == SIMULATED => {

@@ -2,7 +2,7 @@
 
 use super::{Call, ask, lock, may_end_context};
 use crate::table::Function;
-use cuvet_traces::{Alloc, Op, Space};
+use cuvet_traces::{Alloc, Memory, Op, Place, Space};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -22,7 +22,7 @@ pub struct Registry {
 /// Ends and kinds, by start.
 #[derive(Default)]
 struct Ranges {
-    /// Recorded allocations, as `Space::Untyped`, and other memory of the driver's.
+    /// Recorded allocations, as `Space::Host` or `Space::Device`, and other memory of the driver's.
     driver: BTreeMap<u64, (u64, Space)>,
     /// Whole pages. A registered part of one is in `driver`, which comes first.
     pageable: BTreeMap<u64, (u64, Space)>,
@@ -41,14 +41,32 @@ impl Registry {
     #[inline(always)]
     pub fn learn_from(&self, op: &Op) {
         match *op {
-            Op::Alloc(Alloc { address, bytes, .. }) | Op::Map { address, bytes, .. } => self.change(|ranges| {
-                ranges.driver.insert(address, (address.saturating_add(bytes), Space::Untyped));
-            }),
+            Op::Alloc(Alloc { address, bytes, memory: Memory::Pinned | Memory::Registered, .. }) => {
+                self.add(address, bytes, Space::Host);
+            }
+            Op::Alloc(Alloc { address, bytes, .. }) | Op::Map { address, bytes, .. } => {
+                self.add(address, bytes, Space::Device);
+            }
             Op::Free { address, .. } => self.forget(address, 1),
             Op::Unmap { address, bytes } => self.forget(address, bytes),
             _ if may_end_context(op) => self.change(|ranges| ranges.driver.clear()),
             _ => {}
         }
+    }
+
+    /// Whether one side of a copy is memory that the host can read without moving it.
+    pub fn is_host(&self, place: &Place) -> bool {
+        let known = self.find(place.address).map(|(_, space)| space);
+        match (place.space, known) {
+            (Space::Array, _) => false,
+            (Space::Device, Some(Space::FoundPageable)) => false,
+            (_, Some(space)) => matches!(space, Space::Host | Space::FoundPageable | Space::FoundPinned),
+            (space, None) => space != Space::Device,
+        }
+    }
+
+    fn add(&self, address: u64, bytes: u64, space: Space) {
+        self.change(|ranges| _ = ranges.driver.insert(address, (address.saturating_add(bytes), space)));
     }
 
     fn forget(&self, address: u64, bytes: u64) {
@@ -109,6 +127,8 @@ impl Call<'_> {
             registry.find(address)
         });
         let Some((range, space)) = answer else { return Space::Untyped };
+        // The trace tells a recorded allocation's kind.
+        let space = if matches!(space, Space::Host | Space::Device) { Space::Untyped } else { space };
         cache.next = (cache.next + 1) % cache.recent.len();
         cache.recent[cache.next] = Some((range, space));
         space

@@ -44,10 +44,12 @@ struct Handle {
     family: Option<Family>,
     name: Option<String>,
     kernel: Option<Arc<Kernel>>,
+    /// Set once the driver has been asked for the kernel's limits, or the handle may be dead.
+    limits_off: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Family {
+pub enum Family {
     Function,
     Kernel,
 }
@@ -82,6 +84,13 @@ impl Registry {
             let signatures = read().unwrap_or_default();
             lock(&self.known).signatures.insert(module, signatures);
         }
+    }
+
+    /// The family of a handle that is known to be alive, the first time that a launch of it is refused.
+    pub fn first_refusal(&self, handle: u64) -> Option<Family> {
+        let mut known = lock(&self.known);
+        let handle = known.handles.get_mut(&handle)?;
+        handle.family.filter(|_| !std::mem::replace(&mut handle.limits_off, true))
     }
 
     fn kernel(&self, handle: u64) -> Arc<Kernel> {
@@ -119,7 +128,7 @@ impl Known {
             }
             Op::KernelFunction { kernel, function } if function != kernel => {
                 let Handle { owner, name, .. } = self.handles.get(&kernel).cloned().unwrap_or_default();
-                return self.put(function, Handle { owner, family: Some(Family::Function), name, kernel: None });
+                return self.put(function, Handle { owner, family: Some(Family::Function), name, ..Handle::default() });
             }
             Op::ModuleUnload { module } => {
                 self.libraries.remove(&module);
@@ -131,7 +140,7 @@ impl Known {
             _ if may_end_context(op) => {
                 // Names stay: a release need not end the context, and an old driver cannot be asked for them.
                 let functions = self.handles.values_mut().filter(|handle| handle.family != Some(Family::Kernel));
-                functions.for_each(|handle| handle.kernel = None);
+                functions.for_each(|handle| (handle.kernel, handle.limits_off) = (None, true));
                 return true;
             }
             _ => {}
@@ -142,7 +151,7 @@ impl Known {
     fn add(&mut self, handle: u64, module: u64, name: Option<&str>) -> bool {
         let family = Some(if self.libraries.contains(&module) { Family::Kernel } else { Family::Function });
         let owner = self.library_of_module.get(&module).copied().unwrap_or(module);
-        self.put(handle, Handle { owner, family, name: name.map(String::from), kernel: None })
+        self.put(handle, Handle { owner, family, name: name.map(String::from), ..Handle::default() })
     }
 
     fn put(&mut self, handle: u64, new: Handle) -> bool {

@@ -7,14 +7,18 @@ pub mod graphs;
 mod kernels;
 pub mod launches;
 pub mod memory;
+mod options;
 mod pointers;
+mod refusals;
 
+pub use options::Options;
 pub use pointers::{Pointer, Text};
 
 use crate::driver;
 use crate::recorder::{self, Writer};
 use crate::table::Function;
 use cuvet_traces::{Fact, Op};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// What a process has learnt from its calls so far, so that the driver is asked only once about each object.
@@ -23,6 +27,7 @@ pub struct SharedKnowledge {
     kernels: kernels::Registry,
     addresses: addresses::Registry,
     described_devices: Mutex<Vec<i32>>,
+    devices_counted: AtomicBool,
 }
 
 /// A thread's copies from [`SharedKnowledge`], which it reads without a lock.
@@ -35,6 +40,7 @@ pub struct ThreadKnowledge {
 /// A call that has just returned.
 pub struct Call<'t> {
     pub succeeded: bool,
+    code: u32,
     function: Function,
     start: u64,
     pub writer: &'t mut Writer,
@@ -55,7 +61,7 @@ impl<'t> Call<'t> {
         scratch: &'t mut Vec<u8>,
     ) -> Self {
         let shared = &writer.process().knowledge;
-        Self { succeeded: code == 0, function, start, writer, shared, own, scratch: Some(scratch) }
+        Self { succeeded: code == 0, code, function, start, writer, shared, own, scratch: Some(scratch) }
     }
 
     /// The stream that this function means by `handle`.
@@ -65,15 +71,20 @@ impl<'t> Call<'t> {
         if handle == 0 && self.function.is_per_thread() { PER_THREAD_STREAM } else { handle }
     }
 
-    /// Updates what is known of the process's objects.
+    /// Updates what is known of the process's objects, and writes the facts that go with the call.
     #[inline(always)]
-    pub fn learn_from(&mut self, op: &Op) {
-        if self.succeeded {
-            self.shared.kernels.learn_from(op);
-            self.shared.addresses.learn_from(op);
-            if let Op::ContextCreate { device, .. } | Op::PrimaryRetain { device, .. } = *op {
-                self.describe_device(device);
-            }
+    pub fn follow_up(&mut self, op: &Op) {
+        if !self.succeeded {
+            return self.explain_refusal(op);
+        }
+        self.shared.kernels.learn_from(op);
+        self.shared.addresses.learn_from(op);
+        if let Op::ContextCreate { device, .. } | Op::PrimaryRetain { device, .. } = *op {
+            self.describe_device(device);
+        }
+        let options = self.writer.process().options;
+        if options.any() {
+            self.apply_options(options, op);
         }
     }
 

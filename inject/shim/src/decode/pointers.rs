@@ -57,7 +57,7 @@ impl<'t> Call<'t> {
         const USER_SPACE_END: usize = 1 << 56;
         (PAGE..USER_SPACE_END).contains(&address)
             && length < USER_SPACE_END
-            && (self.succeeded || (address / PAGE..(address + length).div_ceil(PAGE)).all(page_is_readable))
+            && (self.succeeded || readable(address, length))
     }
 
     #[inline(always)]
@@ -110,6 +110,12 @@ impl<'t> Call<'t> {
 
 pub fn valid_prefix(text: &CStr) -> &str {
     text.to_bytes().utf8_chunks().next().map_or("", |chunk| chunk.valid())
+}
+
+pub fn readable(address: usize, length: usize) -> bool {
+    // Page 0 would be a null mask, which the test below takes for none.
+    let pages = address.checked_add(length).filter(|_| address >= PAGE).map(|end| address / PAGE..end.div_ceil(PAGE));
+    pages.is_some_and(|mut pages| pages.all(page_is_readable))
 }
 
 /// The kernel copies a signal mask in before it looks at the operation, so with an invalid operation this changes

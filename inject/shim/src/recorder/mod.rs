@@ -9,7 +9,7 @@ mod writer;
 pub use process::note_ending;
 pub use writer::Writer;
 
-use crate::decode::{Call, ThreadKnowledge};
+use crate::decode::{Call, Options, ThreadKnowledge};
 use crate::table::{self, Function};
 use crate::{driver, unnoticed};
 use cuvet_traces::spool::{Record, ordered_by_end};
@@ -122,6 +122,10 @@ fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Threa
             && let Some(driver) = driver::describe()
         {
             thread.writer.write_fact(now, Fact::Driver { path: &driver.path, simulated: driver.simulated });
+            let options @ Options { hash_uploads, sync_launches } = thread.writer.process().options;
+            if options.any() {
+                thread.writer.write_fact(now, Fact::Options { hash_uploads, sync_launches });
+            }
         }
         thread.writer.write(now, now, false, &Record::Function { number: function as u32, name: function.name() });
         thread.named[function as usize / 64] |= 1 << (function as usize % 64);
@@ -164,7 +168,7 @@ pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
         let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
         let Record::Call { op, .. } = &mut record else { return None };
         decode(&mut call, op);
-        call.learn_from(op);
+        call.follow_up(op);
         call.writer.write(start, end, ordered_by_end(code, op), &record);
         call.writer.clear_pending();
         Some(())
@@ -179,12 +183,15 @@ pub fn note(fact: Fact) {
 /// Runs one of the shim's own questions to the driver, from inside a decoder. Signals wait, since a handler's call
 /// would pass for the driver's own.
 pub fn query<T>(ask: impl FnOnce() -> T) -> Option<T> {
-    unnoticed::without_signals(|| {
-        let before = SLOT.with(|slot| slot.activity.replace(Activity::Querying));
-        let answer = unnoticed::run(ask);
-        SLOT.with(|slot| slot.activity.set(before));
-        answer
-    })
+    unnoticed::without_signals(|| as_shim(ask))
+}
+
+/// Makes a call of the shim's own to the driver, from inside a decoder.
+pub fn as_shim<T>(call: impl FnOnce() -> T) -> Option<T> {
+    let before = SLOT.with(|slot| slot.activity.replace(Activity::Querying));
+    let answer = unnoticed::run(call);
+    SLOT.with(|slot| slot.activity.set(before));
+    answer
 }
 
 fn release_at_thread_exit() {

@@ -4,7 +4,7 @@
 
 use super::clock;
 use super::mapping::Mapping;
-use crate::decode::SharedKnowledge;
+use crate::decode::{Options, SharedKnowledge};
 use crate::settings::{self, Settings};
 use cuvet_traces::Ending;
 use cuvet_traces::spool::{self, Description, End, Identity, PAGE, header, seal};
@@ -27,6 +27,7 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 pub struct Process {
     /// Lies in a page that the kernel zeroes in every child, even one made by a raw `clone`.
     pub state: &'static AtomicU8,
+    pub options: Options,
     pub knowledge: SharedKnowledge,
     pub threads: AtomicU32,
     pub driver_described: AtomicBool,
@@ -75,7 +76,15 @@ impl Process {
         let state = wiped_in_children();
         state.store(if spool.is_some() { RECORDING } else { STOPPED }, Ordering::Release);
         let (knowledge, threads, driver_described) = Default::default();
-        let process = Box::leak(Box::new(Process { state, knowledge, threads, driver_described, pid, spool }));
+        let process = Box::leak(Box::new(Process {
+            state,
+            options: settings.options,
+            knowledge,
+            threads,
+            driver_described,
+            pid,
+            spool,
+        }));
         CURRENT.store(process, Ordering::Release);
         process
     }
