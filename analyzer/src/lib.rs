@@ -12,12 +12,14 @@
 //! assert_eq!(report.verdict, Verdict::Warnings);
 //! ```
 
+mod import;
 mod replay;
 mod report;
 mod rules;
 mod summarize;
 mod words;
 
+pub use import::{TraceError, read};
 pub use report::{
     CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Report, Summary, Transfers, Unfinished, Verdict,
 };

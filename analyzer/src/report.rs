@@ -8,6 +8,8 @@ pub struct Report {
     pub schema: u32,
     pub complete: bool,
     pub simulated: bool,
+    /// The profilers whose files were analyzed.
+    pub imported_from: Vec<String>,
     pub verdict: Verdict,
     pub summary: Summary,
     /// Those that deny come first.
@@ -107,9 +109,14 @@ pub enum Level {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Location {
-    pub file: String,
-    pub line: u32,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Where the trace has no frame of the program's code, the operator or else the range.
     pub function: String,
+    /// The framework's operator that made the call, such as `aten::item`.
+    pub operator: Option<String>,
+    /// The innermost range that the program named.
+    pub range: Option<String>,
 }
 
 #[derive(Debug, Serialize)]

@@ -1,15 +1,20 @@
 //! Turns replay's totals into the report's summary, its list of blind spots and its verdict.
 
 use crate::replay::{Account, Pool, Replay, Totals};
-use crate::rules::{ILLEGAL_ADDRESS, OVER_BUDGET, READBACK_PER_RUN};
+use crate::rules::{FAILED_CALL, ILLEGAL_ADDRESS, OVER_BUDGET, READBACK_PER_RUN};
 use crate::{Finding, Level, NotChecked, Options, RULES, Report, Rule, Summary, Unfinished, Verdict, words};
+use cuvet_traces::Aspect;
 
 pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings: Vec<Finding>) -> Report {
     let complete = totals.gaps.is_empty();
     let has_calls = totals.calls > 0;
+    let unmeasured = |pinned: bool| {
+        let wanted = if pinned { Aspect::PinnedMemory } else { Aspect::DeviceMemory };
+        totals.lacks.iter().find(|(aspect, _)| *aspect == wanted).map(|(_, reason)| reason)
+    };
     let peak = |pinned: bool| {
         let accounts = ledger.accounts.iter().filter(|account| (account.pool == Pool::Pinned) == pinned);
-        has_calls.then(|| accounts.map(Account::peak_bytes).max().unwrap_or(0))
+        (has_calls && unmeasured(pinned).is_none()).then(|| accounts.map(Account::peak_bytes).max().unwrap_or(0))
     };
     let summary = Summary {
         processes: totals.processes,
@@ -20,18 +25,20 @@ pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings
         htod: totals.htod,
         peak_device_bytes: peak(false),
         peak_pinned_bytes: peak(true),
-        left_at_exit: (complete && has_calls).then_some(totals.left_at_exit),
+        left_at_exit: (complete && has_calls && totals.profilers.is_empty()).then_some(totals.left_at_exit),
     };
 
     let mut not_checked = blind_spots(&totals, options);
     let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
     let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
     let no_evidence = if totals.traces_without_calls > 0 {
-        Some("a trace holds no CUDA call, so there is nothing to judge in it")
+        Some("a trace holds no CUDA call, so there is nothing to judge in it".to_owned())
+    } else if let Some(reason) = options.budget.and(unmeasured(false)).or(options.host_budget.and(unmeasured(true))) {
+        Some(format!("the budget cannot be checked: {reason}"))
     } else if !complete && any_kept {
         let why = "the trace is incomplete, so it cannot show that the budget was kept";
         not_checked.push(NotChecked { rule: OVER_BUDGET.name, why: why.to_owned() });
-        Some(why)
+        Some(format!("{why}: record the program again, to its end"))
     } else {
         None
     };
@@ -46,12 +53,13 @@ pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings
         schema: 1,
         complete,
         simulated: totals.simulated,
+        imported_from: totals.profilers.into_iter().collect(),
         verdict,
         summary,
         findings,
         not_checked,
         incomplete_because: totals.gaps.into_iter().collect(),
-        no_evidence: no_evidence.filter(|_| verdict == Verdict::NoEvidence).map(str::to_owned),
+        no_evidence: no_evidence.filter(|_| verdict == Verdict::NoEvidence),
         unrecorded_functions: totals.unrecorded.into_iter().collect(),
         unfinished_calls: (totals.unfinished.into_iter())
             .map(|(origin, function)| Unfinished { pid: origin.pid, tid: origin.tid, function })
@@ -67,6 +75,18 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
         let active = rules.iter().filter(|rule| has_budget || rule.name != OVER_BUDGET.name);
         spots.extend(active.map(|rule| NotChecked { rule: rule.name, why: why.clone() }));
     };
+    for (aspect, reason) in &totals.lacks {
+        let rules: &[&Rule] = match aspect {
+            Aspect::Arguments => &[&ILLEGAL_ADDRESS],
+            Aspect::Results => &[&FAILED_CALL],
+            Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],
+            Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
+            Aspect::DeviceMemory | Aspect::PinnedMemory => &[],
+            Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN],
+            _ => RULES,
+        };
+        add(rules, reason.clone());
+    }
     if !totals.unrecorded.is_empty() {
         let names = words::list(totals.unrecorded.iter().map(|name| format!("`{name}`")), 5);
         add(RULES, format!("calls of {names}, if there were any, are not in the trace"));
@@ -99,5 +119,6 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
         let arrays = words::count(totals.unsized_arrays, "array");
         add(&[&OVER_BUDGET], format!("the trace does not give the size of {arrays}"));
     }
+    spots.dedup_by(|a, b| (a.rule, &a.why) == (b.rule, &b.why));
     spots
 }

@@ -2,6 +2,7 @@
 
 use crate::tell;
 use anyhow::{Context, Result};
+use cuvet_analyzer::TraceError;
 use cuvet_traces::{Event, Fact, Origin, ReadError, Writer};
 use std::fs::File;
 use std::io::BufWriter;
@@ -55,7 +56,7 @@ fn write(source: &Path, command: Option<Fact>, file: &File, cannot_write: impl F
     let may_be_empty = command.is_some();
     let mut written = command.map_or(Ok(()), |command| writer.write(Origin::default(), &Event::Fact(command)));
     let mut contents = Contents::default();
-    let read = cuvet_traces::read(source, &mut |origin, event| {
+    let read = cuvet_analyzer::read(source, &mut |origin, event| {
         contents.add(event);
         if written.is_ok() {
             written = writer.write(origin, event);
@@ -64,7 +65,7 @@ fn write(source: &Path, command: Option<Fact>, file: &File, cannot_write: impl F
     });
     written.with_context(&cannot_write)?;
     match read {
-        Err(ReadError::NoSpools { .. }) if may_be_empty => {}
+        Err(TraceError::Read(ReadError::NoSpools { .. })) if may_be_empty => {}
         read => read?,
     }
     writer.finish().with_context(&cannot_write)?;

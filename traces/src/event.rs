@@ -2,7 +2,7 @@
 //!
 //! The order of the variants and fields of `Fact` and the types inside it is the file format: only append variants.
 
-use crate::{CudaErrorKind, Op};
+use crate::{CudaErrorKind, Location, Node, Op};
 use serde::{Deserialize, Serialize};
 
 /// The process and thread that an event came from.
@@ -33,9 +33,9 @@ pub struct Call<'a> {
     pub start: u64,
     /// Nanoseconds that the host spent in the call.
     pub duration: u64,
-    /// The raw `CUresult`.
+    /// The raw `CUresult`, or, for a call of the runtime in an imported trace, its `cudaError_t`.
     pub code: u32,
-    /// The number of the call's stack within its process; 0 if none was taken.
+    /// The number of the call's stack within its process, as [`Fact::Frame`] defines it; 0 if none was taken.
     pub stack: u32,
     pub op: Op<'a>,
 }
@@ -59,13 +59,24 @@ pub enum Fact<'a> {
         forked: bool,
     },
     /// The last event of a process, unless the trace is cut off. `time` is as in [`Call::start`].
-    ProcessEnd { time: u64, ending: Ending },
+    ProcessEnd {
+        time: u64,
+        ending: Ending,
+    },
     /// Events are missing, so the trace is incomplete. `reason` is a sentence for the user.
-    Gap { reason: &'a str },
+    Gap {
+        reason: &'a str,
+    },
     /// The driver library that the process's calls go to.
-    Driver { path: &'a str, simulated: bool },
+    Driver {
+        path: &'a str,
+        simulated: bool,
+    },
     /// Which physical device an ordinal means in this process. Precedes the first context made on the device.
-    Device { ordinal: i32, uuid: [u8; 16] },
+    Device {
+        ordinal: i32,
+        uuid: [u8; 16],
+    },
     /// Describes a `CUfunction` or `CUkernel`. Each thread has one before its first successful use of the handle,
     /// and again if the handle may have changed its meaning.
     Kernel {
@@ -76,24 +87,139 @@ pub enum Fact<'a> {
         parameters: Option<Vec<Parameter>>,
     },
     /// The program looked up or linked a driver function that the shim cannot wrap: calls to it are not in the trace.
-    Unrecorded { function: &'a str },
+    Unrecorded {
+        function: &'a str,
+    },
     /// The thread was inside this call when its process ended.
-    Unfinished { function: &'a str, start: u64 },
+    Unfinished {
+        function: &'a str,
+        start: u64,
+    },
     /// The command that `cuvet record` ran.
-    Command { command: Vec<&'a str>, ending: Ending },
+    Command {
+        command: Vec<&'a str>,
+        ending: Ending,
+    },
     /// The shim's options that add facts. Comes before a process's first call if either is on.
-    Options { hash_uploads: bool, sync_launches: bool },
+    Options {
+        hash_uploads: bool,
+        sync_launches: bool,
+    },
     /// With `hash_uploads`: a hash of the bytes that a copy took from the host at `source` (its address plus offset),
     /// as they were when the call returned. Comes just before that call, on its thread.
-    Uploaded { source: u64, hash: u64 },
+    Uploaded {
+        source: u64,
+        hash: u64,
+    },
     /// With `sync_launches`: the raw result of the shim's own wait for a launch of a kernel or graph, which is no wait
     /// of the program's. Comes just before that call, on its thread.
-    LaunchWaited { code: u32 },
+    LaunchWaited {
+        code: u32,
+    },
     /// What the driver allows a kernel. Comes just before the first launch of it that is refused, on its thread.
-    KernelLimits { handle: u64, threads_per_block: u32, dynamic_shared_bytes: u32 },
+    KernelLimits {
+        handle: u64,
+        threads_per_block: u32,
+        dynamic_shared_bytes: u32,
+    },
     /// How many devices there are. Comes before the process's first call that failed with `InvalidDevice`.
-    DeviceCount { count: i32 },
+    DeviceCount {
+        count: i32,
+    },
+    /// The trace was converted from a profiler's file. Comes first. Its calls may be the CUDA runtime's, and its
+    /// handles are numbers that the profiler or the importer chose.
+    Imported {
+        profiler: &'a str,
+    },
+    /// The source of the trace does not tell this, or not all of it. `reason` is a sentence for the user. Comes before
+    /// the calls, except for [`Aspect::Work`] and [`Aspect::Waits`].
+    Lacks {
+        aspect: Aspect,
+        reason: &'a str,
+    },
+    /// Defines the stack `number`, before its first use: this frame, called from the stack `caller` (0 for none).
+    Frame {
+        number: u32,
+        caller: u32,
+        kind: FrameKind,
+        function: &'a str,
+        file: Option<&'a str>,
+        line: Option<u32>,
+    },
+    /// The thread enters a range that the program named. With `step`, it is one turn of the program's main loop.
+    /// `id` is unique among the process's open ranges.
+    RangeStart {
+        id: u64,
+        name: &'a str,
+        time: u64,
+        step: bool,
+    },
+    RangeEnd {
+        id: u64,
+        time: u64,
+    },
+    /// The device did some work. `call` is the number, from 1 in the process, of the earlier call that stands for it;
+    /// with 0, no call does. `start` is as in [`Call::start`].
+    Execution {
+        call: u64,
+        device: i32,
+        stream: u64,
+        start: u64,
+        duration: u64,
+        work: Node<'a>,
+    },
+    /// What an executable graph does, where the trace does not show how it was made. Precedes its first launch.
+    Graph {
+        exec: u64,
+        nodes: Vec<Node<'a>>,
+    },
+    /// A stream that synchronizes with the legacy stream, where the trace does not show how it was made.
+    BlockingStream {
+        stream: u64,
+    },
+    /// From now on the process holds this much memory, in allocations that the trace does not show one by one.
+    MemoryLevel {
+        location: Location,
+        bytes: u64,
+        time: u64,
+        stack: u32,
+    },
     /// A record of a kind that a later release added.
+    #[serde(other)]
+    Unknown,
+}
+
+/// Something that a recording by the shim tells, and another source may not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Aspect {
+    /// Pointers, kernel parameters, handles, contexts and the order between streams. What is unknown is 0.
+    Arguments,
+    /// Result codes. Every call has code 0.
+    Results,
+    /// How much device memory was live.
+    DeviceMemory,
+    /// How much host memory was pinned.
+    PinnedMemory,
+    /// What some launches and copies did.
+    Work,
+    /// What some waits were for.
+    Waits,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FrameKind {
+    /// A function of the program, in any language.
+    Code,
+    /// A framework's operator, such as `aten::item`.
+    Operator,
+    /// A range that the program named.
+    Range,
     #[serde(other)]
     Unknown,
 }

@@ -104,6 +104,22 @@ impl Process {
         }
     }
 
+    /// Makes an executable graph of which the trace gives only the work.
+    pub(super) fn adopt_graph(&mut self, exec: u64, nodes: &[Node]) {
+        const SCRATCH: u64 = u64::MAX;
+        self.graphs.create(SCRATCH);
+        for node in nodes {
+            let work = match node {
+                Node::Launch(launch) => self.kernel_node(launch),
+                Node::Copy(transfer) => self.copy_node(transfer),
+                _ => Work::Nothing,
+            };
+            self.graphs.add_node(SCRATCH, 0, work);
+        }
+        self.instantiate(exec, SCRATCH);
+        self.graphs.destroy(SCRATCH);
+    }
+
     fn instantiate(&mut self, exec: u64, graph: u64) {
         self.destroy_exec(exec);
         let nodes = self.graphs.snapshot(graph);

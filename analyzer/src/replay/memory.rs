@@ -30,6 +30,8 @@ pub enum Kind {
     Array,
     Global,
     Imported,
+    /// All that a process holds, where the trace gives only that total.
+    Level,
 }
 
 impl Kind {
@@ -47,6 +49,7 @@ impl Kind {
             Self::Array => "array",
             Self::Global => "global variable",
             Self::Imported => "imported range",
+            Self::Level => "process",
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Replays the calls that make and release memory.
 
 use super::graphs::Work;
-use super::ledger::Charge;
+use super::ledger::{AccountId, Charge, Ledger};
 use super::memory::Ties;
 use super::{Block, Kind, Pool, Process, Step};
 use cuvet_traces::{Alloc, Location, Memory, Op};
@@ -166,11 +166,15 @@ impl Process {
     }
 
     fn charge(&mut self, step: &mut Step, pool: Pool, kind: Kind, bytes: u64) -> Charge {
-        let account = *self.accounts.entry(pool).or_insert_with(|| match pool {
-            Pool::Pinned => step.ledger.shared(&self.host, None, pool, None),
-            Pool::Device(_) => step.ledger.open(&self.host, pool),
-        });
+        let account = self.account(step.ledger, pool);
         step.ledger.charge(account, kind, bytes, &step.site)
+    }
+
+    pub(super) fn account(&mut self, ledger: &mut Ledger, pool: Pool) -> AccountId {
+        *self.accounts.entry(pool).or_insert_with(|| match pool {
+            Pool::Pinned => ledger.shared(&self.host, None, pool, None),
+            Pool::Device(_) => ledger.open(&self.host, pool),
+        })
     }
 }
 

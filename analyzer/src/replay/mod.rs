@@ -10,9 +10,11 @@ mod graphs;
 mod ledger;
 mod memory;
 mod memory_calls;
+mod observed;
 mod order;
 mod runners;
 mod runs;
+mod stacks;
 mod work;
 
 pub use failures::{Failure, Suspect};
@@ -21,10 +23,11 @@ pub use memory::{Block, Kind};
 pub use order::Point;
 pub use runners::{Runner, RunnerId};
 pub use runs::{Blocking, Loop, Scope, Waited};
+pub use stacks::Source;
 pub use work::{Access, Argument, Role};
 
 use crate::report::{LeftAtExit, Transfers};
-use cuvet_traces::{Call, Event, Fact, Origin};
+use cuvet_traces::{Aspect, Call, Event, Fact, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -38,6 +41,8 @@ pub struct Site {
     /// Numbers the process's calls from 1.
     pub number: u64,
     pub function: Rc<str>,
+    /// `None` without a call stack.
+    pub source: Option<Rc<Source>>,
 }
 
 /// A call, and its process's state at that time.
@@ -70,6 +75,10 @@ pub struct Totals {
     pub simulated: bool,
     pub traces_without_calls: u64,
     pub gaps: BTreeSet<String>,
+    /// What the sources of the traces do not tell, and why.
+    pub lacks: BTreeSet<(Aspect, String)>,
+    /// The profilers whose files were imported.
+    pub profilers: BTreeSet<String>,
     pub unrecorded: BTreeSet<String>,
     pub unfinished: Vec<(Origin, String)>,
     pub unknown_records: u64,
@@ -100,6 +109,10 @@ pub struct Process {
     graphs: graphs::Graphs,
     accounts: FxHashMap<Pool, ledger::AccountId>,
     faults: failures::Faults,
+    /// The trace gives no addresses, kernel parameters or contexts, and only made-up handles.
+    pub lacks_arguments: bool,
+    stacks: stacks::Stacks,
+    levels: FxHashMap<Pool, ledger::Charge>,
 }
 
 /// What replaying one call needs besides its process.
@@ -116,6 +129,8 @@ pub struct Replay {
     pub totals: Totals,
     pub ledger: ledger::Ledger,
     finished_traces: u32,
+    /// As [`Process::lacks_arguments`], for the current trace.
+    lacks_arguments: bool,
     calls_in_finished_traces: u64,
     processes: FxHashMap<u32, Box<Process>>,
     functions: FxHashSet<Rc<str>>,
@@ -139,6 +154,7 @@ impl Replay {
         }
         self.ledger.end_trace();
         self.finished_traces += 1;
+        self.lacks_arguments = false;
         self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
         self.calls_in_finished_traces = self.totals.calls;
     }
@@ -153,7 +169,8 @@ impl Replay {
         process.calls += 1;
         self.totals.calls += 1;
         self.totals.processes += u64::from(process.calls == 1);
-        let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function };
+        let source = process.stacks.get(call.stack);
+        let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function, source };
         let mut step = Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, observer };
         let failure = if call.code == 0 {
             process.succeed(&mut step);
@@ -170,7 +187,10 @@ impl Replay {
     fn fact(&mut self, origin: Origin, fact: &Fact, observer: &mut dyn Observer) {
         let totals = &mut self.totals;
         match fact {
-            Fact::Process { host, .. } => process(&mut self.processes, origin).host = (*host).into(),
+            Fact::Process { host, .. } => {
+                let process = process(&mut self.processes, origin);
+                (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
+            }
             Fact::ProcessEnd { .. } => self.end_process(origin.process, observer),
             Fact::Gap { reason } => drop(totals.gaps.insert((*reason).to_owned())),
             Fact::Driver { simulated, .. } => totals.simulated |= simulated,
@@ -190,6 +210,21 @@ impl Replay {
             Fact::Unrecorded { function } => drop(totals.unrecorded.insert((*function).to_owned())),
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
             Fact::Command { .. } => {}
+            Fact::Imported { profiler } => drop(totals.profilers.insert((*profiler).to_owned())),
+            Fact::Lacks { aspect, reason } => {
+                self.lacks_arguments |= *aspect == Aspect::Arguments;
+                totals.lacks.insert((*aspect, (*reason).to_owned()));
+            }
+            &Fact::Frame { number, caller, kind, function, file, line } => {
+                process(&mut self.processes, origin).stacks.define(number, caller, kind, function, (file, line));
+            }
+            Fact::RangeStart { .. } | Fact::RangeEnd { .. } | Fact::Execution { call: 1.., .. } => {}
+            Fact::Execution { work, .. } => totals.count_execution(work),
+            Fact::Graph { exec, nodes } => process(&mut self.processes, origin).adopt_graph(*exec, nodes),
+            Fact::BlockingStream { stream } => {
+                process(&mut self.processes, origin).adopt_blocking_stream(origin, *stream)
+            }
+            &Fact::MemoryLevel { location, bytes, stack, .. } => self.set_level(origin, location, bytes, stack),
             _ => totals.unknown_records += 1,
         }
     }
@@ -198,6 +233,7 @@ impl Replay {
         let Some(process) = self.processes.remove(&number) else { return };
         observer.process_ended(&process);
         self.totals.undecided_queries += process.runs.undecided_queries();
+        process.levels.into_values().for_each(|charge| self.ledger.refund(charge));
         let left = &mut self.totals.left_at_exit;
         for charge in process.memory.into_charges() {
             let total = match self.ledger.pool_of(&charge) {

@@ -96,7 +96,7 @@ impl Process {
     pub(super) fn count_kernel(&mut self, step: &mut Step, kernel: RunnerId) {
         step.totals.kernels += 1;
         let runner = &mut self.runners[kernel];
-        if !std::mem::replace(&mut runner.launched, true) && runner.words.is_none() {
+        if !std::mem::replace(&mut runner.launched, true) && runner.words.is_none() && !self.lacks_arguments {
             step.totals.opaque_kernels.insert(runner.name.clone());
         }
     }
@@ -191,7 +191,7 @@ impl Process {
         });
         let block = block.map(Rc::as_ref);
         let [width, height, depth] = shape;
-        if !shape.contains(&0) && !matches!(via, Via::DoubtfulGraph) {
+        if !shape.contains(&0) && !self.lacks_arguments && !matches!(via, Via::DoubtfulGraph) {
             let rows = (height - 1).checked_mul(place.pitch);
             let slices = (depth - 1).checked_mul(place.slice_pitch);
             let extent = rows.zip(slices).and_then(|(rows, slices)| width.checked_add(rows)?.checked_add(slices));

@@ -37,7 +37,7 @@ pub fn finding(rule: &Rule, site: &Site, message: String, notes: Vec<String>, he
         message,
         notes,
         help: help.to_owned(),
-        location: None,
+        location: site.source.as_ref().and_then(|source| source.location()),
         call: call_site(site),
         details,
     }

@@ -1,5 +1,5 @@
 use super::findings::{Findings, call_site, finding};
-use crate::replay::{Account, Pool, Site};
+use crate::replay::{Account, Kind, Pool, Site};
 use crate::{Finding, Options, words};
 use serde_json::json;
 
@@ -83,6 +83,9 @@ fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) ->
     for holder in holders.iter().take(NOTED_HOLDERS) {
         let (held, first) = (words::size(holder.bytes()), words::call(holder.first));
         let mut note = match holder.count {
+            _ if holder.kind == Kind::Level => {
+                format!("{held} held in allocations that the trace gives only as a total")
+            }
             1 => format!("{held} held by 1 {}, from {first}", holder.kind.noun()),
             count => {
                 let (blocks, each) = (words::count(count, holder.kind.noun()), words::size(holder.each_bytes));

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Trace files, or folders that the shim wrote
+    /// Trace files, folders that the shim wrote, PyTorch profiler traces or Nsight Systems SQLite exports
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
     /// The most that may be live on any one device: bytes, or a size such as 3MiB or "2 GB"
@@ -61,7 +61,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             analyzer.next_trace();
         }
         let mut has_calls = false;
-        cuvet_traces::read(trace, &mut |origin, event| {
+        cuvet_analyzer::read(trace, &mut |origin, event| {
             has_calls |= matches!(event, cuvet_traces::Event::Call(_));
             analyzer.feed(origin, event);
             ControlFlow::Continue(())
@@ -85,7 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("{} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`", trace.display());
     }
     if let Some(why) = report.no_evidence {
-        bail!("{why}: record the program again, to its end");
+        bail!("{why}");
     }
     Ok(ExitCode::SUCCESS)
 }

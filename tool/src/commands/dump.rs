@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace file, or a CUVET_OUTPUT folder
+    /// A trace file, a CUVET_OUTPUT folder, a PyTorch profiler trace or an Nsight Systems SQLite export
     trace: PathBuf,
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         first_start: None,
     };
     let mut written = Ok(());
-    let read = cuvet_traces::read(&args.trace, &mut |origin, event| {
+    let read = cuvet_analyzer::read(&args.trace, &mut |origin, event| {
         written = match event {
             Event::Call(call) => dump.call(origin, call),
             Event::Fact(fact) => dump.fact(origin, fact),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The CUVET_OUTPUT folder, which is left as it is
+    /// The CUVET_OUTPUT folder, or a profiler's file, which is left as it is
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// The trace file to write

@@ -3,7 +3,7 @@
 use crate::text::printable;
 use anstyle::{AnsiColor, Style};
 use bytesize::ByteSize;
-use cuvet_analyzer::{Finding, Level, Report, Transfers, Verdict};
+use cuvet_analyzer::{Finding, Level, Location, Report, Transfers, Verdict};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -48,7 +48,13 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Re
     if finding.count > 1 {
         place += &format!(" (one of {})", finding.count);
     }
-    writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&place))?;
+    match &finding.location {
+        Some(location) => {
+            writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&source(location)))?;
+            note(out, "call", &place)?;
+        }
+        None => writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&place))?,
+    }
     for text in &finding.notes {
         note(out, "note", text)?;
     }
@@ -56,10 +62,30 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Re
     writeln!(out)
 }
 
+fn source(location: &Location) -> String {
+    let Location { file, line, function, operator, range, .. } = location;
+    let mut text = match (file, line) {
+        (Some(file), Some(line)) => format!("{file}:{line}, in {function}"),
+        (Some(file), None) => format!("{file}, in {function}"),
+        (None, _) => function.clone(),
+    };
+    if let Some(operator) = operator.as_ref().filter(|it| *it != function) {
+        text += &format!(", by {operator}");
+    }
+    if let Some(range) = range.as_ref().filter(|it| *it != function) {
+        text += &format!(", inside \"{range}\"");
+    }
+    text
+}
+
 fn summary(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let summary = &report.summary;
     let driver = if report.simulated { " (recorded on the simulated driver)" } else { "" };
-    writeln!(out, "{BOLD}summary{BOLD:#}{driver}")?;
+    let imported = match report.imported_from.as_slice() {
+        [] => String::new(),
+        profilers => format!(" (imported: {})", printable(&profilers.join(", "))),
+    };
+    writeln!(out, "{BOLD}summary{BOLD:#}{driver}{imported}")?;
     let mut row = |label: &str, value: String| writeln!(out, "  {label:<16}{value}");
     let copies = |it: Transfers| format!("{}, {}", count(it.count, "copy", "copies"), size(it.bytes));
     let known = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), size);

@@ -28,6 +28,19 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
     } else {
         packed::read(path, visit)
     };
+    settle(outcome)
+}
+
+/// As [`read`], for a file that is already open: the first bytes of a pipe can be looked at only once.
+pub fn read_opened(
+    path: &Path,
+    input: impl io::Read,
+    visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()>,
+) -> Result<(), ReadError> {
+    settle(packed::read_opened(path, input, visit))
+}
+
+fn settle(outcome: Result<(), Stop>) -> Result<(), ReadError> {
     match outcome {
         Ok(()) | Err(Stop::Asked) => Ok(()),
         Err(Stop::Failed(error)) => Err(error),
@@ -41,7 +54,10 @@ pub enum ReadError {
     Io { path: PathBuf, cause: io::Error },
     #[error("{path} is empty; record the program again with `cuvet record`")]
     Empty { path: PathBuf },
-    #[error("{path} is not a cuvet trace; give a file that `cuvet record` wrote, or a CUVET_OUTPUT folder")]
+    #[error(
+        "{path} is not a cuvet trace; give a file that `cuvet record` wrote, a CUVET_OUTPUT folder, a PyTorch \
+         profiler's JSON or an Nsight Systems SQLite export"
+    )]
     Foreign { path: PathBuf },
     #[error(
         "{path} holds no spool files: either it is not a CUVET_OUTPUT folder, or no process made a CUDA call under \

@@ -9,7 +9,10 @@ use std::io::Read;
 use std::path::Path;
 
 pub fn read(path: &Path, visit: &mut Visitor) -> Result<(), Stop> {
-    let mut file = File::open(path).map_err(ReadError::io(path))?;
+    read_opened(path, File::open(path).map_err(ReadError::io(path))?, visit)
+}
+
+pub fn read_opened(path: &Path, mut file: impl Read, visit: &mut Visitor) -> Result<(), Stop> {
     let mut magic = Vec::new();
     (&mut file).take(block::MAGIC.len() as u64).read_to_end(&mut magic).map_err(ReadError::io(path))?;
     match magic.as_slice() {
@@ -23,7 +26,7 @@ pub fn read(path: &Path, visit: &mut Visitor) -> Result<(), Stop> {
     }
 }
 
-fn read_blocks(mut blocks: BlockReader<File>, visit: &mut Visitor) -> Result<(), Stop> {
+fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Result<(), Stop> {
     let mut columns = Columns::default();
     let mut names = FunctionNames::default();
     let mut origin = Origin::default();

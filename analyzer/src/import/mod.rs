@@ -1,0 +1,84 @@
+//! Reads a trace of any kind, known by its content, as the events that the shim would have written.
+//!
+//! A profiler's file is unsorted, so its reader first reduces it to a compact `Profile`. `translate` then joins calls
+//! with what the device did, and yields events in time order.
+
+mod api;
+mod json_stream;
+mod kineto;
+mod nsys;
+mod profile;
+mod stacks;
+mod translate;
+mod waits;
+
+use cuvet_traces::{Event, Origin, ReadError};
+use flate2::read::MultiGzDecoder;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+const GZIP: &[u8] = b"\x1f\x8b";
+const SQLITE: &[u8] = b"SQLite format 3\0";
+const NSYS_REPORT: &[u8] = b"NVIDIA Tegra Profiler Report";
+/// Enough to get past the white space before a JSON document.
+const HEAD_BYTES: u64 = 256;
+
+type Visitor<'a> = dyn FnMut(Origin, &Event) -> ControlFlow<()> + 'a;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum TraceError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error("{path} {problem}")]
+    Import { path: PathBuf, problem: String },
+}
+
+/// As [`cuvet_traces::read`], but `path` may also be a PyTorch profiler trace (JSON, plain or gzipped) or an Nsight
+/// Systems SQLite export.
+pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()>) -> Result<(), TraceError> {
+    if path.is_dir() {
+        return Ok(cuvet_traces::read(path, visit)?);
+    }
+    let unreadable = |cause| ReadError::Io { path: path.into(), cause };
+    let mut file = File::open(path).map_err(unreadable)?;
+    let mut head = Vec::new();
+    (&mut file).take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+    let input = head.as_slice().chain(file);
+    let profile = if head.starts_with(GZIP) {
+        kineto::read(MultiGzDecoder::new(input))
+    } else if head.starts_with(SQLITE) {
+        nsys::read(path)
+    } else if head.starts_with(NSYS_REPORT) {
+        Err(export_first(path))
+    } else if is_json(&head) {
+        kineto::read(input)
+    } else {
+        return match cuvet_traces::read_opened(path, input, visit) {
+            Err(ReadError::Foreign { .. }) if path.extension().is_some_and(|it| it == "nsys-rep" || it == "qdrep") => {
+                Err(TraceError::Import { path: path.into(), problem: export_first(path) })
+            }
+            outcome => Ok(outcome?),
+        };
+    };
+    let profile = profile.map_err(|problem| TraceError::Import { path: path.into(), problem })?;
+    let _ = translate::emit(profile, visit);
+    Ok(())
+}
+
+fn is_json(head: &[u8]) -> bool {
+    let mut text = String::new();
+    let _: io::Result<_> = json_stream::decode(head).read_to_string(&mut text);
+    text.trim_start().starts_with(['{', '['])
+}
+
+fn export_first(path: &Path) -> String {
+    format!(
+        "is an Nsight Systems report, which only nsys can read; run `nsys export --type sqlite -o {} {}` and give \
+         cuvet the result",
+        path.with_extension("sqlite").display(),
+        path.display()
+    )
+}
