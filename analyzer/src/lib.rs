@@ -38,11 +38,13 @@ pub struct Options {
     pub min_runs: u64,
     /// The percentage of a loop's spans that must hold a pattern for it to be per run.
     pub per_run_percent: u8,
+    /// The name of a range that marks each turn of the main loop, with or without a number after it.
+    pub loop_range: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { budget: None, host_budget: None, min_runs: 4, per_run_percent: 90 }
+        Self { budget: None, host_budget: None, min_runs: 4, per_run_percent: 90, loop_range: None }
     }
 }
 
@@ -54,7 +56,7 @@ pub struct Analyzer {
 
 impl Analyzer {
     pub fn new(options: Options) -> Self {
-        Self { replay: replay::Replay::default(), rules: rules::Rules::new(options) }
+        Self { replay: replay::Replay::new(options.loop_range.as_deref()), rules: rules::Rules::new(options) }
     }
 
     pub fn feed(&mut self, origin: Origin, event: &Event) {

@@ -1,7 +1,7 @@
 //! Turns replay's totals into the report's summary, its list of blind spots and its verdict.
 
 use crate::replay::{Account, Pool, Replay, Totals};
-use crate::rules::{FAILED_CALL, ILLEGAL_ADDRESS, OVER_BUDGET, READBACK_PER_RUN};
+use crate::rules::{FAILED_CALL, ILLEGAL_ADDRESS, OVER_BUDGET, READBACK_PER_RUN, SYNC_PER_RUN};
 use crate::{Finding, Level, NotChecked, Options, RULES, Report, Rule, Summary, Unfinished, Verdict, words};
 use cuvet_traces::Aspect;
 
@@ -82,10 +82,14 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
             Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],
             Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
             Aspect::DeviceMemory | Aspect::PinnedMemory => &[],
-            Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN],
+            Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN, &SYNC_PER_RUN],
             _ => RULES,
         };
         add(rules, reason.clone());
+    }
+    if let Some(range) = options.loop_range.as_ref().filter(|_| totals.marked_steps < options.min_runs) {
+        let times = words::count(totals.marked_steps, "time");
+        add(&[&READBACK_PER_RUN, &SYNC_PER_RUN], format!("the loop of the range `{range}`, which occurs {times}"));
     }
     if !totals.unrecorded.is_empty() {
         let names = words::list(totals.unrecorded.iter().map(|name| format!("`{name}`")), 5);

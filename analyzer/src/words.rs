@@ -4,6 +4,8 @@ use crate::replay::{Runner, Site};
 use bytesize::ByteSize;
 use std::time::Duration;
 
+const LONGEST_NAME: usize = 100;
+
 pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
@@ -47,7 +49,28 @@ pub fn demangle(name: &str) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     // Without the prefix, a plain name such as `f` would be read as a type.
     let symbol = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or_else(|| name.to_owned())
+    symbol.and_then(|symbol| symbol.demangle(&options).ok()).unwrap_or_else(|| without_signature(name).to_owned())
+}
+
+/// For a name that a profiler has already demangled.
+fn without_signature(name: &str) -> &str {
+    let mut depth = 0;
+    let opening = name.ends_with(')').then(|| {
+        name.bytes().rposition(|byte| {
+            depth += i64::from(byte == b')') - i64::from(byte == b'(');
+            depth == 0
+        })
+    });
+    let name = opening.flatten().filter(|&at| at > 0).map_or(name, |at| &name[..at]);
+    name.strip_prefix("void ").unwrap_or(name)
+}
+
+/// Template arguments can fill a screen. The finding's details have the whole name.
+fn shortened(name: String) -> String {
+    match name.split_once('<') {
+        Some((template, _)) if name.len() > LONGEST_NAME => format!("{template}<…>"),
+        _ => name,
+    }
 }
 
 pub fn kernel_name(runner: &Runner) -> Option<String> {
@@ -55,7 +78,7 @@ pub fn kernel_name(runner: &Runner) -> Option<String> {
 }
 
 pub fn runner(runner: &Runner) -> String {
-    match (runner.graph_kernels, kernel_name(runner)) {
+    match (runner.graph_kernels, kernel_name(runner).map(shortened)) {
         (None, Some(name)) => format!("kernel `{name}`"),
         (None, None) => format!("kernel {:#x}", runner.handle),
         (Some(1), Some(name)) => format!("the graph of `{name}`"),
@@ -68,6 +91,7 @@ pub fn runner(runner: &Runner) -> String {
 fn names_are_demangled_and_plain_ones_kept() {
     assert_eq!(demangle("_ZN2nn5scaleIfEEvPT_i"), "nn::scale<float>");
     assert_eq!(demangle("_ZN7kernels3add17h0123456789abcdefE"), "kernels::add");
+    assert_eq!(demangle("void (anonymous namespace)::f<int>(void (*)(int), int)"), "(anonymous namespace)::f<int>");
     assert_eq!(demangle("f"), "f");
     assert_eq!(demangle("_Z9cut"), "_Z9cut");
 }

@@ -44,6 +44,12 @@ impl Call<'_> {
     pub fn result(&self) -> CudaErrorKind {
         CudaErrorKind::from_code(self.code)
     }
+
+    /// The name of [`result`](Self::result) or, where the driver has none for a runtime call's code, the runtime's.
+    pub fn result_name(&self) -> String {
+        let runtime = crate::runtime_errors::name(self.code).filter(|_| self.function.starts_with("cuda"));
+        runtime.map_or_else(|| self.result().to_string(), str::to_owned)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod error_kind;
 mod event;
 mod op;
 mod record;
+mod runtime_errors;
 #[doc(hidden)]
 pub mod spool;
 mod stored_transfer;

@@ -8,6 +8,7 @@ mod failures;
 mod graph_calls;
 mod graphs;
 mod ledger;
+mod loops;
 mod memory;
 mod memory_calls;
 mod observed;
@@ -19,10 +20,11 @@ mod work;
 
 pub use failures::{Failure, Suspect};
 pub use ledger::{Account, Pool};
+pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
 pub use order::Point;
 pub use runners::{Runner, RunnerId};
-pub use runs::{Blocking, Loop, Scope, Waited};
+pub use runs::{Blocking, Pattern};
 pub use stacks::Source;
 pub use work::{Access, Argument, Role};
 
@@ -43,6 +45,13 @@ pub struct Site {
     pub function: Rc<str>,
     /// `None` without a call stack.
     pub source: Option<Rc<Source>>,
+}
+
+impl Site {
+    /// Equal for calls from one place in the program; `None` without a call stack.
+    pub fn key(&self) -> Option<u64> {
+        self.source.as_ref().map(|source| source.key)
+    }
 }
 
 /// A call, and its process's state at that time.
@@ -69,6 +78,7 @@ pub struct Totals {
     pub calls: u64,
     pub kernels: u64,
     pub graph_launches: u64,
+    pub marked_steps: u64,
     pub dtoh: Transfers,
     pub htod: Transfers,
     pub left_at_exit: LeftAtExit,
@@ -128,6 +138,8 @@ struct Step<'a> {
 pub struct Replay {
     pub totals: Totals,
     pub ledger: ledger::Ledger,
+    /// The range that marks the steps, in place of the profiler's own.
+    loop_range: Option<Rc<str>>,
     finished_traces: u32,
     /// As [`Process::lacks_arguments`], for the current trace.
     lacks_arguments: bool,
@@ -137,6 +149,10 @@ pub struct Replay {
 }
 
 impl Replay {
+    pub fn new(loop_range: Option<&str>) -> Self {
+        Self { loop_range: loop_range.map(Rc::from), ..Self::default() }
+    }
+
     pub fn feed(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
         match event {
             Event::Call(call) => self.call(origin, call, observer),
@@ -218,7 +234,13 @@ impl Replay {
             &Fact::Frame { number, caller, kind, function, file, line } => {
                 process(&mut self.processes, origin).stacks.define(number, caller, kind, function, (file, line));
             }
-            Fact::RangeStart { .. } | Fact::RangeEnd { .. } | Fact::Execution { call: 1.., .. } => {}
+            &Fact::RangeStart { name, step, .. } => {
+                if self.loop_range.as_deref().map_or(step, |wanted| is_numbered(name, wanted)) {
+                    totals.marked_steps += 1;
+                    process(&mut self.processes, origin).runs.begin_step(origin.thread, self.loop_range.as_ref());
+                }
+            }
+            Fact::RangeEnd { .. } | Fact::Execution { call: 1.., .. } => {}
             Fact::Execution { work, .. } => totals.count_execution(work),
             Fact::Graph { exec, nodes } => process(&mut self.processes, origin).adopt_graph(*exec, nodes),
             Fact::BlockingStream { stream } => {
@@ -230,7 +252,8 @@ impl Replay {
     }
 
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
-        let Some(process) = self.processes.remove(&number) else { return };
+        let Some(mut process) = self.processes.remove(&number) else { return };
+        process.runs.end();
         observer.process_ended(&process);
         self.totals.undecided_queries += process.runs.undecided_queries();
         process.levels.into_values().for_each(|charge| self.ledger.refund(charge));
@@ -245,6 +268,11 @@ impl Replay {
             self.ledger.refund(charge);
         }
     }
+}
+
+/// Whether `name` is `stem`, alone or with a number after it.
+fn is_numbered(name: &str, stem: &str) -> bool {
+    name.strip_prefix(stem).is_some_and(|rest| !rest.contains(char::is_alphabetic))
 }
 
 fn process(processes: &mut FxHashMap<u32, Box<Process>>, origin: Origin) -> &mut Process {

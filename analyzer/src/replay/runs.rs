@@ -1,19 +1,29 @@
-//! Runs: the spans between launches of one kernel or graph, and the readbacks that the host waited for in them.
-//!
-//! A scope keeps running totals, and each loop their values at its latest launch. So a readback visits no loop and
-//! a launch only its own.
+//! What each thread does between its launches: the readbacks that it waits for, its other waits, and its steps.
 
+use super::loops::{Beat, Occurrence, Scope, Tally, Tick, Track};
 use super::order::Order;
 use super::runners::FamilyId;
 use super::{Point, RunnerId, Site};
-use cuvet_traces::Call;
+use cuvet_traces::{Call, Op};
 use rustc_hash::FxHashMap;
 use std::mem;
+use std::rc::Rc;
 
 /// How many streams and events a thread can be seen to poll at once.
 const POLL_LIMIT: usize = 64;
-/// A span with this many times the usual readbacks holds another loop.
-const INTERRUPTION_FACTOR: u64 = 4;
+/// How many call sites' waits a thread keeps apart from one launch to the next.
+const SYNC_LIMIT: usize = 64;
+
+/// What a thread can do in every run.
+#[derive(Clone, Copy)]
+pub enum Pattern {
+    /// A device-to-host copy that it waits for.
+    Readback,
+    /// A wait that covers its latest launch, with no readback before the next one.
+    Sync,
+}
+
+const PATTERNS: usize = 2;
 
 /// Why the host waits for a readback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,29 +31,6 @@ pub enum Blocking {
     Call,
     Pageable,
     LaterWait,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub copies: u64,
-    pub bytes: u64,
-    pub wait_nanos: u64,
-}
-
-impl Tally {
-    pub fn add(&mut self, other: Self) {
-        self.copies += other.copies;
-        self.bytes = self.bytes.saturating_add(other.bytes);
-        self.wait_nanos = self.wait_nanos.saturating_add(other.wait_nanos);
-    }
-
-    fn since(self, earlier: Self) -> Self {
-        Self {
-            copies: self.copies - earlier.copies,
-            bytes: self.bytes - earlier.bytes,
-            wait_nanos: self.wait_nanos - earlier.wait_nanos,
-        }
-    }
 }
 
 /// A device-to-host copy, or several that were merged to save room.
@@ -63,104 +50,6 @@ impl Readback {
     }
 }
 
-/// A readback, and the call that waited for it.
-#[derive(Clone)]
-pub struct Waited {
-    pub copy: Site,
-    pub wait: Site,
-    pub blocking: Blocking,
-}
-
-/// The launches of one kernel or graph. A *hit* is a span with a readback that was made and waited for in it.
-#[derive(Default)]
-pub struct Loop {
-    pub launches: u64,
-    pub hits: u64,
-    pub copies_in_hits: u64,
-    /// What the hits hold. One in which another loop ran counts as an average one.
-    pub own: Tally,
-    pub own_launches: u64,
-    pub own_nanos: u64,
-    /// From the first hit to the last: the scope's count of copies, and the numbers of the calls.
-    pub copy_range: (u64, u64),
-    pub call_range: (u64, u64),
-    pub example: Option<Box<Waited>>,
-    latest: Mark,
-    latest_copies: u64,
-}
-
-/// A scope at the time of a launch.
-#[derive(Clone, Copy, Default)]
-struct Mark {
-    call: u64,
-    time: u64,
-    point: Point,
-    launches: u64,
-    waited: Tally,
-}
-
-/// A thread, or a whole process.
-#[derive(Default)]
-pub struct Scope {
-    pub loops: FxHashMap<RunnerId, Loop>,
-    pub waited: Tally,
-    launches: u64,
-    /// Of the readbacks waited for, the one that was made last.
-    newest: Option<Waited>,
-    newest_wait_end: u64,
-}
-
-impl Scope {
-    fn credit(&mut self, readback: &Readback, wait: &Site, end: u64) {
-        self.waited.add(readback.tally);
-        if self.newest.as_ref().is_none_or(|newest| newest.copy.number < readback.site.number) {
-            self.newest = Some(Waited { copy: readback.site.clone(), wait: wait.clone(), blocking: readback.blocking });
-            self.newest_wait_end = end;
-        }
-    }
-
-    /// With `lockstep`, a hit needs evidence that the launching thread was held up by another's wait.
-    fn launch(&mut self, runner: RunnerId, call: u64, time: u64, point: Point, lockstep: Option<&Order>) {
-        self.launches += 1;
-        let now = Mark { call, time, point, launches: self.launches, waited: self.waited };
-        let run = self.loops.entry(runner).or_default();
-        let then = mem::replace(&mut run.latest, now);
-        run.launches += 1;
-        let Some(newest) = self.newest.as_ref().filter(|newest| run.launches > 1 && newest.copy.number >= then.call)
-        else {
-            return;
-        };
-        let span = now.waited.since(then.waited);
-        let steady = [0, span.copies].contains(&mem::replace(&mut run.latest_copies, span.copies));
-        if lockstep.is_some_and(|order| !(steady && order.is_finished(then.point) && self.newest_wait_end <= time)) {
-            return;
-        }
-        let (own, launches, nanos) = match run.hits {
-            hits @ 1.. if !steady && span.copies > INTERRUPTION_FACTOR * (run.own.copies / hits) => {
-                let Tally { copies, bytes, wait_nanos } = run.own;
-                let usual = Tally { copies: copies / hits, bytes: bytes / hits, wait_nanos: wait_nanos / hits };
-                (usual, run.own_launches / hits, run.own_nanos / hits)
-            }
-            _ => (span, now.launches - then.launches, time.saturating_sub(then.time)),
-        };
-        if run.hits == 0 {
-            run.copy_range.0 = then.waited.copies;
-            run.call_range.0 = then.call;
-        }
-        // The first span may hold set-up.
-        if run.hits < 2 {
-            run.example = Some(Box::new(newest.clone()));
-        }
-        run.hits += 1;
-        run.copies_in_hits += span.copies;
-        run.own.add(own);
-        run.own_launches += launches;
-        run.own_nanos = run.own_nanos.saturating_add(nanos);
-        run.copy_range.1 = now.waited.copies;
-        run.call_range.1 = call;
-    }
-}
-
 /// What a thread does when a query says "not ready". It tells what a query that succeeds at once stands for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Habit {
@@ -174,7 +63,8 @@ enum Habit {
 
 #[derive(Default)]
 struct Thread {
-    scope: Scope,
+    /// By [`Pattern`].
+    tracks: [Track; PATTERNS],
     /// The call and point of its latest launch of each family.
     launched: FxHashMap<FamilyId, (u64, Point)>,
     latest_family: Option<FamilyId>,
@@ -190,6 +80,11 @@ struct Thread {
 #[derive(Default)]
 struct Turn {
     launch: u64,
+    point: Option<Point>,
+    /// Its waits for that launch, by call site, with when they ended. They count unless it reads something back.
+    syncs: Vec<(Occurrence, Tally, u64)>,
+    /// The latest readback that it waited for.
+    readback: Option<Occurrence>,
     /// Time spent waiting that no readback has been charged with.
     unclaimed_nanos: u64,
     /// Readbacks that were seen to finish without its waiting. It may yet wait for them.
@@ -201,6 +96,33 @@ struct Turn {
 }
 
 impl Thread {
+    /// Takes a wait that has left the device without work of this thread's.
+    fn sync(&mut self, site: &Site, wait_nanos: u64, end: u64) {
+        let turn = &mut self.turn;
+        match &turn.readback {
+            // A framework waits for the stream even after a copy that has blocked.
+            Some(readback) if readback.site.key() == site.key() => {
+                let tally = Tally { wait_nanos: mem::take(&mut turn.unclaimed_nanos), ..Tally::default() };
+                self.tracks[Pattern::Readback as usize].credit(readback, tally, end);
+            }
+            Some(_) => {}
+            None => {
+                let tally = Tally { count: 1, bytes: 0, wait_nanos };
+                let has_room = turn.syncs.len() < SYNC_LIMIT;
+                match turn.syncs.iter_mut().find(|(known, ..)| !has_room || known.site.key() == site.key()) {
+                    Some((_, total, ended)) => (total.add(tally), *ended = end).1,
+                    None => turn.syncs.push((Occurrence { site: site.clone(), wait: None }, tally, end)),
+                }
+            }
+        }
+    }
+
+    fn settle_syncs(&mut self) {
+        for (occurrence, tally, end) in self.turn.syncs.drain(..) {
+            self.tracks[Pattern::Sync as usize].credit(&occurrence, tally, end);
+        }
+    }
+
     /// Whether the next turn is already queued, so that the device has work during the wait: the readback's producer
     /// again, or another kernel with a readback of its own.
     fn is_pipelined(&self, readback: &Readback, order: &Order) -> bool {
@@ -230,16 +152,53 @@ pub(super) enum Learnt {
     InPassing,
 }
 
+/// The turns of its main loop that the program marks.
+#[derive(Default)]
+pub struct Steps {
+    /// Those with a launch in them.
+    pub count: u64,
+    /// The first thread to mark one. Others' marks are ignored.
+    pub thread: Option<u32>,
+    /// The name of the range that marks them, unless the profiler does.
+    pub range: Option<Rc<str>>,
+    /// One has begun, and nothing has been launched in it yet.
+    is_fresh: bool,
+}
+
 #[derive(Default)]
 pub struct Runs {
     threads: FxHashMap<u32, Thread>,
-    /// For loops that hand their launches and readbacks to different threads.
+    /// Readbacks, for loops that hand them and their launches to different threads.
     pub process: Scope,
+    steps: Steps,
 }
 
 impl Runs {
-    pub fn threads(&self) -> impl Iterator<Item = (u32, &Scope)> {
-        self.threads.iter().map(|(&number, thread)| (number, &thread.scope))
+    /// By thread, in order.
+    pub fn tracks(&self, pattern: Pattern) -> Vec<(u32, &Track)> {
+        let mut tracks: Vec<_> =
+            self.threads.iter().map(|(&number, it)| (number, &it.tracks[pattern as usize])).collect();
+        tracks.sort_unstable_by_key(|(number, _)| *number);
+        tracks
+    }
+
+    pub fn steps(&self) -> &Steps {
+        &self.steps
+    }
+
+    pub fn launches(&self) -> u64 {
+        self.process.launches
+    }
+
+    pub(super) fn begin_step(&mut self, thread: u32, range: Option<&Rc<str>>) {
+        if *self.steps.thread.get_or_insert(thread) == thread {
+            (self.steps.is_fresh, self.steps.range) = (true, range.cloned());
+        }
+    }
+
+    /// The process has made its last call.
+    pub(super) fn end(&mut self) {
+        self.threads.values_mut().for_each(Thread::settle_syncs);
     }
 
     /// Queries of which the trace cannot say whether the thread would have repeated them.
@@ -248,26 +207,39 @@ impl Runs {
     }
 
     fn thread(&mut self, site: &Site) -> &mut Thread {
-        self.threads.entry(site.origin.thread).or_default()
+        self.threads.entry(site.origin.thread).or_insert_with(|| Thread {
+            tracks: std::array::from_fn(|_| Track::joining(&self.process)),
+            ..Thread::default()
+        })
     }
 
     pub(super) fn launch(&mut self, site: &Site, call: &Call, of: (RunnerId, FamilyId), point: Point, order: &Order) {
         let (runner, family) = of;
-        self.process.launch(runner, site.number, call.start, point, Some(order));
+        let tick = Tick { call: site.number, time: call.start, point, launch: self.launches() + 1 };
+        self.thread(site).settle_syncs();
+        if mem::take(&mut self.steps.is_fresh) {
+            self.steps.count += 1;
+            self.process.beat(Beat::Step, tick, Some(order));
+            for thread in self.threads.values_mut() {
+                thread.settle_syncs();
+                thread.tracks.iter_mut().for_each(|track| track.beat(Beat::Step, tick));
+            }
+        }
+        self.process.beat(Beat::Runner(runner), tick, Some(order));
         let thread = self.thread(site);
-        thread.scope.launch(runner, site.number, call.start, point, None);
+        thread.tracks.iter_mut().for_each(|track| track.beat(Beat::Runner(runner), tick));
         thread.latest_family = Some(family);
         thread.launched.insert(family, (site.number, point));
         if !thread.turn.polled.is_empty() {
             thread.habit = Habit::GivesUp;
         }
-        thread.turn = Turn { launch: site.number, ..Turn::default() };
+        thread.turn = Turn { launch: site.number, point: Some(point), ..Turn::default() };
     }
 
     pub(super) fn readback(&mut self, site: &Site, point: Point, bytes: u64, blocking: Blocking) -> Readback {
         let thread = self.thread(site);
         thread.latest_stage = (thread.turn.launch, point);
-        let tally = Tally { copies: 1, bytes, wait_nanos: 0 };
+        let tally = Tally { count: 1, bytes, wait_nanos: 0 };
         Readback { site: site.clone(), blocking, tally, point, producer: thread.latest_family }
     }
 
@@ -306,14 +278,26 @@ impl Runs {
             } else {
                 readback.tally.wait_nanos = mem::take(&mut turn.unclaimed_nanos);
                 readback.tally.add(mem::take(&mut turn.overlapped));
-                self.process.credit(&readback, site, end(call));
-                maker.scope.credit(&readback, site, end(call));
+                let occurrence = Occurrence { site: readback.site, wait: Some((readback.blocking, site.clone())) };
+                self.process.credit(&occurrence, readback.tally, end(call));
+                maker.tracks[Pattern::Readback as usize].credit(&occurrence, readback.tally, end(call));
+                turn.syncs.clear();
+                turn.readback = Some(occurrence);
                 if asks && maker.habit == Habit::Unknown {
                     maker.habit = Habit::Spins;
                 }
             }
         }
         order.finished = finished;
+        let thread = self.thread(site);
+        // In a thread that has launched nothing, an event may as well be an earlier run's.
+        let is_for_event = matches!(call.op, Op::EventSynchronize { .. } | Op::EventQuery { .. });
+        if let Some(since) = since
+            && !matches!(call.op, Op::Copy(_) | Op::CopyBatch { .. })
+            && thread.turn.point.map_or(!is_for_event, |launch| order.covers(point, launch))
+        {
+            thread.sync(site, end(call).saturating_sub(since), end(call));
+        }
     }
 }
 

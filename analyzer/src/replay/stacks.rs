@@ -27,7 +27,6 @@ pub struct Source {
     operator: Option<Rc<str>>,
     range: Option<Rc<str>>,
     /// Equal for calls from one call site, whatever called that.
-    #[expect(dead_code)]
     pub key: u64,
 }
 

@@ -245,6 +245,10 @@ fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
     use CudaErrorKind::*;
     const PROBES: &[&str] = &[
         "cuGetProcAddress",
+        "cudaGetDriverEntryPoint",
+        "cudaGetLastError",
+        "cudaPeekAtLastError",
+        "cudaHostGetDevicePointer",
         "cuGetExportTable",
         "cuGetError",
         "cuMemGetAddressRange",
@@ -363,6 +367,7 @@ fn describe(at: &Moment) -> Finding {
         NotFound => "check the name; a C++ kernel's is mangled unless it is `extern \"C\"`",
         _ => "correct this call's arguments, and check its result in the program",
     };
+    let error = at.call.result_name();
     let details = json!({"function": function, "result": error, "code": code});
     let message = format!("`{function}` failed with {error} ({code})");
     finding(&FAILED_CALL, at.site, message, request(at), help, details)
@@ -371,6 +376,7 @@ fn describe(at: &Moment) -> Finding {
 /// What the call asked for.
 fn request(at: &Moment) -> Vec<String> {
     let note = match &at.call.op {
+        _ if at.process.lacks_arguments => return Vec::new(),
         Op::Alloc(alloc) => format!("it asked for {}", words::exact_size(alloc.bytes)),
         Op::PhysicalCreate { bytes, .. } => format!("it asked for {}", words::exact_size(*bytes)),
         Op::DeviceGet { ordinal } => format!("it asked for device {ordinal}"),

@@ -5,6 +5,7 @@ use crate::{CallSite, Finding, Rule, words};
 use cuvet_traces::CudaErrorKind;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
@@ -106,7 +107,18 @@ impl Findings {
         let entries = self.entries.into_iter().filter(|entry| entry.finding.count > 0);
         let mut findings: Vec<_> = entries.map(Entry::finish).collect();
         findings.sort_by_key(|it| (it.level, it.call.trace, it.call.pid, it.call.number));
-        findings
+        // A rule's findings that have a cost stand together, where its first one was, costliest first.
+        let (mut position, mut firsts) = (0, FxHashMap::default());
+        let mut keyed: Vec<_> = (findings.into_iter())
+            .map(|it| {
+                position += 1;
+                let cost = it.details["wait_ns"].as_u64();
+                let place = cost.map_or(position, |_| *firsts.entry(it.rule).or_insert(position));
+                ((place, Reverse(cost)), it)
+            })
+            .collect();
+        keyed.sort_by_key(|(key, _)| *key);
+        keyed.into_iter().map(|(_, finding)| finding).collect()
     }
 }
 

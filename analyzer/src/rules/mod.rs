@@ -13,19 +13,22 @@ mod failed_call;
 mod findings;
 mod illegal_address;
 mod over_budget;
+mod per_run;
 mod readback_per_run;
 mod suspects;
+mod sync_per_run;
 
 pub use failed_call::FAILED_CALL;
 pub use illegal_address::ILLEGAL_ADDRESS;
 pub use over_budget::OVER_BUDGET;
 pub use readback_per_run::READBACK_PER_RUN;
+pub use sync_per_run::SYNC_PER_RUN;
 
 use crate::replay::{Access, Argument, Failure, Moment, Observer, Process, Replay};
 use crate::{Finding, Level, Options};
 
 /// Every rule.
-pub const RULES: &[&Rule] = &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS, &OVER_BUDGET, &FAILED_CALL];
+pub const RULES: &[&Rule] = &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS, &OVER_BUDGET, &FAILED_CALL, &SYNC_PER_RUN];
 
 /// A rule's name and manual.
 #[derive(Debug)]
@@ -88,6 +91,7 @@ impl Observer for Rules {
 
     fn process_ended(&mut self, process: &Process) {
         readback_per_run::judge(process, &self.options, &mut self.findings);
+        sync_per_run::judge(process, &self.options, &mut self.findings);
         self.illegal_address.forget(process);
         self.failed_call.forget(process);
     }

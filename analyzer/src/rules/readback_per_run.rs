@@ -1,5 +1,6 @@
 use super::findings::{Findings, call_site, finding};
-use crate::replay::{Blocking, Loop, Process, RunnerId, Scope, Waited};
+use super::per_run::{Cause, Demand, causes, causes_in};
+use crate::replay::{Blocking, Pattern, Process};
 use crate::{Finding, Options, words};
 use serde_json::json;
 
@@ -20,7 +21,10 @@ rule! {
     /// It is silent about one readback after the loop, one in every 50th step, and a pipeline that never waits or
     /// waits only for an earlier run's copy.
     ///
-    /// A loop gives one finding, named after its most frequent kernel that has the pattern. Periodic logging that
+    /// Where the PyTorch profiler's steps, or the range named by `--loop-range`, occur at least 4 times, they alone
+    /// define the loop. With call stacks there is one finding a call site or operator, costliest first.
+    ///
+    /// Otherwise a loop gives one finding, named after its most frequent kernel with the pattern. Periodic logging that
     /// launches a kernel of its own looks like an outer loop: the finding's kernel and its launches between
     /// readbacks tell the two apart.
     ///
@@ -54,122 +58,35 @@ rule! {
 
 const HELP: &str = "keep the result on the device and read it after the loop or every so many steps, \
                     or copy it to pinned memory and wait for it one run later";
-/// The most loops that are reported for one thread.
-const LOOP_LIMIT: usize = 256;
-
-/// A loop that is reported, and a kernel that stands for a loop around it.
-struct Cause<'a> {
-    runner: RunnerId,
-    run: &'a Loop,
-    outer: Option<(RunnerId, &'a Loop)>,
-}
 
 pub fn judge(process: &Process, options: &Options, findings: &mut Findings) {
-    let mut threads: Vec<_> = process.runs.threads().collect();
-    threads.sort_unstable_by_key(|(number, _)| *number);
-    let mut reported = Vec::new();
-    for (_, scope) in threads {
-        for cause in causes(scope, options) {
-            reported.push(cause.run.call_range);
-            report(process, scope, &cause, findings);
-        }
-    }
-    let scope = &process.runs.process;
-    for cause in causes(scope, options) {
-        if reported.iter().all(|&range| overlap(range, cause.run.call_range) == 0) {
-            report(process, scope, &cause, findings);
-        }
+    for cause in find(process, options) {
+        cause.record(&READBACK_PER_RUN, process, findings, || describe(process, &cause));
     }
 }
 
-/// Of the kernels with the pattern, those whose readbacks more frequent ones do not account for.
-fn causes<'a>(scope: &'a Scope, options: &Options) -> Vec<Cause<'a>> {
-    let is_per_run = |run: &Loop| {
-        run.launches >= options.min_runs
-            && run.hits > 0
-            && run.hits * 100 >= (run.launches - 1) * u64::from(options.per_run_percent)
-    };
-    let mut loops: Vec<_> = scope.loops.iter().filter(|(_, run)| is_per_run(run)).collect();
-    loops.sort_unstable_by_key(|(runner, run)| (u64::MAX - run.hits, run.call_range.0, **runner));
-    let mut causes: Vec<Cause> = Vec::new();
-    for (&runner, run) in loops {
-        let share = |cause: &Cause| {
-            let (theirs, common) = (cause.run.copy_range, overlap(cause.run.copy_range, run.copy_range));
-            cause.run.own.copies as f64 * common as f64 / (theirs.1 - theirs.0).max(1) as f64
-        };
-        let unexplained = (run.copy_range.1 - run.copy_range.0) as f64 - causes.iter().map(share).sum::<f64>();
-        if 2.0 * unexplained > run.own.copies as f64 {
-            if causes.len() < LOOP_LIMIT {
-                causes.push(Cause { runner, run, outer: None });
-            }
-        } else if let Some(inner) = causes.iter_mut().max_by(|a, b| share(a).total_cmp(&share(b)))
-            && inner.outer.is_none()
-            && 2 * run.launches <= inner.run.launches
-        {
-            inner.outer = Some((runner, run));
-        }
-    }
-    causes
+pub(super) fn find<'a>(process: &'a Process, options: &Options) -> Vec<Cause<'a>> {
+    let mut found = causes(process, Pattern::Readback, Demand::AnyLoop, options);
+    let mut across_threads = causes_in(process, &process.runs.process, Demand::AnyLoop, options);
+    across_threads.retain(|cause| !found.iter().any(|known| known.overlaps(cause)));
+    found.extend(across_threads);
+    found
 }
 
-fn overlap(a: (u64, u64), b: (u64, u64)) -> u64 {
-    a.1.min(b.1).saturating_sub(a.0.max(b.0))
-}
-
-fn per_hit(total: u64, run: &Loop) -> u64 {
-    total.saturating_add(run.hits / 2) / run.hits
-}
-
-fn report(process: &Process, scope: &Scope, cause: &Cause, findings: &mut Findings) {
-    let run = cause.run;
-    let Some(example) = &run.example else { return };
-    // The last run has no span, since no launch ends it.
-    let count = run.own.copies + per_hit(run.own.copies, run).min(scope.waited.copies - run.copies_in_hits);
-    let runner = &process.runners[cause.runner];
-    let identity = (&runner.name, runner.graph_kernels, runner.name.is_none().then_some(runner.handle));
-    findings.record(&example.copy, count, (READBACK_PER_RUN.name, identity), || describe(process, cause, example));
-}
-
-fn describe(process: &Process, &Cause { runner, run, outer }: &Cause, example: &Waited) -> Finding {
-    let runner = &process.runners[runner];
-    let copies = per_hit(run.own.copies, run);
-    let bytes = per_hit(run.own.bytes, run);
-    let launches = per_hit(run.own_launches, run);
-    let wait_nanos = run.own.wait_nanos;
-    let each = if run.hits == run.launches - 1 { "every run" } else { "most runs" };
-    let each = if run.hits * 2 < run.launches { "some runs" } else { each };
-    let message = format!("the host waits for a device-to-host copy in {each} of {}", words::runner(runner));
-    let (how, why) = match example.blocking {
-        Blocking::Call => ("blocking", format!("`{}` returns only when the copy is done", example.copy.function)),
+fn describe(process: &Process, cause: &Cause) -> Finding {
+    let (copy, figures) = (&cause.example.site, &cause.figures);
+    let message = format!("the host waits for a device-to-host copy in {}", cause.when(process));
+    let (blocking, wait) = cause.example.wait.as_ref().map_or((Blocking::Call, copy), |(how, wait)| (*how, wait));
+    let (how, why) = match blocking {
+        Blocking::Call => ("blocking", format!("`{}` returns only when the copy is done", copy.function)),
         Blocking::Pageable => ("pageable", "the destination is pageable, so the asynchronous copy blocks".to_owned()),
-        Blocking::LaterWait => ("later-wait", format!("{} waits for the copy", words::call(&example.wait))),
+        Blocking::LaterWait => ("later-wait", format!("{} waits for the copy", words::call(wait))),
     };
-    let mut cost = format!("the host waited {}", words::time(wait_nanos));
-    if let Some(percent @ 1..) = wait_nanos.saturating_mul(100).checked_div(run.own_nanos) {
-        cost += &format!(", {}% of the loop's time", percent.min(100));
-    }
-    let mut notes = vec![
-        format!(
-            "{} runs, with {} and {} a run, and {} from one run to the next",
-            run.launches,
-            words::count(copies, "copy"),
-            words::size(bytes),
-            words::count(launches, "launch")
-        ),
-        why,
-        cost,
-    ];
-    let mut details = json!({
-        "kernel": words::kernel_name(runner), "symbol": runner.name.as_deref(), "graph": runner.graph_kernels.is_some(),
-        "runs": run.launches, "spans_with_readback": run.hits, "copies_per_run": copies, "bytes_per_run": bytes,
-        "launches_between_readbacks": launches, "wait_ns": wait_nanos, "loop_ns": run.own_nanos,
-        "waits_by": how, "wait": call_site(&example.wait),
+    let each = format!("{} and {}", words::count(figures.count_per_run, "copy"), words::size(figures.bytes_per_run));
+    let notes = vec![cause.runs_note(&each), why, cause.wait_note()];
+    let details = json!({
+        "spans_with_readback": cause.run.hits, "bytes_per_run": figures.bytes_per_run,
+        "launches_between_readbacks": figures.launches_per_run, "waits_by": how, "wait": call_site(wait),
     });
-    if let Some((runner, run)) = outer {
-        let (runner, copies) = (&process.runners[runner], per_hit(run.own.copies, run));
-        let (name, runs) = (words::runner(runner), run.launches);
-        notes.push(format!("that is {} in each of the {runs} runs of {name}", words::count(copies, "copy")));
-        details["outer_loop"] = json!({"kernel": words::kernel_name(runner), "runs": runs, "copies_per_run": copies});
-    }
-    finding(&READBACK_PER_RUN, &example.copy, message, notes, HELP, details)
+    cause.complete(process, ("copy", "copies_per_run"), finding(&READBACK_PER_RUN, copy, message, notes, HELP, details))
 }

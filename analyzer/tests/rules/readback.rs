@@ -48,7 +48,7 @@ fn a_blocking_copy_in_each_run() {
     assert_eq!((finding.count, &*finding.call.function), (100, "cuMemcpyDtoH_v2"));
     let details = &finding.details;
     assert_eq!(details["kernel"], "step");
-    for (key, value) in [("runs", 100), ("copies_per_run", 1), ("bytes_per_run", 4), ("wait_ns", 99_000)] {
+    for (key, value) in [("runs", 100), ("copies_per_run", 1), ("bytes_per_run", 4), ("wait_ns", 101_000)] {
         assert_eq!(details[key], value, "{key}");
     }
 }
@@ -208,13 +208,13 @@ fn all_copies_count_when_a_step_drains_its_streams_in_turn() {
 }
 
 #[test]
-fn a_wait_for_an_event_recorded_before_the_copy_finds_nothing() {
+fn a_wait_for_an_event_recorded_before_the_copy_is_no_readback() {
     looping(|p, t| {
         p.record(EVENT, t.stream);
         p.dtoh_async(t.pinned, t.device, 4, t.stream);
         p.sync_event(EVENT);
     })
-    .finds_nothing();
+    .finds("sync-per-run");
 }
 
 #[test]
@@ -223,7 +223,7 @@ fn the_legacy_stream_does_not_wait_for_a_non_blocking_one() {
         p.dtoh_async(t.pinned, t.device, 4, t.other);
         p.sync(0);
     })
-    .finds_nothing();
+    .finds("sync-per-run");
 }
 
 #[test]
@@ -340,7 +340,7 @@ fn a_readback_handed_to_another_thread_counts_and_a_free_running_monitor_does_no
         (0..1 + t.step % 3).for_each(|_| p.thread(2).dtoh_async(HEAP, t.device, 4, t.other));
         p.thread(1);
     })
-    .finds_nothing();
+    .finds("sync-per-run");
 }
 
 #[test]

@@ -30,13 +30,24 @@ pub struct Args {
     #[arg(long, value_name = "PERCENT", default_value_t = Options::default().per_run_percent)]
     #[arg(value_parser = value_parser!(u8).range(1..=100))]
     per_run_percent: u8,
+    /// The NVTX range or annotation that marks each turn of the main loop; a number may follow NAME
+    #[arg(long, value_name = "NAME")]
+    loop_range: Option<String>,
 }
 
 impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
-        let Options { host_budget, min_runs, per_run_percent, .. } = Options::default();
-        Self { traces: vec![trace.into()], budget, host_budget, format: Format::Text, min_runs, per_run_percent }
+        let Options { host_budget, min_runs, per_run_percent, loop_range, .. } = Options::default();
+        Self {
+            traces: vec![trace.into()],
+            budget,
+            host_budget,
+            format: Format::Text,
+            min_runs,
+            per_run_percent,
+            loop_range,
+        }
     }
 }
 
@@ -54,6 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     options.host_budget = args.host_budget;
     options.min_runs = args.min_runs;
     options.per_run_percent = args.per_run_percent;
+    options.loop_range = args.loop_range;
     let mut analyzer = Analyzer::new(options);
     let mut without_calls = None;
     for (index, trace) in args.traces.iter().enumerate() {

@@ -71,13 +71,13 @@ impl<W: Write> Dump<'_, W> {
         if self.args.format == Format::Jsonl {
             let line = json!({
                 "pid": pid, "tid": tid, "call": number, "function": call.function,
-                "result": call.result().to_string(), "code": call.code,
+                "result": call.result_name(), "code": call.code,
                 "start_ns": call.start, "duration_ns": call.duration, "op": op, "args": args,
             });
             return writeln!(self.output, "{line}");
         }
         let seconds = call.start.wrapping_sub(*self.first_start.get_or_insert(call.start)) as i64 as f64 / 1e9;
-        let line = format!("{}({}) = {}", call.function, fields(&args), call.result());
+        let line = format!("{}({}) = {}", call.function, fields(&args), call.result_name());
         writeln!(self.output, "[{pid} {tid}] #{number} {seconds:.6} {} <{} ns>", printable(&line), call.duration)
     }
 

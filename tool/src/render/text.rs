@@ -51,6 +51,9 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Re
     match &finding.location {
         Some(location) => {
             writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&source(location)))?;
+            if let Some(range) = location.range.as_ref().filter(|it| **it != location.function) {
+                place += &format!(", inside \"{range}\"");
+            }
             note(out, "call", &place)?;
         }
         None => writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&place))?,
@@ -63,7 +66,7 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Re
 }
 
 fn source(location: &Location) -> String {
-    let Location { file, line, function, operator, range, .. } = location;
+    let Location { file, line, function, operator, .. } = location;
     let mut text = match (file, line) {
         (Some(file), Some(line)) => format!("{file}:{line}, in {function}"),
         (Some(file), None) => format!("{file}, in {function}"),
@@ -71,9 +74,6 @@ fn source(location: &Location) -> String {
     };
     if let Some(operator) = operator.as_ref().filter(|it| *it != function) {
         text += &format!(", by {operator}");
-    }
-    if let Some(range) = range.as_ref().filter(|it| *it != function) {
-        text += &format!(", inside \"{range}\"");
     }
     text
 }

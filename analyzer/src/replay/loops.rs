@@ -1,0 +1,256 @@
+//! Loops, and how often something occurs in their spans: the stretches from one launch of a kernel or graph to the next.
+//!
+//! A scope keeps running totals, and each loop their values at its latest launch. So an occurrence visits no loop and
+//! a launch only its own.
+
+use super::order::Order;
+use super::{Blocking, Point, RunnerId, Site};
+use rustc_hash::FxHashMap;
+use std::mem;
+
+/// A span with this many times the usual occurrences holds another loop.
+const INTERRUPTION_FACTOR: u64 = 4;
+/// How many call sites of one pattern a thread tells apart. Each costs time at every launch.
+const SITE_LIMIT: usize = 64;
+
+/// What starts each run of a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Beat {
+    Runner(RunnerId),
+    /// The first launch in each of the steps that the program marks.
+    Step,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+    pub wait_nanos: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.wait_nanos = self.wait_nanos.saturating_add(other.wait_nanos);
+    }
+
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            count: self.count - earlier.count,
+            bytes: self.bytes - earlier.bytes,
+            wait_nanos: self.wait_nanos - earlier.wait_nanos,
+        }
+    }
+
+    fn divided_by(self, parts: u64) -> Self {
+        let part = |total| rounded(total, parts);
+        Self { count: part(self.count), bytes: part(self.bytes), wait_nanos: part(self.wait_nanos) }
+    }
+}
+
+fn rounded(total: u64, parts: u64) -> u64 {
+    total.saturating_add(parts / 2) / parts.max(1)
+}
+
+/// A call that shows a pattern.
+#[derive(Clone)]
+pub struct Occurrence {
+    pub site: Site,
+    /// For a readback, how the host waited for it and in which call.
+    pub wait: Option<(Blocking, Site)>,
+}
+
+/// A launch, as loops see it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tick {
+    pub call: u64,
+    pub time: u64,
+    pub point: Point,
+    /// Numbers the process's launches from 1.
+    pub launch: u64,
+}
+
+/// The launches of one beat. A *hit* is a span in which the pattern began and ended.
+#[derive(Clone, Default)]
+pub struct Loop {
+    pub launches: u64,
+    pub hits: u64,
+    /// What the hits hold. One in which another loop ran counts as an average one.
+    pub own: Tally,
+    own_launches: u64,
+    own_nanos: u64,
+    count_in_hits: u64,
+    /// From the first hit to the last: the scope's count, and the numbers of the calls.
+    pub count_range: (u64, u64),
+    pub call_range: (u64, u64),
+    /// The number, in its process, of the launch that ended the last hit.
+    pub last_hit_launch: u64,
+    pub example: Option<Box<Occurrence>>,
+    latest: Mark,
+    latest_count: u64,
+    /// A majority vote on a hit's count and bytes: the leader, and its lead.
+    usual: ((u64, u64), u64),
+}
+
+/// A scope at the time of a launch.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    tick: Tick,
+    launches: u64,
+    total: Tally,
+}
+
+/// What a pattern costs in a loop.
+pub struct Figures {
+    /// Over all runs, and how long they took.
+    pub total: Tally,
+    pub nanos: u64,
+    /// In the usual run or, if they vary, the average one.
+    pub count_per_run: u64,
+    pub bytes_per_run: u64,
+    pub launches_per_run: u64,
+}
+
+/// One pattern in the loops of a thread, or of a whole process.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub loops: FxHashMap<Beat, Loop>,
+    pub launches: u64,
+    total: Tally,
+    /// The occurrence that began last, and when it ended.
+    newest: Option<Occurrence>,
+    newest_end: u64,
+}
+
+impl Scope {
+    /// The same loops, with no occurrence.
+    fn blank(&self) -> Self {
+        let blank = |run: &Loop| {
+            let latest = Mark { total: Tally::default(), ..run.latest };
+            Loop { launches: run.launches, latest, ..Loop::default() }
+        };
+        let loops = self.loops.iter().map(|(&beat, run)| (beat, blank(run))).collect();
+        Self { loops, launches: self.launches, ..Self::default() }
+    }
+
+    /// For a thread that makes its first call: the steps that have passed without it.
+    fn only_steps(&self) -> Self {
+        let steps = self.loops.get(&Beat::Step).map(|run| {
+            let latest = Mark { tick: run.latest.tick, ..Mark::default() };
+            (Beat::Step, Loop { launches: run.launches, latest, ..Loop::default() })
+        });
+        Self { loops: steps.into_iter().collect(), ..Self::default() }
+    }
+
+    pub(super) fn credit(&mut self, occurrence: &Occurrence, tally: Tally, end: u64) {
+        self.total.add(tally);
+        if tally.count > 0 && self.newest.as_ref().is_none_or(|newest| newest.site.number < occurrence.site.number) {
+            self.newest = Some(occurrence.clone());
+            self.newest_end = end;
+        }
+    }
+
+    /// With `lockstep`, a hit needs evidence that the launching thread was held up by another's wait.
+    pub(super) fn beat(&mut self, beat: Beat, tick: Tick, lockstep: Option<&Order>) {
+        let now = Mark { tick, launches: self.launches, total: self.total };
+        self.launches += u64::from(beat != Beat::Step);
+        let run = self.loops.entry(beat).or_default();
+        let then = mem::replace(&mut run.latest, now);
+        run.launches += 1;
+        let Some(newest) = self.newest.as_ref().filter(|it| run.launches > 1 && it.site.number >= then.tick.call)
+        else {
+            return;
+        };
+        let span = now.total.since(then.total);
+        let steady = [0, span.count].contains(&mem::replace(&mut run.latest_count, span.count));
+        if lockstep.is_some_and(|order| !(steady && order.is_finished(then.tick.point) && self.newest_end <= tick.time))
+        {
+            return;
+        }
+        let (own, launches, nanos) = match run.hits {
+            hits @ 1..
+                if beat != Beat::Step && !steady && span.count > INTERRUPTION_FACTOR * (run.own.count / hits) =>
+            {
+                (run.own.divided_by(hits), run.own_launches / hits, run.own_nanos / hits)
+            }
+            _ => (span, now.launches - then.launches, tick.time.saturating_sub(then.tick.time)),
+        };
+        if run.hits == 0 {
+            run.count_range.0 = then.total.count;
+            run.call_range.0 = then.tick.call;
+        }
+        // The first span may hold set-up.
+        if run.hits < 2 {
+            run.example = Some(Box::new(newest.clone()));
+        }
+        run.usual = match run.usual {
+            (leader, lead) if leader == (own.count, own.bytes) => (leader, lead + 1),
+            (_, 0) => ((own.count, own.bytes), 1),
+            (leader, lead) => (leader, lead - 1),
+        };
+        run.hits += 1;
+        run.count_in_hits += span.count;
+        run.own.add(own);
+        run.own_launches += launches;
+        run.own_nanos = run.own_nanos.saturating_add(nanos);
+        run.count_range.1 = now.total.count;
+        run.call_range.1 = tick.call;
+        run.last_hit_launch = tick.launch;
+    }
+
+    pub fn figures(&self, run: &Loop) -> Figures {
+        let (average, average_nanos) = (run.own.divided_by(run.hits), rounded(run.own_nanos, run.hits));
+        // No launch ends the last run. If more follows than a run holds, some of it is not the loop's.
+        let after = self.total.since(run.latest.total);
+        let (last, last_nanos) = match (self.total.count - run.count_in_hits).min(average.count) {
+            0 => Default::default(),
+            count if after.count == count => {
+                (after, self.newest_end.saturating_sub(run.latest.tick.time).max(average_nanos))
+            }
+            count => (Tally { count, ..average }, average_nanos),
+        };
+        let mut total = run.own;
+        total.add(last);
+        let (usual, lead) = run.usual;
+        let (count_per_run, bytes_per_run) = if 2 * lead >= run.hits { usual } else { (average.count, average.bytes) };
+        let (nanos, launches_per_run) = (run.own_nanos.saturating_add(last_nanos), rounded(run.own_launches, run.hits));
+        Figures { total, nanos, count_per_run, bytes_per_run, launches_per_run }
+    }
+}
+
+/// One pattern in the loops of a thread: wherever it comes from, and by call site.
+#[derive(Default)]
+pub struct Track {
+    pub all: Scope,
+    /// By [`Source::key`](super::Source::key), with `None` for all the rest. Empty without call stacks.
+    pub sites: Vec<(Option<u64>, Scope)>,
+}
+
+impl Track {
+    pub(super) fn joining(process: &Scope) -> Self {
+        Self { all: process.only_steps(), sites: Vec::new() }
+    }
+
+    pub(super) fn credit(&mut self, occurrence: &Occurrence, tally: Tally, end: u64) {
+        if let key @ Some(_) = occurrence.site.key()
+            && self.sites.len() <= SITE_LIMIT
+            && self.sites.iter().all(|(known, _)| *known != key)
+        {
+            if self.sites.is_empty() {
+                self.sites.push((None, self.all.clone()));
+            }
+            self.sites.push((key, self.all.blank()));
+        }
+        let index = self.sites.iter().position(|(key, _)| *key == occurrence.site.key()).unwrap_or(0);
+        if let Some((_, scope)) = self.sites.get_mut(index) {
+            scope.credit(occurrence, tally, end);
+        }
+        self.all.credit(occurrence, tally, end);
+    }
+
+    pub(super) fn beat(&mut self, beat: Beat, tick: Tick) {
+        self.all.beat(beat, tick, None);
+        self.sites.iter_mut().for_each(|(_, scope)| scope.beat(beat, tick, None));
+    }
+}
