@@ -13,6 +13,7 @@
 //! ```
 
 mod import;
+mod loop_report;
 mod replay;
 mod report;
 mod rules;
@@ -20,6 +21,7 @@ mod summarize;
 mod words;
 
 pub use import::{TraceError, read};
+pub use loop_report::{LoopReport, PerRun, Residency, Savings};
 pub use report::{
     CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Report, Summary, Transfers, Unfinished, Verdict,
 };
@@ -40,11 +42,20 @@ pub struct Options {
     pub per_run_percent: u8,
     /// The name of a range that marks each turn of the main loop, with or without a number after it.
     pub loop_range: Option<String>,
+    /// Fail unless there is a loop and every loop is resident.
+    pub require_resident: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { budget: None, host_budget: None, min_runs: 4, per_run_percent: 90, loop_range: None }
+        Self {
+            budget: None,
+            host_budget: None,
+            min_runs: 4,
+            per_run_percent: 90,
+            loop_range: None,
+            require_resident: false,
+        }
     }
 }
 

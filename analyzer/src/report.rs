@@ -14,6 +14,10 @@ pub struct Report {
     pub summary: Summary,
     /// Those that deny come first.
     pub findings: Vec<Finding>,
+    /// By name.
+    pub loops: Vec<crate::LoopReport>,
+    /// Why `require_resident` made the verdict [`Verdict::Failed`].
+    pub not_resident: Option<String>,
     pub not_checked: Vec<NotChecked>,
     pub incomplete_because: Vec<String>,
     /// Why the verdict is [`Verdict::NoEvidence`].

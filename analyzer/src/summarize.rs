@@ -57,6 +57,8 @@ pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings
         verdict,
         summary,
         findings,
+        loops: Vec::new(),
+        not_resident: None,
         not_checked,
         incomplete_because: totals.gaps.into_iter().collect(),
         no_evidence: no_evidence.filter(|_| verdict == Verdict::NoEvidence),

@@ -1,0 +1,62 @@
+//! What the report says of each loop: what stayed on the device, and what did not.
+
+use crate::Transfers;
+use serde::Serialize;
+
+/// One loop. Loops of one name, in several threads, processes or traces, are one entry with the worst of each figure.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LoopReport {
+    /// Unique in a report and the same in each recording: `kernel NAME`, `graph FIRST_KERNEL`, `step` or `step RANGE`.
+    pub name: String,
+    pub runs: u64,
+    /// What the process uploaded apart from its loops' runs.
+    pub uploaded_once_bytes: u64,
+    pub per_run: PerRun,
+    /// The most that was live on any one of the process's devices.
+    pub peak_device_bytes: Option<u64>,
+    pub resident_would_save: Savings,
+    pub verdict: Residency,
+    /// Why the verdict is not [`Residency::Resident`].
+    pub because: Vec<String>,
+}
+
+/// What a run holds. Each figure is the most that `per_run_percent` of the runs reach, so neither set-up nor the
+/// number of runs changes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PerRun {
+    /// Launches of kernels and of graphs.
+    pub launches: u64,
+    /// Kernel executions, those of graph launches included.
+    pub kernels: u64,
+    pub uploads: Transfers,
+    /// The uploads whose bytes had not changed. `None` if the trace cannot tell.
+    pub repeated_uploads: Option<Transfers>,
+    /// Device-to-host copies, whether the host waits for them or not.
+    pub readbacks: Transfers,
+    pub allocations: Transfers,
+    /// How often the host lets the device run dry.
+    pub waits: u64,
+}
+
+/// Over all runs, had the loop uploaded, allocated and waited in only one of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Savings {
+    /// `None` if the trace cannot tell.
+    pub uploads: Option<Transfers>,
+    pub allocations: Transfers,
+    pub waits: u64,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Residency {
+    /// No per-run readback, wait, allocation or repeated upload.
+    Resident,
+    /// None of those is seen, but the trace could hide one.
+    Unknown,
+    NotResident,
+}
