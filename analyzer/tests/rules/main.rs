@@ -8,3 +8,4 @@ mod program;
 mod readback;
 mod robustness;
 mod summary;
+mod sync;

@@ -1,0 +1,89 @@
+"""Compares cuvet's reports on real traces with the figures of their expected.json."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+Comparison = tuple[str, object, object]
+
+# What expected.json says only in its notes. Any other finding on these files is noise.
+OTHER_RULES = {
+    "kineto/kineto_resnet50_2021_memory.json.gz": {"sync-per-run"},
+    "nsys/balinski_report15.sqlite": {"sync-per-run"},
+    "nsys/trixi_error201.sqlite": {"failed-call"},
+}
+# The runs, and the copies and bytes in each, over all findings.
+READBACKS = {
+    "kineto/hta_diff_test.json.gz": (6, 10, 19_656),
+    "kineto/tracelens_h100_owlv2.json.gz": (5, 11, 146_418_600 // 5),
+    "nsys/balinski_report16.sqlite": (1983, 1, 4),
+    "nsys/pipit_saxpy_mpi.sqlite": (5, 1, 1_310_720_000 // 5),
+}
+
+
+def analyze(cuvet: str, trace: Path, *options: str) -> tuple[int, Json]:
+    done = subprocess.run([cuvet, "analyze", trace, "--format=json", *options], capture_output=True, check=False)
+    if not done.stdout:
+        raise RuntimeError(done.stderr.decode())
+    return done.returncode, json.loads(done.stdout)
+
+
+def comparisons(cuvet: str, trace: Path, name: str, expected: Json) -> Iterator[Comparison]:
+    status, report = analyze(cuvet, trace)
+    yield "complete", report["complete"], True
+    for key in ("kernels", "dtoh", "htod", "peak_device_bytes"):
+        yield key, report["summary"][key], expected.get(key)
+    rules = OTHER_RULES.get(name, set()) | ({"readback-per-run"} if expected["readback_per_run"] else set())
+    yield "rules", {finding["rule"] for finding in report["findings"]}, rules
+    yield "exit status", status, int(expected["readback_per_run"])
+
+    loops = [finding["details"] for finding in report["findings"] if finding["rule"] == "readback-per-run"]
+    if name in READBACKS:
+        runs, copies, size = READBACKS[name]
+        yield "runs", {loop["runs"] for loop in loops}, {runs}
+        yield "copies a run", sum(loop["copies_per_run"] for loop in loops), copies
+        yield "bytes a run", sum(loop["bytes_per_run"] for loop in loops), size
+    for finding in report["findings"]:
+        if finding["rule"] == "failed-call":
+            yield "failure", finding["details"]["result"], "InvalidContext"
+
+    with tempfile.TemporaryDirectory() as folder:
+        packed = Path(folder, "trace.cuvet")
+        subprocess.run([cuvet, "pack", trace, "-o", packed], capture_output=True, check=True)
+        yield "report after pack", analyze(cuvet, packed), (status, report)
+        peak = expected.get("peak_device_bytes")
+        if peak:
+            yield "exit status at the budget", analyze(cuvet, packed, f"--budget={peak}")[0], status
+            over = analyze(cuvet, packed, f"--budget={peak - 1}")[1]["findings"]
+            yield "over the budget", sum(finding["rule"] == "over-budget" for finding in over), 1
+        else:
+            yield "exit status with a budget", analyze(cuvet, packed, "--budget=1TiB")[0], status or 2
+
+
+def main() -> int:
+    cuvet, folder = sys.argv[1], Path(sys.argv[2])
+    files: Json = json.loads((folder / "expected.json").read_text())
+
+    def faults(name: str) -> list[str]:
+        found = comparisons(cuvet, folder / name, name, files[name])
+        return [f"{what}: {got!r}, not {wanted!r}" for what, got, wanted in found if got != wanted]
+
+    failed = 0
+    with ThreadPoolExecutor(2) as pool:
+        for name, found in zip(files, pool.map(faults, files), strict=True):
+            print("FAIL" if found else "ok  ", name)
+            for fault in found:
+                print("      ", fault[:500])
+            failed += bool(found)
+    print(f"{len(files) - failed} of {len(files)} traces pass")
+    return int(failed > 0 or not files)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
