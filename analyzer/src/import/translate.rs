@@ -6,7 +6,7 @@ use super::profile::{DeviceRecord, HostCall, Name, Profile, SpanKind, Thread, Ti
 use super::stacks::Stacks;
 use super::waits::Waits;
 use crate::words;
-use cuvet_traces::{Alloc, Aspect, Call, Event, Fact, Fill, Launch, Node, Op, Origin, Place, Transfer};
+use cuvet_traces::{Alloc, Aspect, Call, Event, Fact, Fill, Launch, Location, Node, Op, Origin, Place, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet, FxHasher};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -27,6 +27,7 @@ struct Process {
     graphs: FxHashSet<u64>,
     /// Captures that are open. Work that is captured leaves no device record.
     captures: u32,
+    levels: FxHashMap<Location, u64>,
     stacks: Stacks,
     waits: Waits,
 }
@@ -168,22 +169,18 @@ impl Translator<'_, '_> {
     /// Emits the memory levels and ranges up to `now`.
     fn advance(&mut self, now: Time) -> ControlFlow<()> {
         let profile = self.profile;
-        let mut latest = None;
         while let Some(level) = profile.levels.get(self.next_level).filter(|level| level.time <= now) {
-            // Most events of a caching allocator leave its reserve as it is.
-            latest = latest.or_else(|| profile.levels.get(self.next_level.checked_sub(1)?));
             self.next_level += 1;
-            let pid = |thread: Thread| profile.threads[thread.0 as usize].0;
             let (location, bytes) = (level.location, level.bytes);
-            if latest
-                .replace(level)
-                .is_some_and(|it| (pid(it.thread), it.location, it.bytes) == (pid(level.thread), location, bytes))
-            {
+            let origin = self.origin(level.thread)?;
+            let before = self.processes[index_of(origin)].levels.insert(location, bytes);
+            // Most events of a caching allocator leave its reserve as it is.
+            if before == Some(bytes) {
                 continue;
             }
             self.enter_spans(level.time)?;
-            let origin = self.origin(level.thread)?;
-            let stack = self.stack(origin, (level.thread, level.time, level.time))?;
+            // The first level may have been reached long before the capture, somewhere else.
+            let stack = if before.is_some() { self.stack(origin, (level.thread, level.time, level.time))? } else { 0 };
             self.fact(origin, Fact::MemoryLevel { location, bytes, time: profile.absolute(level.time), stack })?;
         }
         self.enter_spans(now)

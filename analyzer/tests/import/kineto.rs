@@ -211,6 +211,19 @@ fn a_budget_is_held_against_reserved_memory_or_gives_no_verdict() {
 }
 
 #[test]
+fn a_peak_is_located_only_where_the_reserve_was_seen_to_grow() {
+    let place = |levels: [u64; 2]| {
+        let mut trace = Trace::of(1, |trace, _| trace.launch("only"));
+        for (operator, reserved) in ["aten::ones", "aten::cat"].into_iter().zip(levels) {
+            trace.inside("cpu_op", operator, |it| it.memory(1, Some(reserved)));
+        }
+        let mut report = analyze_with(file_of(trace.json()).path(), |options| options.budget = Some(1)).unwrap();
+        report.findings.remove(0).location.map(|location| location.function)
+    };
+    assert_eq!([place([100, 200]), place([200, 200])], [Some("aten::cat".to_owned()), None]);
+}
+
+#[test]
 fn times_keep_their_nanoseconds_and_a_base_that_comes_last() {
     let file = file_of(
         r#"{"traceEvents": [
