@@ -1,7 +1,7 @@
 //! Turns replay's totals into the report's summary, its list of blind spots and its verdict.
 
-use crate::replay::{Account, Pool, Replay, Totals};
-use crate::rules::{FAILED_CALL, ILLEGAL_ADDRESS, OVER_BUDGET, READBACK_PER_RUN, SYNC_PER_RUN};
+use crate::replay::{Account, Doubt, Pool, Replay, Totals};
+use crate::rules::*;
 use crate::{Finding, Level, NotChecked, Options, RULES, Report, Rule, Summary, Unfinished, Verdict, words};
 use cuvet_traces::Aspect;
 
@@ -79,7 +79,9 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
     };
     for (aspect, reason) in &totals.lacks {
         let rules: &[&Rule] = match aspect {
-            Aspect::Arguments => &[&ILLEGAL_ADDRESS],
+            Aspect::Arguments => {
+                &[&ILLEGAL_ADDRESS, &INVALID_FREE, &INVALID_HANDLE, &CONTEXT_MISMATCH, &MISALIGNED, &STREAM_RACE]
+            }
             Aspect::Results => &[&FAILED_CALL],
             Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],
             Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
@@ -105,14 +107,31 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
         let name =
             |name: Option<&str>| name.map_or("unnamed kernels".into(), |it| format!("`{}`", words::demangle(it)));
         let names = words::list(totals.opaque_kernels.iter().map(|it| name(it.as_deref())), 3);
-        add(&[&ILLEGAL_ADDRESS], format!("the arguments of {names}: the parameter layout is unknown"));
+        add(&[&ILLEGAL_ADDRESS, &STREAM_RACE], format!("the arguments of {names}: the parameter layout is unknown"));
     }
     if totals.uncertain_graph_launches > 0 {
         let launches = words::count(totals.uncertain_graph_launches, "graph launch");
         add(
-            &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS],
+            &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS, &STREAM_RACE],
             format!("part of {launches}: some nodes are conditional, unknown, or were edited by an unknown handle"),
         );
+    }
+    for doubt in &totals.doubts {
+        let why = match doubt {
+            Doubt::HiddenOrder => {
+                "work near value waits, IPC or launch events and external semaphores: the order that they give is not in the trace"
+            }
+            Doubt::HostSignal => {
+                "work before a host function, a value write or an IPC event: the host may have waited for it without the driver"
+            }
+            Doubt::UnseenStream => "work near a stream or context that the trace does not show being made",
+            Doubt::UnknownEdges => {
+                "the nodes within a graph: the trace does not say which nodes some of its edges join"
+            }
+            Doubt::MissingCalls => "work that calls which are missing from the trace may order",
+            Doubt::TooTangled => "some unfinished work: it has more dependencies than replay follows",
+        };
+        add(&[&STREAM_RACE], why.to_owned());
     }
     if totals.undecided_queries >= options.min_runs {
         let copies = words::count(totals.undecided_queries, "copy");

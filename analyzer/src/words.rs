@@ -1,7 +1,8 @@
 //! How findings spell names and figures.
 
-use crate::replay::{Runner, Site};
+use crate::replay::{Holder, Kind, Runner, Site};
 use bytesize::ByteSize;
+use cuvet_traces::{Call, CudaErrorKind};
 use std::time::Duration;
 
 const LONGEST_NAME: usize = 100;
@@ -37,6 +38,22 @@ pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String
 
 pub fn call(site: &Site) -> String {
     format!("`{}` (call {})", site.function, site.number)
+}
+
+pub fn outcome(call: &Call) -> String {
+    match call.result() {
+        CudaErrorKind::Success => "the driver accepted the call".to_owned(),
+        error => format!("the call failed with {error} ({})", call.code),
+    }
+}
+
+pub fn holder(holder: &Holder) -> String {
+    let (held, noun, first) = (size(holder.bytes()), holder.kind.noun(), call(holder.first));
+    match holder.count {
+        _ if holder.kind == Kind::Level => format!("{held} held in allocations that the trace gives only as a total"),
+        1 => format!("{held} held by 1 {noun}, from {first}"),
+        many => format!("{held} held by {} of {}, the first from {first}", count(many, noun), size(holder.each_bytes)),
+    }
 }
 
 /// Leaves out the parameter list, which is long and rarely tells two kernels apart.

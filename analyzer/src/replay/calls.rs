@@ -1,8 +1,8 @@
 //! Sends each successful call to the state that it changes.
 
 use super::contexts::ContextId;
-use super::graphs::Work;
-use super::order::{Record, StreamId};
+use super::graphs::{GraphId, Work};
+use super::order::{Assumption, Doubt, Record, StreamId};
 use super::runs::Learnt;
 use super::{Point, Process, Step};
 use cuvet_traces::Op;
@@ -14,8 +14,12 @@ impl Process {
     pub(super) fn succeed(&mut self, step: &mut Step) {
         let thread = step.site.origin.thread;
         match step.call.op {
-            Op::None | Op::Resolve { .. } => {}
-            Op::Unknown => step.totals.unknown_records += 1,
+            Op::None => self.uses_private_tables |= step.call.function == "cuGetExportTable",
+            Op::Resolve { .. } => {}
+            Op::Unknown => {
+                step.totals.unknown_records += 1;
+                self.lose_calls(None);
+            }
 
             Op::Launch(ref launch) => self.launch(step, launch),
             Op::LaunchBatch { ref launches } => launches.iter().for_each(|launch| self.launch(step, launch)),
@@ -23,15 +27,11 @@ impl Process {
             Op::CopyBatch { ref copies } => copies.iter().for_each(|transfer| self.copy(step, transfer)),
             Op::Fill(ref fill) => self.fill(step, fill),
             Op::GraphLaunch { exec, stream } => self.launch_graph(step, exec, stream),
-            Op::HostFunction { stream } | Op::StreamWork { stream } | Op::HiddenOrder { stream } => {
-                let stream = self.stream(step, stream);
-                if self.is_capturing(stream) {
-                    self.capture(stream, Work::Nothing);
-                } else {
-                    self.order.submit(stream);
-                }
-            }
+            Op::HostFunction { stream } => self.queue(step, stream, Work::HostFunction),
+            Op::StreamWork { stream } => self.queue(step, stream, Work::Nothing),
+            Op::HiddenOrder { stream } => self.queue(step, stream, Work::HiddenOrder),
 
+            Op::DeviceCount { count } => self.device_count = Some(count),
             Op::ContextCreate { context, device, .. } => {
                 self.contexts.create(context, device, false);
                 self.contexts.push(thread, context);
@@ -52,20 +52,24 @@ impl Process {
                 self.contexts.set_device(context, device);
             }
             Op::ContextSynchronize { context } => {
-                let point = self.order.end_of_context(self.contexts.named(thread, context));
+                let point = self.end_of_context(thread, context);
                 self.learn(step, point, Learnt::Waiting);
             }
             Op::ContextRecordEvent { context, event } => {
-                let point = self.order.end_of_context(self.contexts.named(thread, context));
-                self.order.events.insert(event, Record::At(point));
+                let point = self.end_of_context(thread, context);
+                self.record_at(event, point);
             }
             Op::ContextWaitEvent { context, event } => {
-                let gate = self.order.gate(self.contexts.named(thread, context));
-                self.order.depend(gate, self.point_of(event));
+                let context = self.contexts.named(thread, context);
+                for context in self.contexts.greens_of(context).into_iter().chain([context]) {
+                    let gate = self.order.gate(context);
+                    self.wait_at(step, gate, event);
+                }
             }
 
             Op::FunctionGet { function, module, name } => self.runners.add_to_module(module, function, Some(name)),
             Op::ModuleUnload { module } => {
+                self.assume_current_idle(step);
                 self.runners.unload(module);
                 self.unload_globals(step, module);
             }
@@ -77,12 +81,21 @@ impl Process {
             Op::StreamSynchronize { stream } => self.learn_of_stream(step, stream, Learnt::Waiting),
             Op::StreamQuery { stream } => self.learn_of_stream(step, stream, Learnt::Asking(stream)),
             Op::StreamWaitEvent { stream, event, flags } => self.wait_event(step, stream, event, flags),
-            Op::EventCreate { event, .. } | Op::EventImport { event } | Op::EventDestroy { event } => {
+            Op::EventCreate { event, .. } | Op::EventDestroy { event } => {
                 self.order.events.remove(&event);
+                self.order.hidden_events.remove(&event);
+            }
+            Op::EventImport { event } => {
+                self.order.events.remove(&event);
+                self.order.hidden_events.insert(event);
+            }
+            Op::EventExport { event } => {
+                self.order.hidden_events.insert(event);
+                self.order.assume(self.point_of(event), Assumption::Signalled);
             }
             Op::EventRecord { event, stream, flags } => self.record_event(step, stream, event, flags),
-            Op::EventSynchronize { event } => self.learn(step, self.point_of(event), Learnt::Waiting),
-            Op::EventQuery { event } => self.learn(step, self.point_of(event), Learnt::Asking(event)),
+            Op::EventSynchronize { event } => self.learn_of_event(step, event, Learnt::Waiting),
+            Op::EventQuery { event } => self.learn_of_event(step, event, Learnt::Asking(event)),
             Op::EventElapsed { start, end } => {
                 self.order.finish(self.point_of(start));
                 self.learn(step, self.point_of(end), Learnt::InPassing);
@@ -93,6 +106,41 @@ impl Process {
                 self.graph_call(step);
             }
         }
+    }
+
+    /// From now on calls may be missing: of this function, or of any.
+    pub(super) fn lose_calls(&mut self, function: Option<&str>) {
+        self.may_lack_objects = true;
+        let orders = |name: &str| ["Wait", "Synchronize", "Query", "Record"].iter().any(|verb| name.contains(verb));
+        if function.is_none_or(orders) {
+            self.order.doubt_until(u64::MAX, Doubt::MissingCalls);
+        }
+    }
+
+    /// Work that names no memory.
+    fn queue(&mut self, step: &mut Step, stream: u64, work: Work) {
+        let stream = self.stream(step, stream);
+        if self.is_capturing(stream) { self.capture(stream, work) } else { self.run_work(step, stream, &work, false) }
+    }
+
+    pub(super) fn run_hidden(&mut self, step: &mut Step, stream: StreamId) {
+        step.totals.doubts.insert(Doubt::HiddenOrder);
+        self.order.submit_hidden(stream);
+    }
+
+    /// The call is one that may wait for the device.
+    pub(super) fn assume_current_idle(&mut self, step: &Step) {
+        let end = self.end_of_context(step.site.origin.thread, 0);
+        self.order.assume(end, Assumption::Waited);
+    }
+
+    fn end_of_context(&mut self, thread: u32, handle: u64) -> Point {
+        let context = self.contexts.named(thread, handle);
+        for green in self.contexts.greens_of(context) {
+            let (join, end) = (self.order.join(context), self.order.end_of_context(green));
+            self.order.depend(join, end);
+        }
+        self.order.end_of_context(context)
     }
 
     pub(super) fn stream(&mut self, step: &Step, handle: u64) -> StreamId {
@@ -110,6 +158,15 @@ impl Process {
         let stream = self.stream(step, stream);
         let point = self.order.end_of(stream);
         self.learn(step, point, how);
+        self.order.assume_legacy_idle(stream);
+    }
+
+    fn learn_of_event(&mut self, step: &mut Step, event: u64, how: Learnt) {
+        if self.order.hidden_events.contains(&event) {
+            step.totals.doubts.insert(Doubt::HiddenOrder);
+            self.order.doubt_the_past(Doubt::HiddenOrder);
+        }
+        self.learn(step, self.point_of(event), how);
     }
 
     /// An event that was never recorded stands for no work.
@@ -122,22 +179,48 @@ impl Process {
 
     fn record_event(&mut self, step: &Step, stream: u64, event: u64, flags: u32) {
         let stream = self.stream(step, stream);
-        let record = match self.capture_of(stream) {
-            Some(_) if flags & EXTERNAL != 0 => return self.capture(stream, Work::Record(event)),
-            Some(graph) => Record::Captured(graph),
-            None => Record::At(self.order.submit(stream)),
-        };
-        self.order.events.insert(event, record);
+        match self.capture_of(stream) {
+            Some(_) if flags & EXTERNAL != 0 => self.capture(stream, Work::Record(event)),
+            Some(graph) => self.capture_record(graph, stream, event),
+            None => {
+                let point = self.order.submit(stream);
+                self.record_at(event, point);
+            }
+        }
     }
 
-    fn wait_event(&mut self, step: &Step, stream: u64, event: u64, flags: u32) {
+    pub(super) fn capture_record(&mut self, graph: GraphId, stream: StreamId, event: u64) {
+        self.graphs.capture_record(graph, stream, event);
+        self.order.events.insert(event, Record::Captured(graph));
+    }
+
+    pub(super) fn record_at(&mut self, event: u64, point: Point) {
+        self.order.events.insert(event, Record::At(point));
+        if self.order.hidden_events.contains(&event) {
+            self.order.assume(point, Assumption::Signalled);
+        }
+    }
+
+    fn wait_event(&mut self, step: &mut Step, stream: u64, event: u64, flags: u32) {
         let stream = self.stream(step, stream);
         match (self.capture_of(stream), self.order.events.get(&event)) {
             (Some(_), _) if flags & EXTERNAL != 0 => self.capture(stream, Work::Wait(event)),
-            (Some(graph), _) => self.graphs.lose_tip(graph, stream),
-            (None, Some(&Record::Captured(graph))) => self.order.set_capture(stream, graph),
-            (None, _) => self.order.depend(stream, self.point_of(event)),
+            (_, Some(&Record::Captured(graph))) if self.graphs.is_capturing(graph) => {
+                self.order.set_capture(stream, graph);
+                self.graphs.capture_wait(graph, stream, event);
+            }
+            (Some(_), _) => {}
+            (None, _) => self.wait_at(step, stream, event),
         }
+    }
+
+    pub(super) fn wait_at(&mut self, step: &mut Step, stream: StreamId, event: u64) {
+        if self.order.hidden_events.contains(&event) {
+            self.run_hidden(step, stream);
+        }
+        // Even a wait for nothing joins the blocking streams, if it is on the legacy one.
+        self.order.submit(stream);
+        self.order.depend(stream, self.point_of(event));
     }
 
     pub(super) fn end_context(&mut self, step: &mut Step) {
@@ -152,6 +235,7 @@ impl Process {
         if let Some(context) = ended {
             self.memory.release_context(context, &step.site, step.ledger);
             self.order.destroy_context(context);
+            self.handles.end_context(context, &step.site);
             self.faults.dead.remove(&context);
         }
     }

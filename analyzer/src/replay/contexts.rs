@@ -1,10 +1,17 @@
 //! Contexts, and each thread's stack of them.
 
+use super::Process;
 use rustc_hash::FxHashMap;
 
 /// Unlike a handle, never reused. The default stands in where the trace shows no current context.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ContextId(u64);
+
+impl ContextId {
+    pub(super) fn known(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+}
 
 #[derive(Clone, Copy, Default)]
 struct Context {
@@ -24,6 +31,7 @@ pub(super) struct Contexts {
     primaries: FxHashMap<i32, Primary>,
     /// Handles, since a primary context's stays current while the context is reset.
     stacks: FxHashMap<u32, Vec<u64>>,
+    greens: Vec<ContextId>,
     made: u64,
 }
 
@@ -56,6 +64,7 @@ impl Contexts {
         self.made += 1;
         let id = ContextId(self.made);
         self.all.insert(id, Context { device, green });
+        self.greens.extend(green.then_some(id));
         self.handles.insert(handle, id);
         id
     }
@@ -80,6 +89,7 @@ impl Contexts {
         }
         let id = self.handles.remove(&handle)?;
         self.all.remove(&id);
+        self.greens.retain(|&green| green != id);
         Some(id)
     }
 
@@ -107,6 +117,11 @@ impl Contexts {
         self.primaries.get(&device).map(|primary| primary.id)
     }
 
+    /// The green contexts whose work a wait for this context covers too.
+    pub fn greens_of(&self, id: ContextId) -> Vec<ContextId> {
+        self.greens.iter().copied().filter(|&green| self.primary(self.device(green)) == Some(id)).collect()
+    }
+
     pub fn push(&mut self, thread: u32, handle: u64) {
         self.adopt(handle);
         let stack = self.stacks.entry(thread).or_default();
@@ -131,5 +146,32 @@ impl Contexts {
 
     fn top(&self, thread: u32) -> Option<u64> {
         self.stacks.get(&thread)?.last().copied()
+    }
+}
+
+impl Process {
+    /// The top of the thread's stack, which may have been destroyed.
+    pub fn current_handle(&self, thread: u32) -> Option<u64> {
+        self.contexts.top(thread)
+    }
+
+    pub fn current_context(&self, thread: u32) -> Option<ContextId> {
+        self.contexts.current(thread).known()
+    }
+
+    pub fn device_of(&self, context: ContextId) -> i32 {
+        self.contexts.device(context)
+    }
+
+    pub fn is_primary(&self, context: ContextId) -> bool {
+        self.contexts.primary(self.device_of(context)) == Some(context)
+    }
+
+    pub fn has_green(&self, contexts: [ContextId; 2]) -> bool {
+        contexts.iter().any(|context| self.contexts.greens.contains(context))
+    }
+
+    pub fn has_several_contexts(&self) -> bool {
+        self.contexts.all.len() > 1
     }
 }

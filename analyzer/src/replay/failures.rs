@@ -2,10 +2,10 @@
 
 use super::contexts::ContextId;
 use super::graphs::Work;
-use super::order::Record;
+use super::order::{Assumption, Record};
 use super::work::Via;
-use super::{Process, RunnerId, Site, Step};
-use cuvet_traces::{CudaErrorKind, Op};
+use super::{Moment, Point, Process, RunnerId, Site, Step};
+use cuvet_traces::{Call, CudaErrorKind, Op};
 use rustc_hash::FxHashMap;
 
 /// Whether every later call in the context fails, as cuda.h documents for these errors.
@@ -46,6 +46,23 @@ pub struct Suspect {
     pub launches: u64,
     /// The latest one.
     pub site: Site,
+    /// Whether it was the shim's own wait for this launch that found the fault.
+    pub caught: bool,
+}
+
+/// What the driver allows one kernel.
+#[derive(Clone, Copy)]
+pub struct KernelLimits {
+    pub handle: u64,
+    pub threads_per_block: u32,
+    pub dynamic_shared_bytes: u32,
+}
+
+/// What the shim has said about a thread's next call.
+#[derive(Default)]
+pub(super) struct Prelude {
+    pub waited: Option<u32>,
+    pub limits: Option<KernelLimits>,
 }
 
 #[derive(Default)]
@@ -55,6 +72,9 @@ pub(super) struct Faults {
     /// The latest fault's error, and the process's count of submissions at that time.
     latest: Option<(CudaErrorKind, u64)>,
     latest_device: i32,
+    /// What was launched last, its end, and the number of the call.
+    pub latest_launch: Option<(RunnerId, Point, u64)>,
+    pub preludes: FxHashMap<u32, Prelude>,
 }
 
 impl Process {
@@ -87,6 +107,25 @@ impl Process {
         }
         self.refuse(step);
         Failure::Refusal
+    }
+
+    /// Takes the result of the shim's own wait for the launch that has just been replayed.
+    pub(super) fn launch_waited(&mut self, step: &mut Step, code: u32) {
+        let latest = self.faults.latest_launch.filter(|&(_, _, call)| call == step.site.number);
+        let Some((runner, point, _)) = latest else { return };
+        let (error, context) = (CudaErrorKind::from_code(code), self.order.context_of(point.stream()));
+        if code == 0 {
+            self.order.assume(point, Assumption::Harmless);
+        } else if kills_context(error) && !self.faults.dead.contains_key(&context) {
+            let faults = &mut self.faults;
+            faults.count += 1;
+            (faults.latest, faults.latest_device) = (Some((error, self.submissions)), self.contexts.device(context));
+            faults.dead.insert(context, faults.count);
+            let suspects = vec![Suspect { runner, launches: 1, site: step.site.clone(), caught: true }];
+            let failure = Failure::Fault { fault: faults.count, suspects };
+            let call = &Call { code, ..step.call.clone() };
+            step.observer.returned(&Moment { process: self, site: &step.site, call }, Some(&failure), step.ledger);
+        }
     }
 
     fn refuse(&mut self, step: &mut Step) {
@@ -147,8 +186,8 @@ impl Process {
         let mut suspects = FxHashMap::default();
         for queued in self.order.unfinished_launches(|context| anywhere || self.contexts.device(context) == device) {
             let runner = queued.runner;
-            let suspect =
-                suspects.entry(runner).or_insert_with(|| Suspect { runner, launches: 0, site: queued.site.clone() });
+            let first = || Suspect { runner, launches: 0, site: queued.site.clone(), caught: false };
+            let suspect = suspects.entry(runner).or_insert_with(first);
             suspect.launches += queued.count;
             if suspect.site.number < queued.site.number {
                 suspect.site = queued.site.clone();

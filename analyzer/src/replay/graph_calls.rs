@@ -3,9 +3,9 @@
 use super::graphs::{GraphId, Work};
 use super::memory::Ties;
 use super::memory_calls::pool_at;
-use super::order::{Record, StreamId};
+use super::order::{Assumption, Doubt, StreamId};
 use super::work::Via;
-use super::{Argument, Kind, Moment, Process, Step};
+use super::{Argument, Kind, Process, Step};
 use cuvet_traces::{Node, Op};
 use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
@@ -17,6 +17,11 @@ impl Process {
 
     pub(super) fn is_capturing(&self, stream: StreamId) -> bool {
         self.capture_of(stream).is_some()
+    }
+
+    /// A default stream's capture is not looked up, so that may be capturing at any time.
+    pub fn may_be_capturing(&self, handle: u64) -> bool {
+        handle == 2 || self.order.known(handle).is_some_and(|stream| self.is_capturing(stream))
     }
 
     pub(super) fn capture(&mut self, stream: StreamId, work: Work) {
@@ -34,9 +39,10 @@ impl Process {
 
     pub(super) fn graph_call(&mut self, step: &mut Step) {
         match step.call.op {
-            Op::CaptureBegin { stream, graph, .. } => {
-                let stream = self.stream(step, stream);
-                self.order.set_capture(stream, self.graphs.begin_capture(graph));
+            Op::CaptureBegin { stream, graph, ref dependencies, .. } => {
+                let (stream, id) = (self.stream(step, stream), self.graphs.begin_capture(graph));
+                self.order.set_capture(stream, id);
+                self.graphs.capture_dependencies(id, stream, dependencies, true);
             }
             Op::CaptureEnd { stream, graph } => self.end_capture(step, stream, graph),
             Op::CaptureInfo { stream, graph, ref dependencies, .. } => {
@@ -45,19 +51,20 @@ impl Process {
                     self.graphs.capture_info(id, stream, graph, dependencies);
                 }
             }
-            Op::CaptureDependencies { stream, .. } => {
+            Op::CaptureDependencies { stream, ref dependencies, replace } => {
                 let stream = self.stream(step, stream);
                 if let Some(id) = self.capture_of(stream) {
-                    self.graphs.lose_tip(id, stream);
+                    self.graphs.capture_dependencies(id, stream, dependencies, replace);
                 }
             }
             Op::GraphCreate { graph } => drop(self.graphs.create(graph)),
             Op::GraphClone { graph, original } => self.graphs.clone_graph(graph, original),
             Op::GraphDestroy { graph } => self.graphs.destroy(graph),
-            Op::NodeAdd { graph, node, ref work, .. } => {
+            Op::NodeAdd { graph, node, ref work, ref dependencies } => {
                 let work = self.node(step, work);
-                self.graphs.add_node(graph, node, work);
+                self.graphs.add_node(graph, node, dependencies, work);
             }
+            Op::Edges { graph, ref from, ref to, add } => self.graphs.change_edges(graph, from, to, add),
             Op::NodeSet { exec, node, ref work } => {
                 let work = self.node(step, work);
                 if exec == 0 {
@@ -88,7 +95,9 @@ impl Process {
 
     fn node(&mut self, step: &Step, node: &Node) -> Work {
         match *node {
-            Node::Empty | Node::HostFunction | Node::HiddenOrder => Work::Nothing,
+            Node::Empty => Work::Nothing,
+            Node::HostFunction => Work::HostFunction,
+            Node::HiddenOrder => Work::HiddenOrder,
             Node::Launch(ref launch) => self.kernel_node(launch),
             Node::Copy(ref transfer) => self.copy_node(transfer),
             Node::Fill(fill) => Work::Fill(fill, [self.bind(fill.address)]),
@@ -114,7 +123,7 @@ impl Process {
                 Node::Copy(transfer) => self.copy_node(transfer),
                 _ => Work::Nothing,
             };
-            self.graphs.add_node(SCRATCH, 0, work);
+            self.graphs.add_node(SCRATCH, 0, &[], work);
         }
         self.instantiate(exec, SCRATCH);
         self.graphs.destroy(SCRATCH);
@@ -142,7 +151,6 @@ impl Process {
         }
     }
 
-    /// Runs the nodes one after the other, in the order in which they were added.
     pub(super) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream: u64) {
         let stream = self.stream(step, stream);
         if self.is_capturing(stream) {
@@ -151,45 +159,62 @@ impl Process {
         if !self.graphs.execs.contains_key(&handle) {
             self.instantiate(handle, 0);
         }
-        let Some(exec) = self.graphs.execs.remove(&handle) else { return };
+        let Some(mut exec) = self.graphs.execs.remove(&handle) else { return };
+        self.order.depend(stream, exec.latest_end);
         let start = self.order.submit(stream);
         self.start_run(step, exec.runner, start);
-        let mut uncertain = false;
-        for (work, in_doubt) in exec.work() {
+        for number in 1..exec.plan.branches {
+            let branch = self.order.branch(stream, number);
+            self.order.depend(branch, start);
+        }
+        self.graphs.knows_edges = exec.plan.knows_edges;
+        let (mut uncertain, mut ends) = (false, Vec::with_capacity(exec.plan.stages.len()));
+        for stage in &exec.plan.stages {
+            let ((work, in_doubt), branch) = (exec.work_at(stage.leaf), self.order.branch(stream, stage.branch));
             uncertain |= in_doubt || matches!(work, Work::Opaque);
-            self.run_node(step, stream, work, in_doubt);
+            stage.joins.iter().for_each(|&other| self.order.depend(branch, ends[other]));
+            self.run_work(step, branch, work, in_doubt);
+            ends.push(self.order.latest(branch));
+        }
+        for number in 1..exec.plan.branches {
+            let branch = self.order.branch(stream, number);
+            self.order.depend(stream, self.order.latest(branch));
         }
         step.totals.graph_launches += 1;
         step.totals.uncertain_graph_launches += u64::from(uncertain);
-        self.order.submit_launch(stream, exec.runner, &step.site);
+        step.totals.doubts.extend((!exec.plan.knows_edges).then_some(Doubt::UnknownEdges));
+        exec.latest_end = self.order.submit_launch(stream, exec.runner, &step.site);
+        self.faults.latest_launch = Some((exec.runner, exec.latest_end, step.site.number));
         self.graphs.execs.insert(handle, exec);
     }
 
-    fn run_node(&mut self, step: &mut Step, stream: StreamId, work: &Work, in_doubt: bool) {
+    /// Runs a node, or other work that names no memory.
+    pub(super) fn run_work(&mut self, step: &mut Step, stream: StreamId, work: &Work, in_doubt: bool) {
         let point = self.order.submit(stream);
         let via = |bound| if in_doubt { Via::DoubtfulGraph } else { Via::Graph(point, bound) };
         match *work {
             Work::Launch { kernel, ref pointers, .. } => {
                 self.count_kernel(step, kernel);
-                let at = Moment { process: self, site: &step.site, call: step.call };
+                let mut previous = 0;
                 for pointer in pointers.iter().filter(|_| !in_doubt) {
                     let (index, value, bound) = (pointer.index, pointer.value, pointer.bound.as_deref());
-                    step.observer.argument(&at, &Argument { kernel, index, value, bound, point, in_graph: true });
+                    let argument = Argument { kernel, index, value, bound, point, in_graph: true };
+                    self.show_argument(step, &argument, std::mem::replace(&mut previous, value));
                 }
             }
             Work::Copy(ref transfer, ref bound) => drop(self.run_copy(step, transfer, via(bound))),
             Work::Fill(ref fill, ref bound) => self.run_fill(step, fill, via(bound)),
-            Work::Record(event) if !in_doubt => drop(self.order.events.insert(event, Record::At(point))),
-            Work::Wait(event) if !in_doubt => {
-                if let Some(&Record::At(point)) = self.order.events.get(&event) {
-                    self.order.depend(stream, point);
-                }
-            }
+            // It may by now be any event.
+            Work::Record(_) | Work::Wait(_) if in_doubt => self.order.submit_hidden(stream),
+            Work::Record(event) => self.record_at(event, point),
+            Work::Wait(event) => self.wait_at(step, stream, event),
+            Work::HostFunction => self.order.assume(point, Assumption::Signalled),
+            Work::HiddenOrder => self.run_hidden(step, stream),
             Work::Alloc { address, bytes, pool } => {
                 self.add_block(step, address, bytes, Kind::Graph, Some(pool), Ties::default());
             }
-            Work::Free(address) => self.memory.release(address, &step.site, step.ledger),
-            _ => {}
+            Work::Free(address) => self.free_block(step, address, Some(point), true),
+            Work::Nothing | Work::Child(_) | Work::Opaque => {}
         }
     }
 }

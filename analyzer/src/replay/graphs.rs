@@ -3,15 +3,18 @@
 //! Capture does not tell the program its nodes' handles, and the trace does not say which node a handle from
 //! `cuGraphGetNodes` means. An edit to such a node puts every node that it may have been in doubt.
 
+use super::branches::{Plan, flatten};
 use super::order::StreamId;
 use super::work::Bound;
-use super::{Pool, RunnerId};
+use super::{Point, Pool, RunnerId};
 use cuvet_traces::{Fill, Transfer};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 /// Child graphs can double a graph's size with each call. Larger ones are not followed.
 const CHILD_LIMIT: usize = 1 << 17;
+/// A capturing stream that depends on more nodes than this gets an empty one that joins them.
+const TIP_LIMIT: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct GraphId(u64);
@@ -25,6 +28,8 @@ pub(super) struct Pointer {
 #[derive(Clone)]
 pub(super) enum Work {
     Nothing,
+    HostFunction,
+    HiddenOrder,
     Launch {
         kernel: RunnerId,
         pointers: Rc<[Pointer]>,
@@ -67,6 +72,10 @@ impl Work {
 #[derive(Clone)]
 pub(super) struct Node {
     pub work: Work,
+    /// The positions of the nodes that it depends on.
+    pub after: Vec<usize>,
+    /// Whether its graph has edges that the trace does not show.
+    pub loose: bool,
     /// 0 if unknown.
     handle: u64,
     /// How many edits to unknown nodes there had been when this one was made.
@@ -81,8 +90,11 @@ struct Graph {
     nodes: Vec<Node>,
     /// Whether a capture into it is under way.
     capturing: bool,
-    /// During capture, the node that each stream's next work will depend on, if there is exactly one.
-    tips: FxHashMap<StreamId, usize>,
+    /// During capture, the nodes that each stream's next work will depend on, and those that each event stands for.
+    tips: FxHashMap<StreamId, Vec<usize>>,
+    recorded: FxHashMap<u64, Vec<usize>>,
+    /// As [`Node::loose`].
+    loose: bool,
     handle: u64,
     /// The graph that this is a clone of.
     original: Option<GraphId>,
@@ -94,22 +106,34 @@ pub(super) struct Exec {
     positions: FxHashMap<u64, usize>,
     /// The kinds of unknown nodes that have been edited.
     doubt: Kinds,
+    pub plan: Plan,
+    /// The end of its latest launch, which the next one waits for on any stream.
+    pub latest_end: Point,
 }
 
 impl Exec {
     /// The work that a launch does, each piece with whether it is in doubt.
     pub fn work(&self) -> impl Iterator<Item = (&Work, bool)> {
-        self.nodes.iter().filter(|node| node.enabled).flat_map(|node| {
-            let is_child = matches!(node.work, Work::Child(_));
-            let doubt = node.doubt | if node.handle == 0 || is_child { self.doubt } else { 0 };
-            node.leaves().iter().map(move |leaf| (&leaf.work, (doubt | leaf.doubt) & leaf.work.kinds() != 0))
-        })
+        self.plan.stages.iter().map(|stage| self.work_at(stage.leaf))
+    }
+
+    pub fn work_at(&self, leaf: Option<(usize, usize)>) -> (&Work, bool) {
+        let Some((position, index)) = leaf.filter(|&(position, _)| self.nodes[position].enabled) else {
+            return (&Work::Nothing, false);
+        };
+        let node = &self.nodes[position];
+        let (leaf, is_child) = (&node.leaves()[index], matches!(node.work, Work::Child(_)));
+        let doubt = node.doubt | if node.handle == 0 || is_child { self.doubt } else { 0 };
+        (&leaf.work, (doubt | leaf.doubt) & leaf.work.kinds() != 0)
     }
 
     pub fn set(&mut self, handle: u64, work: Work) {
-        match self.positions.get(&handle) {
-            Some(&position) => self.nodes[position] = Node { work, doubt: 0, ..self.nodes[position].clone() },
-            None => self.doubt |= work.kinds(),
+        let Some(&position) = self.positions.get(&handle) else { return self.doubt |= work.kinds() };
+        let node = &mut self.nodes[position];
+        let reshapes = [&node.work, &work].iter().any(|work| matches!(work, Work::Child(_)));
+        (node.work, node.doubt) = (work, 0);
+        if reshapes {
+            self.plan = Plan::of(&self.nodes);
         }
     }
 
@@ -132,7 +156,7 @@ impl Exec {
         if same_shape {
             for (old, new) in self.nodes.iter_mut().zip(nodes) {
                 old.doubt = if old.doubt == ALL_KINDS { ALL_KINDS } else { new.doubt };
-                old.work = new.work;
+                (old.work, old.after, old.loose) = (new.work, new.after, new.loose);
             }
             self.doubt = 0;
         } else {
@@ -141,6 +165,7 @@ impl Exec {
             self.nodes = nodes.into_iter().map(|node| Node { handle: 0, ..node }).collect();
             self.positions.clear();
         }
+        self.plan = Plan::of(&self.nodes);
     }
 }
 
@@ -161,6 +186,8 @@ pub(super) struct Graphs {
     /// The handles of child graphs inside their nodes.
     embedded: FxHashMap<u64, (GraphId, usize)>,
     pub execs: FxHashMap<u64, Exec>,
+    /// Whether the edges of the graph that is being launched are known.
+    pub knows_edges: bool,
     made: u64,
     blind_edits: u64,
     /// By kind, the number of the latest edit to an unknown node.
@@ -210,6 +237,7 @@ impl Graphs {
             return vec![self.node(0, Work::Opaque)];
         };
         let mut nodes = graph.nodes.clone();
+        nodes.iter_mut().take(1).for_each(|first| first.loose |= graph.loose);
         for node in nodes.iter_mut().filter(|node| node.handle == 0 || matches!(node.work, Work::Child(_))) {
             for (bit, &edit) in self.latest_blind_edit.iter().enumerate() {
                 node.doubt |= u8::from(edit > node.born) << bit;
@@ -220,11 +248,19 @@ impl Graphs {
 
     pub fn child(&self, handle: u64) -> Work {
         let nodes = self.snapshot(handle);
-        if nodes.iter().map(|node| node.leaves().len()).sum::<usize>() > CHILD_LIMIT {
+        if nodes.iter().map(|node| node.leaves().len() + 1).sum::<usize>() > CHILD_LIMIT {
             return Work::Opaque;
         }
-        let leaves = nodes.iter().flat_map(|node| {
-            node.leaves().iter().map(|leaf| Node { handle: 0, doubt: leaf.doubt | node.doubt, ..leaf.clone() })
+        let loose = nodes.iter().any(|node| node.loose);
+        let leaves = flatten(&nodes).into_iter().map(|piece| {
+            let leaf = piece.leaf.map_or_else(
+                || self.node(0, Work::Nothing),
+                |(position, index)| {
+                    let (node, leaf) = (&nodes[position], &nodes[position].leaves()[index]);
+                    Node { handle: 0, doubt: leaf.doubt | node.doubt, ..leaf.clone() }
+                },
+            );
+            Node { after: piece.after, loose: loose || leaf.loose, ..leaf }
         });
         Work::Child(Rc::new(leaves.collect()))
     }
@@ -260,38 +296,65 @@ impl Graphs {
     }
 
     fn node(&self, handle: u64, work: Work) -> Node {
-        Node { work, handle, born: self.blind_edits, doubt: 0, enabled: true }
+        Node { work, after: Vec::new(), loose: false, handle, born: self.blind_edits, doubt: 0, enabled: true }
     }
 
     fn node_mut(&mut self, (id, position): (GraphId, usize)) -> Option<&mut Node> {
         self.all.get_mut(&id)?.nodes.get_mut(position)
     }
 
-    pub fn add_node(&mut self, graph: u64, handle: u64, work: Work) {
-        let node = self.node(0, work);
+    /// The positions of those nodes that are known. Any other makes the graph's edges unknown.
+    fn positions(&mut self, id: GraphId, handles: &[u64]) -> Vec<usize> {
+        let known = handles.iter().filter_map(|handle| self.nodes.get(handle).filter(|(owner, _)| *owner == id));
+        let positions: Vec<_> = known.map(|&(_, position)| position).collect();
+        if let Some(graph) = self.all.get_mut(&id) {
+            graph.loose |= positions.len() < handles.len();
+        }
+        positions
+    }
+
+    pub fn add_node(&mut self, graph: u64, handle: u64, dependencies: &[u64], work: Work) {
+        let mut node = self.node(0, work);
         if let Some(&id) = self.handles.get(&graph) {
+            node.after = self.positions(id, dependencies);
             let nodes = &mut self.all.entry(id).or_default().nodes;
             let position = nodes.len();
             nodes.push(node);
             self.name_node(id, position, handle);
         } else if let Some(&place) = self.embedded.get(&graph)
-            && let Some(Node { work: Work::Child(leaves), .. }) = self.node_mut(place)
+            && let Some(Node { work: Work::Child(leaves), loose, .. }) = self.node_mut(place)
         {
-            Rc::make_mut(leaves).extend_from_slice(node.leaves());
+            *loose = true;
+            Rc::make_mut(leaves).extend(node.leaves().iter().map(|leaf| Node { after: Vec::new(), ..leaf.clone() }));
+        }
+    }
+
+    pub fn change_edges(&mut self, graph: u64, from: &[u64], to: &[u64], add: bool) {
+        let Some(&id) = self.handles.get(&graph) else {
+            let child = self.embedded.get(&graph).copied().and_then(|place| self.node_mut(place));
+            return child.into_iter().for_each(|node| node.loose = true);
+        };
+        for (&from, &to) in from.iter().zip(to) {
+            if let [from, to] = self.positions(id, &[from, to])[..]
+                && let Some(node) = self.node_mut((id, to))
+            {
+                if add { node.after.push(from) } else { node.after.retain(|&other| other != from) }
+            }
         }
     }
 
     pub fn set_node(&mut self, handle: u64, work: Work) {
         let born = self.blind_edits;
         match self.nodes.get(&handle).copied().and_then(|place| self.node_mut(place)) {
-            Some(node) => *node = Node { work, handle, born, doubt: 0, enabled: true },
+            Some(node) => (node.work, node.born, node.doubt) = (work, born, 0),
             None => self.edit_blindly(work.kinds()),
         }
     }
 
     pub fn destroy_node(&mut self, handle: u64) {
         match self.nodes.remove(&handle).and_then(|place| self.node_mut(place)) {
-            Some(node) => node.work = Work::Nothing,
+            // Its edges go with it, so it no longer links the nodes before it to those after it.
+            Some(node) => (node.work, node.after) = (Work::Nothing, Vec::new()),
             None => self.edit_blindly(ALL_KINDS),
         }
     }
@@ -308,7 +371,8 @@ impl Graphs {
     pub fn instantiate(&mut self, handle: u64, nodes: Vec<Node>, runner: RunnerId) {
         let named = nodes.iter().enumerate().filter(|(_, node)| node.handle != 0);
         let positions = named.map(|(position, node)| (node.handle, position)).collect();
-        self.execs.insert(handle, Exec { runner, nodes, positions, doubt: 0 });
+        let plan = Plan::of(&nodes);
+        self.execs.insert(handle, Exec { runner, nodes, positions, doubt: 0, plan, latest_end: Point::default() });
     }
 
     /// The graph gets a new identity, so that streams which took part in an earlier capture into it are left out.
@@ -329,20 +393,44 @@ impl Graphs {
     pub fn capture(&mut self, id: GraphId, stream: StreamId, work: Work) {
         let node = self.node(0, work);
         if let Some(graph) = self.all.get_mut(&id) {
-            graph.tips.insert(stream, graph.nodes.len());
-            graph.nodes.push(node);
+            let after = graph.tips.insert(stream, vec![graph.nodes.len()]).unwrap_or_default();
+            graph.nodes.push(Node { after, ..node });
         }
     }
 
-    pub fn lose_tip(&mut self, id: GraphId, stream: StreamId) {
+    pub fn capture_record(&mut self, id: GraphId, stream: StreamId, event: u64) {
         if let Some(graph) = self.all.get_mut(&id) {
-            graph.tips.remove(&stream);
+            graph.recorded.insert(event, graph.tips.get(&stream).cloned().unwrap_or_default());
+        }
+    }
+
+    pub fn capture_wait(&mut self, id: GraphId, stream: StreamId, event: u64) {
+        let recorded = self.all.get(&id).and_then(|graph| graph.recorded.get(&event)).cloned();
+        self.add_tips(id, stream, recorded.unwrap_or_default(), false);
+    }
+
+    pub fn capture_dependencies(&mut self, id: GraphId, stream: StreamId, dependencies: &[u64], replace: bool) {
+        let positions = self.positions(id, dependencies);
+        self.add_tips(id, stream, positions, replace);
+    }
+
+    fn add_tips(&mut self, id: GraphId, stream: StreamId, positions: Vec<usize>, replace: bool) {
+        let Some(graph) = self.all.get_mut(&id) else { return };
+        let tips = graph.tips.entry(stream).or_default();
+        tips.retain(|_| !replace);
+        tips.extend(positions);
+        tips.sort_unstable();
+        tips.dedup();
+        if tips.len() > TIP_LIMIT {
+            self.capture(id, stream, Work::Nothing);
         }
     }
 
     pub fn capture_info(&mut self, id: GraphId, stream: StreamId, handle: u64, dependencies: &[u64]) {
         self.name(id, handle);
-        if let (&[node], Some(&tip)) = (dependencies, self.all.get(&id).and_then(|graph| graph.tips.get(&stream))) {
+        let graph = self.all.get(&id).filter(|graph| !graph.loose);
+        let tips = graph.and_then(|graph| graph.tips.get(&stream)).map(Vec::as_slice);
+        if let (&[node], Some(&[tip])) = (dependencies, tips) {
             self.name_node(id, tip, node);
         }
     }
@@ -351,7 +439,9 @@ impl Graphs {
     pub fn end_capture(&mut self, id: GraphId, handle: u64) {
         self.name(id, handle);
         match self.all.get_mut(&id) {
-            Some(graph) if handle != 0 => (graph.capturing, graph.tips) = (false, FxHashMap::default()),
+            Some(graph) if handle != 0 => {
+                (graph.capturing, graph.tips, graph.recorded) = (false, FxHashMap::default(), FxHashMap::default());
+            }
             _ => self.remove(id),
         }
     }

@@ -1,6 +1,6 @@
 //! Live bytes on each device and pinned on each host, over all processes, and who held them at the peak.
 
-use super::{Kind, Site};
+use super::{Kind, Process, Site};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -53,7 +53,7 @@ impl Group {
     }
 }
 
-/// Allocations of one kind and size that were live at the peak.
+/// Allocations of one kind and size that were live at one time.
 pub struct Holder<'a> {
     pub kind: Kind,
     pub each_bytes: u64,
@@ -87,13 +87,25 @@ impl Account {
         self.peak.try_into().unwrap_or(u64::MAX)
     }
 
-    /// Largest first.
+    pub fn live_bytes(&self) -> u64 {
+        self.live.try_into().unwrap_or(u64::MAX)
+    }
+
     pub fn holders_at_peak(&self) -> Vec<Holder<'_>> {
+        self.holders(|group| group.at_peak(self.peaks))
+    }
+
+    pub fn holders_now(&self) -> Vec<Holder<'_>> {
+        self.holders(|group| group.live)
+    }
+
+    /// Largest first.
+    fn holders(&self, count: impl Fn(&Group) -> u64) -> Vec<Holder<'_>> {
         let mut holders: Vec<_> = (self.groups.iter())
             .map(|(key, group)| Holder {
                 kind: key.kind,
                 each_bytes: key.bytes,
-                count: group.at_peak(self.peaks),
+                count: count(group),
                 first: &group.first,
             })
             .filter(|holder| holder.count > 0)
@@ -185,5 +197,11 @@ impl Ledger {
     /// Separate traces have no common clock, so their bytes are not added.
     pub(super) fn end_trace(&mut self) {
         self.shared.clear();
+    }
+}
+
+impl Process {
+    pub fn account_of<'a>(&self, pool: Pool, ledger: &'a Ledger) -> Option<&'a Account> {
+        self.accounts.get(&pool).map(|account| &ledger.accounts[account.0])
     }
 }

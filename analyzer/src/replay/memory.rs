@@ -3,6 +3,7 @@
 use super::Site;
 use super::contexts::ContextId;
 use super::ledger::{Charge, Ledger};
+use super::uses::Uses;
 use cuvet_traces::Location;
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
@@ -55,7 +56,6 @@ impl Kind {
 }
 
 /// One generation of an allocation: an address that is handed out again gets a new `Block`.
-#[derive(Debug)]
 pub struct Block {
     pub start: u64,
     /// 0 if unknown.
@@ -64,6 +64,7 @@ pub struct Block {
     pub on_host: bool,
     pub made: Site,
     pub freed: OnceCell<Site>,
+    pub(super) uses: RefCell<Option<Box<Uses>>>,
 }
 
 impl Block {
@@ -114,6 +115,8 @@ pub struct Memory {
     freed: BTreeMap<u64, Freed>,
     /// No freed address lies outside these bounds, which spares most scalar arguments a search.
     freed_bounds: Option<(u64, u64)>,
+    /// The same for live addresses.
+    live_bounds: Option<(u64, u64)>,
     /// The blocks that recent arguments pointed into, by a hash of the address. A loop passes the same ones again.
     recent: RefCell<Vec<Option<Rc<Block>>>>,
     serial: u64,
@@ -142,14 +145,15 @@ impl Memory {
 
     pub fn freed_at(&self, address: u64) -> Option<&Rc<Block>> {
         self.freed_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
-        if self.is_live(address) {
+        if self.cached_live_at(address).is_some() {
             return None;
         }
         let (_, freed) = self.freed.range(..=address).next_back()?;
         (address < freed.end).then_some(&freed.block)
     }
 
-    fn is_live(&self, address: u64) -> bool {
+    pub(super) fn cached_live_at(&self, address: u64) -> Option<Rc<Block>> {
+        self.live_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
         let mut recent = self.recent.borrow_mut();
         recent.resize(1 << RECENT_BITS, None);
         let slot = &mut recent[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize];
@@ -157,7 +161,7 @@ impl Memory {
         if !slot.as_ref().is_some_and(holds) {
             *slot = self.live_at(address).cloned();
         }
-        slot.is_some()
+        slot.clone()
     }
 
     /// Whether `address` is one past the last byte of a live block.
@@ -199,6 +203,8 @@ impl Memory {
         if let Some(context) = ties.context {
             *self.blocks_of_context.entry(context).or_default() += 1;
         }
+        let (low, high) = self.live_bounds.unwrap_or((block.start, block.end()));
+        self.live_bounds = Some((low.min(block.start), high.max(block.end())));
         let block = Rc::new(block);
         self.live.insert(block.start, Live { block: block.clone(), ties });
         block
@@ -218,6 +224,7 @@ impl Memory {
                 self.change_physical(id, ledger, |physical| physical.mappings -= 1);
             }
             block.freed.get_or_init(|| site.clone());
+            block.uses.take();
             // Unregistered memory is still the program's, and other globals, which go unseen, take a global's place.
             if !matches!(block.kind, Kind::Registered | Kind::Global) {
                 self.remember_freed(block);

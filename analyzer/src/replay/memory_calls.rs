@@ -5,7 +5,7 @@ use super::ledger::{AccountId, Charge, Ledger};
 use super::memory::Ties;
 use super::{Block, Kind, Pool, Process, Step};
 use cuvet_traces::{Alloc, Location, Memory, Op};
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 impl Process {
@@ -44,7 +44,10 @@ impl Process {
                 let block = block(step, address, bytes, Kind::Mapping, physical.is_some_and(|(_, on_host)| on_host));
                 self.memory.insert(block, Ties { physical: physical.map(|(id, _)| id), ..Ties::default() });
             }
-            Op::Unmap { address, bytes } => self.memory.unmap(address, bytes, &step.site, step.ledger),
+            Op::Unmap { address, bytes } => {
+                self.assume_current_idle(step);
+                self.memory.unmap(address, bytes, &step.site, step.ledger);
+            }
             Op::ArrayCreate { array, bytes } => {
                 step.totals.unsized_arrays += u64::from(bytes == 0);
                 let (context, device) = self.contexts.memory_owner(step.site.origin.thread);
@@ -54,6 +57,7 @@ impl Process {
                 }
             }
             Op::ArrayDestroy { array } => {
+                self.assume_current_idle(step);
                 if let Some((_, charge)) = self.memory.arrays.remove(&array) {
                     step.ledger.refund(charge);
                 }
@@ -83,6 +87,7 @@ impl Process {
                     self.memory.forget_freed(address, address.saturating_add(bytes));
                     self.capture(stream, Work::Alloc { address, bytes, pool });
                 } else {
+                    self.order.submit(stream);
                     self.add_block(step, address, bytes, Kind::StreamOrdered, Some(pool), Ties::default());
                 }
                 return;
@@ -115,14 +120,14 @@ impl Process {
     }
 
     fn free(&mut self, step: &mut Step, address: u64, stream: Option<u64>) {
-        if let Some(stream) = stream.map(|stream| self.stream(step, stream))
-            && self.is_capturing(stream)
-        {
+        let stream = stream.map(|stream| self.stream(step, stream));
+        if let Some(stream) = stream.filter(|&stream| self.is_capturing(stream)) {
             return self.capture(stream, Work::Free(address));
         }
+        let point = stream.map(|stream| self.order.submit(stream));
         match self.memory.ties_mut(address) {
             Some(ties) if ties.extra_opens > 0 => ties.extra_opens -= 1,
-            _ => self.memory.release(address, &step.site, step.ledger),
+            _ => self.free_block(step, address, point, false),
         }
     }
 
@@ -161,6 +166,22 @@ impl Process {
         }
     }
 
+    /// Where the bytes that a call asks for would count.
+    pub fn pool_asked(&self, op: &Op, thread: u32) -> Option<Pool> {
+        let (_, device) = self.contexts.memory_owner(thread);
+        match *op {
+            Op::Alloc(Alloc { memory: Memory::Pinned | Memory::Registered, .. }) => Some(Pool::Pinned),
+            Op::Alloc(Alloc { memory: Memory::StreamOrdered { stream, pool }, .. }) => {
+                let device = self.order.known(stream).map_or(device, |it| self.device_of(self.order.context_of(it)));
+                Some(pool_at(self.memory.pools.get(&pool).copied().unwrap_or(Location::Unknown), device))
+            }
+            Op::Alloc(Alloc { memory: Memory::Imported, .. }) => None,
+            Op::Alloc(_) | Op::ArrayCreate { .. } => Some(Pool::Device(device)),
+            Op::PhysicalCreate { location, .. } => Some(pool_at(location, device)),
+            _ => None,
+        }
+    }
+
     pub(super) fn current_device(&mut self, step: &Step) -> i32 {
         self.contexts.memory_owner(step.site.origin.thread).1
     }
@@ -187,5 +208,5 @@ pub(super) fn pool_at(location: Location, otherwise: i32) -> Pool {
 }
 
 fn block(step: &Step, start: u64, bytes: u64, kind: Kind, on_host: bool) -> Block {
-    Block { start, bytes, kind, on_host, made: step.site.clone(), freed: OnceCell::new() }
+    Block { start, bytes, kind, on_host, made: step.site.clone(), freed: OnceCell::new(), uses: RefCell::default() }
 }

@@ -2,11 +2,13 @@
 //!
 //! Replay judges nothing. Its memory grows with the objects that the program keeps alive, not with its calls.
 
+mod branches;
 mod calls;
 mod contexts;
 mod failures;
 mod graph_calls;
 mod graphs;
+mod handles;
 mod ledger;
 mod loops;
 mod memory;
@@ -15,17 +17,22 @@ mod observed;
 mod order;
 mod runners;
 mod runs;
+mod shape;
 mod stacks;
+mod uses;
 mod work;
 
+pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
-pub use ledger::{Account, Pool};
+pub use handles::{Life, Object, handles_of};
+pub use ledger::{Account, Holder, Ledger, Pool};
 pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
-pub use order::Point;
+pub use order::{Doubt, Point, StreamName};
 pub use runners::{Runner, RunnerId};
 pub use runs::{Blocking, Pattern};
 pub use stacks::Source;
+pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
 use crate::report::{LeftAtExit, Transfers};
@@ -62,12 +69,16 @@ pub struct Moment<'a> {
 }
 
 pub trait Observer {
+    /// The driver has accepted a call, which is about to be replayed.
+    fn accepted(&mut self, at: &Moment);
+    /// Nothing orders a use of memory after an earlier one.
+    fn race(&mut self, at: &Moment, race: &Race);
     /// A copy or fill touches memory, or would have if the driver had accepted it.
     fn access(&mut self, at: &Moment, access: &Access);
     /// A kernel runs with a whole 8-byte parameter.
     fn argument(&mut self, at: &Moment, argument: &Argument);
     /// A call has been replayed. Comes after its accesses and arguments.
-    fn returned(&mut self, at: &Moment, failure: Option<&Failure>);
+    fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger);
     fn process_ended(&mut self, process: &Process);
 }
 
@@ -96,6 +107,8 @@ pub struct Totals {
     pub opaque_kernels: BTreeSet<Option<Rc<str>>>,
     /// Launches of graphs with work that replay cannot see or cannot be sure of.
     pub uncertain_graph_launches: u64,
+    /// Why the order of some work is unknown.
+    pub doubts: BTreeSet<Doubt>,
     /// Arrays whose size the trace does not give.
     pub unsized_arrays: u64,
     /// Queries for a readback that succeeded at once, in threads that never showed whether they would ask again.
@@ -111,6 +124,14 @@ pub struct Process {
     pub order: order::Order,
     pub runners: runners::Runners,
     pub runs: runs::Runs,
+    pub handles: handles::Handles,
+    /// Whether it has the driver's private tables, as the CUDA runtime does. Calls through them are not in the trace.
+    pub uses_private_tables: bool,
+    /// Whether calls that make memory or handles may be missing for any other reason.
+    pub may_lack_objects: bool,
+    pub device_count: Option<i32>,
+    /// Of the kernel that the current call failed to launch.
+    pub kernel_limits: Option<failures::KernelLimits>,
     host: Rc<str>,
     calls: u64,
     /// Launches, copies and fills that the driver accepted.
@@ -188,15 +209,21 @@ impl Replay {
         let source = process.stacks.get(call.stack);
         let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function, source };
         let mut step = Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, observer };
+        let prelude = process.faults.preludes.remove(&origin.thread).unwrap_or_default();
+        process.kernel_limits = prelude.limits;
         let failure = if call.code == 0 {
+            step.observer.accepted(&Moment { process, site: &step.site, call });
             process.succeed(&mut step);
+            process.follow_handles(&step);
             None
         } else {
             Some(process.fail(&mut step))
         };
-        step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref());
+        step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref(), step.ledger);
         if failure.is_some() {
             process.clean_up_after_failure(&mut step);
+        } else if let Some(code) = prelude.waited {
+            process.launch_waited(&mut step, code);
         }
     }
 
@@ -208,7 +235,11 @@ impl Replay {
                 (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
             }
             Fact::ProcessEnd { .. } => self.end_process(origin.process, observer),
-            Fact::Gap { reason } => drop(totals.gaps.insert((*reason).to_owned())),
+            Fact::Gap { reason } => {
+                totals.gaps.insert((*reason).to_owned());
+                let affected = self.processes.values_mut().filter(|it| [0, it.number].contains(&origin.process));
+                affected.for_each(|process| process.lose_calls(None));
+            }
             Fact::Driver { simulated, .. } => totals.simulated |= simulated,
             Fact::Device { ordinal, uuid } => {
                 let process = process(&mut self.processes, origin);
@@ -223,7 +254,16 @@ impl Replay {
             Fact::Kernel { handle, name, parameters } => {
                 process(&mut self.processes, origin).runners.describe(*handle, *name, parameters.as_deref());
             }
-            Fact::Unrecorded { function } => drop(totals.unrecorded.insert((*function).to_owned())),
+            Fact::Unrecorded { function } => {
+                totals.unrecorded.insert((*function).to_owned());
+                process(&mut self.processes, origin).lose_calls(Some(function));
+            }
+            &Fact::DeviceCount { count } => process(&mut self.processes, origin).device_count = Some(count),
+            &Fact::LaunchWaited { code } => self.prelude(origin).waited = Some(code),
+            &Fact::KernelLimits { handle, threads_per_block, dynamic_shared_bytes } => {
+                self.prelude(origin).limits =
+                    Some(failures::KernelLimits { handle, threads_per_block, dynamic_shared_bytes });
+            }
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
             Fact::Command { .. } => {}
             Fact::Imported { profiler } => drop(totals.profilers.insert((*profiler).to_owned())),
@@ -249,6 +289,10 @@ impl Replay {
             &Fact::MemoryLevel { location, bytes, stack, .. } => self.set_level(origin, location, bytes, stack),
             _ => totals.unknown_records += 1,
         }
+    }
+
+    fn prelude(&mut self, origin: Origin) -> &mut failures::Prelude {
+        process(&mut self.processes, origin).faults.preludes.entry(origin.thread).or_default()
     }
 
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {

@@ -3,11 +3,17 @@
 //! A dependency between streams is an edge that is followed once, when a wait first reaches it. So a call costs
 //! constant time on average, however many streams there are.
 
+mod precedence;
+
+pub(super) use precedence::Assumption;
+pub use precedence::{Doubt, Precedence};
+
 use super::contexts::ContextId;
 use super::graphs::GraphId;
 use super::runs::Readback;
 use super::{RunnerId, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::mem;
 
@@ -16,8 +22,17 @@ const QUEUE_LIMIT: usize = 128;
 /// How many destroyed streams of a context are followed while their work is unfinished.
 const RETIRED_LIMIT: usize = 1024;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(usize);
+
+/// What the program calls a stream.
+#[derive(Clone, Copy, Default)]
+pub enum StreamName {
+    #[default]
+    Legacy,
+    PerThread,
+    Handle(u64),
+}
 
 /// A stream's work up to a certain time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +74,12 @@ struct Stream {
     in_busy: bool,
     in_ahead: bool,
     capture: Option<GraphId>,
+    name: StreamName,
+    /// Streams of replay's own, on which the branches of a graph that is launched on this one run.
+    branches: Vec<StreamId>,
+    /// The stream that this is a branch of.
+    trunk: Option<StreamId>,
+    knowledge: precedence::Knowledge,
 }
 
 /// A context's streams.
@@ -91,8 +112,13 @@ pub struct Order {
     handles: FxHashMap<u64, StreamId>,
     lanes: FxHashMap<ContextId, Lanes>,
     pub(super) events: FxHashMap<u64, Record>,
+    /// Events that another process or a running kernel may set.
+    pub(super) hidden_events: FxHashSet<u64>,
     tick: u64,
     reached: Vec<Point>,
+    /// Work up to this tick may come before any later work.
+    horizon: Option<(u64, Doubt)>,
+    search: RefCell<precedence::Search>,
     /// Readbacks that waits have covered, until the caller takes them.
     pub(super) finished: Vec<Readback>,
 }
@@ -104,9 +130,30 @@ impl Order {
 
     /// Whether a wait for `wait` is one for `work` too. Leaves out order through events, whose edges may be gone.
     pub(super) fn covers(&self, wait: Point, work: Point) -> bool {
+        let work = Point { stream: self.trunk_of(work.stream), ..work };
         let Some(stream) = self.streams.get(work.stream.0).filter(|_| work.tick <= wait.tick) else { return false };
         let joins = |lanes: &Lanes| wait.stream == lanes.join || wait.stream == lanes.legacy && stream.blocking;
         wait.stream == work.stream || self.lanes.get(&stream.context).is_some_and(joins)
+    }
+
+    fn trunk_of(&self, id: StreamId) -> StreamId {
+        self.streams.get(id.0).and_then(|stream| stream.trunk).unwrap_or(id)
+    }
+
+    pub fn name_at(&self, point: Point) -> StreamName {
+        self.streams.get(self.trunk_of(point.stream).0).map(|stream| stream.name).unwrap_or_default()
+    }
+
+    /// Branch 0 is the stream itself.
+    pub(super) fn branch(&mut self, trunk: StreamId, number: usize) -> StreamId {
+        let context = self.context_of(trunk);
+        while self.streams[trunk.0].branches.len() < number {
+            let id = new_stream(&mut self.streams, &mut self.spare, context);
+            self.lanes(context).all.push(id);
+            self.streams[id.0].trunk = Some(trunk);
+            self.streams[trunk.0].branches.push(id);
+        }
+        number.checked_sub(1).map_or(trunk, |index| self.streams[trunk.0].branches[index])
     }
 
     pub(super) fn known(&self, handle: u64) -> Option<StreamId> {
@@ -119,16 +166,22 @@ impl Order {
             0 | 1 => self.lanes(context).legacy,
             2 => self.lanes(context).per_thread.get(&thread).copied().unwrap_or_else(|| {
                 let id = self.add(context, true);
+                self.streams[id.0].name = StreamName::PerThread;
                 self.lanes(context).per_thread.insert(thread, id);
                 id
             }),
-            _ => self.create(handle, context, false),
+            _ => {
+                let id = self.create(handle, context, false);
+                self.set_adrift(id, u64::MAX, Doubt::UnseenStream);
+                id
+            }
         }
     }
 
     pub(super) fn create(&mut self, handle: u64, context: ContextId, blocking: bool) -> StreamId {
         self.destroy(handle);
         let id = self.add(context, blocking);
+        self.streams[id.0].name = StreamName::Handle(handle);
         self.handles.insert(handle, id);
         id
     }
@@ -141,6 +194,9 @@ impl Order {
     }
 
     pub(super) fn destroy_context(&mut self, context: ContextId) {
+        if self.lanes.contains_key(&context) {
+            self.assume_idle(context);
+        }
         let Some(lanes) = self.lanes.remove(&context) else { return };
         self.handles.retain(|_, id| self.streams[id.0].context != context);
         for &id in &lanes.all {
@@ -178,7 +234,7 @@ impl Order {
             let mut follow = |other: StreamId, since: u64| {
                 let Stream { last, done, .. } = self.streams[other.0];
                 if other != id && last > done && last > since {
-                    self.streams[id.0].add_edge(tick, Point { stream: other, tick: last });
+                    link(&mut self.streams, Point { stream: id, tick }, Point { stream: other, tick: last });
                 }
             };
             follow(lanes.gate, previous);
@@ -225,8 +281,12 @@ impl Order {
     pub(super) fn depend(&mut self, id: StreamId, on: Point) {
         if !self.is_finished(on) {
             let point = self.submit(id);
-            self.streams[id.0].add_edge(point.tick, on);
+            link(&mut self.streams, point, on);
         }
+    }
+
+    pub(super) fn join(&mut self, context: ContextId) -> StreamId {
+        self.lanes(context).join
     }
 
     pub(super) fn gate(&mut self, context: ContextId) -> StreamId {
@@ -235,11 +295,11 @@ impl Order {
 
     /// What a wait for the stream covers. The legacy stream's includes all blocking streams.
     pub(super) fn end_of(&mut self, id: StreamId) -> Point {
-        if self.lanes(self.context_of(id)).legacy == id {
-            self.submit(id)
-        } else {
-            Point { stream: id, tick: self.streams[id.0].last }
-        }
+        if self.lanes(self.context_of(id)).legacy == id { self.submit(id) } else { self.latest(id) }
+    }
+
+    pub(super) fn latest(&self, id: StreamId) -> Point {
+        Point { stream: id, tick: self.streams[id.0].last }
     }
 
     /// A point after all the work that the context has been given.
@@ -252,7 +312,7 @@ impl Order {
             stream.in_busy = false;
             let end = Point { stream: id, tick: stream.last };
             if id != join {
-                self.streams[join.0].add_edge(point.tick, end);
+                link(&mut self.streams, point, end);
             }
         }
         self.lanes(context).busy = busy;
@@ -263,7 +323,11 @@ impl Order {
     pub(super) fn finish(&mut self, point: Point) {
         self.reached.push(point);
         while let Some(Point { stream, tick }) = self.reached.pop() {
-            let Some(stream) = self.streams.get_mut(stream.0).filter(|stream| tick > stream.done) else { continue };
+            if self.is_finished(Point { stream, tick }) {
+                continue;
+            }
+            self.note_host_learns(stream);
+            let stream = &mut self.streams[stream.0];
             stream.done = tick;
             let covered = stream.edges.partition_point(|(at, _)| *at <= tick);
             self.reached.extend(stream.edges.drain(..covered).map(|(_, point)| point));
@@ -279,14 +343,20 @@ impl Order {
 
     /// The launches that no wait has covered, in the contexts that `wanted` accepts.
     pub(super) fn unfinished_launches(&self, wanted: impl Fn(ContextId) -> bool) -> impl Iterator<Item = &Queued> {
-        let streams = self.streams.iter().filter(move |stream| wanted(stream.context));
-        streams.flat_map(|stream| stream.older.values().chain(&stream.launches).filter(|it| it.tick > stream.done))
+        let streams = self.streams.iter().enumerate().filter(move |(_, stream)| wanted(stream.context));
+        streams.flat_map(move |(index, stream)| {
+            let is_open = move |it: &&Queued| self.may_have_faulted(Point { stream: StreamId(index), tick: it.tick });
+            stream.older.values().chain(&stream.launches).filter(is_open)
+        })
     }
 
     fn lanes(&mut self, context: ContextId) -> &mut Lanes {
         self.lanes.entry(context).or_insert_with(|| {
             let all = [(); 3].map(|()| new_stream(&mut self.streams, &mut self.spare, context));
             let [legacy, gate, join] = all;
+            if context.known().is_none() {
+                all.iter().for_each(|id| self.streams[id.0].knowledge.set_adrift(u64::MAX, Doubt::UnseenStream));
+            }
             let (per_thread, retired, busy, ahead) = Default::default();
             Lanes { legacy, gate, join, per_thread, all: all.to_vec(), retired, busy, ahead }
         })
@@ -298,6 +368,9 @@ impl Order {
         let id = match oldest.filter(|id| crowded || self.streams[id.0].last <= self.streams[id.0].done) {
             Some(id) => {
                 self.lanes(context).retired.pop_front();
+                if self.streams[id.0].last > self.streams[id.0].done {
+                    self.doubt_until(self.streams[id.0].last, Doubt::TooTangled);
+                }
                 id
             }
             None => {
@@ -308,7 +381,11 @@ impl Order {
         };
         // Points on the slot's earlier streams count as finished. The context's lists may still hold the slot.
         let Stream { in_busy, in_ahead, .. } = self.streams[id.0];
-        self.streams[id.0] = Stream { context, blocking, done: self.tick, in_busy, in_ahead, ..Stream::default() };
+        let (done, branches) = (self.tick, mem::take(&mut self.streams[id.0].branches));
+        self.streams[id.0] = Stream { context, blocking, done, in_busy, in_ahead, branches, ..Stream::default() };
+        if context.known().is_none() {
+            self.set_adrift(id, u64::MAX, Doubt::UnseenStream);
+        }
         id
     }
 }
@@ -322,8 +399,17 @@ fn new_stream(streams: &mut Vec<Stream>, spare: &mut Vec<StreamId>, context: Con
     id
 }
 
+/// Makes the work from one point on come after another point.
+fn link(streams: &mut [Stream], from: Point, to: Point) {
+    let adrift = streams[to.stream.0].adrift();
+    let stream = &mut streams[from.stream.0];
+    adrift.into_iter().for_each(|doubt| stream.knowledge.set_adrift(from.tick, doubt));
+    stream.add_edge(from.tick, to);
+}
+
 impl Stream {
     fn add_edge(&mut self, tick: u64, to: Point) {
+        self.knowledge.note_edge(tick, to);
         if self.edges.len() >= self.thin_edges_at.max(QUEUE_LIMIT) {
             self.thin_edges();
         }
@@ -335,6 +421,7 @@ impl Stream {
         let older = self.edges.len() - QUEUE_LIMIT / 4;
         let mut dropped: Vec<_> = self.edges.drain(..older).collect();
         let tick = dropped.last().map_or(0, |(tick, _)| *tick);
+        self.knowledge.thinned_at = tick;
         dropped.sort_unstable_by_key(|(_, to)| u64::MAX - to.tick);
         let mut seen = FxHashSet::default();
         for (_, to) in dropped.into_iter().filter(|(_, to)| seen.insert(to.stream)) {

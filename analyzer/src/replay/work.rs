@@ -1,9 +1,10 @@
 //! Replays launches, copies and fills, whether a call or a graph makes them.
 
 use super::graphs::{Pointer, Work};
-use super::order::StreamId;
+use super::order::{Assumption, StreamId};
 use super::runs::Learnt;
-use super::{Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step};
+use super::shape::Shape;
+use super::{Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step, Use};
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
 
@@ -77,14 +78,22 @@ impl Process {
             let latest = &mut self.runners[kernel].latest_parameters;
             latest.clear();
             latest.extend_from_slice(launch.parameters);
-            let at = Moment { process: self, site: &step.site, call: step.call };
+            self.faults.latest_launch = Some((kernel, point, step.site.number));
+            let mut previous = 0;
             for (index, value) in self.runners[kernel].words(launch.parameters) {
-                step.observer.argument(&at, &Argument { kernel, index, value, bound: None, point, in_graph: false });
+                let argument = Argument { kernel, index, value, bound: None, point, in_graph: false };
+                self.show_argument(step, &argument, std::mem::replace(&mut previous, value));
             }
         }
         // These events fire before the kernel ends, so waiting for them proves nothing about it.
-        for event in launch.events.iter().filter(|&&event| event != 0) {
-            self.order.events.remove(event);
+        for event in launch.events.into_iter().filter(|&event| event != 0) {
+            match self.capture_of(stream) {
+                Some(graph) => self.capture_record(graph, stream, event),
+                None => {
+                    self.order.events.remove(&event);
+                    self.order.hidden_events.insert(event);
+                }
+            }
         }
     }
 
@@ -130,6 +139,9 @@ impl Process {
         }
         let point = self.submit(stream);
         self.run_fill(step, fill, Via::Call(point));
+        if fill.blocking && self.memory.live_at(fill.address).is_some_and(|it| it.on_host || it.kind == Kind::Managed) {
+            self.order.assume(point, Assumption::Waited);
+        }
     }
 
     fn submit(&mut self, stream: StreamId) -> Point {
@@ -155,6 +167,10 @@ impl Process {
             step.totals.htod.add(bytes);
         }
         let Some(point) = point.filter(|_| bytes > 0) else { return false };
+        // The host makes a copy between two of its own buffers itself, once the stream has got there.
+        if matches!(via, Via::Call(_)) && from != Side::Device && to != Side::Device {
+            self.order.assume(point, Assumption::Waited);
+        }
         let blocking = match via {
             Via::Call(_) if transfer.blocking && (from, to) != (Side::Device, Side::Device) => Blocking::Call,
             Via::Call(_) if reads_back && to == Side::Pageable => Blocking::Pageable,
@@ -198,7 +214,7 @@ impl Process {
             let dense = extent == width.checked_mul(height).and_then(|slice| slice.checked_mul(depth));
             let in_graph = matches!(via, Via::Graph(..));
             let access = Access { role, space: place.space, start, extent, dense, block, point, in_graph };
-            step.observer.access(&Moment { process: self, site: &step.site, call: step.call }, &access);
+            self.show_access(step, &access, Shape::new(start, shape, place.pitch, place.slice_pitch));
         }
         match (place.space, block) {
             (Space::FoundPageable, _) => Side::Pageable,
@@ -208,6 +224,18 @@ impl Process {
             (Space::Host | Space::Untyped, None) => Side::Pageable,
             _ => Side::Device,
         }
+    }
+
+    fn show_access(&self, step: &mut Step, access: &Access, shape: Option<Shape>) {
+        let Access { role, point, in_graph, .. } = *access;
+        let used = Use { site: step.site.clone(), act: Act::Range(role), point, in_graph };
+        let is_freed_now = in_graph && access.block.is_none_or(|block| block.freed.get().is_some());
+        match access.block.zip(shape) {
+            _ if is_freed_now && self.races_with_free_node(step, access.start, used.clone()) => return,
+            Some((block, shape)) => self.use_range(step, block, shape, used),
+            None => {}
+        }
+        step.observer.access(&Moment { process: self, site: &step.site, call: step.call }, access);
     }
 
     pub(super) fn kernel_node(&mut self, launch: &Launch) -> Work {

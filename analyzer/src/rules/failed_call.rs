@@ -1,8 +1,9 @@
 use super::findings::{FindingId, Findings, finding};
 use super::illegal_address::NULL_PAGE_END;
+use super::request::{self, Request};
 use super::suspects::record_fault;
-use crate::replay::{Failure, Moment, Process};
-use crate::{Finding, words};
+use crate::Finding;
+use crate::replay::{Failure, Ledger, Moment, Process, handles_of};
 use cuvet_traces::{CudaErrorKind, Launch, Op, Space};
 use rustc_hash::FxHashMap;
 use serde_json::json;
@@ -16,7 +17,10 @@ rule! {
     /// One finding a cause: the first failure, with the failures that follow from it, such as the wait and the
     /// free after a failed copy, or the use of a handle that was never made. It is a warning, unless the error
     /// kills the context, as a failed assertion or an illegal instruction does. Then it denies, and names the
-    /// launches that no successful wait had covered.
+    /// launches that no successful wait had covered. `cuvet record --sync-launches` narrows them down to one.
+    ///
+    /// The finding says what was asked: the ordinal and the number of devices; the bytes wanted, the bytes live and
+    /// their largest holders; the missing kernel and its module; the JIT log; or the launch's sizes against their limits.
     ///
     /// These results are no failures:
     ///
@@ -49,7 +53,7 @@ rule! {
     pub const FAILED_CALL = "failed-call", Warn;
 }
 
-const FAULT_HELP: &str = "find the error in these kernels; a wait after each launch narrows it down";
+const FAULT_HELP: &str = "find the error in these kernels";
 
 #[derive(Default)]
 pub struct FailedCall {
@@ -148,14 +152,23 @@ impl FailedCall {
         }
     }
 
-    /// `explained` is another rule's finding for this call.
-    pub fn failed(&mut self, at: &Moment, failure: &Failure, explained: Option<FindingId>, findings: &mut Findings) {
+    /// `explained` is another rule's finding for this call. `explain` asks the rules that judge a refusal only if no
+    /// earlier failure accounts for it.
+    pub fn failed(
+        &mut self,
+        (at, ledger): (&Moment, &Ledger),
+        failure: &Failure,
+        explained: Option<FindingId>,
+        explain: impl FnOnce(&mut Findings) -> Option<FindingId>,
+        findings: &mut Findings,
+    ) {
         if explained.is_none() && !matches!(failure, Failure::Fault { .. }) && is_an_answer(at, failure) {
             return;
         }
         let causes = self.processes.entry(at.process.number).or_default();
         if let (Op::FunctionGet { name, .. }, CudaErrorKind::NotFound) = (&at.call.op, at.call.result()) {
-            causes.missing_kernel = Some(findings.record(at.site, 0, ("missing kernel", name), || describe(at)));
+            let id = findings.record(at.site, 0, ("missing kernel", name), || describe(at, ledger));
+            causes.missing_kernel = Some(id);
             return;
         }
         if let (Op::Launch(Launch { function: 0, .. }), Failure::Refusal) = (&at.call.op, failure)
@@ -181,9 +194,12 @@ impl FailedCall {
                     causes.excusable.values_mut().for_each(|refusals| refusals.retain(|it| it.id != id));
                     return findings.follow(id, at);
                 }
-                None => causes.record(at, findings),
+                None => explain(findings).unwrap_or_else(|| causes.record(at, ledger, findings)),
             },
         };
+        if makes_something(&at.call.op) {
+            causes.unmade = Some(id);
+        }
         let (function, submissions) = (at.site.function.clone(), at.process.submissions);
         let is_work = is_work(&at.call.op) || waits(&at.call.op);
         causes.latest.insert(thread, Cause { id, function, code: at.call.code, is_work, submissions });
@@ -210,21 +226,18 @@ impl Causes {
         lacking.or(latest.map(|cause| cause.id))
     }
 
-    fn record(&mut self, at: &Moment, findings: &mut Findings) -> FindingId {
+    fn record(&mut self, at: &Moment, ledger: &Ledger, findings: &mut Findings) -> FindingId {
         let op = &at.call.op;
         let name = match op {
             Op::Launch(launch) => at.process.runners.known_kernel(launch.function).and_then(|it| it.name.as_deref()),
             Op::FunctionGet { name, .. } => Some(*name),
             _ => None,
         };
-        let id = findings.record(at.site, 1, ((&at.site.function, at.call.code), name), || describe(at));
+        let id = findings.record(at.site, 1, ((&at.site.function, at.call.code), name), || describe(at, ledger));
         if at.call.function == "cuInit"
             || matches!(op, Op::DeviceGet { .. } | Op::ContextCreate { .. } | Op::PrimaryRetain { .. })
         {
             self.no_context = Some(id);
-        }
-        if makes_something(op) {
-            self.unmade = Some(id);
         }
         if let Some(attempt) = Attempt::of(op).filter(|attempt| attempt.is_refused_by(at.call.result())) {
             let refusals = self.excusable.entry((at.site.origin.thread, attempt)).or_default();
@@ -241,7 +254,7 @@ impl Causes {
 }
 
 /// Whether the result answers a question, and nothing went wrong.
-fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
+pub fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
     use CudaErrorKind::*;
     const PROBES: &[&str] = &[
         "cuGetProcAddress",
@@ -288,7 +301,16 @@ fn makes_something(op: &Op) -> bool {
             | Op::AddressReserve { .. }
             | Op::ModuleLoad { .. }
             | Op::FunctionGet { .. }
+            | Op::FunctionList { .. }
+            | Op::LibraryModule { .. }
+            | Op::KernelFunction { .. }
+            | Op::ContextCreate { .. }
+            | Op::PrimaryRetain { .. }
+            | Op::StreamCreate { .. }
             | Op::EventCreate { .. }
+            | Op::EventImport { .. }
+            | Op::GraphCreate { .. }
+            | Op::GraphClone { .. }
             | Op::CaptureEnd { .. }
             | Op::GraphInstantiate { .. }
     )
@@ -299,20 +321,9 @@ fn lacks_its_object(op: &Op) -> bool {
     match op {
         Op::Copy(copy) => [copy.src, copy.dst].iter().any(|it| it.space != Space::Array && it.address < NULL_PAGE_END),
         Op::Fill(fill) => fill.address < NULL_PAGE_END,
-        Op::Launch(launch) => launch.function == 0,
         Op::Map { address, handle, .. } => *address == 0 || *handle == 0,
-        Op::FunctionGet { module: handle, .. }
-        | Op::Global { module: handle, .. }
-        | Op::ModuleUnload { module: handle }
-        | Op::ContextDestroy { context: handle }
-        | Op::EventRecord { event: handle, .. }
-        | Op::EventSynchronize { event: handle }
-        | Op::EventDestroy { event: handle }
-        | Op::GraphInstantiate { graph: handle, .. }
-        | Op::GraphDestroy { graph: handle }
-        | Op::GraphLaunch { exec: handle, .. }
-        | Op::GraphExecDestroy { exec: handle } => *handle == 0,
-        _ => false,
+        Op::StreamDestroy { stream } => *stream == 0,
+        _ => handles_of(op).any(|(_, handle)| handle == 0),
     }
 }
 
@@ -351,7 +362,7 @@ fn releases(op: &Op) -> bool {
     )
 }
 
-fn describe(at: &Moment) -> Finding {
+fn describe(at: &Moment, ledger: &Ledger) -> Finding {
     use CudaErrorKind::*;
     let (error, code, function) = (at.call.result(), at.call.code, at.call.function);
     let help = match error {
@@ -368,31 +379,10 @@ fn describe(at: &Moment) -> Finding {
         _ => "correct this call's arguments, and check its result in the program",
     };
     let error = at.call.result_name();
-    let details = json!({"function": function, "result": error, "code": code});
+    let Request { notes, mut details, help: better_help } = request::of(at, ledger);
+    for (key, value) in [("function", json!(function)), ("result", json!(error)), ("code", json!(code))] {
+        details[key] = value;
+    }
     let message = format!("`{function}` failed with {error} ({code})");
-    finding(&FAILED_CALL, at.site, message, request(at), help, details)
-}
-
-/// What the call asked for.
-fn request(at: &Moment) -> Vec<String> {
-    let note = match &at.call.op {
-        _ if at.process.lacks_arguments => return Vec::new(),
-        Op::Alloc(alloc) => format!("it asked for {}", words::exact_size(alloc.bytes)),
-        Op::PhysicalCreate { bytes, .. } => format!("it asked for {}", words::exact_size(*bytes)),
-        Op::DeviceGet { ordinal } => format!("it asked for device {ordinal}"),
-        Op::FunctionGet { name, .. } => format!("it asked for `{name}`"),
-        Op::Free { address, .. } => format!("the pointer was {address:#x}"),
-        Op::Launch(launch) => {
-            let kernel = at.process.runners.known_kernel(launch.function);
-            let kernel = kernel.map_or_else(|| format!("kernel {:#x}", launch.function), words::runner);
-            let shared = words::size(launch.shared_bytes.into());
-            format!("{kernel}, grid {:?}, block {:?}, {shared} of dynamic shared memory", launch.grid, launch.block)
-        }
-        Op::ModuleLoad { path, log, .. } => {
-            let log = log.iter().flat_map(|log| log.lines()).take(10).map(|line| format!("JIT log: {line}"));
-            return path.map(|path| format!("the file was {path}")).into_iter().chain(log).collect();
-        }
-        _ => return Vec::new(),
-    };
-    vec![note]
+    finding(&FAILED_CALL, at.site, message, notes, better_help.unwrap_or(help), details)
 }

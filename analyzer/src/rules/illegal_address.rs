@@ -60,8 +60,7 @@ const OVERRUN_HELP: &str = "check the size, offset and pitch against the allocat
 const WILD_HELP: &str = "check where the pointer comes from, and that it is a device pointer";
 const FREED_HELP: &str = "free the memory only after its last use";
 const GRAPH_HELP: &str = "keep the memory for as long as the graph is launched, or update or capture the graph again";
-const FAULT_HELP: &str =
-    "check the indices and pointers that these kernels use; a wait after each launch narrows it down";
+const FAULT_HELP: &str = "check the indices and pointers that these kernels use";
 /// Below this an address is a null pointer with an offset.
 pub const NULL_PAGE_END: u64 = 1 << 20;
 /// How many misused blocks are remembered, so that the strikes of one cause make one finding.
@@ -116,9 +115,7 @@ impl IllegalAddress {
                 };
                 let follows_refusal = memory.latest_refused || memory.any_refused && access.start < NULL_PAGE_END;
                 match memory.freed_at(access.start) {
-                    Some(block) if is_freed(block) && !is_freed_by(block, at) => {
-                        self.freed_access(at, access, block, findings)
-                    }
+                    Some(block) if is_freed(block) => self.freed_access(at, access, block, findings),
                     _ if refused && access.space == Space::Device && !follows_refusal => {
                         let cause = (("wild", &at.site.function, access.role), ());
                         findings.record(at.site, 1, cause, || describe_wild(at, access))
@@ -146,7 +143,7 @@ impl IllegalAddress {
                 _ => return,
             },
         };
-        if memory.is_end_pointer(argument.value) || is_freed_by(block, at) {
+        if memory.is_end_pointer(argument.value) {
             return;
         }
         let kernel = &at.process.runners[argument.kernel];
@@ -170,7 +167,8 @@ impl IllegalAddress {
             return None;
         }
         let accepted = seen.into_iter().flat_map(|seen| &seen.accepted);
-        let Some(id) = accepted.filter(|(_, point)| !at.process.order.is_finished(**point)).map(|(id, _)| *id).min()
+        let Some(id) =
+            accepted.filter(|(_, point)| at.process.order.may_have_faulted(**point)).map(|(id, _)| *id).min()
         else {
             let id = record_fault(&ILLEGAL_ADDRESS, at, suspects, FAULT_HELP, findings);
             let finding = findings.get_mut(id);
@@ -182,7 +180,8 @@ impl IllegalAddress {
         let finding = findings.get_mut(id);
         if finding.details.get("reported_by").is_none() {
             let (error, code, call) = (at.call.result(), at.call.code, words::call(at.site));
-            finding.notes.push(format!("the device then faulted: {call} returned {error} ({code})"));
+            let wait = if suspects.iter().any(|it| it.caught) { "the wait of `--sync-launches` after " } else { "" };
+            finding.notes.push(format!("the device then faulted: {wait}{call} returned {error} ({code})"));
             finding.details["reported_by"] = json!(call_site(at.site));
         }
         Some(id)
@@ -252,11 +251,6 @@ impl IllegalAddress {
     }
 }
 
-/// Nodes run in the order of their edges, not of their making, so a graph's own frees may come after any of them.
-fn is_freed_by(block: &Block, at: &Moment) -> bool {
-    block.freed.get().is_some_and(|freed| freed.number == at.site.number)
-}
-
 fn overruns(at: &Moment, access: &Access, block: &Block, refused: bool) -> bool {
     let Some(end) = access.extent.and_then(|extent| access.start.checked_add(extent)) else { return true };
     // The program may own what lies beyond these, and rows may skip a hole between mappings.
@@ -299,14 +293,7 @@ fn subject(at: &Moment, access: &Access) -> String {
     }
 }
 
-fn outcome(at: &Moment) -> String {
-    match at.call.result() {
-        CudaErrorKind::Success => "the driver accepted the call".to_owned(),
-        error => format!("the call failed with {error} ({})", at.call.code),
-    }
-}
-
-fn block_details(block: &Block) -> Value {
+pub fn block_details(block: &Block) -> Value {
     json!({
         "kind": block.kind.noun(), "address": format!("{:#x}", block.start),
         "bytes": (block.bytes > 0).then_some(block.bytes),
@@ -329,7 +316,7 @@ fn describe_overrun(at: &Moment, access: &Access, block: &Block) -> Finding {
     notes.extend(
         access.extent.map(|extent| format!("the access spans {} from offset {offset}", words::exact_size(extent))),
     );
-    notes.push(outcome(at));
+    notes.push(words::outcome(at.call));
     let details = json!({
         "kind": "out-of-bounds", "address": format!("{:#x}", access.start), "offset": offset, "bytes": access.extent,
         "excess_bytes": excess, "result": at.call.result(), "allocation": block_details(block),
@@ -346,7 +333,7 @@ fn describe_wild(at: &Moment, access: &Access) -> Finding {
         let (noun, made) = (block.kind.noun(), words::call(&block.made));
         notes.push(format!("it starts {gap} after the end of the {noun} of {size} from {made}"));
     }
-    notes.push(outcome(at));
+    notes.push(words::outcome(at.call));
     let message = format!("{}, {:#x}, is in no allocation", subject(at, access), access.start);
     let details = json!({
         "kind": "unallocated", "address": format!("{:#x}", access.start), "bytes": access.extent,
@@ -364,7 +351,7 @@ fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, 
         notes.push(format!("the address now belongs to another allocation, from {}", words::call(&successor.made)));
     }
     if at.call.code != 0 {
-        notes.push(outcome(at));
+        notes.push(words::outcome(at.call));
     }
     details["kind"] = json!("use-after-free");
     details["address"] = json!(format!("{address:#x}"));

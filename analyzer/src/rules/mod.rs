@@ -9,26 +9,48 @@ macro_rules! rule {
     };
 }
 
+mod context_mismatch;
 mod failed_call;
 mod findings;
 mod illegal_address;
+mod invalid_free;
+mod invalid_handle;
+mod misaligned;
 mod over_budget;
 mod per_run;
 mod readback_per_run;
+mod request;
+mod stream_race;
 mod suspects;
 mod sync_per_run;
 
+pub use context_mismatch::CONTEXT_MISMATCH;
 pub use failed_call::FAILED_CALL;
 pub use illegal_address::ILLEGAL_ADDRESS;
+pub use invalid_free::INVALID_FREE;
+pub use invalid_handle::INVALID_HANDLE;
+pub use misaligned::MISALIGNED;
 pub use over_budget::OVER_BUDGET;
 pub use readback_per_run::READBACK_PER_RUN;
+pub use stream_race::STREAM_RACE;
 pub use sync_per_run::SYNC_PER_RUN;
 
-use crate::replay::{Access, Argument, Failure, Moment, Observer, Process, Replay};
+use crate::replay::{Access, Argument, Failure, Ledger, Moment, Observer, Process, Race, Replay};
 use crate::{Finding, Level, Options};
 
 /// Every rule.
-pub const RULES: &[&Rule] = &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS, &OVER_BUDGET, &FAILED_CALL, &SYNC_PER_RUN];
+pub const RULES: &[&Rule] = &[
+    &READBACK_PER_RUN,
+    &ILLEGAL_ADDRESS,
+    &OVER_BUDGET,
+    &INVALID_FREE,
+    &INVALID_HANDLE,
+    &CONTEXT_MISMATCH,
+    &MISALIGNED,
+    &STREAM_RACE,
+    &FAILED_CALL,
+    &SYNC_PER_RUN,
+];
 
 /// A rule's name and manual.
 #[derive(Debug)]
@@ -55,13 +77,35 @@ pub struct Rules {
     pub options: Options,
     findings: findings::Findings,
     illegal_address: illegal_address::IllegalAddress,
+    invalid_handle: invalid_handle::InvalidHandle,
+    context_mismatch: context_mismatch::ContextMismatch,
+    stream_race: stream_race::StreamRace,
     failed_call: failed_call::FailedCall,
 }
 
 impl Rules {
     pub fn new(options: Options) -> Self {
-        let (findings, illegal_address, failed_call) = Default::default();
-        Self { options, findings, illegal_address, failed_call }
+        let (findings, illegal_address, invalid_handle, context_mismatch, stream_race, failed_call) =
+            Default::default();
+        Self { options, findings, illegal_address, invalid_handle, context_mismatch, stream_race, failed_call }
+    }
+
+    /// The finding for a call whose handles or pointer contradict what the trace shows of them.
+    fn judge_objects(&mut self, at: &Moment) -> Option<findings::FindingId> {
+        let findings = &mut self.findings;
+        (self.invalid_handle.judge(at, findings))
+            .or_else(|| context_mismatch::judge(at, findings))
+            .or_else(|| invalid_free::judge(at, findings))
+    }
+
+    /// The finding of a rule other than `failed-call` that accounts for a failure.
+    fn explain(&mut self, at: &Moment, failure: &Failure) -> Option<findings::FindingId> {
+        let explained = self.illegal_address.explain(at, failure, &mut self.findings);
+        explained.or_else(|| match failure {
+            Failure::Refusal if at.process.lacks_arguments || failed_call::is_an_answer(at, failure) => None,
+            Failure::Refusal => self.judge_objects(at).or_else(|| misaligned::judge(at, &mut self.findings)),
+            _ => misaligned::judge_fault(at, failure, &mut self.findings),
+        })
     }
 
     pub fn finish(mut self, replay: &Replay) -> Vec<Finding> {
@@ -71,28 +115,53 @@ impl Rules {
 }
 
 impl Observer for Rules {
+    fn accepted(&mut self, at: &Moment) {
+        if at.process.lacks_arguments {
+            return;
+        }
+        // The driver's word counts for more than a trace that may lack the making of an object.
+        if !at.process.uses_private_tables && !at.process.may_lack_objects {
+            self.judge_objects(at);
+        }
+        misaligned::judge(at, &mut self.findings);
+    }
+
+    fn race(&mut self, at: &Moment, race: &Race) {
+        self.stream_race.race(at, race, &mut self.findings);
+    }
+
     fn access(&mut self, at: &Moment, access: &Access) {
-        self.illegal_address.access(at, access, &mut self.findings);
+        if !misaligned::explains(at) {
+            self.illegal_address.access(at, access, &mut self.findings);
+        }
     }
 
     fn argument(&mut self, at: &Moment, argument: &Argument) {
         self.illegal_address.argument(at, argument, &mut self.findings);
     }
 
-    fn returned(&mut self, at: &Moment, failure: Option<&Failure>) {
-        match failure {
-            None => self.failed_call.succeeded(at, &mut self.findings),
-            Some(failure) => {
-                let explained = self.illegal_address.explain(at, failure, &mut self.findings);
-                self.failed_call.failed(at, failure, explained, &mut self.findings);
+    fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger) {
+        let Some(failure) = failure else {
+            self.context_mismatch.succeeded(at, &mut self.findings);
+            return self.failed_call.succeeded(at, &mut self.findings);
+        };
+        let explained = self.explain(at, failure);
+        let explain = |findings: &mut findings::Findings| {
+            if at.process.lacks_arguments {
+                return None;
             }
-        }
+            (self.context_mismatch.judge_refusal(at, findings))
+                .or_else(|| invalid_handle::judge_refusal(at, findings))
+                .or_else(|| invalid_free::judge_refusal(at, findings))
+        };
+        self.failed_call.failed((at, ledger), failure, explained, explain, &mut self.findings);
     }
 
     fn process_ended(&mut self, process: &Process) {
         readback_per_run::judge(process, &self.options, &mut self.findings);
         sync_per_run::judge(process, &self.options, &mut self.findings);
         self.illegal_address.forget(process);
+        self.context_mismatch.forget(process);
         self.failed_call.forget(process);
     }
 }

@@ -1,7 +1,7 @@
 use super::findings::{Findings, call_site, finding};
-use crate::replay::{Account, Kind, Pool, Site};
+use crate::replay::{Account, Holder, Pool, Site};
 use crate::{Finding, Options, words};
-use serde_json::json;
+use serde_json::{Value, json};
 
 rule! {
     /// More bytes were live on a device, or pinned on a host, than the budget allows.
@@ -81,17 +81,7 @@ fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) ->
     let several_processes = holders.iter().any(|holder| holder.first.origin.process != site.origin.process);
     let mut notes = vec![format!("required: {required} bytes; budget: {budget} bytes")];
     for holder in holders.iter().take(NOTED_HOLDERS) {
-        let (held, first) = (words::size(holder.bytes()), words::call(holder.first));
-        let mut note = match holder.count {
-            _ if holder.kind == Kind::Level => {
-                format!("{held} held in allocations that the trace gives only as a total")
-            }
-            1 => format!("{held} held by 1 {}, from {first}", holder.kind.noun()),
-            count => {
-                let (blocks, each) = (words::count(count, holder.kind.noun()), words::size(holder.each_bytes));
-                format!("{held} held by {blocks} of {each}, the first from {first}")
-            }
-        };
+        let mut note = words::holder(holder);
         if several_processes {
             note += &format!(" in process {}", holder.first.origin.pid);
         }
@@ -102,15 +92,17 @@ fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) ->
         let count = rest.iter().map(|holder| holder.count).sum();
         notes.push(format!("{} held by {}", words::size(bytes), words::count(count, "other allocation")));
     }
-    let listed = holders.iter().take(LISTED_HOLDERS).map(|holder| {
-        json!({
-            "bytes": holder.bytes(), "count": holder.count, "each_bytes": holder.each_bytes,
-            "kind": holder.kind.noun(), "first": call_site(holder.first),
-        })
-    });
+    let listed = holders.iter().take(LISTED_HOLDERS).map(holder_details);
     let details = json!({
         "memory": memory, "device": device, "host": &*account.host,
         "required_bytes": required, "budget_bytes": budget, "holders": listed.collect::<Vec<_>>(),
     });
     finding(&OVER_BUDGET, site, message, notes, HELP, details)
+}
+
+pub fn holder_details(holder: &Holder) -> Value {
+    json!({
+        "bytes": holder.bytes(), "count": holder.count, "each_bytes": holder.each_bytes,
+        "kind": holder.kind.noun(), "first": call_site(holder.first),
+    })
 }

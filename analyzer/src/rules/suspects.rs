@@ -33,7 +33,10 @@ fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Findi
         [only] => format!("{} faulted with {error}", name(only)),
         many => format!("one of these faulted with {error}: {}", words::list(many.iter().map(name), 3)),
     };
-    if !suspects.is_empty() {
+    let caught = suspects.iter().any(|suspect| suspect.caught);
+    if caught {
+        notes.push("the wait of `--sync-launches` found the fault, which leaves the context unusable".to_owned());
+    } else if !suspects.is_empty() {
         let launches = suspects.iter().map(|suspect| match suspect.launches {
             1 => format!("{} (call {})", name(suspect), suspect.site.number),
             times => format!("{} ({times} times, last in call {})", name(suspect), suspect.site.number),
@@ -50,8 +53,9 @@ fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Findi
     });
     let details = json!({
         "kind": "device-fault", "result": at.call.result(), "code": at.call.code,
-        "suspects": listed.collect::<Vec<_>>(), "reported_by": call_site(at.site),
+        "suspects": listed.collect::<Vec<_>>(), "reported_by": call_site(at.site), "pinned": caught,
     });
+    let hint = if suspects.len() > 1 { "; `cuvet record --sync-launches` names the kernel" } else { "" };
     let site: &Site = suspects.first().map_or(at.site, |latest| &latest.site);
-    Finding { level: Level::Deny, ..finding(rule, site, message, notes, help, details) }
+    Finding { level: Level::Deny, ..finding(rule, site, message, notes, &format!("{help}{hint}"), details) }
 }

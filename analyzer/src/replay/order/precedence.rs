@@ -1,0 +1,225 @@
+//! Whether anything orders one piece of work before another.
+//!
+//! The question comes up only when two streams touch the same memory, and is answered by a search of the edges that no
+//! wait has covered. Wherever replay has had to forget something, it errs towards order.
+
+use super::{Order, Point, StreamId};
+use crate::replay::contexts::ContextId;
+use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use std::mem;
+
+/// How many edges the searches may follow for each piece of work, and how many of those they may save up.
+const CREDIT_PER_TICK: u64 = 32;
+const CREDIT_LIMIT: u64 = 1 << 20;
+/// How many other streams a stream keeps a shortcut to.
+const SHORTCUT_LIMIT: usize = 4096;
+
+/// What may be true of work that no wait has covered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::replay) enum Assumption {
+    /// A call that is allowed to wait for it has returned.
+    Waited,
+    /// A host function or a value write comes after it, and may have told the host.
+    Signalled,
+    /// The shim's own wait found no fault in it.
+    Harmless,
+}
+
+/// Why the trace cannot say whether two uses of memory are ordered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Doubt {
+    HiddenOrder,
+    HostSignal,
+    UnseenStream,
+    UnknownEdges,
+    MissingCalls,
+    TooTangled,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Precedence {
+    Before,
+    Unordered,
+    Unknown(Doubt),
+}
+
+/// A stream's part in the answers.
+#[derive(Default)]
+pub(super) struct Knowledge {
+    /// By [`Assumption`], the tick up to which it is made.
+    assumed: [u64; 3],
+    /// Work up to this tick may come after work that the trace does not link it to.
+    adrift: Option<(u64, Doubt)>,
+    /// Edges from before this tick may have been moved to it.
+    pub thinned_at: u64,
+    /// For another stream: from the first tick on, this stream's work comes after that one's up to the second.
+    shortcuts: RefCell<FxHashMap<StreamId, (u64, u64)>>,
+}
+
+impl Knowledge {
+    pub fn set_adrift(&mut self, until: u64, doubt: Doubt) {
+        self.adrift = self.adrift.max(Some((until, doubt)));
+    }
+
+    pub fn note_edge(&self, from: u64, to: Point) {
+        let mut shortcuts = self.shortcuts.borrow_mut();
+        if shortcuts.len() == SHORTCUT_LIMIT {
+            shortcuts.clear();
+        }
+        let shortcut = shortcuts.entry(to.stream).or_default();
+        if to.tick > shortcut.1 {
+            *shortcut = (from, to.tick);
+        }
+    }
+
+    fn leads(&self, from: u64, to: Point) -> bool {
+        self.shortcuts.borrow().get(&to.stream).is_some_and(|&(since, tick)| since <= from && tick >= to.tick)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Search {
+    credit: u64,
+    credited_at: u64,
+    ahead: Vec<Point>,
+    /// The tick up to which each stream's edges have been followed.
+    followed: FxHashMap<StreamId, u64>,
+}
+
+impl Order {
+    /// Whether `earlier` comes before `later`, or, without that, before what the host does now.
+    pub fn precedence(&self, earlier: Point, later: Option<Point>) -> Precedence {
+        if later.is_some_and(|later| later.stream == earlier.stream) || self.is_settled(earlier) {
+            return Precedence::Before;
+        }
+        let found = later.map_or(Some(false), |later| self.search(earlier, later));
+        let adrift = |point: Point| self.adrift(point.stream);
+        let doubt = (self.horizon.filter(|&(tick, _)| earlier.tick <= tick).map(|(_, doubt)| doubt))
+            .or_else(|| adrift(earlier))
+            .or_else(|| later.and_then(adrift))
+            .or(self.is_assumed(earlier, Assumption::Signalled).then_some(Doubt::HostSignal));
+        match (found, doubt) {
+            (Some(true), _) => Precedence::Before,
+            (_, Some(doubt)) => Precedence::Unknown(doubt),
+            (None, None) => Precedence::Unknown(Doubt::TooTangled),
+            (Some(false), None) => Precedence::Unordered,
+        }
+    }
+
+    /// Whether the point comes before all that any thread does from now on. Threads tell each other what they have
+    /// waited for by means that the trace does not show.
+    pub(in crate::replay) fn is_settled(&self, point: Point) -> bool {
+        self.is_finished(point) || self.is_assumed(point, Assumption::Waited)
+    }
+
+    /// Whether a fault that the driver reports now can come from the work at this point.
+    pub fn may_have_faulted(&self, point: Point) -> bool {
+        !self.is_finished(point) && !self.is_assumed(point, Assumption::Harmless)
+    }
+
+    fn is_assumed(&self, point: Point, assumption: Assumption) -> bool {
+        self.streams.get(point.stream.0).is_some_and(|it| point.tick <= it.knowledge.assumed[assumption as usize])
+    }
+
+    /// Makes an assumption about a point and all that comes before it.
+    pub(in crate::replay) fn assume(&mut self, point: Point, assumption: Assumption) {
+        self.reached.push(point);
+        while let Some(point) = self.reached.pop() {
+            if self.is_finished(point) || self.is_assumed(point, assumption) {
+                continue;
+            }
+            if assumption != Assumption::Harmless {
+                self.note_host_learns(point.stream);
+            }
+            let stream = &mut self.streams[point.stream.0];
+            let since = mem::replace(&mut stream.knowledge.assumed[assumption as usize], point.tick);
+            self.reached.extend(stream.edges_between(since, point.tick));
+        }
+    }
+
+    /// A call may have waited for the whole context.
+    pub(in crate::replay) fn assume_idle(&mut self, context: ContextId) {
+        let end = self.end_of_context(context);
+        self.assume(end, Assumption::Waited);
+    }
+
+    /// A wait for a blocking stream may be one for the legacy stream too.
+    pub(in crate::replay) fn assume_legacy_idle(&mut self, waited: StreamId) {
+        if self.streams[waited.0].blocking {
+            let legacy = self.lanes(self.context_of(waited)).legacy;
+            self.assume(Point { stream: legacy, tick: self.streams[legacy.0].last }, Assumption::Waited);
+        }
+    }
+
+    /// The stream may wait here for anything, and may tell the host that it got here.
+    pub(in crate::replay) fn submit_hidden(&mut self, id: StreamId) {
+        let point = self.submit(id);
+        self.assume(point, Assumption::Signalled);
+        self.set_adrift(id, point.tick, Doubt::HiddenOrder);
+    }
+
+    pub(super) fn set_adrift(&mut self, id: StreamId, until: u64, doubt: Doubt) {
+        self.streams[id.0].knowledge.set_adrift(until, doubt);
+    }
+
+    fn adrift(&self, id: StreamId) -> Option<Doubt> {
+        self.streams.get(id.0)?.adrift()
+    }
+
+    /// What the host learns of a stream that is adrift, it may learn of any work so far.
+    pub(super) fn note_host_learns(&mut self, id: StreamId) {
+        if let Some(doubt) = self.adrift(id) {
+            self.doubt_the_past(doubt);
+        }
+    }
+
+    /// Any work so far may come before all that follows.
+    pub(in crate::replay) fn doubt_the_past(&mut self, doubt: Doubt) {
+        self.doubt_until(self.tick, doubt);
+    }
+
+    pub(in crate::replay) fn doubt_until(&mut self, tick: u64, doubt: Doubt) {
+        self.horizon = self.horizon.max(Some((tick, doubt)));
+    }
+
+    /// `None` if it would take too long.
+    fn search(&self, earlier: Point, later: Point) -> Option<bool> {
+        let start = &self.streams[later.stream.0].knowledge;
+        let Search { credit, credited_at, ahead, followed } = &mut *self.search.borrow_mut();
+        let earned = (self.tick - mem::replace(credited_at, self.tick)).saturating_mul(CREDIT_PER_TICK);
+        *credit = credit.saturating_add(earned).min(CREDIT_LIMIT);
+        ahead.clear();
+        followed.clear();
+        ahead.push(later);
+        while let Some(Point { stream: id, tick }) = ahead.pop() {
+            let stream = &self.streams[id.0];
+            if id == earlier.stream || stream.knowledge.leads(tick, earlier) {
+                start.note_edge(later.tick, earlier);
+                return Some(true);
+            }
+            // Edges lead back in time, so those from before `earlier` cannot reach it.
+            let since = followed.entry(id).or_insert(earlier.tick);
+            if tick > *since {
+                for to in stream.edges_between(mem::replace(since, tick), tick) {
+                    *credit = credit.checked_sub(1)?;
+                    ahead.extend(Some(to).filter(|to| to.tick >= earlier.tick));
+                }
+            }
+        }
+        Some(false)
+    }
+}
+
+impl super::Stream {
+    pub(super) fn adrift(&self) -> Option<Doubt> {
+        self.knowledge.adrift.filter(|&(until, _)| until > self.done).map(|(_, doubt)| doubt)
+    }
+
+    /// At least the edges that come after the first tick and not after the second.
+    fn edges_between(&self, since: u64, until: u64) -> impl Iterator<Item = Point> {
+        let until = until.max(self.knowledge.thinned_at);
+        let [first, end] = [since, until].map(|tick| self.edges.partition_point(|(at, _)| *at <= tick));
+        self.edges.range(first..end).map(|(_, to)| *to)
+    }
+}

@@ -1,0 +1,213 @@
+//! Remembers the unfinished uses of each block, and finds those that a later use or a free is not ordered after.
+
+use super::order::{Order, Precedence, StreamId};
+use super::shape::Shape;
+use super::{Argument, Block, Kind, Moment, Point, Process, Role, RunnerId, Site, Step};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// How many unfinished ranges of one block are remembered at least, and how many a new range is compared with.
+const RANGE_LIMIT: usize = 1 << 14;
+const NEIGHBOUR_LIMIT: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Act {
+    /// A whole 8-byte parameter, from 0, which has no extent and no direction.
+    Argument {
+        kernel: RunnerId,
+        index: usize,
+    },
+    Range(Role),
+    Free,
+}
+
+#[derive(Clone)]
+pub struct Use {
+    pub site: Site,
+    pub act: Act,
+    /// `None` for a free that the host does at once.
+    pub point: Option<Point>,
+    pub in_graph: bool,
+}
+
+/// Two uses of a block that nothing orders, of which one frees or writes what the other uses.
+pub struct Race<'a> {
+    pub block: &'a Block,
+    /// In the order of the calls.
+    pub earlier: &'a Use,
+    pub later: &'a Use,
+    /// The first bytes that both touch, unless one is a free.
+    pub overlap: Option<Range<u64>>,
+}
+
+/// Ranges of about one length sort together, so that those which can reach an address are neighbours.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RangeKey {
+    writes: bool,
+    length_bits: u32,
+    start: u64,
+    stream: StreamId,
+}
+
+#[derive(Default)]
+pub(super) struct Uses {
+    /// The latest on each stream.
+    latest: FxHashMap<StreamId, Use>,
+    ranges: BTreeMap<RangeKey, (Shape, Use)>,
+    /// For reads and for writes, a bit for each `length_bits` in `ranges`.
+    lengths: [u64; 2],
+    sweep_at: usize,
+    /// The node that freed the block, in a graph whose edges are known.
+    free_node: Option<Use>,
+}
+
+impl Uses {
+    fn sweep(&mut self, order: &Order) {
+        if self.latest.len() + self.ranges.len() < self.sweep_at.max(8) {
+            return;
+        }
+        let is_open = |it: &Use| it.point.is_some_and(|point| !order.is_settled(point));
+        self.latest.retain(|_, it| is_open(it));
+        self.ranges.retain(|_, (_, it)| is_open(it));
+        if self.ranges.len() > RANGE_LIMIT {
+            let mut calls: Vec<u64> = self.ranges.values().map(|(_, it)| it.site.number).collect();
+            let cut = *calls.select_nth_unstable(self.ranges.len() - RANGE_LIMIT).1;
+            self.ranges.retain(|_, (_, it)| it.site.number >= cut);
+        }
+        self.lengths = [0; 2];
+        self.ranges.keys().for_each(|key| self.lengths[usize::from(key.writes)] |= 1 << key.length_bits);
+        self.sweep_at = 2 * (self.latest.len() + self.ranges.len());
+    }
+
+    /// The remembered reads or writes that may overlap `shape`, the nearest starts first.
+    fn near(&self, shape: Shape, writes: bool) -> impl Iterator<Item = (&RangeKey, &(Shape, Use))> {
+        let next = |lengths: &u64| Some(lengths & (lengths - 1)).filter(|&rest| rest != 0);
+        let lengths = std::iter::successors(Some(self.lengths[usize::from(writes)]).filter(|&it| it != 0), next);
+        lengths.map(u64::trailing_zeros).flat_map(move |length_bits| {
+            let key = |start| RangeKey { writes, length_bits, start, stream: StreamId::default() };
+            let longest = u64::MAX >> (63 - length_bits);
+            self.ranges.range(key(shape.start.saturating_sub(longest))..key(shape.end)).rev().take(NEIGHBOUR_LIMIT)
+        })
+    }
+}
+
+impl Process {
+    pub(super) fn show_argument(&self, step: &mut Step, argument: &Argument, previous_word: u64) {
+        let Argument { kernel, index, value, point, in_graph, .. } = *argument;
+        let used = |step: &Step| Use {
+            site: step.site.clone(),
+            act: Act::Argument { kernel, index },
+            point: Some(point),
+            in_graph,
+        };
+        // Of a begin and an end pointer, the end is no use of the block that follows.
+        let ends_range = || self.memory.live_at(previous_word).is_some_and(|block| block.end() == value);
+        match self.memory.cached_live_at(value) {
+            Some(block) if argument.bound.is_some_and(|bound| !std::ptr::eq(bound, &*block)) => {}
+            Some(block) if !matches!(block.kind, Kind::Device | Kind::StreamOrdered | Kind::Graph) => {}
+            Some(block) if value == block.start && ends_range() => {}
+            Some(block) => {
+                let uses = &mut *block.uses.borrow_mut();
+                let uses = uses.get_or_insert_default();
+                if uses.latest.insert(point.stream(), used(step)).is_none() {
+                    uses.sweep(&self.order);
+                }
+            }
+            None if in_graph && !self.memory.is_end_pointer(value) => {
+                if self.races_with_free_node(step, value, used(step)) {
+                    return;
+                }
+            }
+            None => {}
+        }
+        step.observer.argument(&Moment { process: self, site: &step.site, call: step.call }, argument);
+    }
+
+    pub(super) fn use_range(&self, step: &mut Step, block: &Block, shape: Shape, later: Use) {
+        let (Some(point), Act::Range(role), None) = (later.point, later.act, block.freed.get()) else { return };
+        let writes = role != Role::Source;
+        let uses = &mut *block.uses.borrow_mut();
+        let uses = uses.get_or_insert_default();
+        let (mut race, mut replaced) = (None, Vec::new());
+        for (key, (other, earlier)) in
+            uses.near(shape, true).chain(writes.then(|| uses.near(shape, false)).into_iter().flatten())
+        {
+            if earlier.point.is_some_and(|point| self.order.is_settled(point)) {
+                replaced.push(*key);
+            } else if let Some(overlap) = shape.overlap(other) {
+                if self.is_unordered(step, earlier, &later) {
+                    race.get_or_insert((earlier, overlap));
+                } else if writes && shape.is_dense() && shape.start <= other.start && other.end <= shape.end {
+                    replaced.push(*key);
+                }
+            }
+        }
+        if let Some((earlier, overlap)) = race {
+            self.show_race(step, &Race { block, earlier, later: &later, overlap: Some(overlap) });
+        }
+        replaced.iter().for_each(|key| drop(uses.ranges.remove(key)));
+        let length_bits = (shape.end - shape.start).ilog2();
+        uses.lengths[usize::from(writes)] |= 1 << length_bits;
+        uses.latest.insert(point.stream(), later.clone());
+        uses.ranges
+            .insert(RangeKey { writes, length_bits, start: shape.start, stream: point.stream() }, (shape, later));
+        uses.sweep(&self.order);
+    }
+
+    /// Frees a block, at a point of a stream or else at once.
+    pub(super) fn free_block(&mut self, step: &mut Step, address: u64, point: Option<Point>, in_graph: bool) {
+        let Some(block) = self.memory.live_at(address).filter(|block| block.start == address).cloned() else {
+            if point.is_none() && address != 0 {
+                self.assume_current_idle(step);
+            }
+            return;
+        };
+        let later = Use { site: step.site.clone(), act: Act::Free, point, in_graph };
+        let is_pooled = matches!(block.kind, Kind::StreamOrdered | Kind::Graph);
+        if point.is_none() && !is_pooled {
+            // Freeing any other memory waits for the device.
+            let owner = self.memory.ties_mut(address).and_then(|ties| ties.context);
+            owner.into_iter().for_each(|owner| self.order.assume_idle(owner));
+            self.assume_current_idle(step);
+        } else if let Some(uses) = block.uses.take() {
+            let unordered = uses.latest.values().filter(|earlier| self.is_unordered(step, earlier, &later));
+            if let Some(earlier) = unordered.max_by_key(|it| (it.site.number, it.point.map(Point::stream))) {
+                self.show_race(step, &Race { block: &block, earlier, later: &later, overlap: None });
+            }
+        }
+        self.memory.release(address, &step.site, step.ledger);
+        if in_graph && self.graphs.knows_edges {
+            block.uses.replace(Some(Box::new(Uses { free_node: Some(later), ..Uses::default() })));
+        }
+    }
+
+    /// Whether a node uses memory that the same launch has freed, and the use is not known to come after the free.
+    pub(super) fn races_with_free_node(&self, step: &mut Step, address: u64, later: Use) -> bool {
+        let freed_now = |block: &&std::rc::Rc<Block>| block.freed.get().is_some_and(|it| it.number == step.site.number);
+        let Some(block) = self.memory.freed_at(address).filter(freed_now) else { return false };
+        let uses = block.uses.borrow();
+        let Some(earlier @ Use { point: Some(free), .. }) = uses.as_ref().and_then(|uses| uses.free_node.as_ref())
+        else {
+            return true;
+        };
+        if self.is_unordered(step, earlier, &later) {
+            self.show_race(step, &Race { block, earlier, later: &later, overlap: None });
+        }
+        self.order.precedence(*free, later.point) != Precedence::Before
+    }
+
+    fn is_unordered(&self, step: &mut Step, earlier: &Use, later: &Use) -> bool {
+        match earlier.point.map(|point| self.order.precedence(point, later.point)) {
+            Some(Precedence::Unknown(doubt)) => {
+                step.totals.doubts.insert(doubt);
+                false
+            }
+            precedence => precedence == Some(Precedence::Unordered),
+        }
+    }
+
+    fn show_race(&self, step: &mut Step, race: &Race) {
+        step.observer.race(&Moment { process: self, site: &step.site, call: step.call }, race);
+    }
+}

@@ -1,0 +1,158 @@
+use super::findings::{FindingId, Findings, finding};
+use crate::replay::{ContextId, Life, Moment, Object, Process};
+use crate::words;
+use cuvet_traces::{CudaErrorKind, Op};
+use rustc_hash::FxHashMap;
+use serde_json::json;
+use std::rc::Rc;
+
+rule! {
+    /// A function or event is used in another context than its own, or a thread has no context.
+    ///
+    /// ## What it finds
+    ///
+    /// - A `CUfunction` that is launched, or an event that is recorded, on another context's stream. The default
+    ///   streams are those of the current context.
+    /// - A launch or record that the driver refused while another context than the stream's was current.
+    /// - Calls that the driver refused because their thread has no current context. A new thread starts with none.
+    ///
+    /// These are no faults: launching a `CUkernel`, which has no context; waiting for another context's event; using
+    /// a green context with its primary one; asking whether there is a context; and a call that the CUDA runtime
+    /// repeats once it has made a context current.
+    ///
+    /// ## Why it matters
+    ///
+    /// The work is not done. Such a program runs well on one GPU and one thread, and fails on the second of either.
+    ///
+    /// ## Example
+    ///
+    /// ```c
+    /// cuCtxSetCurrent(first);
+    /// cuModuleGetFunction(&scale, module, "scale");
+    /// cuCtxSetCurrent(second);
+    /// launch(scale, data);  // on the default stream of `second`
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Make the right context current on each thread before it calls the driver. Load a module once for each context,
+    /// or load it as a library.
+    ///
+    /// ```c
+    /// cuCtxPushCurrent(first);
+    /// launch(scale, data);
+    /// cuCtxPopCurrent(NULL);
+    /// ```
+    pub const CONTEXT_MISMATCH = "context-mismatch", Deny;
+}
+
+#[derive(Default)]
+pub struct ContextMismatch {
+    /// By process and thread: the latest call that lacked a context, if the runtime may yet repeat it.
+    repeatable: FxHashMap<(u32, u32), (FindingId, Rc<str>)>,
+}
+
+/// A launch or record whose parts the trace shows to be of different contexts.
+pub fn judge(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
+    use CudaErrorKind::{InvalidContext, InvalidHandle, Success};
+    let (object, handle, stream) = match at.call.op {
+        Op::Launch(ref launch) => (Object::Function, launch.function, launch.stream),
+        Op::EventRecord { event, stream, .. } => (Object::Event, event, stream),
+        _ => return None,
+    };
+    let (process, refused) = (at.process, at.call.code != 0);
+    if !process.has_several_contexts() || !matches!(at.call.result(), Success | InvalidHandle | InvalidContext) {
+        return None;
+    }
+    let live = |object, handle| process.handles.get(object, handle).filter(|life| life.end().is_none());
+    let life = live(object, handle).filter(|life| refused || !life.of_library)?;
+    let current = process.current_context(at.site.origin.thread);
+    let of_stream = if stream > 2 { live(Object::Stream, stream)?.context } else { current }?;
+    let own = life.context?;
+    let differs = |other: &ContextId| *other != own && (refused || !process.has_green([own, *other]));
+    let is_streams = differs(&of_stream);
+    let other = if is_streams { of_stream } else { current.filter(|it| refused && differs(it))? };
+    let cause = ((CONTEXT_MISMATCH.name, object), (is_streams, process.device_of(own), process.device_of(other)));
+    Some(findings.record(at.site, 1, cause, || {
+        let (own_name, other_name) = (context_name(process, own), context_name(process, other));
+        let (subject, verb) = (subject(process, life), if object == Object::Event { "recorded" } else { "launched" });
+        let (message, help) = match stream {
+            _ if !is_streams => (
+                format!("{subject} and its stream are of {own_name}, but {other_name} is current"),
+                "make the stream's context current before this call",
+            ),
+            0..=2 => (
+                format!("{subject} of {own_name} is {verb} while {other_name} is current"),
+                "make its own context current before this call, or make one for each context",
+            ),
+            _ => (
+                format!("{subject} of {own_name} is {verb} on a stream of {other_name}"),
+                "use a stream of its own context, or make one for each context",
+            ),
+        };
+        let mut notes = vec![format!("the {} is from {}", object.noun(), words::call(&life.made))];
+        notes.extend(live(Object::Stream, stream).map(|it| format!("the stream is from {}", words::call(&it.made))));
+        notes.push(words::outcome(at.call));
+        let details = json!({
+            "kind": if is_streams { "other-stream" } else { "other-current" }, "object": object.noun(),
+            "device": process.device_of(own), "other_device": process.device_of(other), "result": at.call.result(),
+        });
+        finding(&CONTEXT_MISMATCH, at.site, message, notes, help, details)
+    }))
+}
+
+impl ContextMismatch {
+    /// A call that was refused for lack of a context, and that no earlier failure explains.
+    pub fn judge_refusal(&mut self, at: &Moment, findings: &mut Findings) -> Option<FindingId> {
+        let thread = at.site.origin.thread;
+        let names_context =
+            matches!(at.call.op, Op::ContextPush { .. } | Op::ContextSet { .. } | Op::ContextDestroy { .. });
+        if at.call.result() != CudaErrorKind::InvalidContext
+            || names_context
+            || at.process.current_handle(thread).is_some()
+        {
+            return None;
+        }
+        let id = findings.record(at.site, 1, ((CONTEXT_MISMATCH.name, "no context"), ()), || {
+            let message = format!("`{}` is called on a thread that has no current context", at.site.function);
+            let help = "call `cuCtxSetCurrent` on this thread first; a new thread starts with no context";
+            let details = json!({"kind": "no-context", "result": at.call.result()});
+            finding(&CONTEXT_MISMATCH, at.site, message, vec![words::outcome(at.call)], help, details)
+        });
+        if at.process.uses_private_tables {
+            self.repeatable.insert((at.process.number, thread), (id, at.site.function.clone()));
+        }
+        Some(id)
+    }
+
+    /// The runtime sets up a thread's context only when the driver misses it, and then repeats the call.
+    pub fn succeeded(&mut self, at: &Moment, findings: &mut Findings) {
+        let key = (at.process.number, at.site.origin.thread);
+        let Some((id, function)) = self.repeatable.get(&key) else { return };
+        if *function == at.site.function {
+            findings.withdraw(*id, 1);
+        } else if !matches!(at.call.op, Op::Launch(_) | Op::Copy(_) | Op::Fill(_) | Op::GraphLaunch { .. }) {
+            return;
+        }
+        self.repeatable.remove(&key);
+    }
+
+    pub fn forget(&mut self, process: &Process) {
+        self.repeatable.retain(|(number, _), _| *number != process.number);
+    }
+}
+
+fn subject(process: &Process, life: &Life) -> String {
+    match process.runners.known_kernel(life.handle).filter(|_| life.object == Object::Function) {
+        Some(kernel) => words::runner(kernel),
+        None => format!("{} {:#x}", life.object.noun(), life.handle),
+    }
+}
+
+fn context_name(process: &Process, context: ContextId) -> String {
+    let device = process.device_of(context);
+    match process.handles.of_context(context).filter(|_| !process.is_primary(context)) {
+        Some(life) => format!("context {:#x} (device {device})", life.handle),
+        None => format!("device {device}'s context"),
+    }
+}

@@ -1,0 +1,148 @@
+use super::findings::{FindingId, Findings, finding};
+use super::illegal_address::block_details;
+use crate::replay::{Block, Kind, Moment};
+use crate::{Finding, words};
+use cuvet_traces::{CudaErrorKind, Op, Release};
+use serde_json::json;
+
+rule! {
+    /// Memory is freed twice, or through a pointer that is not the start of an allocation.
+    ///
+    /// ## What it finds
+    ///
+    /// - A second free of a block, also of one that died with its context.
+    /// - The free of a pointer into the middle of a block.
+    /// - The free of a block by the wrong function, such as `cuMemFree` of pinned memory.
+    /// - Any other free whose pointer the driver refused.
+    ///
+    /// These are no faults: freeing null; freeing an address that has been allocated again; an unknown pointer that the
+    /// driver accepted; and a free that fails because an earlier call did.
+    ///
+    /// ## Why it matters
+    ///
+    /// The driver hands freed addresses out again. On the day that it has done so between the two frees, the second
+    /// succeeds and takes another owner's memory. An interior pointer frees nothing, so the block leaks.
+    ///
+    /// ## Example
+    ///
+    /// ```c
+    /// cuMemAlloc(&data, 4096);
+    /// data += 256;
+    /// cuMemFree(data);
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Give each block one owner, which keeps the pointer that the driver returned and frees it once.
+    ///
+    /// ```c
+    /// cuMemAlloc(&data, 4096);
+    /// CUdeviceptr body = data + 256;
+    /// cuMemFree(data);
+    /// ```
+    pub const INVALID_FREE = "invalid-free", Deny;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Mistake {
+    Second,
+    Interior,
+    WrongFunction,
+    Refused,
+}
+
+/// A free that the state of memory shows to be wrong.
+pub fn judge(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
+    let Op::Free { address: address @ 1.., by, stream } = at.call.op else { return None };
+    let refused = is_refused(at);
+    // A free node may name memory that a graph has yet to allocate.
+    let is_certain = |block: &Block| {
+        refused
+            || at.call.code == 0
+                && matches!(block.kind, Kind::Device | Kind::Managed | Kind::Pinned | Kind::StreamOrdered)
+                && !stream.is_some_and(|stream| at.process.may_be_capturing(stream))
+    };
+    let memory = &at.process.memory;
+    let (mistake, block) = match memory.live_at(address) {
+        Some(block) if block.start != address && is_certain(block) => (Mistake::Interior, block),
+        Some(block) if refused && !releases(by, block.kind) => (Mistake::WrongFunction, block),
+        Some(_) => return None,
+        None => (Mistake::Second, memory.freed_at(address).filter(|block| is_certain(block))?),
+    };
+    Some(record(at, address, mistake, Some(block), findings))
+}
+
+/// A free that the driver refused, and that no earlier failure explains.
+pub fn judge_refusal(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
+    let Op::Free { address: address @ 1.., .. } = at.call.op else { return None };
+    let block = at.process.memory.live_at(address).map(|block| &**block);
+    is_refused(at).then(|| record(at, address, Mistake::Refused, block, findings))
+}
+
+fn is_refused(at: &Moment) -> bool {
+    matches!(at.call.result(), CudaErrorKind::InvalidValue | CudaErrorKind::HostMemoryNotRegistered)
+}
+
+/// Whether a function of this family can release the block.
+fn releases(by: Release, kind: Kind) -> bool {
+    match kind {
+        Kind::Device | Kind::Managed | Kind::StreamOrdered | Kind::Graph => by == Release::Free,
+        Kind::Pinned => by == Release::FreeHost,
+        Kind::Registered => by == Release::Unregister,
+        Kind::Imported => matches!(by, Release::Free | Release::IpcClose),
+        _ => false,
+    }
+}
+
+fn record(at: &Moment, address: u64, mistake: Mistake, block: Option<&Block>, findings: &mut Findings) -> FindingId {
+    let cause = ((INVALID_FREE.name, mistake), &at.site.function);
+    findings.record(at.site, 1, cause, || describe(at, address, mistake, block))
+}
+
+fn describe(at: &Moment, address: u64, mistake: Mistake, block: Option<&Block>) -> Finding {
+    let function = &at.site.function;
+    let (noun, offset) = block.map_or(("", 0), |block| (block.kind.noun(), address - block.start));
+    let (kind, message, help) = match mistake {
+        Mistake::Second => (
+            "double-free",
+            format!("`{function}` frees memory that is already freed"),
+            "free each block once, and clear the pointer afterwards",
+        ),
+        Mistake::Interior => (
+            "interior-pointer",
+            format!("`{function}` is given a pointer {} into its {noun}", words::count(offset, "byte")),
+            "pass the pointer that the allocation returned",
+        ),
+        Mistake::WrongFunction => (
+            "wrong-function",
+            format!("`{function}` cannot release this {noun}"),
+            match block.map(|block| block.kind) {
+                Some(Kind::Pinned) => "release it with `cuMemFreeHost`",
+                Some(Kind::Registered) => "release it with `cuMemHostUnregister`",
+                Some(Kind::Mapping) => "release it with `cuMemUnmap`",
+                Some(Kind::Global) => "do not free it: it goes with its module",
+                Some(Kind::Imported) => "release it through the API that imported it",
+                _ => "release it with `cuMemFree`",
+            },
+        ),
+        Mistake::Refused => (
+            "refused",
+            format!("the driver refused the pointer that `{function}` was given"),
+            "check where the pointer comes from, and that this function releases such memory",
+        ),
+    };
+    let mut notes = vec![match block {
+        Some(block) => {
+            let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
+            format!("{address:#x} is in the {noun}{size} from {}", words::call(&block.made))
+        }
+        None => format!("{address:#x} is in no allocation"),
+    }];
+    notes.extend(block.and_then(|block| block.freed.get()).map(|it| format!("it was freed by {}", words::call(it))));
+    notes.push(words::outcome(at.call));
+    let details = json!({
+        "kind": kind, "address": format!("{address:#x}"), "result": at.call.result(),
+        "allocation": block.map(block_details),
+    });
+    finding(&INVALID_FREE, at.site, message, notes, help, details)
+}

@@ -1,0 +1,116 @@
+use super::findings::{FindingId, Findings, finding};
+use super::suspects::record_fault;
+use crate::replay::{Failure, Moment};
+use crate::words;
+use cuvet_traces::{CudaErrorKind, Fill, Node, Op};
+use serde_json::json;
+
+rule! {
+    /// An address or length is no multiple of the element size, or of the alignment that the call requires.
+    ///
+    /// ## What it finds
+    ///
+    /// - A fill of 2- or 4-byte elements, or such a graph node, whose address or pitch is no multiple of that size.
+    /// - A virtual-memory call that the driver refused, with an address, size or offset that is no multiple of 2 MiB,
+    ///   the granularity of current GPUs, or with a reservation that is no multiple of a page.
+    /// - A misaligned access inside a kernel (`MisalignedAddress`), with the launches that can have caused it.
+    ///
+    /// Copies, fills of bytes and kernel arguments may have any address.
+    ///
+    /// ## Why it matters
+    ///
+    /// A misaligned call is refused, so its memory keeps its old contents. A misaligned access in a kernel kills the
+    /// context. Both come from carving a block into parts of odd sizes, and so appear only for some inputs.
+    ///
+    /// ## Example
+    ///
+    /// ```c
+    /// CUdeviceptr counts = block + text_bytes;  // any number of bytes
+    /// cuMemsetD32(counts, 0, 256);
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Round each offset up to the alignment of what is stored there. For virtual memory, round to what
+    /// `cuMemGetAllocationGranularity` gives.
+    ///
+    /// ```c
+    /// CUdeviceptr counts = block + (text_bytes + 3) / 4 * 4;
+    /// cuMemsetD32(counts, 0, 256);
+    /// ```
+    pub const MISALIGNED = "misaligned", Deny;
+}
+
+const GRANULARITY: u64 = 2 << 20;
+const PAGE: u64 = 4096;
+const FILL_HELP: &str = "round the offset and pitch up to the element size, or fill bytes";
+const MAPPING_HELP: &str = "round addresses, sizes and offsets to what `cuMemGetAllocationGranularity` gives";
+const FAULT_HELP: &str = "align each pointer to the widest load or store that these kernels make through it";
+
+struct Misfit {
+    what: &'static str,
+    value: u64,
+    alignment: u64,
+    help: &'static str,
+}
+
+/// Whether this rule accounts for the call's refusal.
+pub fn explains(at: &Moment) -> bool {
+    at.call.code != 0 && misfit(at).is_some()
+}
+
+pub fn judge(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
+    let Misfit { what, value, alignment, help } = misfit(at)?;
+    Some(findings.record(at.site, 1, ((MISALIGNED.name, what), &at.site.function), || {
+        let shown = if what == "address" { format!("{value:#x}") } else { value.to_string() };
+        let unit = words::count(alignment, "byte");
+        let message = format!("the {what} in `{}`, {shown}, is no multiple of {unit}", at.site.function);
+        let mut notes = vec![format!("it is {} past one", words::count(value % alignment, "byte"))];
+        if let Some(block) = at.process.memory.live_at(value).filter(|_| what == "address") {
+            let (offset, noun) = (value - block.start, block.kind.noun());
+            notes.push(format!("it is at offset {offset} of the {noun} from {}", words::call(&block.made)));
+        }
+        notes.push(words::outcome(at.call));
+        let details = json!({"kind": what, "value": shown, "alignment": alignment, "result": at.call.result()});
+        finding(&MISALIGNED, at.site, message, notes, help, details)
+    }))
+}
+
+pub fn judge_fault(at: &Moment, failure: &Failure, findings: &mut Findings) -> Option<FindingId> {
+    let Failure::Fault { suspects, .. } = failure else { return None };
+    (at.call.result() == CudaErrorKind::MisalignedAddress).then(|| {
+        let own = if suspects.is_empty() { judge(at, findings) } else { None };
+        own.unwrap_or_else(|| record_fault(&MISALIGNED, at, suspects, FAULT_HELP, findings))
+    })
+}
+
+fn misfit(at: &Moment) -> Option<Misfit> {
+    use CudaErrorKind::{InvalidValue, MisalignedAddress, NotSupported, Success};
+    let first = |values: &[(&'static str, u64)], alignment: u64, help| {
+        let &(what, value) = values.iter().find(|(_, value)| alignment > 0 && !value.is_multiple_of(alignment))?;
+        Some(Misfit { what, value, alignment, help })
+    };
+    let of_fill = |fill: &Fill| {
+        let pitch = if fill.height > 1 { fill.pitch } else { 0 };
+        let values = [("address", fill.address), ("pitch", pitch)];
+        first(&values, fill.element_bytes.into(), FILL_HELP).filter(|_| fill.width > 0 && fill.height > 0)
+    };
+    let of_mapping = |values: &[_]| first(values, GRANULARITY, MAPPING_HELP);
+    match (&at.call.op, at.call.result()) {
+        (
+            Op::Fill(fill) | Op::NodeAdd { work: Node::Fill(fill), .. } | Op::NodeSet { work: Node::Fill(fill), .. },
+            Success | InvalidValue | MisalignedAddress,
+        ) => of_fill(fill),
+        (&Op::PhysicalCreate { bytes, .. }, InvalidValue) => of_mapping(&[("size", bytes)]),
+        (&Op::AddressReserve { bytes, .. }, InvalidValue) => first(&[("size", bytes)], PAGE, MAPPING_HELP),
+        (&Op::Map { address, bytes, offset, handle: 1.. }, InvalidValue | NotSupported) if address != 0 => {
+            of_mapping(&[("address", address), ("size", bytes), ("offset", offset)])
+        }
+        (&(Op::Unmap { address, bytes } | Op::SetAccess { address, bytes }), InvalidValue)
+            if at.process.memory.live_at(address).is_some() =>
+        {
+            of_mapping(&[("address", address), ("size", bytes)])
+        }
+        _ => None,
+    }
+}
