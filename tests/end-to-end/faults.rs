@@ -70,3 +70,66 @@ fn a_refused_allocation_without_a_retry_is_a_warning() {
     let finding = finding("failed_call", "failed-call", &[]);
     assert!(finding["level"] == "warn" && finding.to_string().contains("OutOfMemory"));
 }
+
+#[test]
+fn a_graph_is_stale_even_if_its_workspace_is_live_again() {
+    let finding = finding("graph_workspace", "illegal-address", &[]);
+    assert!(finding["count"] == 3 && finding.to_string().contains("belongs to another allocation"), "{finding:#}");
+}
+
+#[test]
+fn races() {
+    for (program, kind, in_graph, count) in [
+        ("race_free", "free", false, 1),
+        ("race_free_captured", "free", true, 3),
+        ("race_threads", "overwrite", false, 1),
+    ] {
+        let finding = finding(program, "stream-race", &[]);
+        let details = &finding["details"];
+        assert!(details["kind"] == kind && details["in_graph"] == in_graph && finding["count"] == count, "{finding:#}");
+    }
+}
+
+#[test]
+fn each_misuse_is_of_its_own_kind() {
+    for (program, rule, kind) in [
+        ("swallowed_fault", "illegal-address", "device-fault"),
+        ("double_free", "invalid-free", "double-free"),
+        ("interior_free", "invalid-free", "interior-pointer"),
+        ("destroyed_stream", "invalid-handle", "destroyed"),
+        ("unloaded_module", "invalid-handle", "destroyed"),
+        ("other_device_current", "context-mismatch", "other-current"),
+        ("other_device_stream", "context-mismatch", "other-stream"),
+        ("thread_without_context", "context-mismatch", "no-context"),
+        ("misaligned_fill", "misaligned", "address"),
+        ("misaligned_argument", "misaligned", "device-fault"),
+    ] {
+        assert_eq!(finding(program, rule, &[])["details"]["kind"], kind, "{program}");
+    }
+}
+
+#[test]
+fn a_failed_copy_wait_and_free_are_one_finding() {
+    let finding = finding("failure_cascade", "illegal-address", &[]);
+    assert!(finding["count"] == 1 && finding["details"]["later_failures"] == 2, "{finding:#}");
+}
+
+#[test]
+fn a_refused_launch_is_set_against_its_limit() {
+    let finding = finding("large_block", "failed-call", &[]);
+    assert_eq!(finding["details"]["exceeded"][0]["limit"], 1024, "{finding:#}");
+}
+
+#[test]
+fn waiting_after_each_launch_pins_a_fault_and_hides_no_race() {
+    let run = |program: &str| {
+        let bench = Bench::with_simulated_driver();
+        bench.build(&format!("faults/{program}.c"), "program", &["-lcuda"]);
+        bench.cuvet(&["record", "--sync-launches", "--", "./program", "faulty"]);
+        bench.analyze(&["trace.cuvet"]).1["findings"].take()
+    };
+    let faults = run("swallowed_fault");
+    assert!(faults[0]["message"] == "kernel `increment` faulted with IllegalAddress (700)", "{faults:#}");
+    assert!(faults[1].is_null() && faults[0]["details"]["pinned"] == true, "{faults:#}");
+    assert_eq!(run("race_free")[0]["rule"], "stream-race");
+}

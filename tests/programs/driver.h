@@ -47,6 +47,15 @@ int cuLaunchKernel(Handle function, unsigned gx, unsigned gy, unsigned gz, unsig
                    unsigned shared, Handle stream, void **parameters, void **extra);
 int cuStreamCreate(Handle *stream, unsigned flags);
 int cuStreamSynchronize(Handle stream);
+int cuCtxGetCurrent(Handle *context);
+int cuMemAllocAsync(Address *address, size_t bytes, Handle stream);
+int cuMemFreeAsync(Address address, Handle stream);
+int cuMemcpyHtoDAsync_v2(Address dst, const void *src, size_t bytes, Handle stream);
+int cuMemsetD32Async(Address address, unsigned value, size_t count, Handle stream);
+int cuEventCreate(Handle *event, unsigned flags);
+int cuEventRecord(Handle event, Handle stream);
+int cuStreamWaitEvent(Handle stream, Handle event, unsigned flags);
+int cuStreamDestroy_v2(Handle stream);
 int cuStreamBeginCapture_v2(Handle stream, int mode);
 int cuStreamEndCapture(Handle stream, Handle *graph);
 int cuGraphInstantiateWithFlags(Handle *exec, Handle graph, uint64_t flags);

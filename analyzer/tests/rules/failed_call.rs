@@ -1,7 +1,7 @@
 use crate::program::*;
 use cuvet_analyzer::Level;
 use cuvet_traces::CudaErrorKind::*;
-use cuvet_traces::{Launch, Memory, Op};
+use cuvet_traces::{Fact, Launch, Memory, Op};
 
 const RULE: &str = "failed-call";
 
@@ -42,18 +42,8 @@ fn unrelated_failures_are_separate_findings() {
 }
 
 #[test]
-fn a_second_free_is_a_failed_call() {
-    let mut p = Program::new();
-    let device = p.alloc(64);
-    p.free(device);
-    p.failing(InvalidValue).free(device);
-    p.failing(InvalidValue).free(device);
-    assert_eq!(p.finds(RULE).count, 2);
-}
-
-#[test]
 fn an_error_that_kills_the_context_denies_and_names_the_kernel() {
-    for error in [AssertError, IllegalInstruction, MisalignedAddress, LaunchFailed] {
+    for error in [AssertError, IllegalInstruction, LaunchFailed] {
         let mut p = Program::new();
         p.launch("checked", 0, &[]);
         p.failing(error).sync_context();
@@ -165,4 +155,92 @@ fn a_code_without_a_name_keeps_its_number() {
     let mut p = Program::new();
     p.failing(Other(12345)).call("cuNewThing", Op::None);
     assert_eq!(p.finds(RULE).details["code"], 12345);
+}
+
+#[test]
+fn a_bad_ordinal_is_set_against_the_device_count() {
+    let mut p = Program::new();
+    p.fact(Fact::DeviceCount { count: 2 });
+    p.failing(InvalidDevice).call("cuDeviceGet", Op::DeviceGet { ordinal: 5 });
+    assert_eq!(p.finds(RULE).notes, ["it asked for device 5; the process sees 2 devices"]);
+}
+
+#[test]
+fn a_refused_allocation_names_what_was_live_on_its_device() {
+    let mut p = Program::new();
+    let [gone, ..] = [64, 8, 8, 1].map(|size| p.alloc(size * MIB));
+    p.free(gone);
+    p.pinned(100 * MIB);
+    p.context(1);
+    p.alloc(200 * MIB);
+    p.set_context(CONTEXT);
+    p.failing(OutOfMemory).alloc_at(0, 500 * MIB, Memory::Device);
+    let details = p.finds(RULE).details;
+    assert!(details["bytes"] == 500 * MIB && details["live_bytes"] == 17 * MIB, "{details:#}");
+    assert!(details["holders"][0]["count"] == 2 && details["holders"][1]["bytes"] == MIB, "{details:#}");
+}
+
+#[test]
+fn a_missing_kernel_names_its_module_and_a_failed_load_its_log() {
+    let mut p = Program::new();
+    p.call("cuModuleLoad", Op::ModuleLoad { module: 5, library: false, path: Some("nn.ptx"), log: None });
+    p.failing(NotFound).call("cuModuleGetFunction", Op::FunctionGet { function: 0, module: 5, name: "fast" });
+    p.failing(InvalidHandle).call("cuLaunchKernel", Op::Launch(Launch::default()));
+    assert_eq!(p.finds(RULE).notes[1], "the module is nn.ptx, from `cuModuleLoad` (call 3)");
+
+    let mut p = Program::new();
+    let load = Op::ModuleLoad { module: 0, library: false, path: None, log: Some("line 3: no such register") };
+    p.failing(InvalidPtx).call("cuModuleLoadDataEx", load);
+    p.failing(InvalidHandle).call("cuModuleGetFunction", Op::FunctionGet { function: 0, module: 0, name: "f" });
+    assert_eq!(p.finds(RULE).notes[0], "JIT log: line 3: no such register");
+}
+
+#[test]
+fn a_refused_launch_is_set_against_the_limit_that_it_broke() {
+    let limit = |grid, block, shared_bytes, own: Option<(u32, u32)>| {
+        let mut p = Program::new();
+        let function = p.kernel("scale", &[]);
+        if let Some((threads_per_block, dynamic_shared_bytes)) = own {
+            p.fact(Fact::KernelLimits { handle: function, threads_per_block, dynamic_shared_bytes });
+        }
+        let launch = Launch { function, grid, block, shared_bytes, ..Launch::default() };
+        p.failing(InvalidValue).call("cuLaunchKernel", Op::Launch(launch));
+        p.finds(RULE).notes[1..].join("|")
+    };
+    assert_eq!(limit([1; 3], [64, 32, 1], 0, None), "threads in a block: 2048, above the limit of 1024");
+    assert_eq!(limit([1; 3], [1, 1, 65], 0, None), "block size in z: 65, above the limit of 64");
+    assert_eq!(limit([1, 65536, 1], [1; 3], 0, None), "grid size in y: 65536, above the limit of 65535");
+    assert_eq!(limit([0, 1, 1], [1; 3], 0, None), "every size of the grid and the block must be at least 1");
+    let own = Some((256, 60000));
+    assert_eq!(limit([1; 3], [512, 1, 1], 60000, own), "threads in a block: 512, above this kernel's limit of 256");
+    assert!(limit([1; 3], [1; 3], 60001, own).ends_with("60001, above this kernel's limit of 60000"));
+}
+
+#[test]
+fn the_shims_wait_pins_a_fault_on_one_launch_even_if_the_program_never_sees_it() {
+    for is_seen in [false, true] {
+        let mut p = Program::new();
+        for (name, code) in [("before", 0), ("guilty", 700)] {
+            p.kernel(name, &[]);
+            p.fact(Fact::LaunchWaited { code });
+            p.launch(name, 0, &[]);
+        }
+        is_seen.then(|| p.failing(IllegalAddress).sync_context());
+        let finding = p.finds("illegal-address");
+        assert_eq!((&*finding.message, finding.count), ("kernel `guilty` faulted with IllegalAddress (700)", 1));
+        assert_eq!(finding.details["pinned"], true);
+    }
+}
+
+#[test]
+fn a_launch_that_the_shim_waited_for_is_no_suspect_and_explains_no_later_fault() {
+    let mut p = Program::new();
+    let old = p.alloc(64);
+    p.free(old);
+    for (name, code, argument) in [("stale", 0, old), ("guilty", 700, 0)] {
+        p.kernel(name, &[8]);
+        p.fact(Fact::LaunchWaited { code });
+        p.launch(name, 0, &[argument]);
+    }
+    assert_eq!(p.report().findings.len(), 2);
 }

@@ -195,7 +195,7 @@ fn a_kernel_of_unknown_layout_is_not_checked_and_says_so() {
     p.fact(Fact::Kernel { handle: 9, name: Some("opaque"), parameters: None });
     p.call("cuLaunchKernel", Op::Launch(Launch { function: 9, parameters: &bytes(&[old]), ..Launch::default() }));
     let not_checked = p.finds_nothing().not_checked;
-    assert!(matches!(&not_checked[..], [it] if it.rule == RULE && it.why.contains("`opaque`")), "{not_checked:?}");
+    assert!(matches!(&not_checked[..], [it, _] if it.rule == RULE && it.why.contains("`opaque`")), "{not_checked:?}");
 }
 
 #[test]

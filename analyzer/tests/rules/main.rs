@@ -1,11 +1,17 @@
 //! Each rule on faulty event sequences and on their correct twins.
 
 mod budget;
+mod context_mismatch;
 mod failed_call;
+mod graph_races;
 mod graphs;
 mod illegal_address;
+mod invalid_free;
+mod invalid_handle;
+mod misaligned;
 mod program;
 mod readback;
 mod robustness;
+mod stream_race;
 mod summary;
 mod sync;

@@ -60,6 +60,65 @@ impl Program {
         self
     }
 
+    /// Makes a context, which becomes current.
+    pub fn context(&mut self, device: i32) -> u64 {
+        let context = self.handle();
+        self.call("cuCtxCreate_v2", Op::ContextCreate { context, device, flags: 0 });
+        context
+    }
+
+    pub fn set_context(&mut self, context: u64) {
+        self.call("cuCtxSetCurrent", Op::ContextSet { context });
+    }
+
+    /// As the CUDA runtime does when it starts.
+    pub fn use_private_tables(&mut self) {
+        self.call("cuGetExportTable", Op::None);
+    }
+
+    /// Loads a module, and returns it and a function of it.
+    pub fn module(&mut self, library: bool) -> (u64, u64) {
+        let (module, function) = (self.handle(), self.handle());
+        self.call("cuModuleLoadData", Op::ModuleLoad { module, library, path: None, log: None });
+        self.call("cuModuleGetFunction", Op::FunctionGet { function, module, name: "scale" });
+        (module, function)
+    }
+
+    pub fn launch_handle(&mut self, function: u64, stream: u64) {
+        self.call("cuLaunchKernel", Op::Launch(Launch { function, stream, ..Launch::default() }));
+    }
+
+    pub fn event(&mut self) -> u64 {
+        let event = self.handle();
+        self.call("cuEventCreate", Op::EventCreate { event, flags: 0 });
+        event
+    }
+
+    /// Makes the later work of `then` wait for the earlier work of `first`.
+    pub fn order(&mut self, first: u64, then: u64) {
+        let event = self.event();
+        self.record(event, first);
+        self.wait_event(then, event);
+        self.call("cuEventDestroy_v2", Op::EventDestroy { event });
+    }
+
+    pub fn alloc_async(&mut self, bytes: u64, stream: u64) -> u64 {
+        self.alloc_as(bytes, Memory::StreamOrdered { stream, pool: 0 })
+    }
+
+    pub fn free_async(&mut self, address: u64, stream: u64) {
+        self.call("cuMemFreeAsync", Op::Free { address, by: Release::Free, stream: Some(stream) });
+    }
+
+    pub fn fill_async(&mut self, address: u64, bytes: u64, stream: u64) {
+        self.call("cuMemsetD8Async", Op::Fill(Fill { stream, blocking: false, ..fill(address, 1, bytes) }));
+    }
+
+    pub fn htod_async(&mut self, device: u64, host: u64, bytes: u64, stream: u64) {
+        let copy = transfer((Space::Device, device), (Space::Host, host), bytes, Some(stream));
+        self.call("cuMemcpyHtoDAsync_v2", Op::Copy(copy));
+    }
+
     /// Sets the result of the next call.
     pub fn failing(&mut self, error: CudaErrorKind) -> &mut Self {
         self.result = error;

@@ -189,7 +189,7 @@ fn double_buffers_are_silent_with_a_kernel_each_and_in_several_threads() {
                 p.thread(1 + thread as u32).sync(stream);
                 (step % 10 == 0).then(|| p.launch("decay", stream, &[]));
                 p.launch(kernels[step % 2], stream, &[]);
-                p.dtoh_async(pinned, device, 4, stream);
+                p.dtoh_async(pinned + 4 * (2 * thread + step % 2) as u64, device, 4, stream);
             }
         }
         p.finds_nothing();
@@ -200,7 +200,7 @@ fn double_buffers_are_silent_with_a_kernel_each_and_in_several_threads() {
 fn all_copies_count_when_a_step_drains_its_streams_in_turn() {
     let program = after_async_copy(|p, t| {
         p.launch("second", t.other, &[]);
-        p.dtoh_async(t.pinned, t.device, 4, t.other);
+        p.dtoh_async(t.pinned + 4, t.device, 4, t.other);
         p.sync(t.stream);
         p.sync(t.other);
     });
@@ -313,7 +313,7 @@ fn threads_in_the_same_loop_make_one_finding_and_spare_a_resident_one() {
         p.thread(1).launch("resident", 2, &[]);
         for thread in [2, 3] {
             p.thread(thread).launch("step", 2, &[]);
-            p.dtoh_async(pinned, device, 4, 2);
+            p.dtoh_async(pinned + 4 * u64::from(thread), device, 4, 2);
         }
         for thread in [2, 3] {
             p.thread(thread).sync_context();
@@ -372,7 +372,7 @@ fn a_stream_made_and_destroyed_in_each_step_keeps_its_order() {
     let run = |wait: bool| {
         looping(|p, t| {
             let stream = p.stream();
-            p.dtoh_async(t.pinned, t.device, 4, stream);
+            p.dtoh_async(t.pinned + 4 * t.step, t.device, 4, stream);
             p.record(EVENT, stream);
             p.call("cuStreamDestroy_v2", Op::StreamDestroy { stream });
             let next = p.stream();

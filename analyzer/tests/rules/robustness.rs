@@ -78,10 +78,19 @@ fn op<'a>(rng: &mut Rng, parameters: &'a [u8]) -> Op<'a> {
         Op::CaptureBegin { stream: a, mode: 0, graph: b, dependencies: vec![] },
         Op::CaptureEnd { stream: a, graph: b },
         Op::CaptureInfo { stream: a, status: 1, graph: b, dependencies: vec![c] },
+        Op::CaptureDependencies { stream: a, dependencies: vec![b], replace: flag },
+        Op::Edges { graph: a, from: vec![b], to: vec![c], add: flag },
+        Op::HostFunction { stream: a },
+        Op::HiddenOrder { stream: a },
+        Op::EventCreate { event: a, flags: 0 },
+        Op::EventExport { event: a },
+        Op::ModuleLoad { module: a, library: flag, path: None, log: None },
+        Op::LibraryModule { library: a, module: b },
+        Op::KernelFunction { kernel: a, function: b },
         Op::GraphCreate { graph: a },
         Op::GraphClone { graph: a, original: b },
         Op::GraphDestroy { graph: a },
-        Op::NodeAdd { graph: a, node: b, dependencies: vec![], work: work.clone() },
+        Op::NodeAdd { graph: a, node: b, dependencies: vec![c], work: work.clone() },
         Op::NodeSet { exec: a, node: b, work },
         Op::NodeEnable { exec: a, node: b, enabled: flag },
         Op::NodeDestroy { node: a },
@@ -111,6 +120,7 @@ fn random_events_give_a_report() {
                     p.fact(Fact::Kernel { handle: value(rng), name: Some("f"), parameters });
                 }
                 20..60 => _ = p.failing(CudaErrorKind::from_code([1, 1, 2, 500, 600, 700, 710][rng.usize(..7)])),
+                60..80 => p.fact(Fact::LaunchWaited { code: [0, 700][rng.usize(..2)] }),
                 _ => {}
             }
             let parameters = bytes(&[value(rng), value(rng)]);

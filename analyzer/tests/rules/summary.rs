@@ -47,5 +47,6 @@ fn what_went_unrecorded_is_told() {
     assert_eq!(report.unfinished_calls[0].function, "cuCtxSynchronize");
     let blind: Vec<_> =
         report.not_checked.iter().filter(|it| it.why.contains("cuNewThing")).map(|it| it.rule).collect();
-    assert_eq!(blind, ["readback-per-run", "illegal-address", "failed-call", "sync-per-run"]);
+    let names = cuvet_analyzer::RULES.iter().map(|rule| rule.name);
+    assert_eq!(blind, Vec::from_iter(names.filter(|&name| name != "over-budget")));
 }

@@ -186,6 +186,10 @@ impl Driver {
 
     fn launch(&mut self, request: LaunchRequest, stream: Handle, cooperative: bool) -> Result {
         let stream = self.open_stream(stream)?;
+        // Only a `CUkernel` takes its context from the stream alone.
+        if self.functions.get(request.function).is_ok() {
+            ensure(self.current_context()? == stream.context, Error::INVALID_HANDLE)?;
+        }
         let launch = self.prepare_launch(request, stream.context)?;
         ensure(
             !cooperative || volume(launch.grid) <= launch.resident_blocks.into(),

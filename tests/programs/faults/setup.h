@@ -37,8 +37,24 @@ static inline Address set_up(void) {
     return words;
 }
 
-static inline int step(Address words) {
-    return cuLaunchKernel(increment, 1, 1, 1, WORDS, 1, 1, 0, stream, (void *[]){&words}, NULL);
+static inline int step_on(Handle on, Address words) {
+    return cuLaunchKernel(increment, 1, 1, 1, WORDS, 1, 1, 0, on, (void *[]){&words}, NULL);
+}
+
+static inline int step(Address words) { return step_on(stream, words); }
+
+static inline Handle non_blocking_stream(void) {
+    Handle made;
+    CHECK(cuStreamCreate(&made, 1));
+    return made;
+}
+
+/* Makes the later work of `then` wait for the earlier work of `first`. */
+static inline void order(Handle first, Handle then) {
+    Handle event;
+    CHECK(cuEventCreate(&event, 0));
+    CHECK(cuEventRecord(event, first));
+    CHECK(cuStreamWaitEvent(then, event, 0));
 }
 
 static inline int pass_range(Address begin, Address end) {
