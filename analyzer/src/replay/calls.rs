@@ -157,6 +157,7 @@ impl Process {
     fn learn_of_stream(&mut self, step: &Step, stream: u64, how: Learnt) {
         let stream = self.stream(step, stream);
         let point = self.order.end_of(stream);
+        self.order.note_host_learns(stream);
         self.learn(step, point, how);
         self.order.assume_legacy_idle(stream);
     }

@@ -2,9 +2,7 @@ use super::findings::{FindingId, Findings, finding};
 use crate::replay::{ContextId, Life, Moment, Object, Process};
 use crate::words;
 use cuvet_traces::{CudaErrorKind, Op};
-use rustc_hash::FxHashMap;
 use serde_json::json;
-use std::rc::Rc;
 
 rule! {
     /// A function or event is used in another context than its own, or a thread has no context.
@@ -44,12 +42,6 @@ rule! {
     /// cuCtxPopCurrent(NULL);
     /// ```
     pub const CONTEXT_MISMATCH = "context-mismatch", Deny;
-}
-
-#[derive(Default)]
-pub struct ContextMismatch {
-    /// By process and thread: the latest call that lacked a context, if the runtime may yet repeat it.
-    repeatable: FxHashMap<(u32, u32), (FindingId, Rc<str>)>,
 }
 
 /// A launch or record whose parts the trace shows to be of different contexts.
@@ -101,45 +93,22 @@ pub fn judge(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
     }))
 }
 
-impl ContextMismatch {
-    /// A call that was refused for lack of a context, and that no earlier failure explains.
-    pub fn judge_refusal(&mut self, at: &Moment, findings: &mut Findings) -> Option<FindingId> {
-        let thread = at.site.origin.thread;
-        let names_context =
-            matches!(at.call.op, Op::ContextPush { .. } | Op::ContextSet { .. } | Op::ContextDestroy { .. });
-        if at.call.result() != CudaErrorKind::InvalidContext
-            || names_context
-            || at.process.current_handle(thread).is_some()
-        {
-            return None;
-        }
-        let id = findings.record(at.site, 1, ((CONTEXT_MISMATCH.name, "no context"), ()), || {
-            let message = format!("`{}` is called on a thread that has no current context", at.site.function);
-            let help = "call `cuCtxSetCurrent` on this thread first; a new thread starts with no context";
-            let details = json!({"kind": "no-context", "result": at.call.result()});
-            finding(&CONTEXT_MISMATCH, at.site, message, vec![words::outcome(at.call)], help, details)
-        });
-        if at.process.uses_private_tables {
-            self.repeatable.insert((at.process.number, thread), (id, at.site.function.clone()));
-        }
-        Some(id)
+/// A call that was refused for lack of a context, and that no earlier failure explains.
+pub fn judge_refusal(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
+    let needs_none = matches!(
+        at.call.op,
+        Op::ContextPush { .. } | Op::ContextPop | Op::ContextSet { .. } | Op::ContextDestroy { .. }
+    );
+    let has_none = at.process.current_handle(at.site.origin.thread).is_none();
+    if at.call.result() != CudaErrorKind::InvalidContext || needs_none || !has_none {
+        return None;
     }
-
-    /// The runtime sets up a thread's context only when the driver misses it, and then repeats the call.
-    pub fn succeeded(&mut self, at: &Moment, findings: &mut Findings) {
-        let key = (at.process.number, at.site.origin.thread);
-        let Some((id, function)) = self.repeatable.get(&key) else { return };
-        if *function == at.site.function {
-            findings.withdraw(*id, 1);
-        } else if !matches!(at.call.op, Op::Launch(_) | Op::Copy(_) | Op::Fill(_) | Op::GraphLaunch { .. }) {
-            return;
-        }
-        self.repeatable.remove(&key);
-    }
-
-    pub fn forget(&mut self, process: &Process) {
-        self.repeatable.retain(|(number, _), _| *number != process.number);
-    }
+    Some(findings.record(at.site, 1, ((CONTEXT_MISMATCH.name, "no context"), ()), || {
+        let message = format!("`{}` is called on a thread that has no current context", at.site.function);
+        let help = "call `cuCtxSetCurrent` on this thread first; a new thread starts with no context";
+        let details = json!({"kind": "no-context", "result": at.call.result()});
+        finding(&CONTEXT_MISMATCH, at.site, message, vec![words::outcome(at.call)], help, details)
+    }))
 }
 
 fn subject(process: &Process, life: &Life) -> String {

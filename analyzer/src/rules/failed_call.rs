@@ -20,12 +20,13 @@ rule! {
     /// launches that no successful wait had covered. `cuvet record --sync-launches` narrows them down to one.
     ///
     /// The finding says what was asked: the ordinal and the number of devices; the bytes wanted, the bytes live and
-    /// their largest holders; the missing kernel and its module; the JIT log; or the launch's sizes against their limits.
+    /// their largest holders; the missing kernel and its module; the JIT log; or the launch's sizes and their limits.
     ///
     /// These results are no failures:
     ///
     /// - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
     /// - a refused question about a pointer, an attribute, a limit, a symbol or the current context;
+    /// - a call that lacked a context, if the CUDA runtime sets one up and repeats it;
     /// - a kernel that is not found, unless the program then launches the null handle;
     /// - a refused allocation or graph update, if the thread tries again with success (for an
     ///   update, if it instantiates a graph instead).
@@ -81,6 +82,8 @@ struct Cause {
     code: u32,
     /// Whether it was work or a wait for work, which can make later calls fail in other ways.
     is_work: bool,
+    /// Whether the thread has since gone on to other work.
+    is_abandoned: bool,
     /// How much work the process had submitted by then.
     submissions: u64,
 }
@@ -137,6 +140,11 @@ impl Attempt {
 
 impl FailedCall {
     pub fn succeeded(&mut self, at: &Moment, findings: &mut Findings) {
+        if at.process.uses_private_tables
+            && let Some(causes) = self.processes.get_mut(&at.process.number)
+        {
+            causes.excuse_lazy_start(at, findings);
+        }
         if let Some(attempt) = Attempt::of(&at.call.op)
             && let Some(causes) = self.processes.get_mut(&at.process.number)
         {
@@ -202,7 +210,9 @@ impl FailedCall {
         }
         let (function, submissions) = (at.site.function.clone(), at.process.submissions);
         let is_work = is_work(&at.call.op) || waits(&at.call.op);
-        causes.latest.insert(thread, Cause { id, function, code: at.call.code, is_work, submissions });
+        causes
+            .latest
+            .insert(thread, Cause { id, function, code: at.call.code, is_work, is_abandoned: false, submissions });
     }
 
     pub fn forget(&mut self, process: &Process) {
@@ -211,6 +221,22 @@ impl FailedCall {
 }
 
 impl Causes {
+    /// The runtime may set a thread's context up only once the driver has missed it, and then repeat the call.
+    fn excuse_lazy_start(&mut self, at: &Moment, findings: &mut Findings) {
+        use CudaErrorKind::{ContextIsDestroyed, InvalidContext, NotInitialized};
+        let thread = at.site.origin.thread;
+        let Some(cause) = self.latest.get_mut(&thread).filter(|cause| !cause.is_abandoned) else { return };
+        let lacked_context =
+            matches!(CudaErrorKind::from_code(cause.code), NotInitialized | InvalidContext | ContextIsDestroyed);
+        if lacked_context && cause.function == at.site.function {
+            findings.withdraw(cause.id, 1);
+            self.unmade.take_if(|unmade| *unmade == cause.id);
+            self.latest.remove(&thread);
+        } else {
+            cause.is_abandoned = is_work(&at.call.op);
+        }
+    }
+
     /// The earlier failure that this one follows from.
     fn cause_of(&self, at: &Moment) -> Option<FindingId> {
         use CudaErrorKind::*;
@@ -269,10 +295,7 @@ pub fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
         "cuMemHostGetFlags",
         "cuMemGetAccess",
         "cuMemRetainAllocationHandle",
-        "cuCtxGetCurrent",
-        "cuCtxGetDevice",
-        "cuCtxGetApiVersion",
-        "cuCtxGetLimit",
+        "cuCtxGet",
         "cuFuncGetName",
         "cuKernelGetName",
         "cuFuncGetParamInfo",

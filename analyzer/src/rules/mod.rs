@@ -78,16 +78,14 @@ pub struct Rules {
     findings: findings::Findings,
     illegal_address: illegal_address::IllegalAddress,
     invalid_handle: invalid_handle::InvalidHandle,
-    context_mismatch: context_mismatch::ContextMismatch,
     stream_race: stream_race::StreamRace,
     failed_call: failed_call::FailedCall,
 }
 
 impl Rules {
     pub fn new(options: Options) -> Self {
-        let (findings, illegal_address, invalid_handle, context_mismatch, stream_race, failed_call) =
-            Default::default();
-        Self { options, findings, illegal_address, invalid_handle, context_mismatch, stream_race, failed_call }
+        let (findings, illegal_address, invalid_handle, stream_race, failed_call) = Default::default();
+        Self { options, findings, illegal_address, invalid_handle, stream_race, failed_call }
     }
 
     /// The finding for a call whose handles or pointer contradict what the trace shows of them.
@@ -142,7 +140,6 @@ impl Observer for Rules {
 
     fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger) {
         let Some(failure) = failure else {
-            self.context_mismatch.succeeded(at, &mut self.findings);
             return self.failed_call.succeeded(at, &mut self.findings);
         };
         let explained = self.explain(at, failure);
@@ -150,7 +147,7 @@ impl Observer for Rules {
             if at.process.lacks_arguments {
                 return None;
             }
-            (self.context_mismatch.judge_refusal(at, findings))
+            context_mismatch::judge_refusal(at, findings)
                 .or_else(|| invalid_handle::judge_refusal(at, findings))
                 .or_else(|| invalid_free::judge_refusal(at, findings))
         };
@@ -161,7 +158,6 @@ impl Observer for Rules {
         readback_per_run::judge(process, &self.options, &mut self.findings);
         sync_per_run::judge(process, &self.options, &mut self.findings);
         self.illegal_address.forget(process);
-        self.context_mismatch.forget(process);
         self.failed_call.forget(process);
     }
 }

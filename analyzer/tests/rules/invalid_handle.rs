@@ -4,8 +4,10 @@ use cuvet_traces::Op;
 
 const RULE: &str = "invalid-handle";
 
-/// Each makes and destroys an object, and returns a call that uses it.
-const STALE: [(&str, fn(&mut Program) -> Op<'static>); 7] = [
+/// Makes and destroys an object, and returns a call that uses it.
+type Stale = fn(&mut Program) -> Op<'static>;
+
+const STALE: [(&str, Stale); 7] = [
     ("stream", |p| {
         let stream = p.stream();
         p.call("cuStreamDestroy_v2", Op::StreamDestroy { stream });
@@ -117,4 +119,15 @@ fn a_refused_null_is_found_unless_its_making_failed() {
     p.failing(OutOfMemory).call("cuEventCreate", Op::EventCreate { event: 0, flags: 0 });
     p.failing(InvalidHandle).wait_event(0, 0);
     assert_eq!(p.finds("failed-call").details["later_failures"], 1);
+}
+
+#[test]
+fn the_runtime_may_find_its_context_reset_and_start_again() {
+    let mut p = Program::new();
+    p.use_private_tables();
+    p.call("cuDevicePrimaryCtxReset_v2", Op::PrimaryReset { device: 0 });
+    p.failing(ContextIsDestroyed).sync_context();
+    p.call("cuDevicePrimaryCtxRetain", Op::PrimaryRetain { context: CONTEXT, device: 0 });
+    p.sync_context();
+    p.finds_nothing();
 }

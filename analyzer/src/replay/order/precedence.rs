@@ -168,7 +168,7 @@ impl Order {
     }
 
     /// What the host learns of a stream that is adrift, it may learn of any work so far.
-    pub(super) fn note_host_learns(&mut self, id: StreamId) {
+    pub(in crate::replay) fn note_host_learns(&mut self, id: StreamId) {
         if let Some(doubt) = self.adrift(id) {
             self.doubt_the_past(doubt);
         }
