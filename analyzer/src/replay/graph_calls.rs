@@ -193,13 +193,12 @@ impl Process {
         let point = self.order.submit(stream);
         let via = |bound| if in_doubt { Via::DoubtfulGraph } else { Via::Graph(point, bound) };
         match *work {
-            Work::Launch { kernel, ref pointers, .. } => {
+            Work::Launch { kernel, ref pointers, ref parameters } => {
                 self.count_kernel(step, kernel);
-                let mut previous = 0;
                 for pointer in pointers.iter().filter(|_| !in_doubt) {
                     let (index, value, bound) = (pointer.index, pointer.value, pointer.bound.as_deref());
-                    let argument = Argument { kernel, index, value, bound, point, in_graph: true };
-                    self.show_argument(step, &argument, std::mem::replace(&mut previous, value));
+                    let argument = Argument { kernel, index, value, parameters, bound, point, in_graph: true };
+                    self.show_argument(step, &argument);
                 }
             }
             Work::Copy(ref transfer, ref bound) => drop(self.run_copy(step, transfer, via(bound))),

@@ -93,7 +93,7 @@ impl Uses {
 }
 
 impl Process {
-    pub(super) fn show_argument(&self, step: &mut Step, argument: &Argument, previous_word: u64) {
+    pub(super) fn show_argument(&self, step: &mut Step, argument: &Argument) {
         let Argument { kernel, index, value, point, in_graph, .. } = *argument;
         let used = |step: &Step| Use {
             site: step.site.clone(),
@@ -101,12 +101,10 @@ impl Process {
             point: Some(point),
             in_graph,
         };
-        // Of a begin and an end pointer, the end is no use of the block that follows.
-        let ends_range = || self.memory.live_at(previous_word).is_some_and(|block| block.end() == value);
         match self.memory.cached_live_at(value) {
             Some(block) if argument.bound.is_some_and(|bound| !std::ptr::eq(bound, &*block)) => {}
             Some(block) if !matches!(block.kind, Kind::Device | Kind::StreamOrdered | Kind::Graph) => {}
-            Some(block) if value == block.start && ends_range() => {}
+            Some(block) if value == block.start && argument.ends_range(self) => {}
             Some(block) => {
                 let uses = &mut *block.uses.borrow_mut();
                 let uses = uses.get_or_insert_default();
@@ -114,7 +112,7 @@ impl Process {
                     uses.sweep(&self.order);
                 }
             }
-            None if in_graph && !self.memory.is_end_pointer(value) => {
+            None if in_graph && !argument.ends_range(self) => {
                 if self.races_with_free_node(step, value, used(step)) {
                     return;
                 }

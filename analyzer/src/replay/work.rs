@@ -38,10 +38,22 @@ pub struct Argument<'a> {
     /// From 0.
     pub index: usize,
     pub value: u64,
+    /// All of the launch's.
+    pub parameters: &'a [u8],
     /// In a graph, the block that the value pointed into when the node was made.
     pub bound: Option<&'a Block>,
     pub point: Point,
     pub in_graph: bool,
+}
+
+impl Argument<'_> {
+    /// Whether it is one past the end of a live block that an earlier word of the parameters points into.
+    pub fn ends_range(&self, process: &Process) -> bool {
+        let block = self.value.checked_sub(1).and_then(|last| process.memory.cached_live_at(last));
+        let words = self.parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let mut earlier = words.take_while(|&word| word != self.value);
+        block.is_some_and(|it| it.end() == self.value && earlier.any(|word| (it.start..it.end()).contains(&word)))
+    }
 }
 
 /// The blocks that a graph node's pointers were in when it was made.
@@ -79,10 +91,10 @@ impl Process {
             latest.clear();
             latest.extend_from_slice(launch.parameters);
             self.faults.latest_launch = Some((kernel, point, step.site.number));
-            let mut previous = 0;
-            for (index, value) in self.runners[kernel].words(launch.parameters) {
-                let argument = Argument { kernel, index, value, bound: None, point, in_graph: false };
-                self.show_argument(step, &argument, std::mem::replace(&mut previous, value));
+            let parameters = launch.parameters;
+            for (index, value) in self.runners[kernel].words(parameters) {
+                let argument = Argument { kernel, index, value, parameters, bound: None, point, in_graph: false };
+                self.show_argument(step, &argument);
             }
         }
         // These events fire before the kernel ends, so waiting for them proves nothing about it.

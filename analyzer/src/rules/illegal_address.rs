@@ -143,7 +143,8 @@ impl IllegalAddress {
                 _ => return,
             },
         };
-        if memory.is_end_pointer(argument.value) {
+        // A node's argument was in the block when the node was made, so it takes a begin pointer to excuse it.
+        if memory.is_end_pointer(argument.value) && (argument.bound.is_none() || argument.ends_range(at.process)) {
             return;
         }
         let kernel = &at.process.runners[argument.kernel];

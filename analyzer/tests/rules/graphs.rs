@@ -221,3 +221,19 @@ fn a_broken_capture_is_one_finding_and_leaves_the_stream_usable() {
     let report = p.report();
     assert_eq!((report.summary.kernels, report.findings.len()), (1, 1));
 }
+
+#[test]
+fn a_freed_workspace_next_to_a_live_block_is_excused_only_as_the_end_of_a_range() {
+    let run = |is_range: bool| {
+        let mut p = Program::new();
+        let (first, stream) = (p.alloc(512), p.stream());
+        let workspace = p.alloc_at(first + 512, 512, cuvet_traces::Memory::Device);
+        let graph = p.capture(stream, |p| p.launch("scale", stream, &[if is_range { first } else { 3 }, workspace]));
+        let exec = p.instantiate(graph);
+        p.free(workspace);
+        p.replay(exec, stream);
+        p
+    };
+    run(true).finds_nothing();
+    run(false).finds("illegal-address");
+}
