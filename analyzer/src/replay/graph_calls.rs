@@ -19,7 +19,7 @@ impl Process {
         self.capture_of(stream).is_some()
     }
 
-    /// A default stream's capture is not looked up, so that may be capturing at any time.
+    /// The per-thread stream is taken to be capturing at any time.
     pub fn may_be_capturing(&self, handle: u64) -> bool {
         handle == 2 || self.order.known(handle).is_some_and(|stream| self.is_capturing(stream))
     }

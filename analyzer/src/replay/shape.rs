@@ -34,7 +34,12 @@ impl Shape {
         })
     }
 
-    pub(super) fn is_dense(&self) -> bool {
+    /// May say no where the rows of this one happen to cover the other.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self == other || self.is_dense() && self.start <= other.start && other.end <= self.end
+    }
+
+    fn is_dense(&self) -> bool {
         self.pitch == self.width && self.slice_pitch == self.width * self.height
     }
 

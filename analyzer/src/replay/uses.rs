@@ -1,6 +1,6 @@
 //! Remembers the unfinished uses of each block, and finds those that a later use or a free is not ordered after.
 
-use super::order::{Order, Precedence, StreamId};
+use super::order::{Doubt, Order, Precedence, StreamId};
 use super::shape::Shape;
 use super::{Argument, Block, Kind, Moment, Point, Process, Role, RunnerId, Site, Step};
 use rustc_hash::FxHashMap;
@@ -112,10 +112,8 @@ impl Process {
                     uses.sweep(&self.order);
                 }
             }
-            None if in_graph && !argument.ends_range(self) => {
-                if self.races_with_free_node(step, value, used(step)) {
-                    return;
-                }
+            None if in_graph && !argument.ends_range(self) && self.races_with_free_node(step, value, used(step)) => {
+                return;
             }
             None => {}
         }
@@ -128,16 +126,20 @@ impl Process {
         let uses = &mut *block.uses.borrow_mut();
         let uses = uses.get_or_insert_default();
         let (mut race, mut replaced) = (None, Vec::new());
-        for (key, (other, earlier)) in
-            uses.near(shape, true).chain(writes.then(|| uses.near(shape, false)).into_iter().flatten())
-        {
+        let reads = writes.then(|| uses.near(shape, false)).into_iter().flatten();
+        for (key, (other, earlier)) in uses.near(shape, true).chain(reads) {
             if earlier.point.is_some_and(|point| self.order.is_settled(point)) {
                 replaced.push(*key);
             } else if let Some(overlap) = shape.overlap(other) {
-                if self.is_unordered(step, earlier, &later) {
-                    race.get_or_insert((earlier, overlap));
-                } else if writes && shape.is_dense() && shape.start <= other.start && other.end <= shape.end {
-                    replaced.push(*key);
+                match self.precedence(step, earlier, &later) {
+                    Precedence::Before if writes && shape.covers(other) => replaced.push(*key),
+                    Precedence::Before => {}
+                    Precedence::Unknown(Doubt::TooTangled) => break,
+                    Precedence::Unknown(_) => {}
+                    Precedence::Unordered => {
+                        race = Some((earlier, overlap));
+                        break;
+                    }
                 }
             }
         }
@@ -169,7 +171,8 @@ impl Process {
             owner.into_iter().for_each(|owner| self.order.assume_idle(owner));
             self.assume_current_idle(step);
         } else if let Some(uses) = block.uses.take() {
-            let unordered = uses.latest.values().filter(|earlier| self.is_unordered(step, earlier, &later));
+            let unordered =
+                uses.latest.values().filter(|earlier| self.precedence(step, earlier, &later) == Precedence::Unordered);
             if let Some(earlier) = unordered.max_by_key(|it| (it.site.number, it.point.map(Point::stream))) {
                 self.show_race(step, &Race { block: &block, earlier, later: &later, overlap: None });
             }
@@ -185,24 +188,22 @@ impl Process {
         let freed_now = |block: &&std::rc::Rc<Block>| block.freed.get().is_some_and(|it| it.number == step.site.number);
         let Some(block) = self.memory.freed_at(address).filter(freed_now) else { return false };
         let uses = block.uses.borrow();
-        let Some(earlier @ Use { point: Some(free), .. }) = uses.as_ref().and_then(|uses| uses.free_node.as_ref())
-        else {
+        let Some(earlier) = uses.as_ref().and_then(|uses| uses.free_node.as_ref()) else {
             return true;
         };
-        if self.is_unordered(step, earlier, &later) {
+        let precedence = self.precedence(step, earlier, &later);
+        if precedence == Precedence::Unordered {
             self.show_race(step, &Race { block, earlier, later: &later, overlap: None });
         }
-        self.order.precedence(*free, later.point) != Precedence::Before
+        precedence != Precedence::Before
     }
 
-    fn is_unordered(&self, step: &mut Step, earlier: &Use, later: &Use) -> bool {
-        match earlier.point.map(|point| self.order.precedence(point, later.point)) {
-            Some(Precedence::Unknown(doubt)) => {
-                step.totals.doubts.insert(doubt);
-                false
-            }
-            precedence => precedence == Some(Precedence::Unordered),
+    fn precedence(&self, step: &mut Step, earlier: &Use, later: &Use) -> Precedence {
+        let precedence = earlier.point.map_or(Precedence::Before, |point| self.order.precedence(point, later.point));
+        if let Precedence::Unknown(doubt) = precedence {
+            step.totals.doubts.insert(doubt);
         }
+        precedence
     }
 
     fn show_race(&self, step: &mut Step, race: &Race) {

@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::mem;
 
-/// How many edges the searches may follow for each piece of work, and how many of those they may save up.
-const CREDIT_PER_TICK: u64 = 32;
-const CREDIT_LIMIT: u64 = 1 << 20;
+/// How many edges the searches may follow for each piece of work, and how many more in advance.
+const EDGES_PER_TICK: u64 = 4;
+const DEBT_LIMIT: u64 = 1 << 20;
 /// How many other streams a stream keeps a shortcut to.
 const SHORTCUT_LIMIT: usize = 4096;
 
@@ -80,8 +80,8 @@ impl Knowledge {
 
 #[derive(Default)]
 pub(super) struct Search {
-    credit: u64,
-    credited_at: u64,
+    debt: u64,
+    repaid_at: u64,
     ahead: Vec<Point>,
     /// The tick up to which each stream's edges have been followed.
     followed: FxHashMap<StreamId, u64>,
@@ -186,9 +186,8 @@ impl Order {
     /// `None` if it would take too long.
     fn search(&self, earlier: Point, later: Point) -> Option<bool> {
         let start = &self.streams[later.stream.0].knowledge;
-        let Search { credit, credited_at, ahead, followed } = &mut *self.search.borrow_mut();
-        let earned = (self.tick - mem::replace(credited_at, self.tick)).saturating_mul(CREDIT_PER_TICK);
-        *credit = credit.saturating_add(earned).min(CREDIT_LIMIT);
+        let Search { debt, repaid_at, ahead, followed } = &mut *self.search.borrow_mut();
+        *debt = debt.saturating_sub((self.tick - mem::replace(repaid_at, self.tick)).saturating_mul(EDGES_PER_TICK));
         ahead.clear();
         followed.clear();
         ahead.push(later);
@@ -202,7 +201,7 @@ impl Order {
             let since = followed.entry(id).or_insert(earlier.tick);
             if tick > *since {
                 for to in stream.edges_between(mem::replace(since, tick), tick) {
-                    *credit = credit.checked_sub(1)?;
+                    *debt = Some(*debt + 1).filter(|&debt| debt <= DEBT_LIMIT)?;
                     ahead.extend(Some(to).filter(|to| to.tick >= earlier.tick));
                 }
             }
