@@ -14,16 +14,19 @@
 
 mod import;
 mod loop_report;
+mod ownership;
 mod replay;
 mod report;
 mod rules;
 mod summarize;
+mod symbols;
 mod words;
 
 pub use import::{TraceError, read};
 pub use loop_report::{LoopReport, PerRun, Residency, Savings};
 pub use report::{
-    CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Report, Summary, Transfers, Unfinished, Verdict,
+    CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Related, Report, Summary, Transfers, Unfinished,
+    Verdict,
 };
 pub use rules::{RULES, Rule};
 

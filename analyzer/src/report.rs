@@ -96,6 +96,10 @@ pub struct Finding {
     pub help: String,
     /// `None` if the trace has no call stack for the call.
     pub location: Option<Location>,
+    /// All the call's frames, innermost first.
+    pub stack: Vec<Location>,
+    /// The other calls that have a part in it, as far as they have stacks.
+    pub related: Vec<Related>,
     /// A call that shows the cause.
     pub call: CallSite,
     /// The rule's figures, as an object.
@@ -110,17 +114,51 @@ pub enum Level {
 }
 
 /// A place in the program's source.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Location {
     pub file: Option<String>,
     pub line: Option<u32>,
-    /// Where the trace has no frame of the program's code, the operator or else the range.
+    /// Where that is unknown, the module's file name, or else the operator, or else the range. Unlike `line` and
+    /// `offset`, this and `file` stay the same when code is added above the place.
     pub function: String,
+    /// The path of the program or library, for machine code.
+    pub module: Option<String>,
+    /// The address in `module`, as `addr2line` takes it.
+    pub offset: Option<u64>,
     /// The framework's operator that made the call, such as `aten::item`.
     pub operator: Option<String>,
     /// The innermost range that the program named.
     pub range: Option<String>,
+}
+
+/// On one line, but not escaped.
+impl std::fmt::Display for Location {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { file, line, function, module, offset, operator, .. } = self;
+        let module = module.as_deref().map(|path| path.rsplit('/').next().unwrap_or(path));
+        let place = match (file, line, module.zip(*offset)) {
+            (Some(file), Some(line), _) => Some(format!("{file}:{line}")),
+            (.., Some((module, offset))) => Some(format!("{module}+{offset:#x}")),
+            _ => file.clone(),
+        };
+        match place {
+            Some(place) if file.is_none() && module == Some(function) => write!(out, "{place}"),
+            Some(place) => write!(out, "{place}, in {function}"),
+            None => write!(out, "{function}"),
+        }?;
+        operator.iter().filter(|it| *it != function).try_for_each(|operator| write!(out, ", by {operator}"))
+    }
+}
+
+/// Another call that has a part in a finding.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Related {
+    /// What happened there, such as `allocated` or `freed`.
+    pub role: &'static str,
+    pub location: Location,
+    pub stack: Vec<Location>,
 }
 
 #[derive(Debug, Serialize)]

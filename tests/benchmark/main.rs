@@ -1,4 +1,5 @@
-//! `cargo bench`: what recording and analysis cost, on a driver that does nothing.
+//! `cargo bench`: what recording and analysis cost, on a driver that does nothing. Of the timed calls, only the deep
+//! one takes stacks.
 
 #[allow(dead_code)]
 #[path = "../end-to-end/harness.rs"]
@@ -24,6 +25,7 @@ fn main() {
         median(|| {
             let _ = std::fs::remove_dir_all(bench.path("spools"));
             let mut command = if recorded { bench.preloaded("./timing") } else { bench.command("./timing") };
+            command.env("CUVET_STACKS", if kind == "deep" { "1" } else { "0" });
             stdout(&command.args([kind, &calls]).output().unwrap()).trim().parse().unwrap()
         })
     };
@@ -33,6 +35,7 @@ fn main() {
         ("A call with four arguments", "copy", true),
         ("The same on each of two threads", "threads", true),
         ("A launch with 8 parameters", "launch", true),
+        ("A call with four arguments and a repeated stack of 30 frames", "deep", true),
     ] {
         println!("| {what} | {:.0} ns |", time(kind, recorded));
     }

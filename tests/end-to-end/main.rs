@@ -10,3 +10,4 @@ mod lifetimes;
 mod loading;
 mod random;
 mod signatures;
+mod stacks;

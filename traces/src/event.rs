@@ -190,6 +190,25 @@ pub enum Fact<'a> {
         time: u64,
         stack: u32,
     },
+    /// Defines the program or library `number`, before its first use. Frames and modules share one series of numbers.
+    Module {
+        number: u32,
+        path: &'a str,
+        /// Empty if it has none.
+        build_id: Vec<u8>,
+        /// Without a build id: the file's size, and when it was last changed, in Unix nanoseconds.
+        stamp: Option<(u64, i64)>,
+    },
+    /// As [`Fact::Frame`], for machine code. `offset` is an address, as the module's file has them, inside the call.
+    NativeFrame {
+        number: u32,
+        caller: u32,
+        module: u32,
+        offset: u64,
+        /// The function there, and then those that it is inlined into. Empty in a spool, and if nothing is known.
+        #[serde(borrow)]
+        lines: Vec<SourceLine<'a>>,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -228,6 +247,15 @@ pub enum FrameKind {
     Range,
     #[serde(other)]
     Unknown,
+}
+
+/// What debug information or a symbol tells of a place in machine code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceLine<'a> {
+    /// Demangled.
+    pub function: Option<&'a str>,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
 }
 
 /// How a process ended.

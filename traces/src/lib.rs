@@ -13,7 +13,7 @@ mod stored_transfer;
 mod files;
 
 pub use error_kind::CudaErrorKind;
-pub use event::{Aspect, Call, Ending, Event, Fact, FrameKind, Origin, Parameter};
+pub use event::{Aspect, Call, Ending, Event, Fact, FrameKind, Origin, Parameter, SourceLine};
 #[cfg(feature = "files")]
 pub use files::{ReadError, Writer, read, read_opened};
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};

@@ -37,15 +37,18 @@ pub enum TraceError {
 }
 
 /// As [`cuvet_traces::read`], but `path` may also be a PyTorch profiler trace (JSON, plain or gzipped) or an Nsight
-/// Systems SQLite export.
+/// Systems SQLite export. The native frames in spools get their names, if the program's files are still there.
 pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()>) -> Result<(), TraceError> {
     if path.is_dir() {
-        return Ok(cuvet_traces::read(path, visit)?);
+        return read_spools(path, visit);
     }
     let unreadable = |cause| ReadError::Io { path: path.into(), cause };
     let mut file = File::open(path).map_err(unreadable)?;
     let mut head = Vec::new();
     (&mut file).take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+    if head.starts_with(&cuvet_traces::spool::MAGIC) && path.is_file() {
+        return read_spools(path, visit);
+    }
     let input = head.as_slice().chain(file);
     let profile = if head.starts_with(GZIP) {
         kineto::read(MultiGzDecoder::new(input))
@@ -66,6 +69,11 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
     let profile = profile.map_err(|problem| TraceError::Import { path: path.into(), problem })?;
     let _ = translate::emit(profile, visit);
     Ok(())
+}
+
+fn read_spools(path: &Path, visit: &mut Visitor) -> Result<(), TraceError> {
+    let mut resolver = crate::symbols::Resolver::default();
+    Ok(cuvet_traces::read(path, &mut |origin, event| resolver.pass(origin, event, visit))?)
 }
 
 fn is_json(head: &[u8]) -> bool {

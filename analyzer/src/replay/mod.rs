@@ -271,6 +271,12 @@ impl Replay {
                 self.lacks_arguments |= *aspect == Aspect::Arguments;
                 totals.lacks.insert((*aspect, (*reason).to_owned()));
             }
+            Fact::Module { number, path, .. } => {
+                process(&mut self.processes, origin).stacks.define_module(*number, path)
+            }
+            &Fact::NativeFrame { number, caller, module, offset, ref lines } => {
+                process(&mut self.processes, origin).stacks.define_native(number, caller, (module, offset), lines);
+            }
             &Fact::Frame { number, caller, kind, function, file, line } => {
                 process(&mut self.processes, origin).stacks.define(number, caller, kind, function, (file, line));
             }

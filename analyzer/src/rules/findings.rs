@@ -1,7 +1,7 @@
 //! Collects findings, one a cause.
 
-use crate::replay::{Moment, Site};
-use crate::{CallSite, Finding, Rule, words};
+use crate::replay::{Block, Moment, Site};
+use crate::{CallSite, Finding, Related, Rule, words};
 use cuvet_traces::CudaErrorKind;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -39,9 +39,23 @@ pub fn finding(rule: &Rule, site: &Site, message: String, notes: Vec<String>, he
         notes,
         help: help.to_owned(),
         location: site.source.as_ref().and_then(|source| source.location()),
+        stack: site.source.as_ref().map(|source| source.stack()).unwrap_or_default(),
+        related: Vec::new(),
         call: call_site(site),
         details,
     }
+}
+
+/// Adds to `finding` where `block` was allocated and, if it has been, freed.
+pub fn with_history(mut finding: Finding, block: &Block) -> Finding {
+    finding.related.extend(related("allocated", &block.made));
+    finding.related.extend(block.freed.get().and_then(|freed| related("freed", freed)));
+    finding
+}
+
+pub fn related(role: &'static str, site: &Site) -> Option<Related> {
+    let source = site.source.as_ref()?;
+    Some(Related { role, location: source.location()?, stack: source.stack() })
 }
 
 pub fn call_site(site: &Site) -> CallSite {
@@ -50,7 +64,8 @@ pub fn call_site(site: &Site) -> CallSite {
 }
 
 impl Findings {
-    /// Counts `count` strikes of a cause at `site`. `describe` is called for the first only.
+    /// Counts `count` strikes of a cause at `site`. `describe` is called for the first only. Each place in the
+    /// source has its own finding.
     pub fn record(
         &mut self,
         site: &Site,
@@ -61,7 +76,7 @@ impl Findings {
         let mut hasher = DefaultHasher::new();
         cause.hash(&mut hasher);
         let coarse = hasher.finish();
-        (1, particulars).hash(&mut hasher);
+        (1, particulars, site.key()).hash(&mut hasher);
         let fine = hasher.finish();
         let key = if self.entries.len() < DETAILED_LIMIT || self.causes.contains_key(&fine) { fine } else { coarse };
         let id = *self.causes.entry(key).or_insert(FindingId(self.entries.len()));

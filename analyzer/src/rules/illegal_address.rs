@@ -1,4 +1,4 @@
-use super::findings::{FindingId, Findings, call_site, finding};
+use super::findings::{FindingId, Findings, call_site, finding, with_history};
 use super::suspects::record_fault;
 use crate::replay::{Access, Argument, Block, Failure, Kind, Moment, Point, Process, Role, Suspect};
 use crate::{Finding, words};
@@ -83,8 +83,8 @@ struct Seen {
     source_overrun: Option<(u64, FindingId)>,
     /// The latest accepted work of each finding. Until it has finished, it can explain a fault.
     accepted: FxHashMap<FindingId, Point>,
-    /// By the block's start and the call that made it.
-    freed_blocks: FxHashMap<(u64, u64), FindingId>,
+    /// By the block's start, the call that made it, and the place that uses it.
+    freed_blocks: FxHashMap<(u64, u64, Option<u64>), FindingId>,
 }
 
 /// What used a freed block.
@@ -240,7 +240,7 @@ impl IllegalAddress {
         if blocks.len() == BLOCK_LIMIT {
             blocks.clear();
         }
-        let id = *blocks.entry((block.start, block.made.number)).or_insert_with(|| {
+        let id = *blocks.entry((block.start, block.made.number, at.site.key())).or_insert_with(|| {
             let cause = (("freed", &at.site.function), (user, block.kind));
             findings.record(at.site, 0, cause, || describe_freed(at, block, describe()))
         });
@@ -322,7 +322,7 @@ fn describe_overrun(at: &Moment, access: &Access, block: &Block) -> Finding {
         "kind": "out-of-bounds", "address": format!("{:#x}", access.start), "offset": offset, "bytes": access.extent,
         "excess_bytes": excess, "result": at.call.result(), "allocation": block_details(block),
     });
-    finding(&ILLEGAL_ADDRESS, at.site, message, notes, OVERRUN_HELP, details)
+    with_history(finding(&ILLEGAL_ADDRESS, at.site, message, notes, OVERRUN_HELP, details), block)
 }
 
 fn describe_wild(at: &Moment, access: &Access) -> Finding {
@@ -359,5 +359,6 @@ fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, 
     details["in_graph"] = json!(in_graph);
     details["allocation"] = block_details(block);
     let help = if in_graph { GRAPH_HELP } else { FREED_HELP };
-    finding(&ILLEGAL_ADDRESS, at.site, format!("{subject} points into freed memory"), notes, help, details)
+    let message = format!("{subject} points into freed memory");
+    with_history(finding(&ILLEGAL_ADDRESS, at.site, message, notes, help, details), block)
 }

@@ -26,6 +26,21 @@ pub fn cycles() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// The registers that unwinding starts from, in the function that this is inlined into.
+#[inline(always)]
+pub fn registers() -> crate::stacks::Registers {
+    let (instruction, stack, base);
+    // SAFETY: only copies registers. The outputs are named, so that none of them is `rbp`.
+    unsafe {
+        std::arch::asm!(
+            "lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
+            out("rax") instruction, out("rcx") stack, out("rdx") base,
+            options(nomem, preserves_flags),
+        );
+    }
+    crate::stacks::Registers { instruction: usize::wrapping_sub(instruction, 1), stack, base }
+}
+
 /// Continues a CRC-32C. For one record's few bytes, the crate's alignment and striping cost more than the sum itself.
 #[inline(always)]
 pub fn continue_checksum(checksum: u32, bytes: &[u8]) -> u32 {

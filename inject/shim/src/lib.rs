@@ -1,7 +1,8 @@
 //! cuvet's `LD_PRELOAD` library. It has no Rust interface: the `cuvet` command links it into a shared object.
 //!
 //! `loader` steers every route to the driver to a wrapper in `table`. The wrapper calls the `driver`, `decode`s the
-//! arguments, and hands the call to the `recorder`. `lifecycle` notes how the process ends.
+//! arguments, and hands the call to the `recorder`, which asks `stacks` where it came from. `lifecycle` notes how the
+//! process ends.
 
 mod arch;
 mod decode;
@@ -10,6 +11,7 @@ mod lifecycle;
 mod loader;
 mod recorder;
 mod settings;
+mod stacks;
 mod table;
 mod unnoticed;
 mod wrapper;
@@ -35,6 +37,7 @@ extern "C" fn start() {
     unnoticed::run(|| {
         settings::get().export_folder();
         lifecycle::resolve_ahead();
+        loader::FIND_OBJECT.address();
         loader::watch_forks();
         loader::rebind_program();
     });

@@ -4,7 +4,7 @@
 //! All of this can run in a signal handler or between `vfork` and `exec`, so it allocates and locks nothing.
 
 use crate::loader::Next;
-use crate::{recorder, settings, unnoticed};
+use crate::{recorder, settings, stacks, unnoticed};
 use cuvet_traces::Ending;
 use libc::{c_char, c_int, c_void, id_t, idtype_t, pid_t, rusage, siginfo_t};
 use std::ptr::null_mut;
@@ -69,6 +69,14 @@ macro_rules! take_over {
 take_over! { next;
     fn _exit(status: c_int) { note_exit(status); next(status) }
     fn _Exit(status: c_int) { note_exit(status); next(status) }
+
+    // Twice, since another thread may load something in its place before this returns.
+    fn dlclose(handle: *mut c_void) {
+        stacks::note_unload();
+        let outcome = next(handle);
+        stacks::note_unload();
+        outcome
+    }
 
     fn execv(path: *const c_char, argv: Strings) { exec(|| next(path, argv)) }
     fn execvp(file: *const c_char, argv: Strings) { exec(|| next(file, argv)) }

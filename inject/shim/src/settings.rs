@@ -15,6 +15,7 @@ pub struct Settings {
     /// Leaves it to whoever reads the trace to tell of a loss, as long as the trace can say so.
     pub quiet: bool,
     pub options: Options,
+    pub stacks: bool,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
 }
@@ -34,6 +35,7 @@ pub fn get() -> &'static Settings {
                 hash_uploads: is_on(c"CUVET_HASH_UPLOADS"),
                 sync_launches: is_on(c"CUVET_SYNC_LAUNCHES"),
             },
+            stacks: variable(c"CUVET_STACKS").is_none() || is_on(c"CUVET_STACKS"),
             first_pid: std::process::id(),
         }
     })

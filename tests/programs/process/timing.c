@@ -46,6 +46,21 @@ static void *loop(void *) {
     return NULL;
 }
 
+/* Copies from under 30 frames, `main` and libc's three among them, each in a function of its own. */
+#define LEVEL(name, next)                                                                                              \
+    __attribute__((noipa)) static void *name(void *argument) {                                                         \
+        void *volatile result = next(argument);                                                                        \
+        return result;                                                                                                 \
+    }
+#define FIVE_LEVELS(name, next)                                                                                        \
+    LEVEL(name##1, next) LEVEL(name##2, name##1) LEVEL(name##3, name##2) LEVEL(name##4, name##3) LEVEL(name, name##4)
+LEVEL(fifth0, copies)
+FIVE_LEVELS(fifth, fifth0)
+FIVE_LEVELS(fourth, fifth)
+FIVE_LEVELS(third, fourth)
+FIVE_LEVELS(second, third)
+FIVE_LEVELS(deep, second)
+
 int main(int, char **argv) {
     const char *kind = argv[1];
     count = atol(argv[2]);
@@ -58,6 +73,7 @@ int main(int, char **argv) {
         unlink("floor");
     }
     void *(*work)(void *) = records ? lower_bound : !strcmp(kind, "launch") ? launches : !strcmp(kind, "loop") ? loop : copies;
+    if (!strcmp(kind, "deep")) work = deep;
     int two_threads = !strcmp(kind, "threads");
     struct timespec start, end;
     pthread_t other = 0;

@@ -23,6 +23,9 @@ pub struct Args {
     /// How to print the report
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// Show each finding's whole call stack; JSON always has it
+    #[arg(long)]
+    stacks: bool,
     /// How often a kernel or graph must be launched to be a loop
     #[arg(long, value_name = "N", default_value_t = Options::default().min_runs, value_parser = value_parser!(u64).range(2..))]
     min_runs: u64,
@@ -44,6 +47,7 @@ impl Args {
             budget,
             host_budget,
             format: Format::Text,
+            stacks: false,
             min_runs,
             per_run_percent,
             loop_range,
@@ -83,7 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report = analyzer.finish();
 
     let mut text = Vec::new();
-    render::write(args.format, &report, &args.traces, &mut text)?;
+    render::write(args.format, &report, &args.traces, args.stacks, &mut text)?;
     let mut out = anstream::stdout().lock();
     match out.write_all(&text).and_then(|()| out.flush()) {
         // A reader that has seen enough must not turn a failure into a pass.

@@ -73,6 +73,7 @@ impl<W: Write> Dump<'_, W> {
                 "pid": pid, "tid": tid, "call": number, "function": call.function,
                 "result": call.result_name(), "code": call.code,
                 "start_ns": call.start, "duration_ns": call.duration, "op": op, "args": args,
+                "stack": call.stack,
             });
             return writeln!(self.output, "{line}");
         }

@@ -27,6 +27,9 @@ pub struct Args {
     /// Wait after each launch outside a capture, to pin a device fault on one kernel
     #[arg(long)]
     sync_launches: bool,
+    /// Take no call stacks: calls cost less, and findings name no source line
+    #[arg(long)]
+    no_stacks: bool,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
@@ -54,6 +57,7 @@ pub fn record(args: &Args) -> Result<Ending> {
     command.args(&args.command[1..]).env("CUVET_QUIET", "1");
     let options = [("CUVET_HASH_UPLOADS", args.hash_uploads), ("CUVET_SYNC_LAUNCHES", args.sync_launches)];
     command.envs(options.into_iter().filter(|(_, on)| *on).map(|(variable, _)| (variable, "1")));
+    command.envs(args.no_stacks.then_some(("CUVET_STACKS", "0")));
     prepend(&mut command, "LD_PRELOAD", &injected::shim()?);
     match &args.driver {
         Some(driver) if driver.as_os_str() == SIMULATED => {

@@ -1,5 +1,6 @@
 //! The forms in which a report is printed, one a file.
 
+mod places;
 mod text;
 
 use cuvet_analyzer::Report;
@@ -15,10 +16,11 @@ pub enum Format {
     Json,
 }
 
-/// Text has colour codes, which the caller strips unless it writes to a terminal.
-pub fn write(format: Format, report: &Report, traces: &[PathBuf], out: &mut dyn Write) -> io::Result<()> {
+/// Text has colour codes, which the caller strips unless it writes to a terminal. It shows whole call stacks
+/// only with `stacks`.
+pub fn write(format: Format, report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Write) -> io::Result<()> {
     match format {
-        Format::Text => text::write(report, traces, out),
+        Format::Text => text::write(report, traces, stacks, out),
         Format::Json => {
             // JSON allows these characters raw, but a terminal obeys them. They occur only inside strings.
             for letter in serde_json::to_string_pretty(report)?.chars() {

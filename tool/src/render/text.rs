@@ -1,9 +1,10 @@
 //! A report in the manner of a compiler's diagnostics.
 
+use super::places;
 use crate::text::printable;
 use anstyle::{AnsiColor, Style};
 use bytesize::ByteSize;
-use cuvet_analyzer::{Finding, Level, Location, Report, Transfers, Verdict};
+use cuvet_analyzer::{Finding, Level, Report, Transfers, Verdict};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -12,9 +13,9 @@ const BOLD: Style = Style::new().bold();
 const RED: Style = AnsiColor::Red.on_default().bold();
 const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 const GREEN: Style = AnsiColor::Green.on_default().bold();
-const BLUE: Style = AnsiColor::Blue.on_default().bold();
+pub(super) const BLUE: Style = AnsiColor::Blue.on_default().bold();
 
-pub fn write(report: &Report, traces: &[PathBuf], out: &mut dyn Write) -> io::Result<()> {
+pub fn write(report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Write) -> io::Result<()> {
     if !report.complete {
         writeln!(out, "{YELLOW}warning{YELLOW:#}{BOLD}: the trace is INCOMPLETE, so findings may be missing{BOLD:#}")?;
         for reason in &report.incomplete_because {
@@ -23,7 +24,7 @@ pub fn write(report: &Report, traces: &[PathBuf], out: &mut dyn Write) -> io::Re
         writeln!(out)?;
     }
     for each in &report.findings {
-        finding(out, each, traces)?;
+        finding(out, each, traces, stacks)?;
     }
     summary(out, report)?;
     caveats(out, report)?;
@@ -34,7 +35,7 @@ fn note(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
     writeln!(out, "   {BLUE}={BLUE:#} {BOLD}{label}{BOLD:#}: {}", printable(text))
 }
 
-fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Result<()> {
+fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf], stacks: bool) -> io::Result<()> {
     let (style, level) = match finding.level {
         Level::Deny => (RED, "error"),
         Level::Warn => (YELLOW, "warning"),
@@ -50,7 +51,10 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Re
     }
     match &finding.location {
         Some(location) => {
-            writeln!(out, "  {BLUE}-->{BLUE:#} {}", printable(&source(location)))?;
+            places::write(out, "", location, stacks.then_some(&finding.stack))?;
+            for it in &finding.related {
+                places::write(out, &format!("{} at ", it.role), &it.location, stacks.then_some(&it.stack))?;
+            }
             if let Some(range) = location.range.as_ref().filter(|it| **it != location.function) {
                 place += &format!(", inside \"{range}\"");
             }
@@ -63,19 +67,6 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]) -> io::Re
     }
     note(out, "help", &finding.help)?;
     writeln!(out)
-}
-
-fn source(location: &Location) -> String {
-    let Location { file, line, function, operator, .. } = location;
-    let mut text = match (file, line) {
-        (Some(file), Some(line)) => format!("{file}:{line}, in {function}"),
-        (Some(file), None) => format!("{file}, in {function}"),
-        (None, _) => function.clone(),
-    };
-    if let Some(operator) = operator.as_ref().filter(|it| *it != function) {
-        text += &format!(", by {operator}");
-    }
-    text
 }
 
 fn summary(out: &mut dyn Write, report: &Report) -> io::Result<()> {

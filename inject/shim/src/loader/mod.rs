@@ -11,6 +11,6 @@ mod scope;
 
 pub use forks::watch_forks;
 pub use lookup::route_lookup;
-pub use object::Object;
+pub use object::{FIND_OBJECT, Object};
 pub use rebind::{object_loaded, rebind_program};
 pub use scope::{Next, after_shim};

@@ -1,7 +1,8 @@
 //! Reads the ELF objects that are loaded in this process, without the loader's look-up functions: those would
 //! change `dlerror` and wait for a `dlopen` in another thread.
 
-use libc::{Elf64_Phdr, Elf64_Sym, c_char, c_int, c_void, dl_phdr_info};
+use super::Next;
+use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym, c_char, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,6 +21,17 @@ const DT_RELACOUNT: usize = 0x6fff_fff9;
 const STB_WEAK: u8 = 2;
 const STT_FUNC: u8 = 2;
 const PAGE: usize = 4096;
+
+/// glibc has this from 2.35 on.
+pub static FIND_OBJECT: Next = Next::new("_dl_find_object\0");
+
+/// The public start of glibc's `link_map`, which is also what a handle from `dlopen` points to.
+#[repr(C)]
+pub struct LinkMap {
+    base: usize,
+    path: *const c_char,
+    pub dynamic: usize,
+}
 
 /// A loaded object. Its methods read the object's memory, so use it only while something keeps it loaded: its code
 /// is on the stack, or the program is in the middle of looking up or calling one of its symbols.
@@ -75,6 +87,37 @@ impl Object {
         Self::find(|object| object.contains(address))
     }
 
+    /// As [`containing`](Self::containing), for code that is on the stack. Where glibc allows, this does without the
+    /// loader's lock, whose holder may be waiting for one of the caller's, such as Python's GIL.
+    pub fn running(address: usize) -> Option<Object> {
+        #[repr(C)]
+        struct Found {
+            flags: u64,
+            start: usize,
+            end: usize,
+            map: *const LinkMap,
+            rest: [usize; 8],
+        }
+        type Find = unsafe extern "C" fn(usize, *mut Found) -> c_int;
+        // SAFETY: the function has this type, and on success gives the object's entry in the loader's list.
+        let (start, map) = unsafe {
+            let Some(find) = std::mem::transmute::<usize, Option<Find>>(FIND_OBJECT.known_address()) else {
+                return Self::containing(address);
+            };
+            let mut found = std::mem::zeroed();
+            (find(address, &mut found) == 0).then(|| (found.start, &*found.map))?
+        };
+        // SAFETY: the kernel says where the program's headers are.
+        let program = || unsafe {
+            let (headers, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
+            (headers != 0).then(|| std::slice::from_raw_parts(headers as *const Elf64_Phdr, count as usize))
+        };
+        let objects = segments_at(start).into_iter().chain(program());
+        let mut objects = objects.map(|segments| Object { base: map.base, path: map.path, segments });
+        let object = objects.find(|it| it.ranges(libc::PT_DYNAMIC, 0).any(|range| range.start == map.dynamic));
+        object.or_else(|| Self::containing(address))
+    }
+
     pub fn program() -> Option<Object> {
         Self::find(|_| true)
     }
@@ -99,6 +142,26 @@ impl Object {
 
     pub fn contains(&self, address: usize) -> bool {
         self.ranges(libc::PT_LOAD, 0).any(|range| range.contains(&address))
+    }
+
+    /// The bytes from `address` to the end of its segment, if that can be read.
+    pub fn bytes_from(&self, address: usize) -> Option<&'static [u8]> {
+        let segment = self.ranges(libc::PT_LOAD, libc::PF_R).find(|range| range.contains(&address))?;
+        // SAFETY: the segment is mapped readable.
+        Some(unsafe { std::slice::from_raw_parts(address as *const u8, segment.end - address) })
+    }
+
+    /// The `.eh_frame_hdr` section.
+    pub fn unwind_index(&self) -> Option<&'static [u8]> {
+        self.contents(libc::PT_GNU_EH_FRAME).next()
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = &'static [u8]> {
+        self.contents(libc::PT_NOTE)
+    }
+
+    fn contents(&self, kind: u32) -> impl Iterator<Item = &'static [u8]> {
+        self.ranges(kind, 0).filter_map(|range| self.bytes_from(range.start)?.get(..range.len()))
     }
 
     /// Whether the object has the start-up code that calls [`object_loaded`](super::object_loaded).
@@ -208,6 +271,19 @@ impl Object {
         }
         let ends_chain = |index: &usize| word(table, buckets + bucket_count + index - first_hashed) & 1 == 1;
         (last_chain..).find(ends_chain).map_or(0, |last| last + 1)
+    }
+}
+
+/// The program headers of the object that is mapped from `start` on, if they are in its first page.
+fn segments_at(start: usize) -> Option<&'static [Elf64_Phdr]> {
+    crate::stacks::readable_page(start).filter(|page| page.start == start)?;
+    // SAFETY: the page is readable, and the headers are checked to be aligned and inside it.
+    unsafe {
+        let header = &*(start as *const Elf64_Ehdr);
+        let (offset, count) = (header.e_phoff as usize, usize::from(header.e_phnum));
+        let fits = offset.is_multiple_of(8) && offset.saturating_add(count * size_of::<Elf64_Phdr>()) <= PAGE;
+        (header.e_ident.starts_with(b"\x7fELF") && fits)
+            .then(|| std::slice::from_raw_parts((start + offset) as *const Elf64_Phdr, count))
     }
 }
 

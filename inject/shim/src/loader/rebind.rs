@@ -5,7 +5,7 @@
 //! - a weak reference to a function that nothing else defines must stay null;
 //! - a name can mean something else: another interposer, or a library's own variable called `cuInit`.
 
-use super::object::Relocation;
+use super::object::{LinkMap, Relocation};
 use super::{Object, lookup, scope};
 use crate::{arch, driver, lifecycle, recorder, unnoticed};
 use std::ffi::c_void;
@@ -27,16 +27,9 @@ pub fn rebind_program() {
 /// # Safety
 /// `handle` came from `dlopen`.
 pub unsafe fn object_used(handle: *mut c_void) {
-    /// The public start of glibc's `link_map`, which is what a handle points to.
-    #[repr(C)]
-    struct LinkMap {
-        base: usize,
-        path: usize,
-        dynamic: *const [usize; 2],
-    }
     static LAST: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: by the caller's promise.
-    let dynamic = unsafe { (*handle.cast::<LinkMap>()).dynamic } as usize;
+    let dynamic = unsafe { (*handle.cast::<LinkMap>()).dynamic };
     // Programs look up many symbols in a row in one library.
     if LAST.swap(dynamic, Ordering::Relaxed) != dynamic {
         unnoticed::run(|| Object::containing(dynamic).filter(|object| !object.announces_itself()).map(rebind));

@@ -21,6 +21,11 @@ impl Next {
         self.name
     }
 
+    /// What [`address`](Self::address) has found so far, for where the loader must not be asked.
+    pub fn known_address(&self) -> usize {
+        self.address.load(Ordering::Relaxed)
+    }
+
     /// 0 if there is none.
     pub fn address(&self) -> usize {
         cached(&self.address, || after_shim(self.name))

@@ -10,6 +10,7 @@ pub use process::note_ending;
 pub use writer::Writer;
 
 use crate::decode::{Call, Options, ThreadKnowledge};
+use crate::stacks::{self, Stacks};
 use crate::table::{self, Function};
 use crate::{driver, unnoticed};
 use cuvet_traces::spool::{Record, ordered_by_end};
@@ -46,6 +47,7 @@ struct Thread {
     writer: Writer,
     knowledge: ThreadKnowledge,
     scratch: Vec<u8>,
+    stacks: Stacks,
     /// A bit for each function whose name this thread has written.
     named: [u64; table::COUNT.div_ceil(64)],
 }
@@ -102,9 +104,9 @@ impl Thread {
 fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
     let process = Process::recording()?;
     if !thread.as_ref().is_some_and(Thread::is_recording) {
-        let (knowledge, scratch, named) = Default::default();
+        let (knowledge, scratch, stacks, named) = Default::default();
         // What a forked child inherited describes the parent's spool, and a mapping that it may have replaced.
-        std::mem::forget(thread.replace(Thread { writer: Writer::new(process), knowledge, scratch, named }));
+        std::mem::forget(thread.replace(Thread { writer: Writer::new(process), knowledge, scratch, stacks, named }));
     }
     let thread = thread.as_mut()?;
     release_at_thread_exit();
@@ -162,12 +164,15 @@ pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
     let end = clock::ticks();
     exclusively(|thread| {
         // Checked again, since a callback may have forked.
-        let Thread { writer, knowledge, scratch, .. } = ready_for(thread, function)?;
+        let Thread { writer, knowledge, scratch, stacks, .. } = ready_for(thread, function)?;
         let _errno = unnoticed::SavedErrno::new();
         let mut call = Call::new(function, start, code, writer, knowledge, scratch);
         let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
-        let Record::Call { op, .. } = &mut record else { return None };
+        let Record::Call { op, stack, .. } = &mut record else { return None };
         decode(&mut call, op);
+        if call.writer.process().takes_stacks && stacks::wanted(code, op) {
+            *stack = stacks.take(call.writer, start);
+        }
         call.follow_up(op);
         call.writer.write(start, end, ordered_by_end(code, op), &record);
         call.writer.clear_pending();
@@ -200,7 +205,7 @@ fn release_at_thread_exit() {
             let thread = thread.as_mut().filter(|thread| thread.is_recording())?;
             thread.writer.release();
             // A call from a later destructor finds no name written, and so attaches, and registers this, again.
-            (thread.knowledge, thread.scratch, thread.named) = Default::default();
+            (thread.knowledge, thread.scratch, thread.stacks, thread.named) = Default::default();
             Some(())
         });
     }

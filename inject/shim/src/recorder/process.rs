@@ -30,6 +30,9 @@ pub struct Process {
     pub options: Options,
     pub knowledge: SharedKnowledge,
     pub threads: AtomicU32,
+    pub takes_stacks: bool,
+    /// How many frames and modules have been given a number.
+    pub stack_numbers: AtomicU32,
     pub driver_described: AtomicBool,
     pid: u32,
     spool: Option<Spool>,
@@ -81,6 +84,8 @@ impl Process {
             options: settings.options,
             knowledge,
             threads,
+            takes_stacks: settings.stacks,
+            stack_numbers: AtomicU32::new(0),
             driver_described,
             pid,
             spool,

@@ -1,0 +1,113 @@
+//! Tells the program's own code from that of the runtimes, libraries and packages that pass its requests on.
+
+/// Python packages, whose paths a profiler gives without the folder that they are installed in.
+const FRAMEWORKS: &[&str] = &["torch/", "numpy/", "cupy/", "triton/"];
+
+/// Parts of the paths of installed or generated sources and libraries.
+const INSTALLED: &[&str] = &[
+    "/site-packages/",
+    "/dist-packages/",
+    "/lib/python3",
+    "/lib64/python3",
+    "/torchinductor_",
+    "/.triton/",
+    "/registry/src/",
+    "cargo/git/checkouts/",
+    "/rustlib/",
+    "/vendor/cudarc",
+    "/include/c++/",
+    "/targets/x86_64-linux/",
+    "/include/crt/",
+    "/include/cuda_runtime",
+    "/tmpxft_",
+    ".cudafe1.stub.c",
+];
+
+const SYSTEM_FOLDERS: &[&str] = &[
+    "/rustc/",
+    "/rust/deps/",
+    "/lib/",
+    "/lib64/",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/usr/include/",
+    "/usr/local/include/",
+    "/usr/local/cuda",
+    "/opt/nvidia/",
+];
+
+/// How the file names of runtimes start, wherever they are installed.
+const RUNTIME_MODULES: &[&str] = &[
+    "libcuda.",
+    "libcudart",
+    "libcublas",
+    "libcudnn",
+    "libcufft",
+    "libcurand",
+    "libcusolver",
+    "libcusparse",
+    "libcutensor",
+    "libcupti",
+    "libnccl",
+    "libnvinfer",
+    "libtorch",
+    "libc10",
+    "libffi",
+    "libpython",
+    "python3",
+    "libc.so",
+    "libstdc++",
+    "libgomp",
+];
+
+/// How the names start of functions that are linked or inlined into the program.
+const RUNTIME_FUNCTIONS: &[&str] = &[
+    "std::",
+    "core::",
+    "alloc::",
+    "cudarc::",
+    "__gnu_cxx::",
+    "thrust::",
+    "cub::",
+    "cudart::",
+    "libcudart_static_",
+    "__cuda",
+    "__device_stub_",
+    "__wrapper__device_stub_",
+];
+
+pub fn is_foreign_file(path: &str) -> bool {
+    path.starts_with('<') && path != "<stdin>"
+        || FRAMEWORKS.iter().chain(SYSTEM_FOLDERS).any(|folder| path.starts_with(folder))
+        || INSTALLED.iter().any(|part| path.contains(part))
+}
+
+pub fn is_foreign_module(path: &str) -> bool {
+    is_foreign_file(path) || is_runtime_module(path)
+}
+
+pub fn is_runtime_module(path: &str) -> bool {
+    RUNTIME_MODULES.iter().any(|name| file_name(path).starts_with(name))
+}
+
+pub fn is_foreign_function(name: &str) -> bool {
+    RUNTIME_FUNCTIONS.iter().any(|start| name.trim_start_matches('<').starts_with(start))
+}
+
+/// Such as `cudaMemcpy`. Programs name their own helpers so too, but the runtime comes without source lines.
+pub fn is_named_like_runtime_call(name: &str) -> bool {
+    name.strip_prefix("cuda").is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_uppercase()))
+}
+
+/// Whether `caller` is the host function that nvcc makes of a kernel, which has the kernel's name and source line
+/// and does nothing but call `stub`.
+pub fn is_launch_stub_of(stub: &str, caller: &str) -> bool {
+    let base_name = |name: &str| name.split('<').next().unwrap_or(name).rsplit(':').next().unwrap_or(name).to_owned();
+    let Some((_, kernel)) = stub.split_once("__device_stub_") else { return false };
+    let caller = base_name(caller);
+    base_name(kernel) == caller || kernel.contains(&format!("{}{caller}", caller.len()))
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,82 @@
+//! Numbers a thread's stacks, and writes each of their frames the first time.
+
+use super::modules::Module;
+use crate::recorder::Writer;
+use cuvet_traces::{Fact, FrameKind};
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+
+/// A place in the code, whatever called it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Place {
+    Native { module: Rc<Module>, offset: u64 },
+    Python { function: Rc<str>, file: Rc<str>, line: Option<u32> },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PlaceId(u32);
+
+#[derive(Default)]
+pub struct Frames {
+    places: Vec<Place>,
+    place_ids: FxHashMap<Place, PlaceId>,
+    modules: FxHashMap<Rc<Module>, u32>,
+    /// By caller and place.
+    frames: FxHashMap<(u32, PlaceId), u32>,
+    stacks: FxHashMap<Box<[PlaceId]>, u32>,
+    /// The words in `stacks`.
+    stored: usize,
+}
+
+impl Frames {
+    pub fn place(&mut self, place: Place) -> PlaceId {
+        *self.place_ids.entry(place).or_insert_with_key(|place| {
+            self.places.push(place.clone());
+            PlaceId(self.places.len() as u32 - 1)
+        })
+    }
+
+    /// Recursion and generated code can make new stacks without end.
+    pub fn is_full(&self) -> bool {
+        self.frames.len() > 1 << 18 || self.stored > 1 << 22
+    }
+
+    /// `stack` starts with the innermost frame.
+    #[inline(always)]
+    pub fn known(&self, stack: &[PlaceId]) -> Option<u32> {
+        self.stacks.get(stack).copied()
+    }
+
+    #[cold]
+    pub fn define(&mut self, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
+        let process = writer.process();
+        let next_number = || process.stack_numbers.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        let number = stack.iter().rev().fold(0, |caller, &place| {
+            *self.frames.entry((caller, place)).or_insert_with(|| {
+                let number = next_number();
+                let fact = match &self.places[place.0 as usize] {
+                    Place::Python { function, file, line } => {
+                        Fact::Frame { number, caller, kind: FrameKind::Code, function, file: Some(file), line: *line }
+                    }
+                    Place::Native { module, offset } => {
+                        let module = *self.modules.entry(module.clone()).or_insert_with(|| {
+                            let (number, Module { path, build_id, stamp }) = (next_number(), &**module);
+                            writer.write_fact(
+                                at,
+                                Fact::Module { number, path, build_id: build_id.clone(), stamp: *stamp },
+                            );
+                            number
+                        });
+                        Fact::NativeFrame { number, caller, module, offset: *offset, lines: Vec::new() }
+                    }
+                };
+                writer.write_fact(at, fact);
+                number
+            })
+        });
+        self.stored += stack.len();
+        self.stacks.insert(stack.into(), number);
+        number
+    }
+}

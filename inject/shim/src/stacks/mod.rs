@@ -1,0 +1,178 @@
+//! Takes call stacks, as modules and offsets that another process gives names, and as Python's own frames.
+//!
+//! All that is learnt is the thread's own, so a stack that it has seen before takes no lock and allocates nothing.
+
+mod frames;
+mod memory;
+mod modules;
+mod python;
+mod python_lines;
+mod unwind;
+
+pub use memory::readable_page;
+pub use unwind::Registers;
+
+use crate::loader::Object;
+use crate::recorder::Writer;
+use crate::{arch, unnoticed};
+use cuvet_traces::Op;
+use frames::{Frames, Place, PlaceId};
+use memory::StackReader;
+use modules::Module;
+use python::Interpreter;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use unwind::Rule;
+
+/// Of native frames, and again of Python's. The innermost are kept.
+const MAX_DEPTH: usize = 256;
+
+static UNLOADS: AtomicU64 = AtomicU64::new(0);
+
+/// An address may mean other code from now on.
+pub fn note_unload() {
+    UNLOADS.fetch_add(1, Ordering::Release);
+}
+
+/// All calls have a stack but the successful questions and switches that frameworks make around each piece of work.
+#[inline(always)]
+pub fn wanted(code: u32, op: &Op) -> bool {
+    use Op::*;
+    code != 0
+        || !matches!(
+            op,
+            None | Resolve { .. }
+                | DeviceCount { .. }
+                | DeviceGet { .. }
+                | ContextPush { .. }
+                | ContextPop
+                | ContextSet { .. }
+                | ContextGet { .. }
+                | ContextDevice { .. }
+                | CaptureInfo { .. }
+                | LibraryModule { .. }
+                | KernelFunction { .. }
+        )
+}
+
+/// What is known of one instruction.
+#[derive(Clone, Copy, Default)]
+struct Step {
+    /// `None` in the shim, and outside any object.
+    place: Option<PlaceId>,
+    rule: Option<Rule>,
+    /// From here outwards, Python's frames say more than the native ones.
+    in_interpreter: bool,
+}
+
+#[derive(PartialEq)]
+enum Walk {
+    Ended,
+    /// It passed through a signal handler, so the interpreter may be halfway through changing its frames.
+    Interrupted,
+    ReachedInterpreter,
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    own_stack: Option<Range<usize>>,
+    frames: Frames,
+    current: Vec<PlaceId>,
+    loaded: Loaded,
+}
+
+/// What holds until an object is unloaded.
+#[derive(Default)]
+struct Loaded {
+    unloads: u64,
+    steps: FxHashMap<usize, Step>,
+    /// By base address.
+    modules: FxHashMap<usize, Rc<Module>>,
+    interpreter: Option<Interpreter>,
+}
+
+impl Stacks {
+    /// The number of the caller's stack, whose new frames are written as of the time `at`; 0 if there is none.
+    #[inline(never)]
+    pub fn take(&mut self, writer: &mut Writer, at: u64) -> u32 {
+        let registers = arch::registers();
+        let unloads = UNLOADS.load(Ordering::Acquire);
+        if self.loaded.unloads != unloads {
+            self.loaded = Loaded { unloads, ..Loaded::default() };
+        }
+        let walk = self.walk(registers, true);
+        let native = self.current.len();
+        if let Some(interpreter) = self.loaded.interpreter.as_mut().filter(|_| walk != Walk::Interrupted) {
+            interpreter.add_frames(&mut self.frames, &mut self.current);
+        }
+        if walk == Walk::ReachedInterpreter && self.current.len() == native {
+            self.walk(registers, false);
+        }
+        self.frames.known(&self.current).unwrap_or_else(|| {
+            let number = self.frames.define(&self.current, writer, at);
+            if self.frames.is_full() {
+                *self = Self::default();
+            }
+            number
+        })
+    }
+
+    fn walk(&mut self, mut registers: Registers, stop_at_interpreter: bool) -> Walk {
+        let own_stack = self.own_stack.get_or_insert_with(|| unnoticed::run(memory::own_stack).unwrap_or_default());
+        let mut memory = StackReader::new(own_stack, registers.stack);
+        let mut walk = Walk::Ended;
+        self.current.clear();
+        for _ in 0..MAX_DEPTH {
+            let step = match self.loaded.steps.get(&registers.instruction) {
+                Some(step) => step,
+                None => self.loaded.learn(registers.instruction, &mut self.frames),
+            };
+            if step.in_interpreter && stop_at_interpreter && walk == Walk::Ended {
+                return Walk::ReachedInterpreter;
+            }
+            self.current.extend(step.place);
+            let Some(rule) = &step.rule else { break };
+            if rule.is_signal {
+                walk = Walk::Interrupted;
+            }
+            let Some(caller) = rule.caller(registers, &mut memory) else { break };
+            registers = caller;
+        }
+        walk
+    }
+}
+
+impl Loaded {
+    #[cold]
+    fn learn(&mut self, instruction: usize, frames: &mut Frames) -> &Step {
+        // Bad rules and generated code can yield new addresses without end.
+        if self.steps.len() > 1 << 18 {
+            self.steps.clear();
+        }
+        let step = unnoticed::run(|| self.work_out(instruction, frames)).flatten();
+        self.steps.entry(instruction).or_insert(step.unwrap_or_default())
+    }
+
+    fn work_out(&mut self, instruction: usize, frames: &mut Frames) -> Option<Step> {
+        let object = Object::running(instruction)?;
+        let (function, rule) = Rule::find(&object, instruction).unzip();
+        if object.contains(note_unload as *const () as usize) {
+            return Some(Step { rule, ..Step::default() });
+        }
+        let module = self.modules.entry(object.base()).or_insert_with(|| {
+            let module = Module::of(&object, instruction);
+            if self.interpreter.is_none() && (object.path().is_empty() || module.file_name().contains("python")) {
+                self.interpreter = Interpreter::find(&object);
+            }
+            Rc::new(module)
+        });
+        // A program that has the interpreter linked in has frames of its own in the same object.
+        let in_interpreter = self.interpreter.as_ref().is_some_and(|it| {
+            function == Some(it.evaluator) || object.contains(it.evaluator) && module.file_name().contains("python")
+        });
+        let place = Place::Native { module: module.clone(), offset: instruction.wrapping_sub(object.base()) as u64 };
+        Some(Step { place: Some(frames.place(place)), rule, in_interpreter })
+    }
+}

@@ -1,0 +1,138 @@
+//! Steps from a frame to its caller's, by a rule that is worked out once from the object's `.eh_frame`.
+
+use super::memory::StackReader;
+use crate::loader::Object;
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Operation, Register, RegisterRule,
+    UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
+};
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    /// An address inside the instruction that the frame is at.
+    pub instruction: usize,
+    pub stack: usize,
+    pub base: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Stack,
+    Base,
+    /// The caller's stack pointer, which DWARF calls the CFA.
+    Frame,
+}
+
+#[derive(Clone, Copy)]
+struct Address {
+    origin: Origin,
+    offset: i32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rule {
+    frame: Address,
+    /// `frame` is where the caller's stack pointer is saved, and not its value.
+    frame_is_saved: bool,
+    return_address: Address,
+    saved_base: Option<Address>,
+    /// The caller did not call, but was interrupted, maybe on another stack.
+    pub is_signal: bool,
+}
+
+/// Enough for x86-64's registers, and far smaller than gimli's default, which a coroutine's stack may not hold.
+struct Storage;
+
+impl UnwindContextStorage<usize> for Storage {
+    type Rules = [(Register, RegisterRule<usize>); 20];
+    type Stack = [UnwindTableRow<usize, Self>; 3];
+}
+
+impl Rule {
+    /// The start of the function at `instruction`, and the rule there. `None` for the outermost frame, and where the
+    /// object has no rule, a damaged one, or one that needs other registers.
+    pub fn find(object: &Object, instruction: usize) -> Option<(usize, Self)> {
+        let index = object.unwind_index()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
+        let index = EhFrameHdr::new(index, LittleEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
+        let start = index.eh_frame_ptr().direct().ok()?;
+        let (section, bases) =
+            (EhFrame::new(object.bytes_from(start as usize)?, LittleEndian), bases.set_eh_frame(start));
+        let function =
+            index.table()?.fde_for_address(&section, &bases, instruction as u64, EhFrame::cie_from_offset).ok()?;
+        let mut context = UnwindContext::<usize, Storage>::new_in();
+        let row = function.unwind_info_for_address(&section, &bases, &mut context, instruction as u64).ok()?;
+
+        let evaluate = |expression| simple_expression(expression, &section, function.cie().encoding());
+        let saved_at = |rule| match rule {
+            RegisterRule::Offset(offset) => Some(Address { origin: Origin::Frame, offset: offset.try_into().ok()? }),
+            RegisterRule::Expression(it) => evaluate(it).and_then(|(address, loads)| (!loads).then_some(address)),
+            _ => None,
+        };
+        let (frame, frame_is_saved) = match *row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => (Address::new(register, offset)?, false),
+            CfaRule::Expression(expression) => evaluate(expression)?,
+        };
+        let saved_base = match row.register(X86_64::RBP) {
+            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => None,
+            Some(rule) => Some(saved_at(rule)?),
+        };
+        let (return_address, is_signal) = (saved_at(row.register(X86_64::RA)?)?, function.is_signal_trampoline());
+        Some((
+            function.initial_address() as usize,
+            Self { frame, frame_is_saved, return_address, saved_base, is_signal },
+        ))
+    }
+
+    #[inline(always)]
+    pub fn caller(&self, of: Registers, memory: &mut StackReader) -> Option<Registers> {
+        let mut stack = self.frame.value(of, 0);
+        if self.frame_is_saved {
+            stack = memory.word(stack)?;
+        }
+        if stack <= of.stack && !self.is_signal {
+            return None;
+        }
+        // A return address is past its call, which may be the last instruction of a line or a function.
+        let instruction = memory.word(self.return_address.value(of, stack))?.checked_sub((!self.is_signal).into())?;
+        let base = self.saved_base.map_or(Some(of.base), |saved| memory.word(saved.value(of, stack)))?;
+        Some(Registers { instruction, stack, base })
+    }
+}
+
+impl Address {
+    fn new(register: Register, offset: i64) -> Option<Self> {
+        let origin = match register {
+            X86_64::RSP => Origin::Stack,
+            X86_64::RBP => Origin::Base,
+            _ => return None,
+        };
+        Some(Self { origin, offset: offset.try_into().ok()? })
+    }
+
+    #[inline(always)]
+    fn value(self, registers: Registers, frame: usize) -> usize {
+        let origin = match self.origin {
+            Origin::Stack => registers.stack,
+            Origin::Base => registers.base,
+            Origin::Frame => frame,
+        };
+        origin.wrapping_add_signed(self.offset as isize)
+    }
+}
+
+/// A register plus an offset, and whether to load from there: all that signal frames and realigned stacks need.
+fn simple_expression(
+    expression: UnwindExpression<usize>,
+    section: &EhFrame<EndianSlice<LittleEndian>>,
+    encoding: gimli::Encoding,
+) -> Option<(Address, bool)> {
+    let mut operations = expression.get(section).ok()?.operations(encoding);
+    let Operation::RegisterOffset { register, offset, .. } = operations.next().ok()?? else { return None };
+    let loads = match (operations.next().ok()?, operations.next().ok()?) {
+        (None, _) => false,
+        (Some(Operation::Deref { size: 8, space: false, .. }), None) => true,
+        _ => return None,
+    };
+    Some((Address::new(register, offset)?, loads))
+}
