@@ -61,3 +61,9 @@ def exported_functions(library: Path) -> set[str]:
 
 def shim_path() -> Path:
     return Path(output(run([CUVET.path, "shim-path"])).strip())
+
+
+def line_with(source: Path, text: str) -> int:
+    """The number of the one line that holds `text`."""
+    (number,) = [number for number, line in enumerate(source.read_text().splitlines(), 1) if text in line]
+    return number

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from cuvet_cli import Command, Json, launches, output, rules
-from stack import PROGRAMS, TARGET, Recording, record
+from stack import PROGRAMS, TARGET, Recording, line_with, record
 
 STEPS, RATE = 12, 0.05
 
@@ -102,5 +102,7 @@ def test_tinygrad_training_is_flagged_only_with_item(tmp_path: Path, jit: bool, 
     assert any(call["function"] == "cuGraphLaunch" for call in calls) == jit
     report = whole_report(recording)
     assert rules(report) == ({"readback-per-run"} if item else set())
-    assert len(report["findings"]) == item
+    source = PROGRAMS / "tinygrad_train.py"
+    places = [(finding["location"]["file"], finding["location"]["line"]) for finding in report["findings"]]
+    assert places == [(str(source), line_with(source, "loss.item()"))] * item
     assert report["summary"]["dtoh"]["count"] == 2 + STEPS * item

@@ -1,0 +1,78 @@
+"""Stacks name the program's own lines: in each CPython, and past NVIDIA's static runtime and nvcc's stubs."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cuvet_cli import Json, json_lines, output, run
+from stack import CUVET, PROGRAMS, REAL_DRIVER_ENV, TOOLKIT, Recording, cc, line_with, record
+
+PYTHONS = {"3.10.22": "cpython", "3.11.17": "cpython", "3.12.15": "cpython", "3.13.16": "cp313", "3.14.8": "cp314"}
+SCRIPT = PROGRAMS / "ctypes_lines.py"
+
+
+def install(version: str, build: str) -> Path:
+    return Path(output(run([Path(__file__).with_name("install-python"), version, build])).strip())
+
+
+def stacks_of_frees(recording: Recording) -> list[list[Json]]:
+    """Each stack's frames, outermost first."""
+    lines = json_lines(output(run([*CUVET.dump(recording.trace), "--facts"])))
+    frames = {it["details"]["number"]: it["details"] for it in lines if it.get("fact") in ("frame", "native_frame")}
+
+    def stack(number: int) -> list[Json]:
+        return [*stack(frames[number]["caller"]), frames[number]] if number else []
+
+    return [stack(it["stack"]) for it in lines if it.get("function") == "cuMemFree_v2"]
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["static", "shared"])
+@pytest.mark.parametrize("version", PYTHONS)
+def test_python_frames_equal_the_interpreters_own(tmp_path: Path, version: str, shared: bool) -> None:
+    prefix = install(version, PYTHONS[version])
+    python = prefix / "bin/python"
+    if shared:
+        library = prefix / f"lib/libpython{version.rpartition('.')[0]}.so"
+        python = cc(tmp_path / "host", PROGRAMS / "shared_python.c", library, f"-Wl,-rpath,{library.parent}")
+    recording = record(tmp_path, [python, SCRIPT], {"PYTHONHOME": str(prefix)}, driver="sim")
+    expected = json.loads(output(recording.program))
+    found = [[[it["file"], it["line"], it["function"]] for it in s if "file" in it] for s in stacks_of_frees(recording)]
+    assert len(expected) > 300
+    assert found == expected
+
+    report = recording.report()
+    assert report["complete"]
+    location = report["findings"][0]["location"]
+    line = line_with(SCRIPT, "yield released")
+    assert (location["file"], location["line"], location["function"]) == (str(SCRIPT), line, "größe_δ")
+
+
+def test_a_free_threaded_interpreter_gives_native_frames(tmp_path: Path) -> None:
+    recording = record(tmp_path, [install("3.14.8", "cp314t") / "bin/python", SCRIPT], driver="sim")
+    stacks = stacks_of_frees(recording)
+    assert len(stacks) == len(json.loads(output(recording.program)))
+    assert all("offset" in frame for stack in stacks for frame in stack)
+    assert "_PyEval_EvalFrameDefault" in {line["function"] for frame in stacks[0] for line in frame["lines"]}
+
+
+@pytest.mark.parametrize("debug", [True, False], ids=["lines", "symbols"])
+def test_the_static_runtime_is_passed_over(tmp_path: Path, debug: bool) -> None:
+    source, program = PROGRAMS / "static_runtime.cu", tmp_path / "program"
+    output(run([TOOLKIT / "bin/nvcc", *["-g"] * debug, "--cudart=static", "-L", TOOLKIT / "lib", "-o", program, source]))
+    (finding,) = record(tmp_path, [program], REAL_DRIVER_ENV).report()["findings"]
+    assert finding["stack"][0]["function"] != "main"
+    assert finding["location"]["function"] == "main"
+    assert finding["location"]["file"] == (str(source) if debug else None)
+
+
+@pytest.mark.parametrize("optimization", ["-O0", "-O2"])
+def test_launch_stubs_are_passed_over(tmp_path: Path, optimization: str) -> None:
+    source, program = PROGRAMS / "launch_stubs.cu", tmp_path / "program"
+    runtime = cc(tmp_path / "runtime.o", "-c", PROGRAMS / "launch_runtime.c")
+    driver = output(run([CUVET.path, "sim-path"])).strip()
+    flags = ["-g", optimization, "--cudart=none", "--cudadevrt=none", "-L", driver, "-lcuda"]
+    output(run([TOOLKIT / "bin/nvcc", "-o", program, source, runtime, *flags]))
+    findings = record(tmp_path, [program], driver="sim").report()["findings"]
+    launches = [line_with(source, f"{kernel}<<<") for kernel in ("plain", "<float>", "fill")]
+    assert [(it["location"]["function"], it["location"]["line"]) for it in findings] == [("main", it) for it in launches]
