@@ -49,7 +49,7 @@ def test_python_frames_equal_the_interpreters_own(tmp_path: Path, version: str, 
 
 
 def test_a_free_threaded_interpreter_gives_native_frames(tmp_path: Path) -> None:
-    recording = record(tmp_path, [install("3.14.8", "cp314t") / "bin/python", SCRIPT], driver="sim")
+    recording = record(tmp_path, [install("3.14.6", "cp314t") / "bin/python", SCRIPT], driver="sim")
     stacks = stacks_of_frees(recording)
     assert len(stacks) == len(json.loads(output(recording.program)))
     assert all("offset" in frame for stack in stacks for frame in stack)
