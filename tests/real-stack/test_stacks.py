@@ -59,7 +59,9 @@ def test_a_free_threaded_interpreter_gives_native_frames(tmp_path: Path) -> None
 @pytest.mark.parametrize("debug", [True, False], ids=["lines", "symbols"])
 def test_the_static_runtime_is_passed_over(tmp_path: Path, debug: bool) -> None:
     source, program = PROGRAMS / "static_runtime.cu", tmp_path / "program"
-    output(run([TOOLKIT / "bin/nvcc", *["-g"] * debug, "--cudart=static", "-L", TOOLKIT / "lib", "-o", program, source]))
+    output(
+        run([TOOLKIT / "bin/nvcc", *["-g"] * debug, "--cudart=static", "-L", TOOLKIT / "lib", "-o", program, source])
+    )
     (finding,) = record(tmp_path, [program], REAL_DRIVER_ENV).report()["findings"]
     assert finding["stack"][0]["function"] != "main"
     assert finding["location"]["function"] == "main"
@@ -75,4 +77,6 @@ def test_launch_stubs_are_passed_over(tmp_path: Path, optimization: str) -> None
     output(run([TOOLKIT / "bin/nvcc", "-o", program, source, runtime, *flags]))
     findings = record(tmp_path, [program], driver="sim").report()["findings"]
     launches = [line_with(source, f"{kernel}<<<") for kernel in ("plain", "<float>", "fill")]
-    assert [(it["location"]["function"], it["location"]["line"]) for it in findings] == [("main", it) for it in launches]
+    assert [(it["location"]["function"], it["location"]["line"]) for it in findings] == [
+        ("main", it) for it in launches
+    ]

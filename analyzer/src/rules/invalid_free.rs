@@ -1,4 +1,4 @@
-use super::findings::{FindingId, Findings, finding};
+use super::findings::{FindingId, Findings, finding, with_history};
 use super::illegal_address::block_details;
 use crate::replay::{Block, Kind, Moment};
 use crate::{Finding, words};
@@ -144,5 +144,6 @@ fn describe(at: &Moment, address: u64, mistake: Mistake, block: Option<&Block>) 
         "kind": kind, "address": format!("{address:#x}"), "result": at.call.result(),
         "allocation": block.map(block_details),
     });
-    finding(&INVALID_FREE, at.site, message, notes, help, details)
+    let found = finding(&INVALID_FREE, at.site, message, notes, help, details);
+    block.into_iter().fold(found, with_history)
 }

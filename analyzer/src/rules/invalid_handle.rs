@@ -1,4 +1,4 @@
-use super::findings::{FindingId, Findings, call_site, finding};
+use super::findings::{FindingId, Findings, call_site, finding, related};
 use crate::replay::{Life, Moment, Object, Site, handles_of};
 use crate::{Finding, words};
 use cuvet_traces::{CudaErrorKind, Op};
@@ -131,5 +131,6 @@ fn describe(at: &Moment, life: &Life, end: &Site, whole: &Life) -> Finding {
         "kind": "destroyed", "object": noun, "handle": format!("{:#x}", life.handle), "result": at.call.result(),
         "created": call_site(&life.made), "destroyed": call_site(end),
     });
-    finding(&INVALID_HANDLE, at.site, message, notes, &help, details)
+    let related = [related("created", &life.made), related(state, end)].into_iter().flatten().collect();
+    Finding { related, ..finding(&INVALID_HANDLE, at.site, message, notes, &help, details) }
 }

@@ -1,4 +1,4 @@
-use super::findings::{FindingId, Findings, call_site, finding};
+use super::findings::{FindingId, Findings, call_site, finding, related};
 use super::illegal_address::block_details;
 use crate::replay::{Act, Moment, Race, Role, StreamName, Use};
 use crate::{Finding, words};
@@ -133,7 +133,8 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
         "bytes": overlap.as_ref().map(|it| it.end - it.start), "allocation": block_details(block),
         "earlier": use_details(at, earlier), "later": use_details(at, later),
     });
-    finding(&STREAM_RACE, at.site, message, notes, help, details)
+    let related = [related("allocated", &block.made), related("used", &earlier.site)].into_iter().flatten().collect();
+    Finding { related, ..finding(&STREAM_RACE, at.site, message, notes, help, details) }
 }
 
 fn verb(it: &Use) -> &'static str {

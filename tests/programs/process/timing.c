@@ -54,8 +54,7 @@ static void *loop(void *) {
     }
 #define FIVE_LEVELS(name, next)                                                                                        \
     LEVEL(name##1, next) LEVEL(name##2, name##1) LEVEL(name##3, name##2) LEVEL(name##4, name##3) LEVEL(name, name##4)
-LEVEL(fifth0, copies)
-FIVE_LEVELS(fifth, fifth0)
+FIVE_LEVELS(fifth, copies)
 FIVE_LEVELS(fourth, fifth)
 FIVE_LEVELS(third, fourth)
 FIVE_LEVELS(second, third)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 # The first gives the GIL up around a call, and the second keeps it.
 released, held = ctypes.CDLL("libcuda.so.1"), ctypes.PyDLL("libcuda.so.1")
-stacks = []
+stacks: list[object] = []
 
 
 def null() -> ctypes.c_uint64:

@@ -76,8 +76,8 @@ const OWNED_BY_C: u8 = 3;
 const REFERENCE_FLAGS: usize = 3;
 const MAX_NAME_CHARACTERS: usize = 4096;
 
-/// Only free-threaded, debug and reference-tracing builds export these, and their structures differ.
-const OTHER_BUILDS: [&CStr; 3] = [c"_Py_DecRefShared", c"_Py_NegativeRefcount", c"_Py_ForgetReference"];
+/// Only free-threaded and debug builds export these, and their structures differ.
+const OTHER_BUILDS: [&CStr; 2] = [c"_Py_DecRefShared", c"_Py_NegativeRefcount"];
 
 pub struct Interpreter {
     /// The address of the function that runs bytecode.
@@ -113,6 +113,8 @@ impl Interpreter {
                 Some([0xf0, _, 13, 3]) => &PYTHON_3_13,
                 Some([0xf0, _, 14, 3]) => &PYTHON_3_14,
                 Some(_) => return None,
+                // A build that traces references, whose frames have a longer header.
+                None if export(c"_Py_ForgetReference").is_some() => return None,
                 None => {
                     let version = function::<*const c_char>(export(c"Py_GetVersion")?);
                     CStr::from_ptr(version()).to_bytes().starts_with(b"3.10.").then_some(&PYTHON_3_10)?
