@@ -131,8 +131,7 @@ fn a_wait_for_nothing_that_was_running_needs_a_sync_record() {
 
 #[test]
 fn counts_are_those_of_the_device_records() {
-    let mut trace = Trace::default();
-    trace.correlation = 900;
+    let mut trace = Trace { correlation: 900, ..Trace::default() };
     trace.device("kernel", "launched_before_the_capture", 7, 0);
     trace.device("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 7, 64);
     for _ in 0..4 {
