@@ -23,7 +23,7 @@ mod symbols;
 mod words;
 
 pub use import::{TraceError, read};
-pub use loop_report::{LoopReport, PerRun, Residency, Savings};
+pub use loop_report::{Allocations, LoopReport, PerRun, Residency, Savings};
 pub use report::{
     CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Related, Report, Summary, Transfers, Unfinished,
     Verdict,
@@ -85,7 +85,10 @@ impl Analyzer {
     pub fn finish(mut self) -> Report {
         self.replay.end_trace(&mut self.rules);
         let options = self.rules.options.clone();
+        let loops = std::mem::take(&mut self.rules.loops).finish(&self.replay.totals);
         let findings = self.rules.finish(&self.replay);
-        summarize::report(self.replay, &options, findings)
+        let mut report = summarize::report(self.replay, &options, findings);
+        rules::residency::report(&mut report, loops, &options);
+        report
     }
 }

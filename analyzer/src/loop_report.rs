@@ -35,9 +35,16 @@ pub struct PerRun {
     pub repeated_uploads: Option<Transfers>,
     /// Device-to-host copies, whether the host waits for them or not.
     pub readbacks: Transfers,
-    pub allocations: Transfers,
+    pub allocations: Allocations,
     /// How often the host lets the device run dry.
     pub waits: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Allocations {
+    pub count: u64,
+    /// `None` if the trace gives no sizes.
+    pub bytes: Option<u64>,
 }
 
 /// Over all runs, had the loop uploaded, allocated and waited in only one of them.
@@ -46,7 +53,7 @@ pub struct PerRun {
 pub struct Savings {
     /// `None` if the trace cannot tell.
     pub uploads: Option<Transfers>,
-    pub allocations: Transfers,
+    pub allocations: Allocations,
     pub waits: u64,
 }
 
@@ -59,4 +66,42 @@ pub enum Residency {
     /// None of those is seen, but the trace could hide one.
     Unknown,
     NotResident,
+}
+
+impl LoopReport {
+    /// Keeps the worse of each figure.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        let most = |a: Transfers, b: Transfers| Transfers { count: a.count.max(b.count), bytes: a.bytes.max(b.bytes) };
+        // A repeated upload that is known outweighs uploads that are not.
+        let most_known = |a: Option<Transfers>, b: Option<Transfers>| match (a, b) {
+            (Some(a), Some(b)) => Some(most(a, b)),
+            _ => a.or(b).filter(|it| it.count > 0),
+        };
+        let most_allocated = |a: Allocations, b: Allocations| Allocations {
+            count: a.count.max(b.count),
+            bytes: a.bytes.zip(b.bytes).map(|(a, b)| a.max(b)),
+        };
+        let (a, b) = (self.per_run, other.per_run);
+        self.per_run = PerRun {
+            launches: a.launches.max(b.launches),
+            kernels: a.kernels.max(b.kernels),
+            uploads: most(a.uploads, b.uploads),
+            repeated_uploads: most_known(a.repeated_uploads, b.repeated_uploads),
+            readbacks: most(a.readbacks, b.readbacks),
+            allocations: most_allocated(a.allocations, b.allocations),
+            waits: a.waits.max(b.waits),
+        };
+        let (a, b) = (self.resident_would_save, other.resident_would_save);
+        self.resident_would_save = Savings {
+            uploads: most_known(a.uploads, b.uploads),
+            allocations: most_allocated(a.allocations, b.allocations),
+            waits: a.waits.max(b.waits),
+        };
+        self.runs = self.runs.max(other.runs);
+        self.uploaded_once_bytes = self.uploaded_once_bytes.max(other.uploaded_once_bytes);
+        self.peak_device_bytes = self.peak_device_bytes.max(other.peak_device_bytes);
+        self.because.extend_from_slice(&other.because);
+        self.because.sort_unstable();
+        self.because.dedup();
+    }
 }

@@ -80,7 +80,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
     for (aspect, reason) in &totals.lacks {
         let rules: &[&Rule] = match aspect {
             Aspect::Arguments => {
-                &[&ILLEGAL_ADDRESS, &INVALID_FREE, &INVALID_HANDLE, &CONTEXT_MISMATCH, &MISALIGNED, &STREAM_RACE]
+                &[&ILLEGAL_ADDRESS, &INVALID_FREE, &INVALID_HANDLE, &CONTEXT_MISMATCH, &MISALIGNED, &STREAM_RACE, &LEAK]
             }
             Aspect::Results => &[&FAILED_CALL],
             Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],

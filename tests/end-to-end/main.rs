@@ -9,5 +9,6 @@ mod harness;
 mod lifetimes;
 mod loading;
 mod random;
+mod residency;
 mod signatures;
 mod stacks;

@@ -58,6 +58,8 @@ int cuStreamWaitEvent(Handle stream, Handle event, unsigned flags);
 int cuStreamDestroy_v2(Handle stream);
 int cuStreamBeginCapture_v2(Handle stream, int mode);
 int cuStreamEndCapture(Handle stream, Handle *graph);
+int cuGraphDestroy(Handle graph);
+int cuGraphExecDestroy(Handle exec);
 int cuGraphInstantiateWithFlags(Handle *exec, Handle graph, uint64_t flags);
 int cuGraphLaunch(Handle exec, Handle stream);
 

@@ -151,7 +151,9 @@ impl Process {
 
     pub(super) fn learn(&mut self, step: &Step, point: Point, how: Learnt) {
         self.order.finish(point);
-        self.runs.learn(&step.site, step.call, how, point, &mut self.order);
+        if self.runs.learn(&step.site, step.call, how, point, &mut self.order) {
+            self.usage.waited(&step.site);
+        }
     }
 
     fn learn_of_stream(&mut self, step: &Step, stream: u64, how: Learnt) {
@@ -237,6 +239,7 @@ impl Process {
             self.memory.release_context(context, &step.site, step.ledger);
             self.order.destroy_context(context);
             self.handles.end_context(context, &step.site);
+            self.usage.holdings.end_context(context);
             self.faults.dead.remove(&context);
         }
     }

@@ -194,6 +194,7 @@ impl Process {
         let via = |bound| if in_doubt { Via::DoubtfulGraph } else { Via::Graph(point, bound) };
         match *work {
             Work::Launch { kernel, ref pointers, ref parameters } => {
+                self.usage.sources.passed(parameters);
                 self.count_kernel(step, kernel);
                 for pointer in pointers.iter().filter(|_| !in_doubt) {
                     let (index, value, bound) = (pointer.index, pointer.value, pointer.bound.as_deref());

@@ -120,6 +120,8 @@ pub struct Ledger {
     pub accounts: Vec<Account>,
     /// By host and device UUID; no UUID is the host's pinned memory.
     shared: FxHashMap<(Rc<str>, Option<[u8; 16]>), AccountId>,
+    /// By process: its bytes on all devices, and its pinned ones. Levels that a profiler gives are left out.
+    held: FxHashMap<u32, [u128; 2]>,
 }
 
 impl Ledger {
@@ -178,16 +180,37 @@ impl Ledger {
             account.peaks += 1;
             account.peak_site = Some(site.clone());
         }
+        if let Some(held) = self.held(id, key) {
+            *held += u128::from(bytes);
+        }
         Charge { account: id, group: key }
     }
 
     pub(super) fn refund(&mut self, charge: Charge) {
+        if let Some(held) = self.held(charge.account, charge.group) {
+            *held -= u128::from(charge.group.bytes);
+        }
         let account = &mut self.accounts[charge.account.0];
         account.live -= u128::from(charge.group.bytes);
         if let Some(group) = account.groups.get_mut(&charge.group) {
             group.save(account.peaks);
             group.live -= 1;
         }
+    }
+
+    fn held(&mut self, id: AccountId, key: GroupKey) -> Option<&mut u128> {
+        let is_pinned = self.accounts[id.0].pool == Pool::Pinned;
+        (key.kind != Kind::Level).then(|| &mut self.held.entry(key.process).or_default()[usize::from(is_pinned)])
+    }
+
+    pub(super) fn held_by(&self, process: u32) -> [u64; 2] {
+        self.held.get(&process).map_or([0; 2], |held| held.map(|bytes| bytes.try_into().unwrap_or(u64::MAX)))
+    }
+
+    /// The highest peak so far of the devices among these accounts.
+    pub(super) fn device_peak<'a>(&self, ids: impl Iterator<Item = &'a AccountId>) -> u64 {
+        let accounts = ids.map(|id| &self.accounts[id.0]);
+        accounts.filter(|account| account.pool != Pool::Pinned).map(Account::peak_bytes).max().unwrap_or(0)
     }
 
     pub(super) fn pool_of(&self, charge: &Charge) -> Pool {

@@ -9,26 +9,32 @@ mod failures;
 mod graph_calls;
 mod graphs;
 mod handles;
+mod holdings;
 mod ledger;
 mod loops;
 mod memory;
 mod memory_calls;
 mod observed;
 mod order;
+mod rhythm;
 mod runners;
 mod runs;
 mod shape;
 mod stacks;
+mod uploads;
+mod usage;
 mod uses;
 mod work;
 
 pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
 pub use handles::{Life, Object, handles_of};
+pub use holdings::{RESOURCES, Resource};
 pub use ledger::{Account, Holder, Ledger, Pool};
 pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
 pub use order::{Doubt, Point, StreamName};
+pub use rhythm::{Figure, Rhythm};
 pub use runners::{Runner, RunnerId};
 pub use runs::{Blocking, Pattern};
 pub use stacks::Source;
@@ -132,6 +138,7 @@ pub struct Process {
     pub device_count: Option<i32>,
     /// Of the kernel that the current call failed to launch.
     pub kernel_limits: Option<failures::KernelLimits>,
+    pub usage: usage::Usage,
     host: Rc<str>,
     calls: u64,
     /// Launches, copies and fills that the driver accepted.
@@ -219,6 +226,7 @@ impl Replay {
         } else {
             Some(process.fail(&mut step))
         };
+        process.count_usage(&step);
         step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref(), step.ledger);
         if failure.is_some() {
             process.clean_up_after_failure(&mut step);
@@ -266,6 +274,10 @@ impl Replay {
             }
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
             Fact::Command { .. } => {}
+            &Fact::Options { hash_uploads, .. } => process(&mut self.processes, origin).usage.has_hashes = hash_uploads,
+            &Fact::Uploaded { source, hash } => {
+                process(&mut self.processes, origin).usage.hashed(origin.thread, source, hash);
+            }
             Fact::Imported { profiler } => drop(totals.profilers.insert((*profiler).to_owned())),
             Fact::Lacks { aspect, reason } => {
                 self.lacks_arguments |= *aspect == Aspect::Arguments;
@@ -304,6 +316,7 @@ impl Replay {
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
         let Some(mut process) = self.processes.remove(&number) else { return };
         process.runs.end();
+        process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
         self.totals.undecided_queries += process.runs.undecided_queries();
         process.levels.into_values().for_each(|charge| self.ledger.refund(charge));

@@ -21,9 +21,12 @@ pub enum Pattern {
     Readback,
     /// A wait that covers its latest launch, with no readback before the next one.
     Sync,
+    Alloc,
+    /// An upload of unchanged bytes.
+    Upload,
 }
 
-const PATTERNS: usize = 2;
+const PATTERNS: usize = 4;
 
 /// Why the host waits for a readback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -243,6 +246,13 @@ impl Runs {
         Readback { site: site.clone(), blocking, tally, point, producer: thread.latest_family }
     }
 
+    /// Takes a call that shows a pattern by itself.
+    pub(super) fn occur(&mut self, pattern: Pattern, site: &Site, call: &Call, bytes: u64) {
+        let (occurrence, tally) =
+            (Occurrence { site: site.clone(), wait: None }, Tally { count: 1, bytes, wait_nanos: call.duration });
+        self.thread(site).tracks[pattern as usize].credit(&occurrence, tally, end(call));
+    }
+
     pub(super) fn not_ready(&mut self, site: &Site, call: &Call, handle: u64) {
         let polled = &mut self.thread(site).turn.polled;
         if polled.len() < POLL_LIMIT && polled.iter().all(|&(known, _)| known != handle) {
@@ -250,8 +260,10 @@ impl Runs {
         }
     }
 
-    /// Takes the readbacks that `order` has just seen finish, which `point` covers.
-    pub(super) fn learn(&mut self, site: &Site, call: &Call, how: Learnt, point: Point, order: &mut Order) {
+    /// Takes the readbacks that `order` has just seen finish, which `point` covers. Returns whether the thread
+    /// has let the device run dry.
+    pub(super) fn learn(&mut self, site: &Site, call: &Call, how: Learnt, point: Point, order: &mut Order) -> bool {
+        let mut has_stalled = false;
         let asks = matches!(how, Learnt::Asking(_));
         let mut finished = mem::take(&mut order.finished);
         let thread = self.thread(site);
@@ -282,6 +294,7 @@ impl Runs {
                 self.process.credit(&occurrence, readback.tally, end(call));
                 maker.tracks[Pattern::Readback as usize].credit(&occurrence, readback.tally, end(call));
                 turn.syncs.clear();
+                has_stalled = true;
                 turn.readback = Some(occurrence);
                 if asks && maker.habit == Habit::Unknown {
                     maker.habit = Habit::Spins;
@@ -297,7 +310,9 @@ impl Runs {
             && thread.turn.point.map_or(!is_for_event, |launch| order.covers(point, launch))
         {
             thread.sync(site, end(call).saturating_sub(since), end(call));
+            has_stalled = true;
         }
+        has_stalled
     }
 }
 

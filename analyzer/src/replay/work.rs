@@ -4,7 +4,7 @@ use super::graphs::{Pointer, Work};
 use super::order::{Assumption, StreamId};
 use super::runs::Learnt;
 use super::shape::Shape;
-use super::{Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step, Use};
+use super::{Act, Block, Blocking, Figure, Kind, Moment, Point, Process, RunnerId, Step, Use};
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
 
@@ -112,10 +112,12 @@ impl Process {
     pub(super) fn start_run(&mut self, step: &Step, runner: RunnerId, point: Point) {
         self.submissions += 1;
         self.runs.launch(&step.site, step.call, (runner, self.runners[runner].family), point, &self.order);
+        self.sample_usage(step, runner);
     }
 
     pub(super) fn count_kernel(&mut self, step: &mut Step, kernel: RunnerId) {
         step.totals.kernels += 1;
+        self.usage.count(&step.site, &[(Figure::Kernels, 1)]);
         let runner = &mut self.runners[kernel];
         if !std::mem::replace(&mut runner.launched, true) && runner.words.is_none() && !self.lacks_arguments {
             step.totals.opaque_kernels.insert(runner.name.clone());
@@ -178,6 +180,13 @@ impl Process {
         } else if from != Side::Device && to == Side::Device {
             step.totals.htod.add(bytes);
         }
+        if bytes > 0 && reads_back {
+            self.usage.read_back(&step.site, transfer.dst.address, bytes);
+        } else if bytes > 0 && from != Side::Device && to == Side::Device {
+            self.count_upload(step, transfer, bytes, from == Side::Pinned && !transfer.blocking);
+        } else if to == Side::Pinned {
+            self.usage.sources.written_at(transfer.dst.address);
+        }
         let Some(point) = point.filter(|_| bytes > 0) else { return false };
         // The host makes a copy between two of its own buffers itself, once the stream has got there.
         if matches!(via, Via::Call(_)) && from != Side::Device && to != Side::Device {
@@ -197,6 +206,7 @@ impl Process {
 
     pub(super) fn run_fill(&mut self, step: &mut Step, fill: &Fill, via: Via) {
         let place = Place { pitch: fill.pitch, ..Place::linear(Space::Device, fill.address) };
+        self.usage.sources.written_at(fill.address);
         let width = fill.width.saturating_mul(fill.element_bytes.into());
         self.touch(step, Role::Fill, &place, [width, fill.height, 1], via);
     }

@@ -9,31 +9,39 @@ macro_rules! rule {
     };
 }
 
+mod alloc_per_run;
 mod context_mismatch;
 mod failed_call;
 mod findings;
 mod illegal_address;
 mod invalid_free;
 mod invalid_handle;
+mod leak;
 mod misaligned;
+mod outer_loops;
 mod over_budget;
 mod per_run;
 mod readback_per_run;
 mod request;
+pub mod residency;
 mod stream_race;
 mod suspects;
 mod sync_per_run;
+mod upload_per_run;
 
+pub use alloc_per_run::ALLOC_PER_RUN;
 pub use context_mismatch::CONTEXT_MISMATCH;
 pub use failed_call::FAILED_CALL;
 pub use illegal_address::ILLEGAL_ADDRESS;
 pub use invalid_free::INVALID_FREE;
 pub use invalid_handle::INVALID_HANDLE;
+pub use leak::LEAK;
 pub use misaligned::MISALIGNED;
 pub use over_budget::OVER_BUDGET;
 pub use readback_per_run::READBACK_PER_RUN;
 pub use stream_race::STREAM_RACE;
 pub use sync_per_run::SYNC_PER_RUN;
+pub use upload_per_run::UPLOAD_PER_RUN;
 
 use crate::replay::{Access, Argument, Failure, Ledger, Moment, Observer, Process, Race, Replay};
 use crate::{Finding, Level, Options};
@@ -50,6 +58,9 @@ pub const RULES: &[&Rule] = &[
     &STREAM_RACE,
     &FAILED_CALL,
     &SYNC_PER_RUN,
+    &ALLOC_PER_RUN,
+    &UPLOAD_PER_RUN,
+    &LEAK,
 ];
 
 /// A rule's name and manual.
@@ -75,6 +86,7 @@ impl Rule {
 
 pub struct Rules {
     pub options: Options,
+    pub loops: residency::Loops,
     findings: findings::Findings,
     illegal_address: illegal_address::IllegalAddress,
     invalid_handle: invalid_handle::InvalidHandle,
@@ -85,7 +97,15 @@ pub struct Rules {
 impl Rules {
     pub fn new(options: Options) -> Self {
         let (findings, illegal_address, invalid_handle, stream_race, failed_call) = Default::default();
-        Self { options, findings, illegal_address, invalid_handle, stream_race, failed_call }
+        Self {
+            options,
+            loops: residency::Loops::default(),
+            findings,
+            illegal_address,
+            invalid_handle,
+            stream_race,
+            failed_call,
+        }
     }
 
     /// The finding for a call whose handles or pointer contradict what the trace shows of them.
@@ -157,6 +177,11 @@ impl Observer for Rules {
     fn process_ended(&mut self, process: &Process) {
         readback_per_run::judge(process, &self.options, &mut self.findings);
         sync_per_run::judge(process, &self.options, &mut self.findings);
+        upload_per_run::judge(process, &self.options, &mut self.findings);
+        let leaks = leak::find(process, &self.options);
+        leaks.iter().for_each(|leak| leak.record(process, &mut self.findings));
+        alloc_per_run::judge(process, &self.options, &leaks, &mut self.findings);
+        self.loops.add(process, &self.options);
         self.illegal_address.forget(process);
         self.failed_call.forget(process);
     }

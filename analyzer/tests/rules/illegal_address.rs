@@ -392,8 +392,8 @@ fn one_mistake_with_blocks_of_many_sizes_is_one_finding() {
     ];
     for mistake in mistakes {
         let mut p = Program::new();
-        for bytes in (1..=20).map(|step| 64 * step) {
-            let device = p.alloc(bytes);
+        let blocks: Vec<_> = (1..=20).map(|step| (p.alloc(64 * step), 64 * step)).collect();
+        for (device, bytes) in blocks {
             mistake(&mut p, device, bytes);
         }
         assert_eq!(p.finds(RULE).count, 20);

@@ -11,6 +11,7 @@ mod invalid_handle;
 mod misaligned;
 mod program;
 mod readback;
+mod residency;
 mod robustness;
 mod stream_race;
 mod summary;

@@ -376,7 +376,12 @@ fn a_stream_made_and_destroyed_in_each_step_keeps_its_order() {
             p.record(EVENT, stream);
             p.call("cuStreamDestroy_v2", Op::StreamDestroy { stream });
             let next = p.stream();
-            if wait { p.sync_event(EVENT) } else { p.sync(next) }
+            if wait {
+                p.sync_event(EVENT)
+            } else {
+                p.sync(next)
+            }
+            p.call("cuStreamDestroy_v2", Op::StreamDestroy { stream: next });
         })
     };
     run(true).finds(RULE);

@@ -36,6 +36,9 @@ pub struct Args {
     /// The NVTX range or annotation that marks each turn of the main loop; a number may follow NAME
     #[arg(long, value_name = "NAME")]
     loop_range: Option<String>,
+    /// Fail unless there is a loop, and no loop reads back, waits, allocates or repeats an upload in each run
+    #[arg(long)]
+    require_resident: bool,
 }
 
 impl Args {
@@ -51,6 +54,7 @@ impl Args {
             min_runs,
             per_run_percent,
             loop_range,
+            require_resident: false,
         }
     }
 }
@@ -70,6 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     options.min_runs = args.min_runs;
     options.per_run_percent = args.per_run_percent;
     options.loop_range = args.loop_range;
+    options.require_resident = args.require_resident;
     let mut analyzer = Analyzer::new(options);
     let mut without_calls = None;
     for (index, trace) in args.traces.iter().enumerate() {

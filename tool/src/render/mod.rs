@@ -1,5 +1,6 @@
 //! The forms in which a report is printed, one a file.
 
+mod loops;
 mod places;
 mod text;
 

@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-const BOLD: Style = Style::new().bold();
+pub(super) const BOLD: Style = Style::new().bold();
 const RED: Style = AnsiColor::Red.on_default().bold();
-const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
-const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub(super) const BLUE: Style = AnsiColor::Blue.on_default().bold();
+pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
 
 pub fn write(report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Write) -> io::Result<()> {
     if !report.complete {
@@ -27,6 +27,7 @@ pub fn write(report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Wr
         finding(out, each, traces, stacks)?;
     }
     summary(out, report)?;
+    super::loops::write(out, report)?;
     caveats(out, report)?;
     verdict(out, report)
 }
@@ -126,16 +127,19 @@ fn verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let (errors, warnings) = (count(errors, "error", "errors"), count(warnings, "warning", "warnings"));
     let scope = if report.complete { "" } else { " in the part that was recorded" };
     write!(out, "{style}{word}{style:#}: {errors} and {warnings}{scope}")?;
+    if let Some(why) = &report.not_resident {
+        write!(out, "; {}", printable(why))?;
+    }
     if let Some(finding) = report.findings.first() {
         write!(out, "; see `cuvet explain {}`", finding.rule)?;
     }
     writeln!(out)
 }
 
-fn size(bytes: u64) -> String {
+pub(super) fn size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
-fn count(number: u64, one: &str, many: &str) -> String {
+pub(super) fn count(number: u64, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }

@@ -1,0 +1,68 @@
+use super::findings::{Findings, finding};
+use super::per_run::{Cause, Demand, causes};
+use crate::replay::{Pattern, Process};
+use crate::{Finding, Options, words};
+use serde_json::json;
+
+rule! {
+    /// In every turn of a loop, the host uploads bytes that it has uploaded before.
+    ///
+    /// ## What it finds
+    ///
+    /// A host-to-device copy of unchanged bytes in at least 90% of a loop's runs (`--per-run-percent`). Runs are those
+    /// of `readback-per-run`. The bytes are unchanged if the last upload to that address had the same hash, or if the
+    /// same upload went one run earlier to a temporary buffer.
+    ///
+    /// Only `cuvet record --hash-uploads` takes hashes. Without them, a loop that uploads is listed as not checked.
+    /// So is one whose uploads are in a graph, or come from pinned memory that a copy, a kernel or a host function may
+    /// fill after the hash was taken.
+    ///
+    /// It is silent about batches that change, a small data set that comes round again, and equal tensors that each
+    /// stay in a place of their own.
+    ///
+    /// ## Why it matters
+    ///
+    /// The bus is many times slower than the device's memory, and an upload from pageable memory holds up the host as
+    /// well. In a framework the usual cause is a constant, a mask or a weight that is made on the host inside the step.
+    ///
+    /// ## Example
+    ///
+    /// ```c
+    /// for (int i = 0; i < steps; i++) {
+    ///     cuMemcpyHtoD(weights, host_weights, bytes);
+    ///     launch(step, state, weights);
+    /// }
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Upload once. If the loop changes the buffer and needs it reset, fill it or copy it on the device.
+    ///
+    /// ```c
+    /// cuMemcpyHtoD(weights, host_weights, bytes);
+    /// for (int i = 0; i < steps; i++)
+    ///     launch(step, state, weights);
+    /// ```
+    pub const UPLOAD_PER_RUN = "upload-per-run", Warn;
+}
+
+const HELP: &str = "upload once before the loop; to reset a buffer in each run, fill it or copy it on the device";
+
+pub fn judge(process: &Process, options: &Options, findings: &mut Findings) {
+    for cause in causes(process, Pattern::Upload, Demand::AnyLoop, options) {
+        cause.record(&UPLOAD_PER_RUN, process, findings, || describe(process, &cause));
+    }
+}
+
+fn describe(process: &Process, cause: &Cause) -> Finding {
+    let figures = &cause.figures;
+    let message = format!("the host uploads unchanged bytes in {}", cause.when(process));
+    let each = format!("{} and {}", words::count(figures.count_per_run, "copy"), words::size(figures.bytes_per_run));
+    let notes = vec![cause.runs_note(&each), format!("{} went up again in all", words::size(figures.total.bytes))];
+    let details = json!({
+        "spans_with_upload": cause.run.hits, "bytes_per_run": figures.bytes_per_run,
+        "repeated_bytes": figures.total.bytes,
+    });
+    let found = finding(&UPLOAD_PER_RUN, &cause.example.site, message, notes, HELP, details);
+    cause.complete(process, ("copy", "copies_per_run"), found)
+}

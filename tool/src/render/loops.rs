@@ -1,0 +1,69 @@
+//! The text report's section on loops.
+
+use super::text::{BOLD, GREEN, YELLOW, count, size};
+use crate::text::printable;
+use cuvet_analyzer::{Allocations, LoopReport, Report, Residency, Transfers};
+use std::io::{self, Write};
+
+/// The JSON report has them all, and their whole names.
+const MOST_LOOPS: usize = 5;
+const LONGEST_NAME: usize = 100;
+
+pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let mut loops: Vec<_> = report.loops.iter().collect();
+    loops.sort_by_key(|it| std::cmp::Reverse((it.verdict, it.runs.saturating_mul(it.per_run.kernels))));
+    for entry in loops.iter().take(MOST_LOOPS) {
+        one(out, entry)?;
+    }
+    if loops.len() > MOST_LOOPS {
+        let more = count((loops.len() - MOST_LOOPS) as u64, "more loop is", "more loops are");
+        writeln!(out, "{more} in the JSON report\n")?;
+    }
+    Ok(())
+}
+
+fn one(out: &mut dyn Write, entry: &LoopReport) -> io::Result<()> {
+    let (style, verdict) = match entry.verdict {
+        Residency::Resident => (GREEN, "resident"),
+        Residency::Unknown => (YELLOW, "residency unknown"),
+        Residency::NotResident => (YELLOW, "not resident"),
+    };
+    let name = match entry.name.char_indices().nth(LONGEST_NAME) {
+        Some((end, _)) => format!("{}…", &entry.name[..end]),
+        None => entry.name.clone(),
+    };
+    writeln!(out, "{BOLD}loop{BOLD:#} `{}`, {} runs: {style}{verdict}{style:#}", printable(&name), entry.runs)?;
+    let mut row = |label: &str, parts: &[Option<String>]| match parts.iter().flatten().cloned().collect::<Vec<_>>() {
+        parts if parts.is_empty() => Ok(()),
+        parts => writeln!(out, "  {label:<16}{}", printable(&parts.join(", "))),
+    };
+    let (run, saved) = (&entry.per_run, &entry.resident_would_save);
+    let launches = Some(count(run.launches, "launch", "launches"));
+    let repeated = run.repeated_uploads.and_then(|it| copies(it, "repeated upload"));
+    let uploads = copies(run.uploads, "upload").filter(|_| run.repeated_uploads != Some(run.uploads));
+    let readbacks = copies(run.readbacks, "readback");
+    row("each run", &[launches, uploads, repeated, readbacks, allocations(run.allocations), waits(run.waits)])?;
+    let peak = entry.peak_device_bytes.map(|bytes| format!("a peak of {}", size(bytes)));
+    row("on the device", &[Some(format!("{} uploaded once", size(entry.uploaded_once_bytes))), peak])?;
+    let uploads = saved.uploads.and_then(|it| copies(it, "upload"));
+    row("could save", &[uploads, allocations(saved.allocations), waits(saved.waits)])?;
+    row("because", &[(entry.verdict == Residency::Unknown).then(|| entry.because.join("; "))])?;
+    writeln!(out)
+}
+
+fn amount(number: u64, noun: &str, bytes: Option<u64>) -> Option<String> {
+    let bytes = bytes.map_or(String::new(), |bytes| format!(" ({})", size(bytes)));
+    (number > 0).then(|| count(number, noun, &format!("{noun}s")) + &bytes)
+}
+
+fn copies(copies: Transfers, noun: &str) -> Option<String> {
+    amount(copies.count, noun, Some(copies.bytes))
+}
+
+fn allocations(allocations: Allocations) -> Option<String> {
+    amount(allocations.count, "allocation", allocations.bytes)
+}
+
+fn waits(number: u64) -> Option<String> {
+    amount(number, "wait", None)
+}
