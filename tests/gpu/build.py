@@ -2,13 +2,15 @@
 
 import ast
 import importlib.util
+import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from cases import Program
-from cuvet_cli import Command, output, run
+from cuvet_cli import Command, Cuvet, output, run
 
 SOURCES = Path(__file__).parent / "programs"
 COMPILE_LIMIT_SECONDS = 90
@@ -28,11 +30,28 @@ def require_modules(program: Program) -> None:
             raise MissingError(f"{sys.executable} has no module {module}")
 
 
-def command_for(program: Program, binary: Path, architecture: str) -> Command:
-    """Compiles a CUDA program to `binary`; a Python one needs no step."""
+def driver_flags(cuvet: Cuvet, driver: str | None) -> list[str]:
+    """Links a C program to the driver that it will run on. A machine with no toolkit has no `libcuda.so`."""
+    if driver == "sim":
+        folders = [output(run([cuvet.path, "sim-path"])).strip()]
+    elif driver:
+        folders = [driver if Path(driver).is_dir() else str(Path(driver).parent)]
+    else:
+        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+    return [*(f"-L{folder}" for folder in folders if folder), "-l:libcuda.so.1"]
+
+
+def command_for(program: Program, binary: Path, architecture: str, c_flags: Sequence[str]) -> Command:
+    """Compiles a CUDA or C program to `binary`; a Python one needs no step."""
     source = SOURCES / program.source
     if source.suffix == ".py":
         return [sys.executable, source]
+    if program.is_twin:
+        if shutil.which("cc") is None:
+            raise MissingError("cc is not on PATH")
+        binary.parent.mkdir(exist_ok=True)
+        output(run(["cc", "-O1", "-pthread", "-o", binary, source, *c_flags], limit=COMPILE_LIMIT_SECONDS))
+        return [binary]
     nvcc = shutil.which("nvcc")
     if nvcc is None:
         raise MissingError("nvcc is not on PATH")
@@ -45,6 +64,8 @@ def command_for(program: Program, binary: Path, architecture: str) -> Command:
 
 def scenarios(program: Program) -> set[str]:
     """The scenarios that the source defines; raises `SyntaxError` if a Python source does not parse."""
+    if program.is_twin:
+        return {"correct", "faulty"}
     source = SOURCES / program.source
     if source.suffix == ".py":
         tree = ast.parse(source.read_text(), source)

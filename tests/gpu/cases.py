@@ -19,10 +19,18 @@ from checks import (
 @dataclass(frozen=True)
 class Program:
     source: str
-    """A file of programs/ that takes a scenario's name as its argument."""
+    """A file of programs/ that takes a scenario's name as its argument, or a C file of tests/programs/faults."""
     modules: Sequence[str] = ()
     nvcc_flags: Sequence[str] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    record_flags: Sequence[str] = ()
+    tolerated: frozenset[str] = frozenset()
+    """Rules that may fire in any case, since the framework's habits decide."""
+
+    @property
+    def is_twin(self) -> bool:
+        """It prints nothing, may run no kernel, and is faulty if it is given an argument."""
+        return self.source.endswith(".c")
 
 
 @dataclass(frozen=True)
@@ -44,21 +52,50 @@ class Case:
     @property
     def runs_alone(self) -> bool:
         # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
-        return self.scenario == "device-fault"
+        return self.scenario == "device-fault" or (self.scenario, self.finding) == ("faulty", ILLEGAL)
 
 
 BUDGET = "1GiB"
 MIB = 1 << 20
+READBACK, ILLEGAL, OVER_BUDGET = "readback-per-run", "illegal-address", "over-budget"
+HABITS = frozenset({"sync-per-run", "alloc-per-run"})
+
+# Programs of tests/programs/faults, each run as it is and as its correct twin, and the rule that must fire.
+TWINS = {
+    "graph_workspace": ILLEGAL,
+    "race_free": "stream-race",
+    "race_free_captured": "stream-race",
+    "race_threads": "stream-race",
+    "swallowed_fault": ILLEGAL,
+    "readback_per_parameter": READBACK,
+    "graph_per_token": "leak",
+    "other_device_current": "context-mismatch",
+    "other_device_stream": "context-mismatch",
+    "thread_without_context": "context-mismatch",
+    "failure_cascade": ILLEGAL,
+    "double_free": "invalid-free",
+    "interior_free": "invalid-free",
+    "misaligned_fill": "misaligned",
+    "scratch_per_run": "alloc-per-run",
+    "constant_per_run": "upload-per-run",
+    "growing_cache": "leak",
+}
 
 PROGRAMS = {
     "driver": Program("driver_cases.py"),
     "nvcc": Program("runtime_cases.cu"),
     "nvcc-per-thread": Program("runtime_cases.cu", nvcc_flags=["--default-stream=per-thread"]),
-    "torch": Program("torch_cases.py", ["torch"]),
-    "cupy": Program("cupy_cases.py", ["cupy"]),
-    "triton": Program("triton_cases.py", ["triton", "torch"]),
+    "torch": Program("torch_cases.py", ["torch"], tolerated=HABITS),
+    "cupy": Program("cupy_cases.py", ["cupy"], tolerated=HABITS),
+    "triton": Program("triton_cases.py", ["triton", "torch"], tolerated=HABITS),
     # Without the first variable JAX falls back to the CPU; without the second it takes most of the GPU's memory.
-    "jax": Program("jax_cases.py", ["jax"], env={"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
+    "jax": Program(
+        "jax_cases.py",
+        ["jax"],
+        env={"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        tolerated=HABITS,
+    ),
+    **{f"c/{name}": Program(f"../../programs/faults/{name}.c", record_flags=["--hash-uploads"]) for name in TWINS},
 }
 
 QUESTIONS = {
@@ -68,7 +105,6 @@ QUESTIONS = {
     4: "Are names and parameters known for lazily loaded kernels, and during capture?",
 }
 
-READBACK, ILLEGAL, OVER_BUDGET = "readback-per-run", "illegal-address", "over-budget"
 ONE_UPLOAD_ONE_READBACK = counts(kernels=20, htod=(1, 2 * MIB), dtoh=(1, 4), peak=2 * MIB)
 LAZY, EAGER = {"CUDA_MODULE_LOADING": "LAZY"}, {"CUDA_MODULE_LOADING": "EAGER"}
 TORCH_ALLOCATOR = ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]  # its new and its old name
@@ -138,4 +174,10 @@ CASES = [
     Case("jax", "use-after-free", ILLEGAL, env=UNPOOLED),
     Case("jax", "device-fault", ILLEGAL, [blames("wild_store")]),
     Case("jax", "over-budget", OVER_BUDGET),
+    #
+    *(
+        Case(f"c/{name}", scenario, finding)
+        for name, rule in TWINS.items()
+        for scenario, finding in (("correct", None), ("faulty", rule))
+    ),
 ]

@@ -77,8 +77,10 @@ class Cuvet:
 
     path: Path
 
-    def record(self, trace: Path, command: Command, driver: str | Path | None = None) -> Command:
-        return [self.path, "record", "-o", trace, *(["--driver", driver] if driver else []), "--", *command]
+    def record(
+        self, trace: Path, command: Command, driver: str | Path | None = None, flags: Sequence[str] = ()
+    ) -> Command:
+        return [self.path, "record", "-o", trace, *(["--driver", driver] if driver else []), *flags, "--", *command]
 
     def dump(self, trace: Path) -> Command:
         return [self.path, "dump", trace, "--format", "jsonl"]

@@ -12,6 +12,7 @@ from checks import Evidence, require
 from cuvet_cli import Command, CommandError, Cuvet, Finished, Json, json_lines, output, rules, run
 
 COMMAND_LIMIT_SECONDS = 150
+WARNING_RULES = {"sync-per-run", "alloc-per-run", "upload-per-run", "leak"}
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,15 @@ class Runner:
 
     def run_case(self, case: Case, program: Command, folder: Path) -> str:
         """Returns what the checks saw, or raises. Leaves the trace and a log in `folder`."""
-        command = [*program, case.scenario]
-        env = {**self.env, **PROGRAMS[case.program].env, **case.env}
+        traits = PROGRAMS[case.program]
+        command = program if traits.is_twin and case.scenario == "correct" else [*program, case.scenario]
+        env = {**self.env, **traits.env, **case.env}
         trace, log = folder / "trace.cuvet", folder / "log.txt"
 
         # Only `record` can choose a driver, so with one there is no run without cuvet to compare with.
         plain = None if self.driver else output(self._run(command, env, log))
-        recorded = output(self._run(self.cuvet.record(trace, command, self.driver), env, log))
-        require(recorded, "the program printed nothing")
+        recorded = output(self._run(self.cuvet.record(trace, command, self.driver, traits.record_flags), env, log))
+        require(recorded or traits.is_twin, "the program printed nothing")
         require(plain in (None, recorded), f"recording changed the output from {plain!r} to {recorded!r}")
 
         analysis = self._run(self.cuvet.analyze(trace, "--budget", BUDGET), {}, log)
@@ -47,11 +49,17 @@ class Runner:
         notes = [check(Evidence(calls, report, profile)) for check in case.checks]
         require(report["complete"], "the trace is incomplete")
         require(report["simulated"] == (self.driver == "sim"), f"the trace has simulated = {report['simulated']}")
-        require(report["summary"]["kernels"], "the trace has no kernel, so its findings prove nothing")
+        require(
+            traits.is_twin or report["summary"]["kernels"], "the trace has no kernel, so its findings prove nothing"
+        )
         expected = {case.finding} if case.finding else set()
         messages = "".join(f"\n{finding['rule']}: {finding['message']}" for finding in report["findings"])
-        require(rules(report) == expected, f"found {sorted(rules(report))}, expected {sorted(expected)}{messages}")
-        require(analysis.returncode == len(expected), f"analyze exited with {analysis.returncode}")
+        tolerated = rules(report) & traits.tolerated - expected
+        found = rules(report) - tolerated
+        require(found == expected, f"found {sorted(found)}, expected {sorted(expected)}{messages}")
+        notes += [f"also {rule}" for rule in sorted(tolerated)]
+        must_fail = bool(expected - WARNING_RULES)
+        require(analysis.returncode == must_fail, f"analyze exited with {analysis.returncode}")
         return "; ".join([case.finding or "no finding", *notes])
 
     def _limit(self) -> float:

@@ -35,7 +35,7 @@ class Row:
 
     def __str__(self) -> str:
         summary = self.detail.partition("\n")[0][:160]
-        return f"{self.status:<8}{self.case.name:<28}{self.seconds:>4.0f} s  {summary}"
+        return f"{self.status:<8}{self.case.name:<34}{self.seconds:>4.0f} s  {summary}"
 
 
 def attempt(case: Case, work: Callable[[Case], str]) -> Row:
@@ -53,22 +53,28 @@ def attempt(case: Case, work: Callable[[Case], str]) -> Row:
     return Row(case, status, time.monotonic() - start, detail)
 
 
-def build_all(cases: Sequence[Case], scratch: Path, architecture: str) -> dict[str, Future[Command]]:
+def build_all(
+    cases: Sequence[Case], scratch: Path, architecture: str, c_flags: Sequence[str]
+) -> dict[str, Future[Command]]:
     """A failed build is raised by its future, in each case that needs the program."""
     with ThreadPoolExecutor() as pool:
         names = {case.program for case in cases}
-        return {name: pool.submit(build.command_for, PROGRAMS[name], scratch / name, architecture) for name in names}
+        return {
+            name: pool.submit(build.command_for, PROGRAMS[name], scratch / name, architecture, c_flags)
+            for name in names
+        }
 
 
 def compile_cases(cases: Sequence[Case], scratch: Path) -> list[Row]:
-    commands = build_all(cases, scratch, build.SM_90)
+    commands = build_all(cases, scratch, build.SM_90, ["-c"])
 
     def check(case: Case) -> str:
         commands[case.program].result()
         program = PROGRAMS[case.program]
         require(case.scenario in build.scenarios(program), f"{program.source} has no scenario {case.scenario}")
         require(sum(other.name == case.name for other in CASES) == 1, "another case has this name")
-        return "parses; not run" if program.source.endswith(".py") else "compiles for sm_90; not run"
+        done = {".py": "parses", ".c": "compiles", ".cu": "compiles for sm_90"}[Path(program.source).suffix]
+        return f"{done}; not run"
 
     return [attempt(case, check) for case in cases]
 
@@ -76,7 +82,7 @@ def compile_cases(cases: Sequence[Case], scratch: Path) -> list[Row]:
 def run_cases(cases: Sequence[Case], scratch: Path, options: argparse.Namespace) -> list[Row]:
     caches = {name: str(scratch / name) for name in ("CUPY_CACHE_DIR", "TRITON_CACHE_DIR")}
     runner = Runner(Cuvet(options.cuvet), options.driver, time.monotonic() + SUITE_LIMIT_SECONDS, caches)
-    commands = build_all(cases, scratch, build.THIS_GPU)
+    commands = build_all(cases, scratch, build.THIS_GPU, build.driver_flags(runner.cuvet, options.driver))
 
     def run_one(case: Case) -> Row:
         folder = options.out / case.name
@@ -130,7 +136,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     add("--cuvet", metavar="PATH", help="default: the one in target/release, target/debug or on PATH")
     add("--out", type=Path, metavar="DIR", help="for traces and logs; default: $OUT, else target/gpu-suite")
     add("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))), help="cases at a time")
-    add("--driver", metavar="PATH|sim", help="passed to `cuvet record`; only 'driver/*' can run on sim")
+    add("--driver", metavar="PATH|sim", help="passed to `cuvet record`; only 'driver/*' and 'c/*' can run on sim")
     add("--compile-only", action="store_true", help="compile or parse the programs and run nothing; needs no GPU")
     options = parser.parse_args()
 

@@ -12,6 +12,7 @@ typedef void *Handle;
 int cuInit(unsigned flags);
 int cuDriverGetVersion(int *version);
 int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status);
+int cuDeviceGetCount(int *count);
 int cuDeviceGet(int *device, int ordinal);
 int cuDevicePrimaryCtxRetain(Handle *context, int device);
 int cuCtxSetCurrent(Handle context);

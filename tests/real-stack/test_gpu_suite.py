@@ -11,7 +11,7 @@ import pytest
 
 import build
 import checks
-from cases import CASES, PROGRAMS, Case
+from cases import CASES, PROGRAMS, TWINS, Case
 from cuvet_cli import CommandError, Finished, output, run
 from runner import Runner
 from stack import CUVET, REAL_DRIVER_ENV, TOOLKIT
@@ -37,6 +37,10 @@ def test_the_driver_cases_pass_on_the_simulated_driver_and_are_saved(tmp_path: P
     with tarfile.open(tmp_path / "gpu-suite.tar.gz") as archive:
         saved = set(archive.getnames())
     assert {f"gpu-suite/{name}/{file}" for name in names for file in ("trace.cuvet", "log.txt")} <= saved
+
+
+def test_the_c_programs_and_their_twins_pass_on_the_simulated_driver(tmp_path: Path) -> None:
+    assert f"{2 * len(TWINS)} passed, 0 failed, 0 missing" in output(suite(tmp_path, "--driver", "sim", "c/*"))
 
 
 def test_a_missing_framework_is_no_pass(tmp_path: Path) -> None:

@@ -6,7 +6,7 @@ int main(int argc, char **) {
     Address words = set_up();
     Handle first, second;
     CHECK(cuCtxGetCurrent(&first));
-    CHECK(cuDevicePrimaryCtxRetain(&second, 1));
+    second = second_context();
     CHECK(cuCtxSetCurrent(second));
     allocate(BYTES);
     if (!faulty) CHECK(cuCtxSetCurrent(first));

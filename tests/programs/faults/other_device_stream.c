@@ -5,7 +5,7 @@ int main(int argc, char **) {
     int faulty = argc > 1;
     set_up();
     Handle second, module;
-    CHECK(cuDevicePrimaryCtxRetain(&second, 1));
+    second = second_context();
     CHECK(cuCtxSetCurrent(second));
     if (!faulty) {
         CHECK(cuModuleLoadData(&module, PTX));

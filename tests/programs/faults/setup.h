@@ -43,6 +43,15 @@ static inline int step_on(Handle on, Address words) {
 
 static inline int step(Address words) { return step_on(stream, words); }
 
+/* Device 1's context or, on a machine with one device, another context on that. */
+static inline Handle second_context(void) {
+    int devices;
+    Handle context;
+    CHECK(cuDeviceGetCount(&devices));
+    CHECK(devices > 1 ? cuDevicePrimaryCtxRetain(&context, 1) : cuCtxCreate_v2(&context, 0, 0));
+    return context;
+}
+
 static inline Handle non_blocking_stream(void) {
     Handle made;
     CHECK(cuStreamCreate(&made, 1));
