@@ -49,7 +49,7 @@ fn one_bad_call_is_one_finding_with_a_count_of_one() {
 }
 
 #[test]
-fn a_missing_kernel_is_a_warning_only_if_it_is_launched() {
+fn a_missing_kernel_that_is_launched_is_no_probe() {
     let finding = finding("missing_kernel", "failed-call", &[]);
     assert!(finding["details"]["result"] == "NotFound" && finding["details"]["later_failures"] == 1, "{finding:#}");
 }

@@ -29,8 +29,18 @@ fn valid_programs_give_no_error() {
 
 #[test]
 fn one_planted_fault_gives_its_finding_alone() {
-    let faults =
-        [("overrun", "illegal-address"), ("use-after-free", "illegal-address"), ("readback", "readback-per-run")];
+    let faults = [
+        ("overrun", "illegal-address"),
+        ("use-after-free", "illegal-address"),
+        ("readback", "readback-per-run"),
+        ("misaligned", "misaligned"),
+        ("interior-free", "invalid-free"),
+        ("double-free", "invalid-free"),
+        ("other-context", "context-mismatch"),
+        ("destroyed-stream", "invalid-handle"),
+        ("overwrite-race", "stream-race"),
+        ("free-race", "stream-race"),
+    ];
     let bench = bench();
     (100..180).for_each(|seed| check(&bench, seed, Some(faults[seed % faults.len()])));
 }

@@ -42,7 +42,7 @@ pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
 use crate::report::{LeftAtExit, Transfers};
-use cuvet_traces::{Aspect, Call, Event, Fact, Origin};
+use cuvet_traces::{Aspect, Call, Ending, Event, Fact, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -143,6 +143,8 @@ pub struct Process {
     calls: u64,
     /// Launches, copies and fills that the driver accepted.
     pub submissions: u64,
+    /// Set when the process ends by exiting.
+    pub exit_status: Option<i32>,
     contexts: contexts::Contexts,
     graphs: graphs::Graphs,
     accounts: FxHashMap<Pool, ledger::AccountId>,
@@ -242,7 +244,12 @@ impl Replay {
                 let process = process(&mut self.processes, origin);
                 (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
             }
-            Fact::ProcessEnd { .. } => self.end_process(origin.process, observer),
+            Fact::ProcessEnd { ending, .. } => {
+                if let (Some(process), &Ending::Exit(status)) = (self.processes.get_mut(&origin.process), ending) {
+                    process.exit_status = Some(status);
+                }
+                self.end_process(origin.process, observer);
+            }
             Fact::Gap { reason } => {
                 totals.gaps.insert((*reason).to_owned());
                 let affected = self.processes.values_mut().filter(|it| [0, it.number].contains(&origin.process));

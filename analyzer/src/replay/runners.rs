@@ -66,6 +66,10 @@ impl std::ops::IndexMut<RunnerId> for Runners {
 }
 
 impl Runners {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub fn known_kernel(&self, handle: u64) -> Option<&Runner> {
         self.kernels.get(&handle).map(|&id| &self[id])
     }

@@ -3,7 +3,7 @@ use super::illegal_address::NULL_PAGE_END;
 use super::request::{self, Request};
 use super::suspects::record_fault;
 use crate::Finding;
-use crate::replay::{Failure, Ledger, Moment, Process, handles_of};
+use crate::replay::{Failure, Ledger, Moment, Process, Site, handles_of};
 use cuvet_traces::{CudaErrorKind, Launch, Op, Space};
 use rustc_hash::FxHashMap;
 use serde_json::json;
@@ -27,7 +27,8 @@ rule! {
     /// - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
     /// - a refused question about a pointer, an attribute, a limit, a symbol or the current context;
     /// - a call that lacked a context, if the CUDA runtime sets one up and repeats it;
-    /// - a kernel that is not found, unless the program then launches the null handle;
+    /// - a kernel that is not found, if the program goes on to another kernel or to other work, or has found others and
+    ///   exits with status 0. Launching the null handle makes it a failure;
     /// - a refused allocation or graph update, if the thread tries again with success (for an
     ///   update, if it instantiates a graph instead).
     ///
@@ -70,8 +71,10 @@ struct Causes {
     no_context: Option<FindingId>,
     /// The latest failure to make something, which later calls then lack.
     unmade: Option<FindingId>,
-    /// The latest look-up of a kernel that is not there. It is a probe, and counts only if the null handle is launched.
+    /// The latest look-up of a kernel that is not there. It counts if the null handle is launched.
     missing_kernel: Option<FindingId>,
+    /// That look-up and the process's submissions by then, while no later one has succeeded: the program may give up.
+    last_resort: Option<(FindingId, Site, u64)>,
     /// Failures that a success of the same thread can still excuse.
     excusable: FxHashMap<(u32, Attempt), Vec<Refusals>>,
 }
@@ -145,6 +148,11 @@ impl FailedCall {
         {
             causes.excuse_lazy_start(at, findings);
         }
+        if let Op::FunctionGet { .. } = at.call.op
+            && let Some(causes) = self.processes.get_mut(&at.process.number)
+        {
+            causes.last_resort = None;
+        }
         if let Some(attempt) = Attempt::of(&at.call.op)
             && let Some(causes) = self.processes.get_mut(&at.process.number)
         {
@@ -177,13 +185,14 @@ impl FailedCall {
         if let (Op::FunctionGet { name, .. }, CudaErrorKind::NotFound) = (&at.call.op, at.call.result()) {
             let id = findings.record(at.site, 0, ("missing kernel", name), || describe(at, ledger));
             causes.missing_kernel = Some(id);
+            causes.last_resort = Some((id, at.site.clone(), at.process.submissions));
             return;
         }
         if let (Op::Launch(Launch { function: 0, .. }), Failure::Refusal) = (&at.call.op, failure)
             && let Some(id) = causes.missing_kernel.take()
         {
             findings.count(id, at.site, 1);
-            causes.unmade = Some(id);
+            (causes.unmade, causes.last_resort) = (Some(id), None);
         }
         let thread = at.site.origin.thread;
         let id = match (failure, explained) {
@@ -215,8 +224,13 @@ impl FailedCall {
             .insert(thread, Cause { id, function, code: at.call.code, is_work, is_abandoned: false, submissions });
     }
 
-    pub fn forget(&mut self, process: &Process) {
-        self.processes.remove(&process.number);
+    pub fn process_ended(&mut self, process: &Process, findings: &mut Findings) {
+        if let Some((id, site, submissions)) = self.processes.remove(&process.number).and_then(|it| it.last_resort)
+            && submissions == process.submissions
+            && process.exit_status.is_some_and(|status| status != 0 || process.runners.is_empty())
+        {
+            findings.count(id, &site, 1);
+        }
     }
 }
 

@@ -183,6 +183,6 @@ impl Observer for Rules {
         alloc_per_run::judge(process, &self.options, &leaks, &mut self.findings);
         self.loops.add(process, &self.options);
         self.illegal_address.forget(process);
-        self.failed_call.forget(process);
+        self.failed_call.process_ended(process, &mut self.findings);
     }
 }

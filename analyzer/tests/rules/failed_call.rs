@@ -123,6 +123,27 @@ fn a_missing_kernel_is_a_probe_unless_it_is_launched() {
 }
 
 #[test]
+fn a_missing_kernel_is_a_failure_if_the_program_gives_up() {
+    for (ran_before, runs_after, status, gives_up) in
+        [(false, false, 0, true), (true, false, 1, true), (true, false, 0, false), (false, true, 1, false)]
+    {
+        let mut p = Program::new();
+        if ran_before {
+            p.launch("other", 0, &[]);
+        }
+        p.failing(NotFound).call("cuModuleGetFunction", Op::FunctionGet { function: 0, module: 5, name: "fast" });
+        if runs_after {
+            p.launch("other", 0, &[]);
+        }
+        p.fact(Fact::ProcessEnd { time: 0, ending: cuvet_traces::Ending::Exit(status) });
+        match gives_up {
+            true => assert_eq!(p.finds(RULE).notes[0], "it asked for `fast`"),
+            false => _ = p.finds_nothing(),
+        }
+    }
+}
+
+#[test]
 fn a_kind_of_memory_that_is_not_on_offer_is_excused_by_a_fallback() {
     for error in [NotSupported, NotPermitted] {
         let mut p = Program::new();
