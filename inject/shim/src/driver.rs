@@ -30,8 +30,11 @@ pub fn is_function_name(mut name: impl Iterator<Item = u8>) -> bool {
 }
 
 pub fn is_driver(object: &Object) -> bool {
-    let file_name = object.path().rsplit(|&byte| byte == b'/').next();
-    [file_name, object.soname().map(CStr::to_bytes)].into_iter().flatten().any(|name| name.starts_with(b"libcuda.so"))
+    is_driver_file(object.path()) || object.soname().is_some_and(|name| is_driver_file(name.to_bytes()))
+}
+
+pub fn is_driver_file(path: &[u8]) -> bool {
+    path.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(b"libcuda.so"))
 }
 
 fn adopted() -> Option<Object> {
@@ -42,7 +45,7 @@ fn adopted() -> Option<Object> {
 /// A program may close the driver and open it again at another address.
 pub fn adopt(driver: &Object) {
     if adopted().is_some_and(|adopted| adopted.base() != driver.base()) {
-        return;
+        return crate::bypass::watch_second(driver);
     }
     let simulated = driver.exports().any(|symbol| symbol.name == c"cuvetSimulatedDriver");
     let description = Description { path: String::from_utf8_lossy(driver.path()).into(), simulated };

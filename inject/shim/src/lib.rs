@@ -5,6 +5,7 @@
 //! process ends.
 
 mod arch;
+mod bypass;
 mod decode;
 mod driver;
 mod lifecycle;
@@ -40,5 +41,6 @@ extern "C" fn start() {
         loader::FIND_OBJECT.address();
         loader::watch_forks();
         loader::rebind_program();
+        bypass::watch_exit();
     });
 }

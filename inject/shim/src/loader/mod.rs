@@ -5,12 +5,14 @@
 
 mod forks;
 mod lookup;
+mod namespaces;
 mod object;
 mod rebind;
 mod scope;
 
 pub use forks::watch_forks;
 pub use lookup::route_lookup;
+pub use namespaces::in_other_namespaces;
 pub use object::{FIND_OBJECT, Object};
 pub use rebind::{object_loaded, rebind_program};
 pub use scope::{Next, after_shim};

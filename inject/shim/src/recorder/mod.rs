@@ -6,7 +6,7 @@ mod mapping;
 mod process;
 mod writer;
 
-pub use process::note_ending;
+pub use process::{has_calls, note_ending};
 pub use writer::Writer;
 
 use crate::decode::{Call, Options, ThreadKnowledge};

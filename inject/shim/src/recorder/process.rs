@@ -115,6 +115,13 @@ impl Process {
     }
 }
 
+/// Whether a call has reached a wrapper, as far as a process that cannot be recorded can tell.
+pub fn has_calls() -> bool {
+    Process::if_open().is_some_and(|process| {
+        process.driver_described.load(Ordering::Relaxed) || process.state.load(Ordering::Acquire) == STOPPED
+    })
+}
+
 /// Notes that a call of this process goes unrecorded. Safe in a signal handler.
 #[cold]
 pub fn note_skipped_call() {

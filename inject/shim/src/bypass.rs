@@ -1,0 +1,72 @@
+//! Marks the trace incomplete if the process has used a driver past the shim.
+//!
+//! To load a driver or look its functions up proves nothing. But one that counts its devices has been initialized,
+//! and if no call to it was recorded, it was reached some other way.
+
+use crate::loader::{self, Object};
+use crate::table::Function;
+use crate::{driver, recorder, settings, unnoticed};
+use cuvet_traces::Fact;
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+const DEVICE_COUNT: &CStr = c"cuDeviceGetCount";
+
+static SECOND_COUNTER: AtomicUsize = AtomicUsize::new(0);
+
+/// Takes a driver that was loaded beside the one that the wrappers call.
+pub fn watch_second(driver: &Object) {
+    let counter = driver.exports().find(|symbol| symbol.name == DEVICE_COUNT).and_then(|symbol| symbol.definition);
+    SECOND_COUNTER.store(counter.unwrap_or(0), Ordering::Release);
+}
+
+/// The main thread's destructors run before any exit handler, so the drivers have not yet shut down.
+pub fn watch_exit() {
+    struct Watch;
+    impl Drop for Watch {
+        fn drop(&mut self) {
+            unnoticed::run(inspect);
+        }
+    }
+    thread_local!(static WATCH: Watch = const { Watch });
+    WATCH.with(|_| {});
+}
+
+fn inspect() {
+    // A forked child inherits an initialized driver that it may never use.
+    if settings::get().first_pid != std::process::id() {
+        return;
+    }
+    let is_used = |counter| is_loaded(counter) && is_initialized(counter);
+    let how = if !recorder::has_calls() && is_used(driver::address(Function::cuDeviceGetCount)) {
+        "by a route that the shim cannot see"
+    } else if is_used(SECOND_COUNTER.load(Ordering::Acquire)) {
+        "beside another one"
+    } else if loader::in_other_namespaces(driver::is_driver_file, DEVICE_COUNT).into_iter().any(is_initialized) {
+        "in another dlmopen namespace"
+    } else {
+        return;
+    };
+    let reason = format!("process {} used a driver past the shim, {how}", std::process::id());
+    recorder::note(Fact::Gap { reason: &reason });
+}
+
+/// Not by `Object::find`: a thread may hold that lock for good, whereas `exit` itself takes the one of `dladdr`.
+fn is_loaded(device_count: usize) -> bool {
+    // SAFETY: `symbol` is writable, and a name that `dladdr` gives is a C string.
+    unsafe {
+        let mut symbol: libc::Dl_info = std::mem::zeroed();
+        device_count != 0
+            && libc::dladdr(device_count as *const _, &mut symbol) != 0
+            && symbol.dli_saddr as usize == device_count
+            && CStr::from_ptr(symbol.dli_sname) == DEVICE_COUNT
+    }
+}
+
+fn is_initialized(device_count: usize) -> bool {
+    let mut count = 0;
+    // SAFETY: the address is that of a loaded driver's `cuDeviceGetCount`.
+    let ask =
+        || unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(*mut c_int) -> c_int>(device_count)(&mut count) };
+    recorder::query(ask) == Some(0) && count > 0
+}

@@ -1,0 +1,61 @@
+//! Looks into the namespaces that `dlmopen` makes, where the shim is not loaded.
+
+use super::{Object, scope};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+
+/// glibc's `r_debug_extended`. Before glibc 2.35 `version` is 1, and there is no `next`.
+#[repr(C)]
+struct Namespace {
+    version: c_int,
+    first: *mut Library,
+    unused: [usize; 3],
+    next: *const Namespace,
+}
+
+/// The public start of glibc's `link_map`.
+#[repr(C)]
+struct Library {
+    base: usize,
+    path: *const c_char,
+    dynamic: usize,
+    next: *mut Library,
+}
+
+unsafe extern "C" {
+    static _r_debug: Namespace;
+}
+
+/// The address of `name` in each library of another namespace whose path is `wanted`. Those stay loaded.
+pub fn in_other_namespaces(wanted: impl Fn(&[u8]) -> bool, name: &CStr) -> Vec<usize> {
+    let main = &raw const _r_debug;
+    // SAFETY: a word that glibc raises with the first `dlmopen`.
+    if unsafe { (&raw const (*main).version).read_volatile() } < 2 {
+        return Vec::new();
+    }
+    let mut found: Vec<(libc::Lmid_t, CString)> = Vec::new();
+    // SAFETY: the lists do not change while `find` holds the loader's lock, and a `link_map` is a handle.
+    Object::find(|_| unsafe {
+        let mut namespace = (*main).next;
+        while !namespace.is_null() {
+            let mut library = (*namespace).first;
+            while !library.is_null() {
+                let (path, mut id) = (CStr::from_ptr((*library).path), 0);
+                if wanted(path.to_bytes())
+                    && libc::dlinfo(library.cast(), libc::RTLD_DI_LMID, (&raw mut id).cast()) == 0
+                {
+                    found.push((id, path.into()));
+                }
+                library = (*library).next;
+            }
+            namespace = (*namespace).next;
+        }
+        true
+    });
+    type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> usize;
+    // SAFETY: `RTLD_NOLOAD` runs no code, and the handle goes to glibc's own `dlsym`.
+    let look_up = |(id, path): (_, CString)| unsafe {
+        let handle = libc::dlmopen(id, path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        (!handle.is_null()).then(|| std::mem::transmute::<usize, Dlsym>(scope::glibc_dlsym())(handle, name.as_ptr()))
+    };
+    found.into_iter().filter_map(look_up).filter(|&address| address != 0).collect()
+}
