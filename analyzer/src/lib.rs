@@ -12,6 +12,7 @@
 //! assert_eq!(report.verdict, Verdict::Warnings);
 //! ```
 
+pub mod gate;
 mod import;
 mod loop_report;
 mod ownership;
@@ -37,6 +38,8 @@ use cuvet_traces::{Event, Origin};
 pub struct Options {
     /// The most bytes that may be live on one device.
     pub budget: Option<u64>,
+    /// Budgets by device ordinal, in place of `budget`.
+    pub device_budgets: std::collections::BTreeMap<i32, u64>,
     /// The most bytes that may be pinned on one host.
     pub host_budget: Option<u64>,
     /// How often a kernel or graph must be launched to be a loop.
@@ -53,6 +56,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             budget: None,
+            device_budgets: Default::default(),
             host_budget: None,
             min_runs: 4,
             per_run_percent: 90,

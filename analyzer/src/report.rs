@@ -27,6 +27,9 @@ pub struct Report {
     pub unfinished_calls: Vec<Unfinished>,
     /// Records that a later release of cuvet wrote.
     pub unknown_records: u64,
+    /// Only from the gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<crate::gate::Outcome>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,6 +93,9 @@ pub struct LeftAtExit {
 pub struct Finding {
     pub rule: &'static str,
     pub level: Level,
+    /// Only from the gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<crate::gate::Status>,
     pub count: u64,
     pub message: String,
     pub notes: Vec<String>,

@@ -67,6 +67,7 @@ pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings
             .map(|(origin, function)| Unfinished { pid: origin.pid, tid: origin.tid, function })
             .collect(),
         unknown_records: totals.unknown_records,
+        gate: None,
     }
 }
 

@@ -21,11 +21,14 @@ pub fn time(nanos: u64) -> String {
 }
 
 pub fn count(number: u64, noun: &str) -> String {
+    if number == 1 { format!("1 {noun}") } else { format!("{number} {}", plural(noun)) }
+}
+
+pub fn plural(noun: &str) -> String {
     match noun {
-        _ if number == 1 => format!("1 {noun}"),
-        "copy" => format!("{number} copies"),
-        _ if noun.ends_with("ch") => format!("{number} {noun}es"),
-        _ => format!("{number} {noun}s"),
+        "copy" => "copies".to_owned(),
+        _ if noun.ends_with("ch") => format!("{noun}es"),
+        _ => format!("{noun}s"),
     }
 }
 

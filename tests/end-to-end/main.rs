@@ -5,6 +5,7 @@ mod commands;
 mod damage;
 mod extras;
 mod faults;
+mod gate;
 mod harness;
 mod lifetimes;
 mod loading;

@@ -11,6 +11,7 @@ from checks import (
     counts,
     describes_every_launch,
     describes_the_probe,
+    fails_the_gate_at,
     initializes_through_wrappers,
     loads_through_library_calls,
 )
@@ -146,6 +147,7 @@ CASES = [
     Case("torch", "clean", None, [calls("cuMemFreeAsync")], STREAM_ORDERED, label="stream-ordered"),
     Case("torch", "profiled"),
     Case("torch", "readback", READBACK),
+    Case("torch", "readback", READBACK, [fails_the_gate_at("torch_cases.py", "largest.item()")], label="gate"),
     Case("torch", "out-of-bounds", ILLEGAL),
     Case("torch", "use-after-free", ILLEGAL),
     Case("torch", "device-fault", ILLEGAL, [blames("wild_store")]),

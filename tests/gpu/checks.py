@@ -5,8 +5,9 @@ import struct
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-from cuvet_cli import Json, launches
+from cuvet_cli import Json, errors_of_gate, launches, line_of
 
 
 class MismatchError(Exception):
@@ -19,6 +20,8 @@ class Evidence:
     report: Json
     profile: Callable[[], Json]
     """Runs the program again, under torch.profiler instead of cuvet, and returns the Chrome trace."""
+    gate: Callable[[str], Json] = lambda _: {}
+    """Returns the report of `cuvet check`, with a recording of the named scenario for a baseline."""
 
 
 Check = Callable[[Evidence], str]
@@ -119,5 +122,18 @@ def blames(kernel: str) -> Check:
     def check(evidence: Evidence) -> str:
         require(kernel in json.dumps(evidence.report["findings"]), f"no finding names {kernel}")
         return f"names {kernel}"
+
+    return check
+
+
+def fails_the_gate_at(source: str, text: str) -> Check:
+    """Against the baseline of the `clean` scenario, the first line of programs/`source` with `text` is blamed."""
+
+    def check(evidence: Evidence) -> str:
+        line = line_of(Path(__file__).parent / "programs" / source, text)
+        seen = errors_of_gate(evidence.gate("clean"))
+        expected = {(name, source, line) for name in ("readback-per-run", "more-transfers")}
+        require(seen == expected, f"the gate failed with {sorted(seen)}, expected {sorted(expected)}")
+        return f"the gate fails at {source}:{line}"
 
     return check

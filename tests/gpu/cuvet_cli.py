@@ -71,6 +71,18 @@ def rules(report: Json) -> set[str]:
     return {finding["rule"] for finding in report["findings"]}
 
 
+def errors_of_gate(report: Json) -> set[tuple[str, str, int]]:
+    """What failed the gate, each with the name of the file and the line that it points at."""
+    places = [(f["rule"], f["location"]) for f in report["findings"] if f["status"] in ("new", "worsened")]
+    places += [(it["check"], it["sites"][0]["location"]) for it in report["gate"]["regressions"]]
+    return {(name, Path(place["file"]).name, place["line"]) for name, place in places}
+
+
+def line_of(source: Path, text: str) -> int:
+    """The number of the first line that holds `text`."""
+    return next(number for number, line in enumerate(source.read_text().splitlines(), 1) if text in line)
+
+
 @dataclass(frozen=True)
 class Cuvet:
     """Builds the command lines of one `cuvet` binary."""
@@ -87,3 +99,6 @@ class Cuvet:
 
     def analyze(self, trace: Path, *options: str) -> Command:
         return [self.path, "analyze", trace, "--format", "json", *options]
+
+    def check(self, trace: Path, baseline: Path, *options: str) -> Command:
+        return [self.path, "check", trace, "--baseline", baseline, "--format", "json", *options]

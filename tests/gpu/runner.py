@@ -46,7 +46,14 @@ class Runner:
             loaded: Json = json.loads(chrome_trace.read_text(errors="replace"))
             return loaded
 
-        notes = [check(Evidence(calls, report, profile)) for check in case.checks]
+        def gate(scenario: str) -> Json:
+            earlier, baseline = folder / f"{scenario}.cuvet", folder / "baseline.toml"
+            output(self._run(self.cuvet.record(earlier, [*program, scenario], self.driver), env, log))
+            output(self._run(self.cuvet.check(earlier, baseline, "--update-baseline"), {}, log))
+            judged: Json = json.loads(output(self._run(self.cuvet.check(trace, baseline), {}, log), statuses=(1,)))
+            return judged
+
+        notes = [check(Evidence(calls, report, profile, gate)) for check in case.checks]
         require(report["complete"], "the trace is incomplete")
         require(report["simulated"] == (self.driver == "sim"), f"the trace has simulated = {report['simulated']}")
         require(

@@ -22,6 +22,10 @@ enum Command {
     Record(commands::record::Args),
     /// Report a trace's faults, and sum it up
     Analyze(commands::analyze::Args),
+    /// Fail if traces, or a command, are worse than the baseline or than cuvet.toml allows
+    Check(commands::check::Args),
+    /// Show what changed between two traces
+    Diff(commands::diff::Args),
     /// Print a rule's manual, or list the rules
     Explain(commands::explain::Args),
     /// Print a trace's calls, like strace
@@ -45,6 +49,8 @@ const FAILED: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Analyze(args) => commands::analyze::run(args),
+        Command::Check(args) => commands::check::run(args),
+        Command::Diff(args) => commands::diff::run(args),
         Command::Explain(args) => commands::explain::run(args),
         Command::Demo(args) => commands::demo::run(args),
         Command::Record(args) => commands::record::run(args),

@@ -18,6 +18,7 @@ pub struct AccountId(usize);
 pub struct Charge {
     account: AccountId,
     group: GroupKey,
+    thread: u32,
 }
 
 impl Charge {
@@ -29,11 +30,12 @@ impl Charge {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct GroupKey {
     process: u32,
+    site: Option<u64>,
     kind: Kind,
     bytes: u64,
 }
 
-/// A process's allocations of one kind and size.
+/// A process's allocations of one kind and size, from one call site.
 struct Group {
     first: Site,
     live: u64,
@@ -80,6 +82,8 @@ pub struct Account {
     peaks: u64,
     groups: FxHashMap<GroupKey, Group>,
     sweep_at: usize,
+    /// By process and thread: how much of what it allocated is live, and the most that was.
+    threads: FxHashMap<(u32, u32), (u128, u128)>,
 }
 
 impl Account {
@@ -97,6 +101,11 @@ impl Account {
 
     pub fn holders_now(&self) -> Vec<Holder<'_>> {
         self.holders(|group| group.live)
+    }
+
+    /// The peak, had all threads been at their own peaks at once.
+    pub fn overlapped_peak_bytes(&self) -> u64 {
+        self.threads.values().map(|(_, peak)| peak).sum::<u128>().try_into().unwrap_or(u64::MAX)
     }
 
     /// Largest first.
@@ -136,6 +145,7 @@ impl Ledger {
             peaks: 0,
             groups: FxHashMap::default(),
             sweep_at: 0,
+            threads: FxHashMap::default(),
         });
         AccountId(self.accounts.len() - 1)
     }
@@ -162,7 +172,7 @@ impl Ledger {
             account.sweep_at = (account.groups.len() * 2).max(1024);
             account.groups.shrink_to(account.sweep_at);
         }
-        let key = GroupKey { process: site.origin.process, kind, bytes };
+        let key = GroupKey { process: site.origin.process, site: site.key(), kind, bytes };
         let group = (account.groups.entry(key)).or_insert_with(|| Group {
             first: site.clone(),
             live: 0,
@@ -174,6 +184,9 @@ impl Ledger {
             group.first = site.clone();
         }
         group.live += 1;
+        let (live, peak) = account.threads.entry((key.process, site.origin.thread)).or_default();
+        *live += u128::from(bytes);
+        *peak = (*peak).max(*live);
         account.live += u128::from(bytes);
         if account.live > account.peak {
             account.peak = account.live;
@@ -183,7 +196,7 @@ impl Ledger {
         if let Some(held) = self.held(id, key) {
             *held += u128::from(bytes);
         }
-        Charge { account: id, group: key }
+        Charge { account: id, group: key, thread: site.origin.thread }
     }
 
     pub(super) fn refund(&mut self, charge: Charge) {
@@ -192,6 +205,9 @@ impl Ledger {
         }
         let account = &mut self.accounts[charge.account.0];
         account.live -= u128::from(charge.group.bytes);
+        if let Some((live, _)) = account.threads.get_mut(&(charge.group.process, charge.thread)) {
+            *live -= u128::from(charge.group.bytes);
+        }
         if let Some(group) = account.groups.get_mut(&charge.group) {
             group.save(account.peaks);
             group.live -= 1;

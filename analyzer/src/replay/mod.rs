@@ -21,6 +21,7 @@ mod runners;
 mod runs;
 mod shape;
 mod stacks;
+mod tallies;
 mod uploads;
 mod usage;
 mod uses;
@@ -38,6 +39,7 @@ pub use rhythm::{Figure, Rhythm};
 pub use runners::{Runner, RunnerId};
 pub use runs::{Blocking, Pattern};
 pub use stacks::Source;
+pub use tallies::{Activity, Tallies};
 pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
@@ -119,6 +121,8 @@ pub struct Totals {
     pub unsized_arrays: u64,
     /// Queries for a readback that succeeded at once, in threads that never showed whether they would ask again.
     pub undecided_queries: u64,
+    /// Kept only for the gate.
+    pub tallies: Option<Tallies>,
 }
 
 /// The driver's state in one process.
@@ -222,7 +226,9 @@ impl Replay {
         process.kernel_limits = prelude.limits;
         let failure = if call.code == 0 {
             step.observer.accepted(&Moment { process, site: &step.site, call });
+            let before = step.totals.reading();
             process.succeed(&mut step);
+            step.totals.tally(&step.site, call, before);
             process.follow_handles(&step);
             None
         } else {

@@ -119,6 +119,9 @@ impl Process {
         step.totals.kernels += 1;
         self.usage.count(&step.site, &[(Figure::Kernels, 1)]);
         let runner = &mut self.runners[kernel];
+        if let Some(tallies) = &mut step.totals.tallies {
+            *tallies.kernels.entry(runner.name.clone()).or_default() += 1;
+        }
         if !std::mem::replace(&mut runner.launched, true) && runner.words.is_none() && !self.lacks_arguments {
             step.totals.opaque_kernels.insert(runner.name.clone());
         }

@@ -34,6 +34,7 @@ pub fn finding(rule: &Rule, site: &Site, message: String, notes: Vec<String>, he
     Finding {
         rule: rule.name,
         level: rule.level,
+        status: None,
         count: 0,
         message,
         notes,

@@ -52,7 +52,10 @@ const LISTED_HOLDERS: usize = 20;
 pub fn judge(accounts: &[Account], options: &Options, findings: &mut Findings) {
     let several_hosts = accounts.iter().any(|account| account.host != accounts[0].host);
     for (index, account) in accounts.iter().enumerate() {
-        let budget = if account.pool == Pool::Pinned { options.host_budget } else { options.budget };
+        let budget = match account.pool {
+            Pool::Device(device) => options.device_budgets.get(&device).copied().or(options.budget),
+            Pool::Pinned => options.host_budget,
+        };
         if let (Some(budget), Some(site)) = (budget, &account.peak_site)
             && account.peak_bytes() > budget
         {

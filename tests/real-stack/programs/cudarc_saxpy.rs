@@ -1,4 +1,5 @@
 //! Adds 0.5 x to y ten times with cudarc, and prints the two device addresses and y as JSON.
+//! With an argument, it also reads y back each time.
 
 use cudarc::driver::{CudaContext, DevicePtr, DriverError, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
@@ -17,6 +18,9 @@ fn main() -> Result<(), DriverError> {
         launch.arg(&N).arg(&0.5f32).arg(&x).arg(&mut y);
         // SAFETY: the arguments match the kernel's parameters, and both arrays hold N floats.
         unsafe { launch.launch(LaunchConfig::for_num_elems(N)) }?;
+        if std::env::args().len() > 1 {
+            assert_eq!(stream.clone_dtoh(&y)?[0], 0.0);
+        }
     }
     let values = stream.clone_dtoh(&y)?;
     stream.synchronize()?;

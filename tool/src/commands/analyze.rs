@@ -1,10 +1,9 @@
 //! `cuvet analyze`: findings and a summary.
 
-use crate::render::{self, Format};
+use crate::render::{self, Output};
 use anyhow::bail;
 use clap::value_parser;
 use cuvet_analyzer::{Analyzer, Options, Verdict};
-use std::io::{ErrorKind, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,12 +19,8 @@ pub struct Args {
     /// The most that may be pinned on any one host
     #[arg(long, value_name = "SIZE", value_parser = budget)]
     host_budget: Option<u64>,
-    /// How to print the report
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
-    /// Show each finding's whole call stack; JSON always has it
-    #[arg(long)]
-    stacks: bool,
+    #[command(flatten)]
+    output: Output,
     /// How often a kernel or graph must be launched to be a loop
     #[arg(long, value_name = "N", default_value_t = Options::default().min_runs, value_parser = value_parser!(u64).range(2..))]
     min_runs: u64,
@@ -49,8 +44,7 @@ impl Args {
             traces: vec![trace.into()],
             budget,
             host_budget,
-            format: Format::Text,
-            stacks: false,
+            output: Output::default(),
             min_runs,
             per_run_percent,
             loop_range,
@@ -91,14 +85,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let report = analyzer.finish();
 
-    let mut text = Vec::new();
-    render::write(args.format, &report, &args.traces, args.stacks, &mut text)?;
-    let mut out = anstream::stdout().lock();
-    match out.write_all(&text).and_then(|()| out.flush()) {
-        // A reader that has seen enough must not turn a failure into a pass.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => {}
-    }
+    render::print(&report, &args.traces, &args.output)?;
     if report.verdict == Verdict::Failed {
         return Ok(ExitCode::FAILURE);
     }

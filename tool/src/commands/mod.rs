@@ -1,7 +1,9 @@
 //! One file a subcommand.
 
 pub mod analyze;
+pub mod check;
 pub mod demo;
+pub mod diff;
 pub mod doctor;
 pub mod dump;
 pub mod explain;

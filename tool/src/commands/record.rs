@@ -13,11 +13,22 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub struct Args {
     /// The trace file to write
     #[arg(short, long, value_name = "FILE", default_value = "trace.cuvet")]
-    output: PathBuf,
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub options: Options,
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// Sends what the command prints to standard error.
+    #[arg(skip)]
+    pub diverted: bool,
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Options {
     /// The libcuda.so.1 (or its folder) to use in place of the system's, or `sim` for the simulated driver
     #[arg(long, value_name = "PATH|sim")]
     driver: Option<PathBuf>,
@@ -33,8 +44,6 @@ pub struct Args {
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
-    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
 }
 
 const DEFAULT_LINGER: u64 = 2;
@@ -42,7 +51,9 @@ const SIMULATED: &str = "sim";
 
 impl Args {
     pub fn of(output: PathBuf, simulated: bool, command: Vec<OsString>) -> Self {
-        Self { output, driver: simulated.then(|| SIMULATED.into()), linger: DEFAULT_LINGER, command, ..Self::default() }
+        let options =
+            Options { driver: simulated.then(|| SIMULATED.into()), linger: DEFAULT_LINGER, ..Options::default() };
+        Self { output, options, command, diverted: false }
     }
 }
 
@@ -55,11 +66,15 @@ pub fn record(args: &Args) -> Result<Ending> {
     let destination = Destination::new(&args.output)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("CUVET_QUIET", "1");
-    let options = [("CUVET_HASH_UPLOADS", args.hash_uploads), ("CUVET_SYNC_LAUNCHES", args.sync_launches)];
+    let options =
+        [("CUVET_HASH_UPLOADS", args.options.hash_uploads), ("CUVET_SYNC_LAUNCHES", args.options.sync_launches)];
     command.envs(options.into_iter().filter(|(_, on)| *on).map(|(variable, _)| (variable, "1")));
-    command.envs(args.no_stacks.then_some(("CUVET_STACKS", "0")));
+    command.envs(args.options.no_stacks.then_some(("CUVET_STACKS", "0")));
+    if args.diverted {
+        command.stdout(std::io::stderr());
+    }
     prepend(&mut command, "LD_PRELOAD", &injected::shim()?);
-    match &args.driver {
+    match &args.options.driver {
         Some(driver) if driver.as_os_str() == SIMULATED => {
             prepend(&mut command, "LD_LIBRARY_PATH", &injected::simulated_driver_folder()?);
         }
@@ -88,7 +103,7 @@ pub fn record(args: &Args) -> Result<Ending> {
     let ending = launcher::wait(&mut child)?;
     folder.note_reaped(child.id(), ending);
     launcher::allow_interruption();
-    let survivors = await_survivors(&spools, Duration::from_secs(args.linger));
+    let survivors = await_survivors(&spools, Duration::from_secs(args.options.linger));
     finish(args, &destination, &spools, ending, &survivors);
     Ok(ending)
 }

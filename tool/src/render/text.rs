@@ -10,10 +10,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 pub(super) const BOLD: Style = Style::new().bold();
-const RED: Style = AnsiColor::Red.on_default().bold();
-pub(super) const BLUE: Style = AnsiColor::Blue.on_default().bold();
+pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
 pub(super) const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 pub(super) const GREEN: Style = AnsiColor::Green.on_default().bold();
+pub(super) const BLUE: Style = AnsiColor::Blue.on_default().bold();
 
 pub fn write(report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Write) -> io::Result<()> {
     if !report.complete {
@@ -32,11 +32,11 @@ pub fn write(report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Wr
     verdict(out, report)
 }
 
-fn note(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
+pub(super) fn note(out: &mut dyn Write, label: &str, text: &str) -> io::Result<()> {
     writeln!(out, "   {BLUE}={BLUE:#} {BOLD}{label}{BOLD:#}: {}", printable(text))
 }
 
-fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf], stacks: bool) -> io::Result<()> {
+pub(super) fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf], stacks: bool) -> io::Result<()> {
     let (style, level) = match finding.level {
         Level::Deny => (RED, "error"),
         Level::Warn => (YELLOW, "warning"),
@@ -70,40 +70,51 @@ fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf], stacks: b
     writeln!(out)
 }
 
-fn summary(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let summary = &report.summary;
+pub(super) fn summary(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let driver = if report.simulated { " (recorded on the simulated driver)" } else { "" };
     let imported = match report.imported_from.as_slice() {
         [] => String::new(),
         profilers => format!(" (imported: {})", printable(&profilers.join(", "))),
     };
     writeln!(out, "{BOLD}summary{BOLD:#}{driver}{imported}")?;
-    let mut row = |label: &str, value: String| writeln!(out, "  {label:<16}{value}");
+    summary_rows(report).into_iter().try_for_each(|(label, value)| writeln!(out, "  {label:<16}{value}"))?;
+    writeln!(out)
+}
+
+pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
+    let (summary, mut rows) = (&report.summary, Vec::new());
+    let mut row = |label, value| rows.push((label, value));
     let copies = |it: Transfers| format!("{}, {}", count(it.count, "copy", "copies"), size(it.bytes));
     let known = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), size);
-    row("calls", format!("{} in {}", summary.calls, count(summary.processes, "process", "processes")))?;
+    row("calls", format!("{} in {}", summary.calls, count(summary.processes, "process", "processes")));
     let graphs = match summary.graph_launches {
         0 => String::new(),
         launches => format!(", with {}", count(launches, "graph launch", "graph launches")),
     };
-    row("kernels run", format!("{}{graphs}", summary.kernels))?;
-    row("host to device", copies(summary.htod))?;
-    row("device to host", copies(summary.dtoh))?;
+    row("kernels run", format!("{}{graphs}", summary.kernels));
+    row("host to device", copies(summary.htod));
+    row("device to host", copies(summary.dtoh));
     let (device, pinned) = (known(summary.peak_device_bytes), known(summary.peak_pinned_bytes));
-    row("peak memory", format!("{device} on one device, {pinned} pinned"))?;
+    row("peak memory", format!("{device} on one device, {pinned} pinned"));
     if let Some(left) = summary.left_at_exit.filter(|left| left.allocations > 0) {
         let (device, pinned) = (size(left.device_bytes), size(left.pinned_bytes));
         let allocations = count(left.allocations, "allocation", "allocations");
-        row("left at exit", format!("{allocations}: {device} on devices, {pinned} pinned"))?;
+        row("left at exit", format!("{allocations}: {device} on devices, {pinned} pinned"));
     }
-    writeln!(out)
+    rows
 }
 
-fn caveats(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+/// The rules that could not see something, by the reason.
+pub(super) fn blind_spots(report: &Report) -> BTreeMap<&String, Vec<&str>> {
     let mut rules_by_reason = BTreeMap::<_, Vec<_>>::new();
     for entry in &report.not_checked {
         rules_by_reason.entry(&entry.why).or_default().push(entry.rule);
     }
+    rules_by_reason
+}
+
+pub(super) fn caveats(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let rules_by_reason = blind_spots(report);
     for (why, rules) in &rules_by_reason {
         writeln!(out, "{BOLD}not checked{BOLD:#} by {}: {}", rules.join(", "), printable(why))?;
     }

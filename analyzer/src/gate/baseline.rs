@@ -1,0 +1,298 @@
+//! The baseline: what must not get worse, and nothing that differs between two runs of one program.
+//!
+//! This is a file format. A later release may add a key, with a default; any other change needs a new [`VERSION`],
+//! and a reader for the old one.
+
+use super::config::RuleName;
+use super::file::{self, FileError};
+use super::measurement::{self, Usage};
+use super::project::is_same_file;
+use super::quantity::Size;
+use super::{Config, Measurement, Project, findings};
+use crate::replay::Activity;
+use crate::{Location, LoopReport};
+use serde::{Deserialize, Serialize};
+use std::io::Read;
+use std::path::Path;
+
+const VERSION: u32 = 1;
+const HEADER: &str = "# Written by `cuvet check --update-baseline`. Commit it.\n";
+/// How many sites a figure lists.
+pub(super) const SHARE_LIMIT: usize = 12;
+
+/// The figures and findings that later traces are compared with.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Baseline {
+    version: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) simulated: bool,
+    /// Highest first, and one of 0 bytes for none. Empty if the trace does not tell.
+    #[serde(default, skip_serializing)]
+    pub(super) device_peak: Vec<Peak>,
+    #[serde(default, skip_serializing)]
+    pub(super) pinned_peak: Vec<Peak>,
+    #[serde(default, skip_serializing, rename = "loop")]
+    pub(super) loops: Vec<Loop>,
+    #[serde(default, skip_serializing, rename = "finding")]
+    pub(super) findings: Vec<Known>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Peak {
+    pub bytes: Size,
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub bytes_if_threads_overlap: Size,
+    #[serde(default, skip_serializing)]
+    pub holders: Vec<Share>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Loop {
+    pub name: String,
+    pub runs: u64,
+    pub launches_per_run: u64,
+    pub uploads_per_run: u64,
+    pub upload_bytes_per_run: Size,
+    pub readbacks_per_run: u64,
+    pub readback_bytes_per_run: Size,
+    pub waits_per_run: u64,
+    pub allocations_per_run: u64,
+    #[serde(default, skip_serializing)]
+    pub upload_sites: Vec<Share>,
+    #[serde(default, skip_serializing)]
+    pub readback_sites: Vec<Share>,
+}
+
+/// The findings of one rule and kind in one function.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Known {
+    #[serde(deserialize_with = "rule_name")]
+    pub rule: String,
+    pub kind: Option<String>,
+    pub file: Option<String>,
+    pub function: Option<String>,
+    /// How many lines or, where those are unknown, kernels.
+    pub sites: u64,
+    /// For a finding that has no figure a run.
+    pub count: Option<u64>,
+    pub per_run: Option<u64>,
+    pub bytes_per_run: Option<Size>,
+    /// The text of the lines. It only tells which of a function's lines is the new one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub code: Vec<String>,
+    /// Serves in place of `code` where a trace stands in for the baseline, since its source is not at hand.
+    #[serde(skip)]
+    pub lines: Vec<u32>,
+}
+
+/// Allocations or copies of one size from one line. It explains a figure, and never fails the gate.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Share {
+    pub file: Option<String>,
+    pub function: Option<String>,
+    pub each_bytes: Size,
+    pub count: u64,
+    /// As in [`Known`].
+    pub code: Option<String>,
+    #[serde(skip)]
+    pub lines: Vec<u32>,
+}
+
+fn rule_name<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, D::Error> {
+    RuleName::deserialize(input).map(|rule| rule.name().to_owned())
+}
+
+/// A location without what edits and rebuilds change: its file and its function.
+pub(super) fn place(location: Option<&Location>, project: &Project) -> (Option<String>, Option<String>) {
+    let stable = |function: &str| {
+        let copies = [" [clone ", ".constprop.", ".isra.", ".part."];
+        let end = copies.iter().filter_map(|mark| function.find(mark)).min();
+        function[..end.unwrap_or(function.len())].to_owned()
+    };
+    let file = location.and_then(|it| it.file.as_deref()).map(|file| project.portable(file));
+    (file, location.map(|it| stable(&it.function)))
+}
+
+pub(super) fn is_same_place(a: (&Option<String>, &Option<String>), b: (&Option<String>, &Option<String>)) -> bool {
+    a.1 == b.1 && a.0.as_ref().zip(b.0.as_ref()).is_none_or(|(a, b)| is_same_file(a, b))
+}
+
+impl Share {
+    pub fn of(usage: &Usage, project: &Project) -> Self {
+        let (file, function) = place(usage.location.as_ref(), project);
+        let count = usage.total.count;
+        let line = usage.location.as_ref().and_then(|it| it.line);
+        let code = usage.location.as_ref().and_then(|it| project.code(it.file.as_deref()?, line?));
+        let each_bytes = Size::of(usage.total.bytes / count.max(1));
+        Self { file, function, each_bytes, count, code, lines: Vec::from_iter(line) }
+    }
+
+    pub fn has_the_line_of(&self, other: &Self) -> bool {
+        if self.code.is_some() { self.code == other.code } else { other.lines.iter().any(|it| self.lines.contains(it)) }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.each_bytes == other.each_bytes
+            && is_same_place((&self.file, &self.function), (&other.file, &other.function))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.each_bytes.0.saturating_mul(self.count)
+    }
+
+    /// The largest, in the order of their names.
+    fn list(usages: &[Usage], project: &Project) -> Vec<Self> {
+        let mut shares: Vec<_> = usages.iter().map(|usage| Self::of(usage, project)).collect();
+        shares.sort();
+        shares.dedup_by(|later, earlier| {
+            let is_same = later.is_like(earlier) && later.code == earlier.code;
+            if is_same {
+                earlier.count += later.count;
+                earlier.lines.append(&mut later.lines);
+            }
+            is_same
+        });
+        shares.sort_by_key(|share| std::cmp::Reverse(share.bytes()));
+        shares.truncate(SHARE_LIMIT);
+        shares.sort();
+        shares
+    }
+}
+
+impl Peak {
+    fn list(peaks: Option<Vec<&measurement::Peak>>, project: &Project) -> Vec<Self> {
+        let of = |peak: &measurement::Peak| Self {
+            bytes: Size::of(peak.bytes),
+            bytes_if_threads_overlap: Size::of(if peak.overlapped > peak.bytes { peak.overlapped } else { 0 }),
+            holders: Share::list(&peak.holders, project),
+        };
+        match peaks {
+            None => Vec::new(),
+            Some(peaks) if peaks.is_empty() => vec![Self::default()],
+            Some(peaks) => peaks.into_iter().map(of).collect(),
+        }
+    }
+
+    /// Unlike the peak, this does not depend on how the threads were scheduled.
+    pub fn ceiling(&self) -> u64 {
+        self.bytes.max(self.bytes_if_threads_overlap).0
+    }
+}
+
+impl Loop {
+    fn of(report: &LoopReport, measurement: &Measurement, project: &Project) -> Self {
+        let each = report.per_run;
+        let sites = |activity, count| match count {
+            0 => Vec::new(),
+            _ => Share::list(&measurement.recurring(activity, report.runs), project),
+        };
+        Self {
+            name: report.name.clone(),
+            runs: report.runs,
+            launches_per_run: each.launches,
+            uploads_per_run: each.uploads.count,
+            upload_bytes_per_run: Size::of(each.uploads.bytes),
+            readbacks_per_run: each.readbacks.count,
+            readback_bytes_per_run: Size::of(each.readbacks.bytes),
+            waits_per_run: each.waits,
+            allocations_per_run: each.allocations.count,
+            upload_sites: sites(Activity::Uploads, each.uploads.count),
+            readback_sites: sites(Activity::Readbacks, each.readbacks.count),
+        }
+    }
+}
+
+impl Baseline {
+    /// The baseline of traces that were recorded from the project's present source.
+    pub fn of(measurement: &Measurement, config: &Config, project: &Project) -> Self {
+        let report = &measurement.report;
+        Self {
+            version: VERSION,
+            simulated: report.simulated,
+            device_peak: Peak::list(measurement.peaks(false), project),
+            pinned_peak: Peak::list(measurement.peaks(true), project),
+            loops: report.loops.iter().map(|it| Loop::of(it, measurement, project)).collect(),
+            findings: findings::known(&report.findings, config, project),
+        }
+    }
+
+    /// The baseline of traces that were recorded from an earlier source.
+    pub fn standing_in(measurement: &Measurement, config: &Config, project: &Project) -> Self {
+        let mut baseline = Self::of(measurement, config, project);
+        baseline.findings.iter_mut().for_each(|known| known.code.clear());
+        let holders = baseline.device_peak.iter_mut().chain(&mut baseline.pinned_peak).flat_map(|it| &mut it.holders);
+        let sites = baseline.loops.iter_mut().flat_map(|it| it.upload_sites.iter_mut().chain(&mut it.readback_sites));
+        holders.chain(sites).for_each(|share| share.code = None);
+        baseline
+    }
+
+    /// Whether `path` is meant as a baseline, and not as a trace that stands in for one.
+    pub fn is_at(path: &Path) -> bool {
+        let mut head = Vec::new();
+        let is_read =
+            path.is_file() && std::fs::File::open(path).and_then(|it| it.take(4096).read_to_end(&mut head)).is_ok();
+        let (text, ..) = encoding_rs::UTF_8.decode(&head);
+        let has_version = text.lines().any(|line| line.trim_start().starts_with("version"));
+        is_read && !text.contains('\0') && (has_version || path.extension().is_some_and(|it| it == "toml"))
+    }
+
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: Option<u32>,
+        }
+        let text = file::read(path)?;
+        match file::parse::<Versioned>(path, &text)?.version {
+            Some(VERSION) => file::parse(path, &text),
+            Some(other) => Err(FileError::new(
+                path,
+                format!("the baseline is of version {other}, and this cuvet reads version {VERSION}; upgrade cuvet"),
+            )),
+            None => {
+                Err(FileError::new(path, "this is no baseline, as it has no `version`; --update-baseline writes one"))
+            }
+        }
+    }
+
+    /// Each site is on a line of its own, which the serializer would spread over five.
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        fn table(text: &mut String, name: &str, keys: &impl Serialize, lists: &[(&str, &[Share])]) -> Outcome {
+            *text += &format!("\n[[{name}]]\n{}", toml::to_string(keys)?);
+            for (key, shares) in lists.iter().filter(|(_, shares)| !shares.is_empty()) {
+                *text += &format!("{key} = [\n");
+                for share in *shares {
+                    *text += "    ";
+                    share.serialize(toml::ser::ValueSerializer::new(text))?;
+                    *text += ",\n";
+                }
+                *text += "]\n";
+            }
+            Ok(())
+        }
+        type Outcome = Result<(), toml::ser::Error>;
+        let mut text = format!("{HEADER}{}", toml::to_string(self)?);
+        for (name, peaks) in [("device_peak", &self.device_peak), ("pinned_peak", &self.pinned_peak)] {
+            peaks.iter().try_for_each(|peak| table(&mut text, name, peak, &[("holders", &peak.holders)]))?;
+        }
+        for it in &self.loops {
+            table(
+                &mut text,
+                "loop",
+                it,
+                &[("upload_sites", &it.upload_sites), ("readback_sites", &it.readback_sites)],
+            )?;
+        }
+        self.findings.iter().try_for_each(|known| table(&mut text, "finding", known, &[]))?;
+        Ok(text)
+    }
+
+    /// How long the program ran, in runs of all its loops.
+    pub(super) fn runs(&self) -> u64 {
+        self.loops.iter().fold(0, |sum, it| sum.saturating_add(it.runs))
+    }
+}

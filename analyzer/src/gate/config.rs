@@ -1,0 +1,204 @@
+//! cuvet.toml.
+
+use super::file::{self, FileError};
+use super::project::Project;
+use super::quantity::{Budget, Tolerance};
+use crate::{Finding, Options, RULES};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use wildmatch::WildMatch;
+
+/// The contents of cuvet.toml. The default is that of an empty file.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    baseline: Option<PathBuf>,
+    pub(super) require_resident: bool,
+    pub(super) budget: Budgets,
+    pub(super) tolerance: Tolerances,
+    rules: BTreeMap<RuleName, Setting>,
+    #[serde(rename = "loop")]
+    loops: Loops,
+    pub(super) allow: Vec<Allowance>,
+    #[serde(skip)]
+    folder: PathBuf,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Budgets {
+    pub device: Option<Budget>,
+    pub devices: BTreeMap<Ordinal, Budget>,
+    pub pinned: Option<Budget>,
+    pub readbacks_per_run: Option<u64>,
+    pub waits_per_run: Option<u64>,
+    pub launches_per_run: Option<u64>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Tolerances {
+    pub peak: Tolerance,
+    pub transfers_per_run: Tolerance,
+    pub bytes_per_run: Tolerance,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Loops {
+    range: Option<String>,
+    min_runs: Option<Within<2, { u32::MAX }>>,
+    per_run_percent: Option<Within<1, 100>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Setting {
+    Deny,
+    Warn,
+    Allow,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Allowance {
+    rule: RuleName,
+    file: Option<String>,
+    function: Option<String>,
+    kernel: Option<String>,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct RuleName(usize);
+
+impl RuleName {
+    pub fn name(self) -> &'static str {
+        RULES[self.0].name
+    }
+}
+
+impl TryFrom<String> for RuleName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let names: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
+        names.iter().position(|known| *known == name).map(Self).ok_or_else(|| file::unknown("rule", &name, &names))
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Reason(pub String);
+
+impl TryFrom<String> for Reason {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.trim().is_empty() { Err("an allowance needs a reason") } else { Ok(Self(text)) }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Ordinal(pub u16);
+
+impl TryFrom<String> for Ordinal {
+    type Error = &'static str;
+
+    fn try_from(key: String) -> Result<Self, Self::Error> {
+        key.parse().map(Self).map_err(|_| "the keys of `budget.devices` are device ordinals, such as 0")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "u32")]
+struct Within<const LEAST: u32, const MOST: u32>(u32);
+
+impl<const LEAST: u32, const MOST: u32> TryFrom<u32> for Within<LEAST, MOST> {
+    type Error = String;
+
+    fn try_from(number: u32) -> Result<Self, String> {
+        match number {
+            _ if number < LEAST => Err(format!("the least is {LEAST}")),
+            _ if number > MOST => Err(format!("the most is {MOST}")),
+            _ => Ok(Self(number)),
+        }
+    }
+}
+
+impl Config {
+    pub const FILE_NAME: &str = "cuvet.toml";
+
+    pub fn load(path: &Path) -> Result<Self, FileError> {
+        let config: Self = file::parse(path, &file::read(path)?)?;
+        Ok(Self { folder: path.parent().unwrap_or(path).into(), ..config })
+    }
+
+    /// Where the baseline is, unless the command line says.
+    pub fn baseline(&self) -> PathBuf {
+        self.folder.join(self.baseline.as_deref().unwrap_or("cuvet-baseline.toml".as_ref()))
+    }
+
+    /// Only what bears on a comparison.
+    pub fn without_demands(self) -> Self {
+        Self { require_resident: false, budget: Budgets::default(), ..self }
+    }
+
+    pub(super) fn options(&self) -> Options {
+        let (budget, loops, default) = (&self.budget, &self.loops, Options::default());
+        Options {
+            budget: budget.device.map(|it| it.0),
+            device_budgets: budget.devices.iter().map(|(device, bytes)| (device.0.into(), bytes.0)).collect(),
+            host_budget: budget.pinned.map(|it| it.0),
+            min_runs: loops.min_runs.map_or(default.min_runs, |it| it.0.into()),
+            per_run_percent: loops.per_run_percent.map_or(default.per_run_percent, |it| it.0 as u8),
+            loop_range: loops.range.clone(),
+            require_resident: self.require_resident,
+        }
+    }
+
+    pub(super) fn setting(&self, rule: &str) -> Option<Setting> {
+        self.rules.iter().find(|(name, _)| name.name() == rule).map(|(_, setting)| *setting)
+    }
+
+    pub(super) fn excuses(&self, finding: &Finding, project: &Project) -> bool {
+        self.setting(finding.rule) == Some(Setting::Allow) || self.allow.iter().any(|it| it.matches(finding, project))
+    }
+}
+
+impl Allowance {
+    pub fn matches(&self, finding: &Finding, project: &Project) -> bool {
+        let location = finding.location.as_ref();
+        let file = location.and_then(|it| it.file.as_deref()).map(|file| project.relative(file));
+        let file_pattern = self.file.as_deref().map(|it| project.relative(it));
+        let kernels = ["kernel", "symbol"].map(|key| finding.details[key].as_str());
+        self.rule.name() == finding.rule
+            && fits(file_pattern.as_deref(), file.iter().flat_map(|file| tails(file, "/")))
+            && fits(self.function.as_deref(), location.iter().flat_map(|it| short_names(&it.function)))
+            && fits(self.kernel.as_deref(), kernels.into_iter().flatten().flat_map(short_names))
+    }
+
+    pub fn describe(&self) -> String {
+        let keys = [("file", &self.file), ("function", &self.function), ("kernel", &self.kernel)];
+        let set = keys.into_iter().filter_map(|(key, value)| Some(format!(", {key} `{}`", value.as_ref()?)));
+        format!("rule `{}`{}", self.rule.name(), set.collect::<String>())
+    }
+}
+
+fn fits<'a>(pattern: Option<&str>, mut names: impl Iterator<Item = &'a str>) -> bool {
+    pattern.map(WildMatch::new).is_none_or(|pattern| names.any(|name| pattern.matches(name)))
+}
+
+/// `name`, and what follows each separator in it.
+fn tails<'a>(name: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    std::iter::once(name).chain(name.match_indices(separator).map(move |(at, _)| &name[at + separator.len()..]))
+}
+
+/// `name` with and without its namespaces, class and template arguments.
+fn short_names(name: &str) -> impl Iterator<Item = &str> {
+    let plain = name.split(['<', '(']).next().filter(|it| !it.is_empty()).unwrap_or(name);
+    tails(name, "::").chain(tails(plain, "::")).chain(tails(plain, "."))
+}

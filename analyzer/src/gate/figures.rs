@@ -1,0 +1,308 @@
+//! Holds peaks and what a run holds against the baseline and the budgets.
+
+use super::baseline::{Loop, Peak, SHARE_LIMIT, Share};
+use super::measurement::Usage;
+use super::quantity::Size;
+use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression};
+use crate::replay::{Activity, Pool};
+use crate::{Residency, words};
+use std::cmp::Reverse;
+
+const NAMED_SITES: usize = 5;
+const PEAK_HELP: &str = "free or shrink the new holders before the peak; if the rise is meant, run \
+                         `cuvet check --update-baseline`";
+const TRANSFER_HELP: &str = "move the copy out of the loop; if it is meant, run `cuvet check --update-baseline`";
+const BUDGET_HELP: &str = "do less of it in each run, or raise the budget in cuvet.toml";
+const RESIDENT_HELP: &str = "keep the loop's data on the device, or drop `require_resident` from cuvet.toml";
+
+struct Judge<'a> {
+    measurement: &'a Measurement,
+    config: &'a Config,
+    project: &'a Project,
+    outcome: &'a mut Outcome,
+}
+
+pub fn judge(
+    measurement: &Measurement,
+    (old, new): (Option<&Baseline>, &Baseline),
+    config: &Config,
+    project: &Project,
+    outcome: &mut Outcome,
+) {
+    let mut judge = Judge { measurement, config, project, outcome };
+    if let Some(old) = old {
+        judge.peaks(false, &old.device_peak, &new.device_peak);
+        judge.peaks(true, &old.pinned_peak, &new.pinned_peak);
+        judge.loops(&old.loops, &new.loops);
+    }
+    judge.memory_budgets();
+    judge.run_budgets(&new.loops);
+    judge.residency();
+}
+
+impl Judge<'_> {
+    /// Says that the gate cannot judge, unless it is already known that the trace is no evidence.
+    fn doubt(&mut self, why: String) {
+        if self.measurement.doubts().is_empty() {
+            self.outcome.no_evidence.push(why);
+        }
+    }
+
+    /// Those of `usages` that `known` does not account for come first.
+    fn sites(&self, usages: &[Usage], known: Option<&[Share]>, amount: impl Fn(&Usage) -> String) -> Vec<Contribution> {
+        let mut left = known.unwrap_or_default().to_vec();
+        // A full list has dropped the smaller sites.
+        let least_listed = left.iter().map(Share::bytes).min().filter(|_| left.len() == SHARE_LIMIT).unwrap_or(0);
+        let mut unexplained: Vec<_> = usages.iter().map(|usage| (Share::of(usage, self.project), usage)).collect();
+        for (share, _) in &mut unexplained {
+            if share.bytes() <= least_listed && least_listed > 0 && !left.iter().any(|it| it.is_like(share)) {
+                share.count = 0;
+            }
+        }
+        // Lines that are as they were take their own entries first.
+        for by_line in [true, false] {
+            for (share, _) in &mut unexplained {
+                for listed in &mut left {
+                    if listed.is_like(share) && (!by_line || listed.has_the_line_of(share)) {
+                        let common = listed.count.min(share.count);
+                        (listed.count, share.count) = (listed.count - common, share.count - common);
+                    }
+                }
+            }
+        }
+        unexplained.sort_by_key(|(share, usage)| Reverse((share.bytes(), share.count, usage.total.bytes)));
+        let contribution = |(share, usage): (Share, &Usage)| Contribution {
+            location: usage.location.clone(),
+            call: usage.call.clone(),
+            amount: amount(usage),
+            new: known.is_some() && share.count > 0,
+        };
+        unexplained.into_iter().take(NAMED_SITES).map(contribution).collect()
+    }
+
+    /// Devices are told apart by rank, since their ordinals differ from one machine to the next.
+    fn peaks(&mut self, pinned: bool, old: &[Peak], new: &[Peak]) {
+        let memory = if pinned { "pinned memory" } else { "device memory" };
+        match (old.len(), new.len()) {
+            (0, 0) => return self.outcome.notices.push(format!("neither side tells the peak of {memory}")),
+            (0, _) => return self.doubt(format!("the baseline lacks the peak of {memory}: run --update-baseline")),
+            (_, 0) => {
+                return self.doubt(format!("the baseline has a peak of {memory}, and the trace does not tell it"));
+            }
+            (before, now) if before != now => self.outcome.notices.push(format!(
+                "the baseline has {} of {memory} and the trace {now}, so only the highest is compared",
+                words::count(before as u64, "peak")
+            )),
+            _ => {}
+        }
+        let measured = self.measurement.peaks(pinned).unwrap_or_default();
+        let compared = if old.len() == new.len() { old.len() } else { 1 };
+        for (rank, (old, new)) in old.iter().zip(new).take(compared).enumerate() {
+            let name = match rank {
+                0 => format!("peak {memory}"),
+                _ => format!("peak {memory} (rank {})", rank + 1),
+            };
+            let (before, now, tolerance) = (old.bytes.0, new.bytes.0, self.config.tolerance.peak);
+            let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
+            self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
+            let span = format!("from {} to {}", words::exact_size(before), words::exact_size(now));
+            if tolerance.is_exceeded(before, now) && tolerance.is_exceeded(old.ceiling(), new.ceiling()) {
+                let holders = measured.get(rank).map_or(&[][..], |peak| &peak.holders);
+                let held = |it: &Usage| {
+                    format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "allocation"))
+                };
+                self.outcome.regressions.push(Regression {
+                    check: "higher-peak",
+                    message: format!("{name} rose by {}, {span}", words::size(now - before)),
+                    help: PEAK_HELP,
+                    limit: Some(before),
+                    figure: Some(now),
+                    sites: self.sites(holders, Some(&old.holders), held),
+                });
+            } else if tolerance.is_exceeded(before, now) {
+                let notice = format!("{name} rose {span}, but only as threads or processes overlapped differently");
+                self.outcome.notices.push(notice);
+            } else if tolerance.is_undercut(before, now) && tolerance.is_undercut(old.ceiling(), new.ceiling()) {
+                self.outcome.improvements.push(format!("{name} fell {span}"));
+            }
+        }
+    }
+
+    fn loops(&mut self, old: &[Loop], new: &[Loop]) {
+        if new.is_empty() && !old.is_empty() {
+            let runs = self.config.options().min_runs;
+            return self.doubt(format!(
+                "the baseline has a loop and the trace has none: run at least {runs} iterations, or --update-baseline"
+            ));
+        }
+        let gone: Vec<_> = old.iter().filter(|old| new.iter().all(|new| new.name != old.name)).collect();
+        for lost in &gone {
+            self.outcome.notices.push(format!("the trace lacks the baseline's loop `{}`", lost.name));
+        }
+        for now in new {
+            let namesake = old.iter().find(|old| old.name == now.name);
+            // A loop is named after a kernel, and generated kernels change their names with their shapes.
+            let before = namesake.or_else(|| gone.iter().copied().min_by_key(|it| distance(it, now)));
+            if namesake.is_none() {
+                let other = before.map_or("an empty one".to_owned(), |it| format!("`{}`", it.name));
+                self.outcome.notices.push(format!("the loop `{}` is new, and is compared with {other}", now.name));
+            }
+            self.one_loop(before, now);
+        }
+    }
+
+    fn one_loop(&mut self, old: Option<&Loop>, new: &Loop) {
+        let runs = |it: &Loop| Amount { count: Some(it.runs), bytes: None };
+        self.outcome.figures.push(Change {
+            name: format!("{}: runs", new.name),
+            old: old.map(runs),
+            new: Some(runs(new)),
+        });
+        for activity in ACTIVITIES {
+            let (noun, now) = (noun(activity), per_run(new, activity));
+            let name = format!("{}: {} a run", new.name, words::plural(noun));
+            self.outcome.figures.push(Change { name, old: old.map(|it| per_run(it, activity)), new: Some(now) });
+            let before = per_run(old.unwrap_or(&Loop::default()), activity);
+            let [counts, bytes] = [(before.count, now.count), (before.bytes, now.bytes)]
+                .map(|(before, now)| (before.unwrap_or(0), now.unwrap_or(0)));
+            let [was, is] = [before, now].map(|amount| describe(amount, noun));
+            let message = format!("a run of `{}` went from {was} to {is}", new.name);
+            let tolerance = &self.config.tolerance;
+            let judged = [(counts, tolerance.transfers_per_run), (bytes, tolerance.bytes_per_run)];
+            let exceeded = judged.iter().find(|((before, now), tolerance)| tolerance.is_exceeded(*before, *now));
+            match exceeded {
+                Some(&((limit, figure), _)) if now.bytes.is_some() => {
+                    let known = old.map_or(&[][..], |old| match activity {
+                        Activity::Uploads => &old.upload_sites,
+                        _ => &old.readback_sites,
+                    });
+                    let sites = self.run_sites(activity, new.runs, Some(known));
+                    let (check, limit, figure) = ("more-transfers", Some(limit), Some(figure));
+                    self.outcome.regressions.push(Regression {
+                        check,
+                        message,
+                        help: TRANSFER_HELP,
+                        limit,
+                        figure,
+                        sites,
+                    });
+                }
+                Some(_) => self.outcome.notices.extend(old.map(|_| message)),
+                None if judged.iter().any(|((before, now), tolerance)| tolerance.is_undercut(*before, *now)) => {
+                    self.outcome.improvements.push(message);
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn run_sites(&self, activity: Activity, runs: u64, known: Option<&[Share]>) -> Vec<Contribution> {
+        let amount = |it: &Usage| {
+            let amount = Amount { count: Some(it.total.count), bytes: Some(it.total.bytes).filter(|&bytes| bytes > 0) };
+            format!("{} a run", describe(amount, noun(activity)))
+        };
+        self.sites(&self.measurement.recurring(activity, runs), known, amount)
+    }
+
+    /// `over-budget` judges them; this tells when it cannot.
+    fn memory_budgets(&mut self) {
+        let budget = &self.config.budget;
+        let has_device_budget = budget.device.is_some() || !budget.devices.is_empty();
+        for (key, is_set, pinned) in [("device", has_device_budget, false), ("pinned", budget.pinned.is_some(), true)] {
+            if is_set && self.measurement.peaks(pinned).is_none() {
+                self.doubt(format!("the {key} budget cannot be checked, as the trace does not tell the peak"));
+            }
+        }
+        for device in budget.devices.keys().map(|it| it.0) {
+            if self.measurement.peaks.iter().all(|peak| peak.pool != Pool::Device(device.into())) {
+                self.outcome.notices.push(format!("device {device} has a budget, and nothing was allocated on it"));
+            }
+        }
+    }
+
+    fn run_budgets(&mut self, loops: &[Loop]) {
+        let budget = &self.config.budget;
+        let budgets = [
+            (Activity::Readbacks, budget.readbacks_per_run),
+            (Activity::Waits, budget.waits_per_run),
+            (Activity::Launches, budget.launches_per_run),
+        ];
+        for (activity, limit) in budgets {
+            let (Some(most), noun) = (limit, noun(activity)) else { continue };
+            if loops.is_empty() {
+                let (nouns, runs) = (words::plural(noun), self.config.options().min_runs);
+                self.doubt(format!("the budget of {nouns} a run needs a loop of {runs} runs, and the trace has none"));
+            }
+            for it in loops {
+                let Some(count) = per_run(it, activity).count.filter(|&count| count > most) else { continue };
+                let mut sites = self.run_sites(activity, it.runs, None);
+                if activity == Activity::Waits && sites.is_empty() {
+                    sites = self.run_sites(Activity::Readbacks, it.runs, None);
+                }
+                let message =
+                    format!("a run of `{}` has {}, over the budget of {most}", it.name, words::count(count, noun));
+                let (check, figure) = ("over-run-budget", Some(count));
+                self.outcome.regressions.push(Regression { check, message, help: BUDGET_HELP, limit, figure, sites });
+            }
+        }
+    }
+
+    fn residency(&mut self) {
+        let report = &self.measurement.report;
+        let Some(message) = report.not_resident.clone() else { return };
+        let runs = report.loops.iter().filter(|it| it.verdict == Residency::NotResident).map(|it| it.runs).min();
+        let causes = [Activity::Readbacks, Activity::Waits, Activity::Allocations, Activity::Uploads];
+        let sites = runs.iter().flat_map(|&runs| causes.map(|it| self.run_sites(it, runs, None))).flatten();
+        let (check, sites) = ("not-resident", sites.take(NAMED_SITES).collect());
+        self.outcome.regressions.push(Regression {
+            check,
+            message,
+            help: RESIDENT_HELP,
+            limit: None,
+            figure: None,
+            sites,
+        });
+    }
+}
+
+const ACTIVITIES: [Activity; 5] =
+    [Activity::Launches, Activity::Uploads, Activity::Readbacks, Activity::Waits, Activity::Allocations];
+
+pub fn noun(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Launches => "launch",
+        Activity::Uploads => "upload",
+        Activity::Readbacks => "readback",
+        Activity::Waits => "wait",
+        Activity::Allocations => "allocation",
+    }
+}
+
+/// Only transfers have bytes.
+fn per_run(it: &Loop, activity: Activity) -> Amount {
+    let (count, bytes) = match activity {
+        Activity::Launches => (it.launches_per_run, None),
+        Activity::Uploads => (it.uploads_per_run, Some(it.upload_bytes_per_run)),
+        Activity::Readbacks => (it.readbacks_per_run, Some(it.readback_bytes_per_run)),
+        Activity::Waits => (it.waits_per_run, None),
+        Activity::Allocations => (it.allocations_per_run, None),
+    };
+    Amount { count: Some(count), bytes: bytes.map(|Size(bytes)| bytes) }
+}
+
+/// How unlike two loops' runs are.
+fn distance(a: &Loop, b: &Loop) -> (u64, u64) {
+    let apart = |part: fn(Amount) -> Option<u64>| {
+        let gaps = ACTIVITIES.map(|it| part(per_run(a, it)).unwrap_or(0).abs_diff(part(per_run(b, it)).unwrap_or(0)));
+        gaps.into_iter().fold(0, u64::saturating_add)
+    };
+    (apart(|it| it.count), apart(|it| it.bytes))
+}
+
+fn describe(amount: Amount, noun: &str) -> String {
+    let count = words::count(amount.count.unwrap_or(0), noun);
+    match amount.bytes {
+        Some(bytes @ 1..) => format!("{count} of {}", words::exact_size(bytes)),
+        _ => count,
+    }
+}

@@ -1,0 +1,154 @@
+//! Analyzes traces for the gate, and tells whether they are evidence.
+
+use super::Config;
+use crate::replay::{Account, Activity, Pool, Site, Tallies};
+use crate::{Analyzer, Location, Report, TraceError, Transfers, words};
+use cuvet_traces::{Ending, Event, Fact, Origin};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::path::Path;
+
+/// A report, and who is behind its figures.
+pub struct Measurement {
+    pub(super) report: Report,
+    pub(super) doubts: Vec<String>,
+    /// Of each device and host in each trace, highest first.
+    pub(super) peaks: Vec<Peak>,
+    pub(super) sites: Vec<(Activity, Usage)>,
+    pub(super) kernels: BTreeMap<String, u64>,
+}
+
+pub(super) struct Peak {
+    pub pool: Pool,
+    pub bytes: u64,
+    /// Had all threads been at their own peaks at once.
+    pub overlapped: u64,
+    pub holders: Vec<Usage>,
+}
+
+/// Calls from one site.
+pub(super) struct Usage {
+    pub location: Option<Location>,
+    pub call: String,
+    pub total: Transfers,
+}
+
+impl Usage {
+    fn new(site: &Site, total: Transfers) -> Self {
+        let location = site.source.as_ref().and_then(|source| source.location());
+        Self { location, call: site.function.to_string(), total }
+    }
+}
+
+/// What one trace says of the run that it records.
+#[derive(Default)]
+struct Witness {
+    gaps: BTreeSet<String>,
+    command: Option<Ending>,
+    callers: BTreeSet<u32>,
+    failed_processes: BTreeSet<u32>,
+}
+
+impl Witness {
+    fn see(&mut self, origin: Origin, event: &Event) {
+        match *event {
+            Event::Call(_) => _ = self.callers.insert(origin.process),
+            Event::Fact(Fact::Gap { reason }) => _ = self.gaps.insert(reason.to_owned()),
+            Event::Fact(Fact::Command { ending, .. }) => self.command = Some(ending),
+            Event::Fact(Fact::ProcessEnd { ending: Ending::Exit(code), .. }) if code != 0 => {
+                self.failed_processes.insert(origin.process);
+            }
+            _ => {}
+        }
+    }
+
+    fn doubts(self, did_work: bool) -> impl Iterator<Item = String> {
+        let failure = match self.command {
+            Some(Ending::Exit(0)) => None,
+            Some(Ending::Exit(code)) => Some(format!("is of a command that failed with exit code {code}")),
+            Some(Ending::Signal(signal)) => Some(format!("is of a command that was ended by signal {signal}")),
+            Some(_) => Some("is of a command that was not seen to succeed".to_owned()),
+            None => (!self.callers.is_empty() && self.callers.is_subset(&self.failed_processes))
+                .then(|| "is of a program that failed: each of its processes exited with an error".to_owned()),
+        };
+        let idleness = (!did_work).then(|| {
+            let lacking = if self.callers.is_empty() { "CUDA call" } else { "launch, copy or allocation" };
+            format!("holds no {lacking}: check that the program uses the GPU, and run `cuvet doctor`")
+        });
+        failure.into_iter().chain(self.gaps.into_iter().map(|gap| format!("is incomplete: {gap}"))).chain(idleness)
+    }
+}
+
+impl Measurement {
+    /// Takes each trace's path, and what to call it in a message.
+    pub fn of<'a>(traces: impl IntoIterator<Item = (&'a Path, String)>, config: &Config) -> Result<Self, TraceError> {
+        let mut analyzer = Analyzer::new(config.options());
+        analyzer.replay.totals.tallies = Some(Tallies::default());
+        let work = |analyzer: &Analyzer| {
+            let totals = &analyzer.replay.totals;
+            totals.kernels + totals.tallies.as_ref().map_or(0, |it| it.working_calls)
+        };
+        let mut doubts = Vec::new();
+        for (index, (path, name)) in traces.into_iter().enumerate() {
+            if index > 0 {
+                analyzer.next_trace();
+            }
+            let (mut witness, earlier_work) = (Witness::default(), work(&analyzer));
+            crate::read(path, &mut |origin, event| {
+                witness.see(origin, event);
+                analyzer.feed(origin, event);
+                ControlFlow::Continue(())
+            })?;
+            doubts.extend(witness.doubts(work(&analyzer) > earlier_work).map(|doubt| format!("{name} {doubt}")));
+        }
+        let accounts = analyzer.replay.ledger.accounts.iter().filter(|account| account.peak_bytes() > 0);
+        let mut peaks: Vec<_> = accounts.map(Peak::of).collect();
+        let tallies = analyzer.replay.totals.tallies.take().unwrap_or_default();
+        let report = analyzer.finish();
+        if doubts.is_empty() {
+            doubts.extend(report.no_evidence.clone());
+        }
+        peaks.sort_by_key(|peak| std::cmp::Reverse(peak.bytes));
+        let mut sites: Vec<_> = tallies.sites.into_iter().map(|((activity, _), it)| (activity, it)).collect();
+        sites.sort_by_key(|(activity, (site, _))| (*activity, site.trace, site.origin.process, site.number));
+        let sites = sites.into_iter().map(|(activity, (site, total))| (activity, Usage::new(&site, total))).collect();
+        let mut kernels = BTreeMap::new();
+        for (name, count) in tallies.kernels {
+            *kernels.entry(name.as_deref().map_or("(unnamed)".to_owned(), words::demangle)).or_default() += count;
+        }
+        Ok(Self { report, doubts, peaks, sites, kernels })
+    }
+
+    /// Why the traces are no evidence; empty if they are.
+    pub fn doubts(&self) -> &[String] {
+        &self.doubts
+    }
+
+    /// Highest first; `None` if the traces do not tell.
+    pub(super) fn peaks(&self, pinned: bool) -> Option<Vec<&Peak>> {
+        let summary = &self.report.summary;
+        if pinned { summary.peak_pinned_bytes } else { summary.peak_device_bytes }?;
+        Some(self.peaks.iter().filter(|peak| (peak.pool == Pool::Pinned) == pinned).collect())
+    }
+
+    /// The sites that were called at least every other run of a loop of `runs` runs, each with its share of a run.
+    pub(super) fn recurring(&self, wanted: Activity, runs: u64) -> Vec<Usage> {
+        let sites = self.sites.iter().filter(|(activity, usage)| *activity == wanted && 2 * usage.total.count > runs);
+        let share = |(_, usage): &(_, Usage)| {
+            let Transfers { count, bytes } = usage.total;
+            let per_run = (count + runs / 2) / runs.max(1);
+            let total = Transfers { count: per_run, bytes: (bytes / count).saturating_mul(per_run) };
+            Usage { location: usage.location.clone(), call: usage.call.clone(), total }
+        };
+        sites.map(share).collect()
+    }
+}
+
+impl Peak {
+    fn of(account: &Account) -> Self {
+        let holders = account.holders_at_peak().into_iter();
+        let holders = holders.map(|it| Usage::new(it.first, Transfers { count: it.count, bytes: it.bytes() }));
+        let (pool, bytes, overlapped) = (account.pool, account.peak_bytes(), account.overlapped_peak_bytes());
+        Self { pool, bytes, overlapped, holders: holders.collect() }
+    }
+}

@@ -1,0 +1,114 @@
+//! Makes a trace's paths independent of the folder that the project was checked out in.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Component, Path, PathBuf};
+
+/// A source file that is larger is not read.
+const LARGEST_SOURCE: u64 = 16 << 20;
+
+/// The checkout whose files a trace names.
+#[derive(Debug)]
+pub struct Project {
+    root: PathBuf,
+    /// What a relative path is taken from first.
+    folder: PathBuf,
+    /// A peak can have thousands of holders, on a few lines.
+    lines: RefCell<HashMap<(String, u32), Option<String>>>,
+}
+
+impl Project {
+    /// The repository that holds `folder`, or else the folder of the nearest cuvet.toml, or else `folder`.
+    pub fn around(folder: &Path) -> Self {
+        let folder = folder.canonicalize().unwrap_or_else(|_| folder.into());
+        let with = |name: &str| folder.ancestors().find(|it| it.join(name).exists());
+        let root = with(".git").or_else(|| with(super::Config::FILE_NAME)).unwrap_or(&folder).into();
+        Self { root, folder, lines: RefCell::default() }
+    }
+
+    /// The nearest cuvet.toml, from the folder up to the root.
+    pub fn config(&self) -> Option<PathBuf> {
+        let folders = self.folder.ancestors().take_while(|it| it.starts_with(&self.root));
+        folders.map(|it| it.join(super::Config::FILE_NAME)).find(|it| it.exists())
+    }
+
+    /// `file` from the root, even if it was recorded in another checkout. A file of no checkout keeps its path.
+    pub fn relative(&self, file: &str) -> String {
+        let path = normalized(file.as_ref());
+        let inside = |path: &Path| path.strip_prefix(&self.root).ok().map(Path::to_path_buf);
+        let names: Vec<_> = path.components().filter(|it| matches!(it, Component::Normal(_))).collect();
+        let mut tails = (0..names.len()).map(|skipped| PathBuf::from_iter(&names[skipped..]));
+        let here = self.folder.join(&path).canonicalize().ok();
+        let found = here.as_deref().and_then(inside).or_else(|| inside(&path)).or_else(|| {
+            // A library's `__init__.py` is not the project's.
+            tails.find(|tail| !file.contains("-packages/") && self.root.join(tail).is_file())
+        });
+        found.unwrap_or(path).to_string_lossy().into_owned()
+    }
+
+    /// As [`relative`](Self::relative), but never with the folders of this machine.
+    pub(super) fn portable(&self, file: &str) -> String {
+        let relative = self.relative(file);
+        match relative.rsplit_once("-packages/") {
+            Some((_, in_package)) => in_package.to_owned(),
+            None if relative.starts_with(['/']) || relative.starts_with("../") => file_name(&relative).to_owned(),
+            None => relative,
+        }
+    }
+
+    /// The trimmed text of a line, if the file is the project's.
+    pub(super) fn code(&self, file: &str, line: u32) -> Option<String> {
+        self.lines.borrow_mut().entry((file.to_owned(), line)).or_insert_with(|| self.read_line(file, line)).clone()
+    }
+
+    fn read_line(&self, file: &str, line: u32) -> Option<String> {
+        let path = self.root.join(self.relative(file)).canonicalize().ok().filter(|it| it.starts_with(&self.root))?;
+        path.metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST_SOURCE)?;
+        let bytes = std::fs::read(path).ok()?;
+        let text = bytes.split(|&byte| byte == b'\n').nth((line as usize).checked_sub(1)?)?;
+        Some(String::from_utf8_lossy(text).trim().chars().take(100).collect())
+    }
+}
+
+/// Whether two portable paths can be one file: they were made with different roots, or without the file at hand.
+pub(super) fn is_same_file(a: &str, b: &str) -> bool {
+    Path::new(a).ends_with(b) || Path::new(b).ends_with(a)
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn normalized(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if clean.file_name().is_some() => _ = clean.pop(),
+            _ => clean.push(component),
+        }
+    }
+    clean
+}
+
+#[test]
+fn paths_lose_the_checkout_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(folder.path().join(".git")).unwrap();
+    std::fs::create_dir_all(folder.path().join("src")).unwrap();
+    std::fs::write(folder.path().join("src/a.c"), "first\r\n  second\r\n").unwrap();
+    let project = Project::around(&folder.path().join("src"));
+    let here = folder.path().join("build/../src/a.c");
+    for file in [here.to_str().unwrap(), "/builds/17/src/a.c", "src/a.c", "./a.c", "../src/a.c"] {
+        assert_eq!(project.portable(file), "src/a.c", "{file}");
+        assert_eq!(project.code(file, 2).as_deref(), Some("second"));
+    }
+    assert_eq!(project.relative("/opt/lib/b.c"), "/opt/lib/b.c");
+    assert_eq!(project.portable("/opt/lib/b.c"), "b.c");
+    assert_eq!(project.portable("/venv/site-packages/torch/nn.py"), "torch/nn.py");
+
+    let outside = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&outside, "private").unwrap();
+    assert_eq!(project.code(outside.path().to_str().unwrap(), 1), None);
+    assert!(is_same_file("src/a.c", "a.c") && !is_same_file("src/a.c", "lib/a.c") && !is_same_file("aa.c", "a.c"));
+}

@@ -1,0 +1,388 @@
+//! `cuvet check` and `cuvet diff` on a C program that the tests edit, as a pull request would.
+
+use crate::harness::{Bench, CUVET, stderr, stdout};
+use serde_json::{Value, json};
+use std::fs;
+
+const SOURCE: &str = include_str!("../programs/gate/train.c");
+const HEADERS: &str = concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../tests/programs/gate");
+const BASELINE: &str = "cuvet-baseline.toml";
+const BEFORE: &str = "before the loop";
+const LOOP: &str = "in the loop";
+const END: &str = "at the end";
+const READBACK: &str = "CHECK(cuMemcpyDtoH_v2(&word, words, sizeof word));";
+const SECOND_READBACK: &str = "CHECK(cuMemcpyDtoH_v2(&word, words + 4, sizeof word));";
+const WAIT: &str = "CHECK(cuCtxSynchronize());";
+const FAILURE: &str = "cuDeviceGet(&(int){0}, 77);";
+
+struct Checkout(Bench);
+
+struct Judged {
+    code: i32,
+    report: Value,
+    said: String,
+}
+
+impl Judged {
+    /// The rule or check of each error, with the line that it names.
+    fn errors(&self) -> Vec<(&str, u64)> {
+        let list = |value: &'_ Value| -> usize { value.as_array().unwrap_or_else(|| panic!("{}", self.said)).len() };
+        let (findings, regressions) = (&self.report["findings"], &self.report["gate"]["regressions"]);
+        let findings = (0..list(findings)).map(|index| &findings[index]);
+        let findings =
+            findings.filter(|it| it["level"] == "deny" && (it["status"] == "new" || it["status"] == "worsened"));
+        let regressions = (0..list(regressions)).map(|index| &regressions[index]);
+        (findings.map(|it| (&it["rule"], &it["location"])))
+            .chain(regressions.map(|it| (&it["check"], &it["sites"][0]["location"])))
+            .map(|(name, location)| (name.as_str().unwrap(), location["line"].as_u64().unwrap_or(0)))
+            .collect()
+    }
+
+    #[track_caller]
+    fn passes(&self) -> &Self {
+        assert_eq!((self.code, self.errors()), (0, vec![]), "{:#}\n{}", self.report, self.said);
+        self
+    }
+
+    #[track_caller]
+    fn fails(&self, errors: &[(&str, u64)]) -> &Self {
+        assert_eq!((self.code, &self.errors()[..]), (1, errors), "{:#}\n{}", self.report, self.said);
+        self
+    }
+
+    #[track_caller]
+    fn is_refused(&self, why: &str) {
+        assert!(self.code == 2 && self.said.contains(why), "exit {}: {}", self.code, self.said);
+    }
+
+    #[track_caller]
+    fn tells(&self, list: &str, text: &str) -> &Self {
+        assert!(self.report["gate"][list].to_string().contains(text), "{:#}", self.report["gate"]);
+        self
+    }
+}
+
+impl Checkout {
+    /// With the baseline of 20 steps.
+    fn of(edits: &[(&str, &str)]) -> Self {
+        let checkout = Self(Bench::with_simulated_driver());
+        fs::create_dir(checkout.0.path("src")).unwrap();
+        checkout.configure("");
+        checkout.edit(edits);
+        checkout.check(&["--update-baseline", "--", "./train", "20", "1"]).passes();
+        checkout
+    }
+
+    /// Builds the program with a line inserted at each place, and returns the number of the last one.
+    fn edit(&self, edits: &[(&str, &str)]) -> u64 {
+        let mut source = SOURCE.to_owned();
+        for (place, code) in edits {
+            let mark = format!("/* here: {place} */");
+            source = source.replace(&mark, &format!("{code}\n{mark}"));
+        }
+        let path = self.0.path("src/train.c");
+        fs::write(&path, &source).unwrap();
+        self.0.build(path.to_str().unwrap(), "train", &["-g", HEADERS, "-lcuda"]);
+        edits.last().map_or(0, |(place, _)| {
+            source[..source.find(&format!("here: {place}")).unwrap()].lines().count() as u64 - 1
+        })
+    }
+
+    fn configure(&self, text: &str) {
+        fs::write(self.0.path("cuvet.toml"), text).unwrap();
+    }
+
+    fn baseline(&self) -> String {
+        fs::read_to_string(self.0.path(BASELINE)).unwrap()
+    }
+
+    fn judge(&self, command: &str, arguments: &[&str]) -> Judged {
+        let output = self.0.cuvet(&[&[command, "--format", "json"], arguments].concat());
+        let report = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        Judged { code: output.status.code().unwrap(), report, said: stderr(&output) }
+    }
+
+    fn check(&self, arguments: &[&str]) -> Judged {
+        self.judge("check", arguments)
+    }
+
+    fn run(&self) -> Judged {
+        self.check(&["--", "./train", "20", "1"])
+    }
+
+    fn record(&self, trace: &str) {
+        assert!(self.0.cuvet(&["record", "-o", trace, "--", "./train", "20", "1"]).status.success());
+    }
+}
+
+#[test]
+fn an_added_readback_fails_and_its_line_is_annotated() {
+    let checkout = Checkout::of(&[]);
+    checkout.run().passes();
+    let line = checkout.edit(&[(LOOP, READBACK)]);
+    let judged = checkout.run();
+    judged.fails(&[("readback-per-run", line), ("more-transfers", line)]);
+    let regression = &judged.report["gate"]["regressions"][0];
+    assert_eq!((&regression["limit"], &regression["figure"]), (&json!(0), &json!(1)));
+
+    let output = checkout.0.cuvet(&["check", "--also", "github=notes", "--", "./train", "20", "1"]);
+    assert!(stdout(&output).contains(&format!("src/train.c:{line}, in train")), "{}", stdout(&output));
+    let annotations = fs::read_to_string(checkout.0.path("notes")).unwrap();
+    assert!(annotations.starts_with(&format!("::error file=src/train.c,line={line},title=cuvet readback-per-run::")));
+}
+
+#[test]
+fn a_known_readback_passes_and_a_second_one_in_its_function_does_not() {
+    let checkout = Checkout::of(&[(LOOP, READBACK)]);
+    checkout.record("old.cuvet");
+    assert_eq!(checkout.run().passes().report["findings"][0]["status"], "known");
+    let line = checkout.edit(&[(LOOP, READBACK), (LOOP, SECOND_READBACK)]);
+    let errors = [("readback-per-run", line), ("more-transfers", line)];
+    checkout.check(&["--baseline", "old.cuvet", "--", "./train", "20", "1"]).fails(&errors);
+    let line = checkout.edit(&[(BEFORE, "\n\n"), (LOOP, SECOND_READBACK)]);
+    checkout.edit(&[(BEFORE, "\n\n"), (LOOP, SECOND_READBACK), (LOOP, READBACK)]);
+    checkout.run().fails(&[("readback-per-run", line), ("more-transfers", line)]);
+
+    checkout.edit(&[]);
+    checkout.run().passes().tells("improvements", "`readback-per-run` in `train` of src/train.c is no longer found");
+}
+
+#[test]
+fn a_larger_upload_fails_unless_it_is_tolerated() {
+    let checkout = Checkout::of(&[]);
+    let line = checkout.edit(&[(LOOP, "CHECK(cuMemcpyHtoD_v2(words, (long[]){run}, 8));")]);
+    checkout.run().fails(&[("more-transfers", line)]);
+    checkout.configure("tolerance = { transfers_per_run = 1, bytes_per_run = \"199%\" }");
+    checkout.run().fails(&[("more-transfers", line)]);
+    checkout.configure("tolerance = { transfers_per_run = 1, bytes_per_run = \"200%\" }");
+    checkout.run().passes();
+}
+
+#[test]
+fn a_higher_peak_fails_and_names_the_new_holder() {
+    let large = (BEFORE, "CHECK(cuMemAlloc_v2(&(Address){0}, 1 << 20));");
+    let checkout = Checkout::of(&[large]);
+    let line = checkout.edit(&[large, (BEFORE, "CHECK(cuMemAlloc_v2(&(Address){0}, BYTES));")]);
+    let judged = checkout.run();
+    let regression = &judged.fails(&[("higher-peak", line)]).report["gate"]["regressions"][0];
+    assert_eq!([&regression["limit"], &regression["figure"]], [(1 << 20) + 2048, (1 << 20) + 3072]);
+    checkout.configure("tolerance.peak = \"1 kib\"");
+    checkout.run().passes();
+
+    checkout.configure("");
+    let line = checkout.edit(&[large, (BEFORE, "CHECK(cuMemAllocHost_v2(&(void *){0}, 64));")]);
+    checkout.run().fails(&[("higher-peak", line)]).tells("regressions", "peak pinned memory");
+    checkout.edit(&[]);
+    checkout.run().passes().tells("improvements", "peak device memory fell");
+}
+
+#[test]
+fn fifty_reruns_with_threads_pass() {
+    let checkout = Checkout::of(&[(LOOP, READBACK), (BEFORE, FAILURE)]);
+    checkout.check(&["--update-baseline", "--", "./train", "12", "4"]).passes();
+    for _ in 0..50 {
+        checkout.check(&["--", "./train", "12", "4"]).passes();
+    }
+}
+
+#[test]
+fn threads_that_happen_to_overlap_are_no_regression() {
+    let in_turn = "static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER; pthread_mutex_lock(&turn);";
+    let together = "static _Atomic int arrived; Address big = allocate(1 << 20); for (arrived++; arrived < 2;);";
+    let brief = format!("{in_turn} CHECK(cuMemFree_v2(allocate(1 << 20))); pthread_mutex_unlock(&turn);");
+    let checkout = Checkout::of(&[(BEFORE, &brief)]);
+    checkout.check(&["--update-baseline", "--", "./train", "12", "2"]).passes();
+    checkout.edit(&[(BEFORE, &format!("{together} CHECK(cuMemFree_v2(big));"))]);
+    checkout.check(&["--", "./train", "12", "2"]).passes().tells("notices", "overlapped differently");
+}
+
+#[test]
+fn inserted_lines_other_lengths_and_another_checkout_pass() {
+    let faults = [(LOOP, READBACK), (LOOP, FAILURE), (END, FAILURE)];
+    let first = Checkout::of(&faults);
+    let second = Checkout::of(&[&[(BEFORE, "/* one\n two\n three */")], &faults[..]].concat());
+    let baseline = first.baseline();
+    assert_eq!(baseline, second.baseline());
+    assert!(baseline.contains("file = \"src/train.c\"") && !baseline.contains("/tmp"), "{baseline}");
+    for steps in ["4", "7", "21", "300"] {
+        second.check(&["--", "./train", steps, "1"]).passes();
+    }
+    first.record("first.cuvet");
+    second.check(&[first.0.path("first.cuvet").to_str().unwrap()]).passes();
+    second.check(&["--no-stacks", "--", "./train", "20", "1"]).passes();
+}
+
+#[test]
+fn a_failure_that_strikes_more_often_has_worsened() {
+    let checkout = Checkout::of(&[(END, FAILURE)]);
+    let line = checkout.edit(&[(END, &format!("for (int run = 0; run < 3; run++) {FAILURE}"))]);
+    assert_eq!(checkout.run().fails(&[("failed-call", line)]).report["findings"][0]["status"], "worsened");
+}
+
+#[test]
+fn levels_and_allowances_decide_what_fails() {
+    let checkout = Checkout::of(&[]);
+    let line = checkout.edit(&[(LOOP, WAIT)]);
+    checkout.run().fails(&[("sync-per-run", line)]);
+    assert_eq!(checkout.check(&["--no-baseline", "--", "./train", "20", "1"]).passes().report["verdict"], "warnings");
+    for level in ["warn", "allow"] {
+        checkout.configure(&format!("rules.sync-per-run = \"{level}\""));
+        checkout.run().passes();
+    }
+    let allow =
+        |key: &str| checkout.configure(&format!("[[allow]]\nrule = \"sync-per-run\"\n{key}\nreason = \"a timer\""));
+    for key in ["file = \"src/train.c\"", "file = \"./src/*.c\"", "function = \"train\"", "kernel = \"incr*\""] {
+        allow(key);
+        let judged = checkout.run();
+        assert_eq!(judged.passes().report["findings"][0]["status"], "allowed");
+        assert!(!judged.report["gate"]["notices"].to_string().contains("allowance"));
+    }
+    allow("file = \"rain.c\"");
+    checkout.run().fails(&[("sync-per-run", line)]).tells("notices", "file `rain.c` matches no finding");
+
+    checkout.configure("");
+    checkout.check(&["--update-baseline", "--", "./train", "5", "1"]).passes();
+    checkout.run().passes();
+    checkout.check(&["--update-baseline", "--", "./train", "20", "1"]).passes();
+    allow("");
+    assert_eq!(checkout.run().passes().report["gate"]["improvements"], json!([]));
+}
+
+#[test]
+fn budgets_hold_whatever_the_baseline_says() {
+    let checkout = Checkout::of(&[(BEFORE, "CHECK(cuMemAllocHost_v2(&(void *){0}, 64));"), (LOOP, READBACK)]);
+    checkout.record("trace.cuvet");
+    let limits = [
+        ("device", 2048, "over-budget"),
+        ("devices.0", 2048, "over-budget"),
+        ("pinned", 64, "over-budget"),
+        ("readbacks_per_run", 1, "over-run-budget"),
+        ("launches_per_run", 1, "over-run-budget"),
+        ("waits_per_run", 1, "over-run-budget"),
+    ];
+    for (key, figure, error) in limits {
+        checkout.configure(&format!("budget.{key} = {figure}"));
+        checkout.check(&["trace.cuvet"]).passes();
+        checkout.configure(&format!("budget.{key} = {}", figure - 1));
+        let judged = checkout.check(&["trace.cuvet", "--update-baseline"]);
+        assert!(judged.code == 1 && matches!(judged.errors()[..], [(name, 1..)] if name == error), "{key}");
+    }
+    checkout.configure("budget = { device = 1, devices = { 0 = \"2KiB\", 3 = 1 } }");
+    checkout.check(&["trace.cuvet"]).passes().tells("notices", "device 3 has a budget");
+    checkout.configure("require_resident = true");
+    assert!(matches!(checkout.check(&["trace.cuvet"]).errors()[..], [("not-resident", 1..)]));
+}
+
+#[test]
+fn no_evidence_never_passes_and_never_becomes_the_baseline() {
+    let checkout = Checkout::of(&[]);
+    let baseline = checkout.baseline();
+    checkout.record("whole.cuvet");
+    let whole = fs::read(checkout.0.path("whole.cuvet")).unwrap();
+    fs::write(checkout.0.path("cut.cuvet"), &whole[..whole.len() - 1]).unwrap();
+    checkout.0.build("loading/bypass.c", "bypass", &[]);
+    let cases: [(&[&str], &str); 9] = [
+        (&["absent.cuvet"], "absent.cuvet"),
+        (&["cut.cuvet"], "cut.cuvet is incomplete"),
+        (&["whole.cuvet", "cut.cuvet"], "cut.cuvet is incomplete"),
+        (&["--", "true"], "holds no CUDA call"),
+        (&["--", "./bypass", "plain", "libcuda.so.1", "init"], "holds no launch, copy or allocation"),
+        (&["--keep", "whole.cuvet", "--", "./absent"], "left no trace"),
+        (&["--", "sh", "-c", "./train 20 1; exit 3"], "failed with exit code 3"),
+        (&["--", "sh", "-c", "./train 20 1; kill -9 $$"], "ended by signal 9"),
+        (&["--", "sh", "-c", "./train 20 1; ./bypass namespace libcuda.so.1 init"], "past the shim"),
+    ];
+    for (arguments, why) in cases {
+        checkout.check(arguments).is_refused(why);
+        checkout.check(&[&["--update-baseline"], arguments].concat()).is_refused(why);
+        assert_eq!(checkout.baseline(), baseline);
+    }
+    checkout.check(&["--", "./train", "2", "1"]).is_refused("the trace has none");
+    checkout.configure("budget.waits_per_run = 0");
+    checkout.check(&["--no-baseline", "--", "./train", "2", "1"]).is_refused("needs a loop");
+
+    checkout.record("whole.cuvet");
+    checkout.check(&["whole.cuvet", "--baseline", "cut.cuvet"]).is_refused("the baseline is no evidence");
+    checkout.check(&["whole.cuvet", "--baseline", "whole.cuvet", "--update-baseline"]).is_refused("not replaced");
+    fs::write(checkout.0.path(BASELINE), "version = 1").unwrap();
+    checkout.run().is_refused("the baseline lacks the peak");
+    fs::remove_file(checkout.0.path(BASELINE)).unwrap();
+    checkout.run().is_refused("there is no baseline");
+
+    checkout.edit(&[(END, "return 1;")]);
+    assert!(!checkout.0.preloaded("./train").args(["20", "1"]).output().unwrap().status.success());
+    checkout.check(&["spools", "--no-baseline"]).is_refused("a program that failed");
+}
+
+#[test]
+fn a_driver_that_is_used_past_the_shim_leaves_a_gap_and_one_that_is_only_loaded_does_not() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("loading/bypass.c", "bypass", &[]);
+    let driver = format!("{}/libcuda.so.1", stdout(&bench.run(&[CUVET, "sim-path"])).trim());
+    fs::copy(&driver, bench.path("libcuda.so.2")).unwrap();
+    for (route, library) in [("namespace", &*driver), ("versioned", &driver), ("beside", "./libcuda.so.2")] {
+        assert!(bench.record_unchanged(&["./bypass", route, library]).status.success());
+        assert!(bench.recorded().is_complete(), "{route}");
+        assert!(bench.record_unchanged(&["./bypass", route, library, "init"]).status.success());
+        let trace = bench.recorded();
+        assert!(matches!(trace.facts("gap")[..], [gap] if gap.to_string().contains("past the shim")), "{route}");
+    }
+    assert!(bench.record_unchanged(&["./bypass", "fork", &driver, "init"]).status.success());
+    assert!(bench.recorded().is_complete());
+}
+
+#[test]
+fn diff_compares_by_kernel_and_by_site() {
+    let checkout = Checkout::of(&[]);
+    checkout.record("old.cuvet");
+    let line = checkout.edit(&[(END, "CHECK(pass_range(0, 0));"), (LOOP, READBACK)]);
+    checkout.record("new.cuvet");
+    let judged = checkout.judge("diff", &["old.cuvet", "new.cuvet"]);
+    let gate = &judged.fails(&[("readback-per-run", line), ("more-transfers", line)]).report["gate"];
+    assert_eq!(gate["kernels"], json!([{"name": "bounded", "old": null, "new": {"count": 1, "bytes": null}}]));
+    let name = format!("readbacks in train (src/train.c:{line}, {})", line + 3);
+    assert_eq!(
+        gate["sites"][0],
+        json!({"name": name, "old": {"count": 1, "bytes": 4}, "new": {"count": 21, "bytes": 84}})
+    );
+    checkout.judge("diff", &["new.cuvet", "old.cuvet"]).passes().tells("improvements", "no longer found");
+    assert_eq!(checkout.judge("diff", &["new.cuvet", "new.cuvet"]).passes().report["gate"]["sites"], json!([]));
+}
+
+#[test]
+fn bad_files_are_named_with_the_line_and_the_way_out() {
+    let checkout = Checkout::of(&[]);
+    checkout.record("trace.cuvet");
+    let configurations = [
+        ("\n[budget]\ndevcie = 1", "cuvet.toml, line 3: unknown key `devcie`; the nearest is `device`"),
+        ("[budgets]", "the nearest is `budget`"),
+        ("require-resident = true", "the nearest is `require_resident`"),
+        ("rules.readback = \"warn\"", "unknown rule `readback`; the nearest is `readback-per-run`"),
+        ("rules.leak = \"warning\"", "unknown value `warning`; the nearest is `warn`"),
+        ("budget.device = 0", "at least 1 byte"),
+        ("budget.device = \"3 apples\"", "such as \"3MiB\""),
+        ("budget.devices.first = 1", "device ordinals"),
+        ("tolerance.peak = \"-5%\"", "such as \"5%\""),
+        ("loop.per_run_percent = 101", "the most is 100"),
+        ("[[allow]]\nrule = \"leak\"", "missing field `reason`"),
+        ("[[allow]]\nrule = \"leak\"\nreason = \" \"", "needs a reason"),
+    ];
+    for (text, why) in configurations {
+        checkout.configure(text);
+        checkout.check(&["trace.cuvet"]).is_refused(why);
+    }
+    checkout.check(&["trace.cuvet", "--config", "absent.toml"]).is_refused("absent.toml");
+
+    checkout.configure("\u{feff}[budget]\r\ndevice = \"2 kIb\"\r\n");
+    let clean = checkout.baseline();
+    let with = |text: String| {
+        fs::write(checkout.0.path(BASELINE), text).unwrap();
+        checkout.check(&["trace.cuvet"])
+    };
+    with(format!("\u{feff}{}", clean.replace('\n', "\r\n").replace("bytes = 2048", "bytes = \"2kib\""))).passes();
+    with(clean.replace("version = 1", "version = 2\nnovelty = 1")).is_refused("upgrade cuvet");
+    with(clean.replace("[[loop]]", "[[lop]]")).is_refused("the nearest is `loop`");
+    with(clean.replace("[[loop]]", "<<<<<<< HEAD\n[[loop]]")).is_refused("merge conflict");
+    with(clean.clone() + "[[finding]]\nrule = \"LEAK\"\nsites = 1").is_refused("the nearest is `leak`");
+    with(String::new()).is_refused("no `version`");
+}

@@ -1,0 +1,131 @@
+//! `cuvet check`: the CI gate.
+
+use super::record;
+use crate::render::{self, Output};
+use crate::{FAILED, tell};
+use anyhow::{Context, Result, bail, ensure};
+use cuvet_analyzer::gate::{self, Baseline, Config, Measurement, Project};
+use cuvet_analyzer::{Report, Verdict};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The traces to judge, of any kind that `analyze` takes
+    #[arg(value_name = "TRACE", required_unless_present = "command", conflicts_with_all = ["command", "Options"])]
+    traces: Vec<PathBuf>,
+    /// The baseline, or a trace that stands in for it [default: cuvet-baseline.toml, beside cuvet.toml]
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Write the baseline from these traces
+    #[arg(long)]
+    update_baseline: bool,
+    /// Judge by cuvet.toml and the rules alone
+    #[arg(long, conflicts_with_all = ["baseline", "update_baseline"])]
+    no_baseline: bool,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    output: Output,
+    /// Keep the command's trace in this file
+    #[arg(long, value_name = "FILE", conflicts_with = "traces")]
+    keep: Option<PathBuf>,
+    #[command(flatten, next_help_heading = "Recording a command")]
+    recording: record::Options,
+    /// A command to record and judge. What it prints goes to standard error
+    #[arg(value_name = "CMD", last = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Budgets, levels, tolerances and allowances [default: the nearest cuvet.toml, up to the repository's root]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn load(&self) -> Result<(Config, Project)> {
+        let project = Project::around(".".as_ref());
+        let path = self.config.clone().or_else(|| project.config());
+        Ok((path.as_deref().map(Config::load).transpose()?.unwrap_or_default(), project))
+    }
+}
+
+pub fn measure(traces: &[PathBuf], config: &Config) -> Result<Measurement> {
+    Ok(Measurement::of(traces.iter().map(|path| (path.as_path(), path.display().to_string())), config)?)
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (config, project) = args.settings.load()?;
+    let path = args.baseline.clone().unwrap_or_else(|| config.baseline());
+    // Before the command, which may run for an hour.
+    let mut baseline = None;
+    if args.update_baseline {
+        ensure_replaceable(&path)?;
+    } else if !args.no_baseline {
+        baseline = Some(load(&path, &config, &project)?);
+    }
+    let measurement = if args.command.is_empty() { measure(&args.traces, &config)? } else { record(&args, &config)? };
+    if args.update_baseline {
+        ensure!(measurement.doubts().is_empty(), "the baseline was not written: {}", measurement.doubts().join("; "));
+        let updated = baseline.insert(Baseline::of(&measurement, &config, &project));
+        std::fs::write(&path, updated.to_toml()?).with_context(|| format!("cannot write {}", path.display()))?;
+        tell(format_args!("wrote {}", path.display()));
+    }
+    let report = gate::check(measurement, baseline.as_ref(), &config, &project);
+    conclude(&report, &args.traces, &args.output)
+}
+
+/// Prints the gate's report, and gives its exit code.
+pub fn conclude(report: &Report, traces: &[PathBuf], output: &Output) -> Result<ExitCode> {
+    render::print(report, traces, output)?;
+    for why in report.gate.iter().flat_map(|outcome| &outcome.no_evidence) {
+        tell(format_args!("error: {why}"));
+    }
+    Ok(match report.verdict {
+        Verdict::Clean | Verdict::Warnings => ExitCode::SUCCESS,
+        Verdict::Failed => ExitCode::FAILURE,
+        Verdict::Incomplete | Verdict::NoEvidence => ExitCode::from(FAILED),
+    })
+}
+
+fn load(path: &Path, config: &Config, project: &Project) -> Result<Baseline> {
+    if !path.exists() {
+        bail!(
+            "there is no baseline at {}: write one with --update-baseline, or do without one with --no-baseline",
+            path.display()
+        );
+    }
+    if Baseline::is_at(path) {
+        return Ok(Baseline::load(path)?);
+    }
+    let measurement = measure(&[path.into()], config).context("the baseline is neither TOML nor a trace")?;
+    ensure!(measurement.doubts().is_empty(), "the baseline is no evidence: {}", measurement.doubts().join("; "));
+    Ok(Baseline::standing_in(&measurement, config, project))
+}
+
+fn ensure_replaceable(path: &Path) -> Result<()> {
+    let is_config = path.file_name().is_some_and(|name| name == Config::FILE_NAME);
+    ensure!(
+        !is_config && (!path.exists() || Baseline::is_at(path) || path.metadata()?.len() == 0),
+        "{} is not a baseline, so it is not replaced: give --baseline the name of another TOML file",
+        path.display()
+    );
+    Ok(())
+}
+
+fn record(args: &Args, config: &Config) -> Result<Measurement> {
+    let scratch =
+        tempfile::Builder::new().prefix("cuvet-check-").tempdir().context("cannot make a temporary folder")?;
+    let trace = args.keep.clone().unwrap_or_else(|| scratch.path().join("trace.cuvet"));
+    // An earlier trace must not pass for this one if the command cannot even start.
+    if trace.is_file() {
+        std::fs::remove_file(&trace).with_context(|| format!("cannot replace {}", trace.display()))?;
+    }
+    let (options, command) = (args.recording.clone(), args.command.clone());
+    record::record(&record::Args { output: trace.clone(), options, command, diverted: true })?;
+    ensure!(trace.is_file(), "the command left no trace, so there is nothing to judge");
+    Ok(Measurement::of([(trace.as_path(), "the recording".to_owned())], config)?)
+}
