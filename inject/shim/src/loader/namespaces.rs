@@ -1,5 +1,6 @@
 //! Looks into the namespaces that `dlmopen` makes, where the shim is not loaded.
 
+use super::object::LinkMap;
 use super::{Object, scope};
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
@@ -7,18 +8,9 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 #[repr(C)]
 struct Namespace {
     version: c_int,
-    first: *mut Library,
+    first: *mut LinkMap,
     unused: [usize; 3],
     next: *const Namespace,
-}
-
-/// The public start of glibc's `link_map`.
-#[repr(C)]
-struct Library {
-    base: usize,
-    path: *const c_char,
-    dynamic: usize,
-    next: *mut Library,
 }
 
 unsafe extern "C" {

@@ -29,8 +29,9 @@ pub static FIND_OBJECT: Next = Next::new("_dl_find_object\0");
 #[repr(C)]
 pub struct LinkMap {
     base: usize,
-    path: *const c_char,
+    pub path: *const c_char,
     pub dynamic: usize,
+    pub next: *mut LinkMap,
 }
 
 /// A loaded object. Its methods read the object's memory, so use it only while something keeps it loaded: its code
