@@ -4,6 +4,7 @@
 //! splicing text. It knows no opcodes, and keeps what it does not understand as a range.
 //! [`entry_signatures`] only finds kernels' parameter layouts, and is much cheaper.
 
+pub mod image;
 mod lexer;
 mod operand;
 mod parser;
