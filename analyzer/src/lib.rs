@@ -16,8 +16,12 @@ pub mod gate;
 mod import;
 mod loop_report;
 mod ownership;
+mod parallel;
+#[doc(hidden)]
+pub mod progress;
 mod replay;
 mod report;
+pub mod rows;
 mod rules;
 mod summarize;
 mod symbols;
@@ -25,8 +29,9 @@ mod words;
 
 pub use import::{TraceError, read};
 pub use loop_report::{Allocations, LoopReport, PerRun, Residency, Savings};
+pub use parallel::{Analysis, analyze};
 pub use report::{
-    CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Related, Report, Summary, Transfers, Unfinished,
+    CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Rank, Related, Report, Summary, Transfers, Unfinished,
     Verdict,
 };
 pub use rules::{RULES, Rule};
@@ -86,13 +91,15 @@ impl Analyzer {
         self.replay.end_trace(&mut self.rules);
     }
 
-    pub fn finish(mut self) -> Report {
-        self.replay.end_trace(&mut self.rules);
+    pub fn finish(self) -> Report {
         let options = self.rules.options.clone();
-        let loops = std::mem::take(&mut self.rules.loops).finish(&self.replay.totals);
+        self.into_part().report(&options, &[])
+    }
+
+    fn into_part(mut self) -> parallel::Part {
+        self.replay.end_trace(&mut self.rules);
+        let loops = std::mem::take(&mut self.rules.loops);
         let findings = self.rules.finish(&self.replay);
-        let mut report = summarize::report(self.replay, &options, findings);
-        rules::residency::report(&mut report, loops, &options);
-        report
+        parallel::Part { peaks: summarize::Peaks::of(&self.replay.ledger), totals: self.replay.totals, findings, loops }
     }
 }

@@ -110,6 +110,23 @@ pub struct Finding {
     pub call: CallSite,
     /// The rule's figures, as an object.
     pub details: serde_json::Value,
+    /// The processes that it struck, in the order of the traces.
+    pub ranks: Vec<Rank>,
+}
+
+/// One process's share in a finding.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Rank {
+    /// Its number in a distributed job, if its launcher gave it one.
+    pub rank: Option<u32>,
+    /// Numbers the analyzed traces from 1.
+    pub trace: u32,
+    pub host: Option<String>,
+    /// Numbers the trace's processes from 1. Unlike `pid` it is unique.
+    pub process: u32,
+    pub pid: u32,
+    pub count: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

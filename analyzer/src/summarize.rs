@@ -1,11 +1,28 @@
 //! Turns replay's totals into the report's summary, its list of blind spots and its verdict.
 
-use crate::replay::{Account, Doubt, Pool, Replay, Totals};
+use crate::replay::{Account, Doubt, Ledger, Pool, Totals};
 use crate::rules::*;
 use crate::{Finding, Level, NotChecked, Options, RULES, Report, Rule, Summary, Unfinished, Verdict, words};
 use cuvet_traces::Aspect;
 
-pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings: Vec<Finding>) -> Report {
+/// The most that was live on any one device, and pinned on any one host.
+#[derive(Clone, Copy, Default)]
+pub struct Peaks {
+    pub device: u64,
+    pub pinned: u64,
+}
+
+impl Peaks {
+    pub fn of(ledger: &Ledger) -> Self {
+        let peak = |pinned: bool| {
+            let accounts = ledger.accounts.iter().filter(|account| (account.pool == Pool::Pinned) == pinned);
+            accounts.map(Account::peak_bytes).max().unwrap_or(0)
+        };
+        Self { device: peak(false), pinned: peak(true) }
+    }
+}
+
+pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Finding>) -> Report {
     let complete = totals.gaps.is_empty();
     let has_calls = totals.calls > 0;
     let unmeasured = |pinned: bool| {
@@ -13,8 +30,7 @@ pub fn report(Replay { totals, ledger, .. }: Replay, options: &Options, findings
         totals.lacks.iter().find(|(aspect, _)| *aspect == wanted).map(|(_, reason)| reason)
     };
     let peak = |pinned: bool| {
-        let accounts = ledger.accounts.iter().filter(|account| (account.pool == Pool::Pinned) == pinned);
-        (has_calls && unmeasured(pinned).is_none()).then(|| accounts.map(Account::peak_bytes).max().unwrap_or(0))
+        (has_calls && unmeasured(pinned).is_none()).then_some(if pinned { peaks.pinned } else { peaks.device })
     };
     let summary = Summary {
         processes: totals.processes,

@@ -209,6 +209,10 @@ pub enum Fact<'a> {
         #[serde(borrow)]
         lines: Vec<SourceLine<'a>>,
     },
+    /// The process's number in a distributed job, as its launcher gave it. Comes before the process's first call.
+    Rank {
+        rank: u32,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -83,10 +83,10 @@ impl Measurement {
     /// Takes each trace's path, and what to call it in a message.
     pub fn of<'a>(traces: impl IntoIterator<Item = (&'a Path, String)>, config: &Config) -> Result<Self, TraceError> {
         let mut analyzer = Analyzer::new(config.options());
-        analyzer.replay.totals.tallies = Some(Tallies::default());
+        analyzer.replay.extras.tallies = Some(Tallies::default());
         let work = |analyzer: &Analyzer| {
-            let totals = &analyzer.replay.totals;
-            totals.kernels + totals.tallies.as_ref().map_or(0, |it| it.working_calls)
+            let replay = &analyzer.replay;
+            replay.totals.kernels + replay.extras.tallies.as_ref().map_or(0, |it| it.working_calls)
         };
         let mut doubts = Vec::new();
         for (index, (path, name)) in traces.into_iter().enumerate() {
@@ -103,7 +103,7 @@ impl Measurement {
         }
         let accounts = analyzer.replay.ledger.accounts.iter().filter(|account| account.peak_bytes() > 0);
         let mut peaks: Vec<_> = accounts.map(Peak::of).collect();
-        let tallies = analyzer.replay.totals.tallies.take().unwrap_or_default();
+        let tallies = analyzer.replay.extras.tallies.take().unwrap_or_default();
         let report = analyzer.finish();
         if doubts.is_empty() {
             doubts.extend(report.no_evidence.clone());

@@ -128,6 +128,11 @@ impl Reader {
                 self.profile.epoch = base.get().trim_matches('"').parse().unwrap_or(0);
                 Ok(length)
             }),
+            "distributedInfo" => json.value(|text| {
+                let (info, length) = first::<Value>(text)?;
+                self.profile.rank = info["rank"].as_u64().and_then(|rank| rank.try_into().ok());
+                Ok(length)
+            }),
             _ => json.value(|text| Ok(first::<IgnoredAny>(text)?.1)),
         }
     }

@@ -12,6 +12,7 @@ mod stacks;
 mod translate;
 mod waits;
 
+use crate::progress;
 use cuvet_traces::{Event, Origin, ReadError};
 use flate2::read::MultiGzDecoder;
 use std::fs::File;
@@ -39,6 +40,14 @@ pub enum TraceError {
 /// As [`cuvet_traces::read`], but `path` may also be a PyTorch profiler trace (JSON, plain or gzipped) or an Nsight
 /// Systems SQLite export. The native frames in spools get their names, if the program's files are still there.
 pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()>) -> Result<(), TraceError> {
+    let mut events = 0u64;
+    let visit: &mut Visitor = &mut |origin, event| {
+        events += 1;
+        if events.is_multiple_of(progress::EVENT_BATCH) {
+            progress::count_event_batch();
+        }
+        visit(origin, event)
+    };
     if path.is_dir() {
         return read_spools(path, visit);
     }
@@ -49,7 +58,7 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
     if head.starts_with(&cuvet_traces::spool::MAGIC) && path.is_file() {
         return read_spools(path, visit);
     }
-    let input = head.as_slice().chain(file);
+    let input = progress::Counted(head.as_slice().chain(file));
     let profile = if head.starts_with(GZIP) {
         kineto::read(MultiGzDecoder::new(input))
     } else if head.starts_with(SQLITE) {

@@ -121,6 +121,7 @@ pub struct Profile {
     pub devices: Vec<(u32, i32, [u8; 16])>,
     pub lacks: Vec<(Aspect, String)>,
     pub gaps: Vec<String>,
+    pub rank: Option<u32>,
 }
 
 impl Profile {

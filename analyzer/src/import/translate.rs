@@ -140,6 +140,7 @@ impl Translator<'_, '_> {
         self.pids.insert(pid, index);
         self.processes.push(Process { origin, legacy_stream: streams.map(|it| it.0), ..Process::default() });
         self.fact(origin, Fact::Process { host: "", parent_pid: 0, command: Vec::new(), forked: false })?;
+        profile.rank.into_iter().try_for_each(|rank| self.fact(origin, Fact::Rank { rank }))?;
         for &(_, ordinal, uuid) in profile.devices.iter().filter(|device| device.0 == pid) {
             self.fact(origin, Fact::Device { ordinal, uuid })?;
         }

@@ -151,8 +151,8 @@ impl Process {
         }
     }
 
-    pub(super) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream: u64) {
-        let stream = self.stream(step, stream);
+    pub(super) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream_handle: u64) {
+        let stream = self.stream(step, stream_handle);
         if self.is_capturing(stream) {
             return self.capture(stream, Work::Opaque);
         }
@@ -181,6 +181,7 @@ impl Process {
             self.order.depend(stream, self.order.latest(branch));
         }
         step.totals.graph_launches += 1;
+        step.note(stream_handle, || super::Submitted::Graph { first_symbol: self.runners[exec.runner].name.clone() });
         step.totals.uncertain_graph_launches += u64::from(uncertain);
         step.totals.doubts.extend((!exec.plan.knows_edges).then_some(Doubt::UnknownEdges));
         exec.latest_end = self.order.submit_launch(stream, exec.runner, &step.site);
@@ -193,7 +194,8 @@ impl Process {
         let point = self.order.submit(stream);
         let via = |bound| if in_doubt { Via::DoubtfulGraph } else { Via::Graph(point, bound) };
         match *work {
-            Work::Launch { kernel, ref pointers, ref parameters } => {
+            Work::Launch { kernel, ref pointers, ref parameters, geometry } => {
+                self.note_kernel(step, kernel, geometry, 0);
                 self.usage.sources.passed(parameters);
                 self.count_kernel(step, kernel);
                 for pointer in pointers.iter().filter(|_| !in_doubt) {

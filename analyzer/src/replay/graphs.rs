@@ -7,6 +7,7 @@ use super::branches::{Plan, flatten};
 use super::order::StreamId;
 use super::work::Bound;
 use super::{Point, Pool, RunnerId};
+use crate::rows::Geometry;
 use cuvet_traces::{Fill, Transfer};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -34,6 +35,7 @@ pub(super) enum Work {
         kernel: RunnerId,
         pointers: Rc<[Pointer]>,
         parameters: Rc<[u8]>,
+        geometry: Geometry,
     },
     /// The source's block, then the destination's.
     Copy(Box<Transfer>, [Bound; 2]),

@@ -1,6 +1,6 @@
 //! Live bytes on each device and pinned on each host, over all processes, and who held them at the peak.
 
-use super::{Kind, Process, Site};
+use super::{Booking, Kind, Process, Site};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -11,7 +11,7 @@ pub enum Pool {
     Pinned,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct AccountId(usize);
 
 /// Bytes that count against an account until they are refunded.
@@ -127,6 +127,8 @@ impl Account {
 #[derive(Default)]
 pub struct Ledger {
     pub accounts: Vec<Account>,
+    /// Kept only for rows: what the latest event booked.
+    pub journal: Option<Vec<Booking>>,
     /// By host and device UUID; no UUID is the host's pinned memory.
     shared: FxHashMap<(Rc<str>, Option<[u8; 16]>), AccountId>,
     /// By process: its bytes on all devices, and its pinned ones. Levels that a profiler gives are left out.
@@ -196,6 +198,7 @@ impl Ledger {
         if let Some(held) = self.held(id, key) {
             *held += u128::from(bytes);
         }
+        self.note(id, key, false);
         Charge { account: id, group: key, thread: site.origin.thread }
     }
 
@@ -211,6 +214,14 @@ impl Ledger {
         if let Some(group) = account.groups.get_mut(&charge.group) {
             group.save(account.peaks);
             group.live -= 1;
+        }
+        self.note(charge.account, charge.group, true);
+    }
+
+    fn note(&mut self, account: AccountId, GroupKey { kind, bytes, .. }: GroupKey, is_refund: bool) {
+        if let Some(journal) = &mut self.journal {
+            let live_bytes = self.accounts[account.0].live_bytes();
+            journal.push(Booking { account, kind, bytes, is_refund, live_bytes });
         }
     }
 

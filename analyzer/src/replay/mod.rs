@@ -10,10 +10,12 @@ mod graph_calls;
 mod graphs;
 mod handles;
 mod holdings;
+mod journal;
 mod ledger;
 mod loops;
 mod memory;
 mod memory_calls;
+mod merge;
 mod observed;
 mod order;
 mod rhythm;
@@ -31,7 +33,8 @@ pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
 pub use handles::{Life, Object, handles_of};
 pub use holdings::{RESOURCES, Resource};
-pub use ledger::{Account, Holder, Ledger, Pool};
+pub use journal::{Booking, Submitted};
+pub use ledger::{Account, AccountId, Holder, Ledger, Pool};
 pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
 pub use order::{Doubt, Point, StreamName};
@@ -43,7 +46,7 @@ pub use tallies::{Activity, Tallies};
 pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
-use crate::report::{LeftAtExit, Transfers};
+use crate::report::{LeftAtExit, Rank, Transfers};
 use cuvet_traces::{Aspect, Call, Ending, Event, Fact, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -112,7 +115,7 @@ pub struct Totals {
     pub unfinished: Vec<(Origin, String)>,
     pub unknown_records: u64,
     /// Kernels that ran with parameters whose layout is unknown.
-    pub opaque_kernels: BTreeSet<Option<Rc<str>>>,
+    pub opaque_kernels: BTreeSet<Option<String>>,
     /// Launches of graphs with work that replay cannot see or cannot be sure of.
     pub uncertain_graph_launches: u64,
     /// Why the order of some work is unknown.
@@ -121,8 +124,16 @@ pub struct Totals {
     pub unsized_arrays: u64,
     /// Queries for a readback that succeeded at once, in threads that never showed whether they would ask again.
     pub undecided_queries: u64,
+    pub ranks: crate::rules::Ranks,
+}
+
+/// What replay keeps only when it is asked to.
+#[derive(Default)]
+pub struct Extras {
     /// Kept only for the gate.
     pub tallies: Option<Tallies>,
+    /// Kept only for rows: the latest call's work, each with its stream.
+    pub journal: Option<Vec<(u64, Submitted)>>,
 }
 
 /// The driver's state in one process.
@@ -144,6 +155,7 @@ pub struct Process {
     pub kernel_limits: Option<failures::KernelLimits>,
     pub usage: usage::Usage,
     host: Rc<str>,
+    rank: Option<u32>,
     calls: u64,
     /// Launches, copies and fills that the driver accepted.
     pub submissions: u64,
@@ -165,12 +177,14 @@ struct Step<'a> {
     call: &'a Call<'a>,
     ledger: &'a mut ledger::Ledger,
     totals: &'a mut Totals,
+    extras: &'a mut Extras,
     observer: &'a mut dyn Observer,
 }
 
 #[derive(Default)]
 pub struct Replay {
     pub totals: Totals,
+    pub extras: Extras,
     pub ledger: ledger::Ledger,
     /// The range that marks the steps, in place of the profiler's own.
     loop_range: Option<Rc<str>>,
@@ -185,6 +199,11 @@ pub struct Replay {
 impl Replay {
     pub fn new(loop_range: Option<&str>) -> Self {
         Self { loop_range: loop_range.map(Rc::from), ..Self::default() }
+    }
+
+    /// Numbers the next trace as if `count` had come before it.
+    pub fn skip_traces(&mut self, count: u32) {
+        self.finished_traces += count;
     }
 
     pub fn feed(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
@@ -218,17 +237,23 @@ impl Replay {
         let process = process(&mut self.processes, origin);
         process.calls += 1;
         self.totals.calls += 1;
-        self.totals.processes += u64::from(process.calls == 1);
+        if process.calls == 1 {
+            self.totals.processes += 1;
+            let host = Some(process.host.to_string()).filter(|host| !host.is_empty());
+            let rank = Rank { rank: process.rank, host, pid: origin.pid, ..Rank::default() };
+            self.totals.ranks.insert((self.finished_traces + 1, origin.process), rank);
+        }
         let source = process.stacks.get(call.stack);
         let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function, source };
-        let mut step = Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, observer };
+        let mut step =
+            Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, extras: &mut self.extras, observer };
         let prelude = process.faults.preludes.remove(&origin.thread).unwrap_or_default();
         process.kernel_limits = prelude.limits;
         let failure = if call.code == 0 {
             step.observer.accepted(&Moment { process, site: &step.site, call });
             let before = step.totals.reading();
             process.succeed(&mut step);
-            step.totals.tally(&step.site, call, before);
+            step.tally(before);
             process.follow_handles(&step);
             None
         } else {
@@ -287,6 +312,7 @@ impl Replay {
             }
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
             Fact::Command { .. } => {}
+            &Fact::Rank { rank } => process(&mut self.processes, origin).rank = Some(rank),
             &Fact::Options { hash_uploads, .. } => process(&mut self.processes, origin).usage.has_hashes = hash_uploads,
             &Fact::Uploaded { source, hash } => {
                 process(&mut self.processes, origin).usage.hashed(origin.thread, source, hash);

@@ -1,6 +1,6 @@
 //! How much work each call site and each kernel stands for, for comparing one trace with another.
 
-use super::{Site, Totals};
+use super::{Site, Step, Totals};
 use crate::Transfers;
 use cuvet_traces::{Call, Memory, Op};
 use rustc_hash::FxHashMap;
@@ -29,12 +29,13 @@ impl Totals {
     pub(super) fn reading(&self) -> Reading {
         Reading { kernels: self.kernels, htod: self.htod, dtoh: self.dtoh }
     }
+}
 
-    /// Takes a call that succeeded, and the reading from before it.
-    pub(super) fn tally(&mut self, site: &Site, call: &Call, before: Reading) {
-        let after = self.reading();
-        if let Some(tallies) = &mut self.tallies {
-            tallies.add(site, call, before, after);
+impl Step<'_> {
+    /// For a call that succeeded. Takes the reading from before it.
+    pub(super) fn tally(&mut self, before: Reading) {
+        if let Some(tallies) = &mut self.extras.tallies {
+            tallies.add(&self.site, self.call, before, self.totals.reading());
         }
     }
 }

@@ -4,7 +4,8 @@ use super::graphs::{Pointer, Work};
 use super::order::{Assumption, StreamId};
 use super::runs::Learnt;
 use super::shape::Shape;
-use super::{Act, Block, Blocking, Figure, Kind, Moment, Point, Process, RunnerId, Step, Use};
+use super::{Act, Block, Blocking, Figure, Kind, Moment, Point, Process, RunnerId, Step, Submitted, Use};
+use crate::rows::Direction;
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
 
@@ -87,6 +88,7 @@ impl Process {
             let point = self.order.submit_launch(stream, kernel, &step.site);
             self.start_run(step, kernel, point);
             self.count_kernel(step, kernel);
+            self.note_kernel(step, kernel, launch.into(), launch.stream);
             let latest = &mut self.runners[kernel].latest_parameters;
             latest.clear();
             latest.extend_from_slice(launch.parameters);
@@ -119,11 +121,11 @@ impl Process {
         step.totals.kernels += 1;
         self.usage.count(&step.site, &[(Figure::Kernels, 1)]);
         let runner = &mut self.runners[kernel];
-        if let Some(tallies) = &mut step.totals.tallies {
+        if let Some(tallies) = &mut step.extras.tallies {
             *tallies.kernels.entry(runner.name.clone()).or_default() += 1;
         }
         if !std::mem::replace(&mut runner.launched, true) && runner.words.is_none() && !self.lacks_arguments {
-            step.totals.opaque_kernels.insert(runner.name.clone());
+            step.totals.opaque_kernels.insert(runner.name.as_deref().map(str::to_owned));
         }
     }
 
@@ -178,6 +180,8 @@ impl Process {
             Via::DoubtfulGraph => None,
             Via::Call(point) | Via::Graph(point, _) => Some(point),
         };
+        let direction = Direction::of(from == Side::Device, to == Side::Device);
+        step.note(transfer.stream, || Submitted::Copy { direction, bytes });
         if reads_back {
             step.totals.dtoh.add(bytes);
         } else if from != Side::Device && to == Side::Device {
@@ -212,6 +216,9 @@ impl Process {
         self.usage.sources.written_at(fill.address);
         let width = fill.width.saturating_mul(fill.element_bytes.into());
         self.touch(step, Role::Fill, &place, [width, fill.height, 1], via);
+        if !matches!(via, Via::Refused) {
+            step.note(fill.stream, || Submitted::Fill { bytes: width.saturating_mul(fill.height) });
+        }
     }
 
     /// Shows the observer one side of a copy, and tells what memory it is.
@@ -268,7 +275,7 @@ impl Process {
         let pointers = (self.runners[kernel].words(launch.parameters))
             .map(|(index, value)| Pointer { index, value, bound: self.bind(value) })
             .collect();
-        Work::Launch { kernel, pointers, parameters: launch.parameters.into() }
+        Work::Launch { kernel, pointers, parameters: launch.parameters.into(), geometry: launch.into() }
     }
 
     pub(super) fn copy_node(&self, transfer: &Transfer) -> Work {

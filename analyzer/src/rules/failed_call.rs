@@ -159,7 +159,7 @@ impl FailedCall {
             let thread = at.site.origin.thread;
             let Some(refusals) = causes.excusable.get_mut(&(thread, attempt)) else { return };
             for Refusals { id, count, .. } in refusals.extract_if(.., |it| it.are_retried_by(at)) {
-                findings.withdraw(id, count);
+                findings.withdraw(id, at.site, count);
                 causes.unmade.take_if(|unmade| *unmade == id);
                 if causes.latest.get(&thread).is_some_and(|latest| latest.id == id) {
                     causes.latest.remove(&thread);
@@ -243,7 +243,7 @@ impl Causes {
         let lacked_context =
             matches!(CudaErrorKind::from_code(cause.code), NotInitialized | InvalidContext | ContextIsDestroyed);
         if lacked_context && cause.function == at.site.function {
-            findings.withdraw(cause.id, 1);
+            findings.withdraw(cause.id, at.site, 1);
             self.unmade.take_if(|unmade| *unmade == cause.id);
             self.latest.remove(&thread);
         } else {

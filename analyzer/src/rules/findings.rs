@@ -1,14 +1,15 @@
 //! Collects findings, one a cause.
 
+use super::ranks::{self, Ranks};
 use crate::replay::{Block, Moment, Site};
-use crate::{CallSite, Finding, Related, Rule, words};
+use crate::{CallSite, Finding, Rank, Related, Rule, words};
 use cuvet_traces::CudaErrorKind;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::rc::Rc;
+use std::path::PathBuf;
 
 /// From this many findings on, causes that differ only in their particulars are merged.
 const DETAILED_LIMIT: usize = 1000;
@@ -17,11 +18,14 @@ const DETAILED_LIMIT: usize = 1000;
 pub struct FindingId(usize);
 
 struct Entry {
+    /// Of the cause alone, and with its particulars.
+    keys: (u64, u64),
     finding: Finding,
     /// Failures that followed from the cause.
     followers: u64,
-    follower_functions: Vec<(Rc<str>, CudaErrorKind)>,
-    processes: BTreeSet<(u32, u32)>,
+    follower_functions: Vec<(String, CudaErrorKind)>,
+    /// The strikes in each process, by trace and process number.
+    processes: BTreeMap<(u32, u32), u64>,
 }
 
 #[derive(Default)]
@@ -44,6 +48,7 @@ pub fn finding(rule: &Rule, site: &Site, message: String, notes: Vec<String>, he
         related: Vec::new(),
         call: call_site(site),
         details,
+        ranks: Vec::new(),
     }
 }
 
@@ -78,12 +83,11 @@ impl Findings {
         cause.hash(&mut hasher);
         let coarse = hasher.finish();
         (1, particulars, site.key()).hash(&mut hasher);
-        let fine = hasher.finish();
-        let key = if self.entries.len() < DETAILED_LIMIT || self.causes.contains_key(&fine) { fine } else { coarse };
-        let id = *self.causes.entry(key).or_insert(FindingId(self.entries.len()));
+        let keys = (coarse, hasher.finish());
+        let id = self.id(keys);
         if self.entries.get(id.0).is_none_or(|entry| entry.finding.count == 0) {
-            let entry =
-                Entry { finding: describe(), followers: 0, follower_functions: Vec::new(), processes: BTreeSet::new() };
+            let (follower_functions, processes) = Default::default();
+            let entry = Entry { keys, finding: describe(), followers: 0, follower_functions, processes };
             match self.entries.get_mut(id.0) {
                 Some(withdrawn) => *withdrawn = entry,
                 None => self.entries.push(entry),
@@ -93,16 +97,37 @@ impl Findings {
         id
     }
 
+    /// One past the last entry if the cause is new.
+    fn id(&mut self, (coarse, fine): (u64, u64)) -> FindingId {
+        let key = if self.entries.len() < DETAILED_LIMIT || self.causes.contains_key(&fine) { fine } else { coarse };
+        *self.causes.entry(key).or_insert(FindingId(self.entries.len()))
+    }
+
+    /// Adds the findings of later traces.
+    pub fn absorb(&mut self, later: Self) {
+        for entry in later.entries.into_iter().filter(|entry| entry.finding.count > 0) {
+            let id = self.id(entry.keys);
+            match self.entries.get_mut(id.0) {
+                Some(known) => known.absorb(entry),
+                None => self.entries.push(entry),
+            }
+        }
+    }
+
     pub fn count(&mut self, id: FindingId, site: &Site, count: u64) {
         let entry = &mut self.entries[id.0];
         entry.finding.count += count;
-        entry.processes.insert((site.trace, site.origin.process));
+        *entry.processes.entry((site.trace, site.origin.process)).or_default() += count;
     }
 
     /// Takes back strikes that turned out to be harmless.
-    pub fn withdraw(&mut self, id: FindingId, count: u64) {
-        let finding = &mut self.entries[id.0].finding;
-        finding.count = finding.count.saturating_sub(count);
+    pub fn withdraw(&mut self, id: FindingId, site: &Site, count: u64) {
+        let entry = &mut self.entries[id.0];
+        if let Some(own) = entry.processes.get_mut(&(site.trace, site.origin.process)) {
+            let count = count.min(*own);
+            *own -= count;
+            entry.finding.count = entry.finding.count.saturating_sub(count);
+        }
     }
 
     pub fn get_mut(&mut self, id: FindingId) -> &mut Finding {
@@ -113,15 +138,12 @@ impl Findings {
     pub fn follow(&mut self, id: FindingId, at: &Moment) {
         let entry = &mut self.entries[id.0];
         entry.followers += 1;
-        let follower = (at.site.function.clone(), at.call.result());
-        if entry.follower_functions.len() < 32 && !entry.follower_functions.contains(&follower) {
-            entry.follower_functions.push(follower);
-        }
+        entry.add_follower((at.site.function.to_string(), at.call.result()));
     }
 
-    pub fn finish(self) -> Vec<Finding> {
+    pub fn finish(self, all: &Ranks, traces: &[PathBuf]) -> Vec<Finding> {
         let entries = self.entries.into_iter().filter(|entry| entry.finding.count > 0);
-        let mut findings: Vec<_> = entries.map(Entry::finish).collect();
+        let mut findings: Vec<_> = entries.map(|entry| entry.finish(all, traces)).collect();
         findings.sort_by_key(|it| (it.level, it.call.trace, it.call.pid, it.call.number));
         // A rule's findings that have a cost stand together, where its first one was, costliest first.
         let (mut position, mut firsts) = (0, FxHashMap::default());
@@ -139,17 +161,43 @@ impl Findings {
 }
 
 impl Entry {
-    fn finish(self) -> Finding {
-        let Self { mut finding, followers, follower_functions, processes } = self;
+    fn add_follower(&mut self, follower: (String, CudaErrorKind)) {
+        if self.follower_functions.len() < 32 && !self.follower_functions.contains(&follower) {
+            self.follower_functions.push(follower);
+        }
+    }
+
+    /// The earlier one describes both, unless the later one needs more memory.
+    fn absorb(&mut self, later: Self) {
+        let count = self.finding.count + later.finding.count;
+        let required =
+            |it: &Finding| it.details["required_bytes"].as_u64().filter(|_| it.rule == super::OVER_BUDGET.name);
+        if required(&later.finding) > required(&self.finding) {
+            self.finding = later.finding;
+        }
+        self.finding.count = count;
+        self.followers += later.followers;
+        later.follower_functions.into_iter().for_each(|follower| self.add_follower(follower));
+        self.processes.extend(later.processes);
+    }
+
+    fn finish(self, all: &Ranks, traces: &[PathBuf]) -> Finding {
+        let Self { mut finding, followers, follower_functions, processes, .. } = self;
         if followers > 0 {
             let names = words::list(follower_functions.iter().map(|(name, error)| format!("`{name}` ({error})")), 4);
             finding.notes.push(format!("{} failed as a result: {names}", words::count(followers, "later call")));
             finding.details["later_failures"] = json!(followers);
         }
-        if processes.len() > 1 {
-            finding.notes.push(format!("seen in {} processes; the notes above describe one", processes.len()));
-        }
-        finding.details["processes"] = json!(processes.len());
+        let struck = processes.into_iter().filter(|(_, count)| *count > 0);
+        let rank = |((trace, process), count)| Rank {
+            trace,
+            process,
+            count,
+            ..all.get(&(trace, process)).cloned().unwrap_or_default()
+        };
+        finding.ranks = struck.map(rank).collect();
+        finding.notes.extend(ranks::note(&finding.ranks, all, traces));
+        finding.details["processes"] = json!(finding.ranks.len());
         finding
     }
 }

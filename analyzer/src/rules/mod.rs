@@ -21,6 +21,7 @@ mod misaligned;
 mod outer_loops;
 mod over_budget;
 mod per_run;
+mod ranks;
 mod readback_per_run;
 mod request;
 pub mod residency;
@@ -32,19 +33,21 @@ mod upload_per_run;
 pub use alloc_per_run::ALLOC_PER_RUN;
 pub use context_mismatch::CONTEXT_MISMATCH;
 pub use failed_call::FAILED_CALL;
+pub use findings::Findings;
 pub use illegal_address::ILLEGAL_ADDRESS;
 pub use invalid_free::INVALID_FREE;
 pub use invalid_handle::INVALID_HANDLE;
 pub use leak::LEAK;
 pub use misaligned::MISALIGNED;
 pub use over_budget::OVER_BUDGET;
+pub use ranks::Ranks;
 pub use readback_per_run::READBACK_PER_RUN;
 pub use stream_race::STREAM_RACE;
 pub use sync_per_run::SYNC_PER_RUN;
 pub use upload_per_run::UPLOAD_PER_RUN;
 
 use crate::replay::{Access, Argument, Failure, Ledger, Moment, Observer, Process, Race, Replay};
-use crate::{Finding, Level, Options};
+use crate::{Level, Options};
 
 /// Every rule.
 pub const RULES: &[&Rule] = &[
@@ -126,9 +129,9 @@ impl Rules {
         })
     }
 
-    pub fn finish(mut self, replay: &Replay) -> Vec<Finding> {
+    pub fn finish(mut self, replay: &Replay) -> Findings {
         over_budget::judge(&replay.ledger.accounts, &self.options, &mut self.findings);
-        self.findings.finish()
+        self.findings
     }
 }
 

@@ -1,7 +1,9 @@
 use super::findings::{Findings, call_site, finding};
 use crate::replay::{Account, Holder, Pool, Site};
 use crate::{Finding, Options, words};
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
+use std::cmp::Reverse;
 
 rule! {
     /// More bytes were live on a device, or pinned on a host, than the budget allows.
@@ -51,7 +53,11 @@ const LISTED_HOLDERS: usize = 20;
 
 pub fn judge(accounts: &[Account], options: &Options, findings: &mut Findings) {
     let several_hosts = accounts.iter().any(|account| account.host != accounts[0].host);
-    for (index, account) in accounts.iter().enumerate() {
+    // The highest peak describes a finding that processes share.
+    let mut accounts = Vec::from_iter(accounts);
+    accounts.sort_by_key(|account| Reverse(account.peak_bytes()));
+    let mut struck = FxHashMap::<_, u32>::default();
+    for account in accounts {
         let budget = match account.pool {
             Pool::Device(device) => options.device_budgets.get(&device).copied().or(options.budget),
             Pool::Pinned => options.host_budget,
@@ -59,7 +65,11 @@ pub fn judge(accounts: &[Account], options: &Options, findings: &mut Findings) {
         if let (Some(budget), Some(site)) = (budget, &account.peak_site)
             && account.peak_bytes() > budget
         {
-            let cause = ((OVER_BUDGET.name, index), ());
+            // Two devices of one process are two findings.
+            let is_pinned = account.pool == Pool::Pinned;
+            let ordinal = struck.entry((site.trace, site.origin.process, is_pinned)).or_default();
+            *ordinal += 1;
+            let cause = ((OVER_BUDGET.name, is_pinned, budget, *ordinal), ());
             findings.record(site, 1, cause, || describe(account, site, budget, several_hosts));
         }
     }

@@ -49,8 +49,16 @@ impl Loops {
         let once = in_runs.fold(process.usage.counts[Figure::UploadedBytes], u64::saturating_sub);
         for (_, mut entry) in entries {
             entry.uploaded_once_bytes = once;
-            self.found.entry(entry.name.clone()).and_modify(|known| known.absorb(&entry)).or_insert(entry);
+            self.keep(entry);
         }
+    }
+
+    pub fn absorb(&mut self, later: Self) {
+        later.found.into_values().for_each(|entry| self.keep(entry));
+    }
+
+    fn keep(&mut self, entry: LoopReport) {
+        self.found.entry(entry.name.clone()).and_modify(|known| known.absorb(&entry)).or_insert(entry);
     }
 
     /// Takes into account what the traces as a whole cannot tell.

@@ -13,6 +13,7 @@ mod program;
 mod readback;
 mod residency;
 mod robustness;
+mod rows;
 mod stream_race;
 mod summary;
 mod sync;

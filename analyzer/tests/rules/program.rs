@@ -18,7 +18,11 @@ pub struct Program {
     next_handle: u64,
     kernels: HashMap<(u32, String), u64>,
     result: CudaErrorKind,
+    /// Sees each event too.
+    pub tap: Box<Tap>,
 }
+
+pub type Tap = dyn FnMut(Origin, &Event);
 
 impl Program {
     /// One process, with device 0's primary context current.
@@ -43,6 +47,7 @@ impl Program {
             next_handle: 0x1000,
             kernels: HashMap::new(),
             result: Success,
+            tap: Box::new(|_, _| {}),
         }
     }
 
@@ -129,11 +134,16 @@ impl Program {
         let code = std::mem::replace(&mut self.result, Success).code();
         let call = Call { function, start: self.time, duration: 1000, code, stack: 0, op };
         self.time += 2000;
-        self.analyzer.feed(self.origin, &Event::Call(call));
+        self.feed(&Event::Call(call));
     }
 
     pub fn fact(&mut self, fact: Fact) {
-        self.analyzer.feed(self.origin, &Event::Fact(fact));
+        self.feed(&Event::Fact(fact));
+    }
+
+    fn feed(&mut self, event: &Event) {
+        (self.tap)(self.origin, event);
+        self.analyzer.feed(self.origin, event);
     }
 
     pub fn next_trace(&mut self) {

@@ -41,6 +41,12 @@ pub fn get() -> &'static Settings {
     })
 }
 
+/// What torchrun, Open MPI, PMIx, MPICH or Slurm calls this process. A worker may have set it since it started.
+pub fn rank() -> Option<u32> {
+    let names = [c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMIX_RANK", c"PMI_RANK", c"SLURM_PROCID"];
+    names.into_iter().find_map(|name| variable(name)?.to_str()?.trim().parse().ok())
+}
+
 fn is_on(name: &CStr) -> bool {
     variable(name).is_some_and(|value| !["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off)))
 }

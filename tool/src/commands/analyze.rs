@@ -3,8 +3,8 @@
 use crate::render::{self, Output};
 use anyhow::bail;
 use clap::value_parser;
-use cuvet_analyzer::{Analyzer, Options, Verdict};
-use std::ops::ControlFlow;
+use cuvet_analyzer::{Analysis, Options, Verdict};
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -13,14 +13,27 @@ pub struct Args {
     /// Trace files, folders that the shim wrote, PyTorch profiler traces or Nsight Systems SQLite exports
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
+    #[command(flatten)]
+    rules: RuleSettings,
+    #[command(flatten)]
+    output: Output,
+    /// Fail unless there is a loop, and no loop reads back, waits, allocates or repeats an upload in each run
+    #[arg(long)]
+    require_resident: bool,
+    /// How many traces to work on at a time [default: as many as there are processors]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+/// For every command that shows findings or loops.
+#[derive(clap::Args)]
+pub struct RuleSettings {
     /// The most that may be live on any one device: bytes, or a size such as 3MiB or "2 GB"
     #[arg(long, value_name = "SIZE", value_parser = budget)]
     budget: Option<u64>,
     /// The most that may be pinned on any one host
     #[arg(long, value_name = "SIZE", value_parser = budget)]
     host_budget: Option<u64>,
-    #[command(flatten)]
-    output: Output,
     /// How often a kernel or graph must be launched to be a loop
     #[arg(long, value_name = "N", default_value_t = Options::default().min_runs, value_parser = value_parser!(u64).range(2..))]
     min_runs: u64,
@@ -31,25 +44,26 @@ pub struct Args {
     /// The NVTX range or annotation that marks each turn of the main loop; a number may follow NAME
     #[arg(long, value_name = "NAME")]
     loop_range: Option<String>,
-    /// Fail unless there is a loop, and no loop reads back, waits, allocates or repeats an upload in each run
-    #[arg(long)]
-    require_resident: bool,
 }
 
 impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
         let Options { host_budget, min_runs, per_run_percent, loop_range, .. } = Options::default();
-        Self {
-            traces: vec![trace.into()],
-            budget,
-            host_budget,
-            output: Output::default(),
-            min_runs,
-            per_run_percent,
-            loop_range,
-            require_resident: false,
-        }
+        let rules = RuleSettings { budget, host_budget, min_runs, per_run_percent, loop_range };
+        Self { traces: vec![trace.into()], rules, output: Output::default(), require_resident: false, jobs: None }
+    }
+}
+
+impl RuleSettings {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.budget = self.budget;
+        options.host_budget = self.host_budget;
+        options.min_runs = self.min_runs;
+        options.per_run_percent = self.per_run_percent;
+        options.loop_range = self.loop_range.clone();
+        options
     }
 }
 
@@ -62,34 +76,16 @@ fn budget(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut options = Options::default();
-    options.budget = args.budget;
-    options.host_budget = args.host_budget;
-    options.min_runs = args.min_runs;
-    options.per_run_percent = args.per_run_percent;
-    options.loop_range = args.loop_range;
+    let mut options = args.rules.options();
     options.require_resident = args.require_resident;
-    let mut analyzer = Analyzer::new(options);
-    let mut without_calls = None;
-    for (index, trace) in args.traces.iter().enumerate() {
-        if index > 0 {
-            analyzer.next_trace();
-        }
-        let mut has_calls = false;
-        cuvet_analyzer::read(trace, &mut |origin, event| {
-            has_calls |= matches!(event, cuvet_traces::Event::Call(_));
-            analyzer.feed(origin, event);
-            ControlFlow::Continue(())
-        })?;
-        without_calls = without_calls.or((!has_calls).then_some(trace));
-    }
-    let report = analyzer.finish();
+    let jobs = args.jobs.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
+    let Analysis { report, without_calls, .. } = cuvet_analyzer::analyze(&args.traces, &options, jobs)?;
 
     render::print(&report, &args.traces, &args.output)?;
     if report.verdict == Verdict::Failed {
         return Ok(ExitCode::FAILURE);
     }
-    if let Some(trace) = without_calls {
+    if let Some(trace) = without_calls.first() {
         bail!("{} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`", trace.display());
     }
     if let Some(why) = report.no_evidence {

@@ -124,6 +124,9 @@ fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Threa
             && let Some(driver) = driver::describe()
         {
             thread.writer.write_fact(now, Fact::Driver { path: &driver.path, simulated: driver.simulated });
+            if let Some(rank) = crate::settings::rank() {
+                thread.writer.write_fact(now, Fact::Rank { rank });
+            }
             let options @ Options { hash_uploads, sync_launches } = thread.writer.process().options;
             if options.any() {
                 thread.writer.write_fact(now, Fact::Options { hash_uploads, sync_launches });

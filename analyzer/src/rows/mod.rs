@@ -1,0 +1,230 @@
+//! A trace as rows, for tables and timelines: what replay made of each call, with names in place of handles.
+//!
+//! ```
+//! use cuvet_analyzer::Options;
+//! use cuvet_analyzer::rows::{Row, Rows};
+//! use cuvet_traces::{Call, Event, Op, Origin};
+//!
+//! let mut functions = Vec::new();
+//! let mut visit = |row: Row| {
+//!     if let Row::Call(call) = row {
+//!         functions.push(call.caller.function.to_string());
+//!     }
+//! };
+//! let mut rows = Rows::new(Options::default());
+//! let call = Call { function: "cuInit", start: 0, duration: 1, code: 0, stack: 0, op: Op::None };
+//! rows.feed(Origin::default(), &Event::Call(call), &mut visit);
+//! assert_eq!(rows.finish(&mut visit).report.summary.calls, 1);
+//! assert_eq!(functions, ["cuInit"]);
+//! ```
+
+mod memory;
+mod model;
+mod names;
+mod pending;
+
+pub use model::{
+    Call, Caller, Change, Direction, Execution, Geometry, Memory, Process, Range, Row, Site, Task, Time, Work,
+};
+
+use crate::replay::Submitted;
+use crate::{Analyzer, Options, Report};
+use cuvet_traces::{Aspect, Event, Fact, Node, Op, Origin};
+use names::{Names, ProcessNames};
+use pending::Pending;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// Takes the events of one trace, and hands out rows. Its memory does not grow with the number of calls.
+///
+/// Calls come in the trace's order, each followed by its memory rows, and a range when it ends. Work comes in the
+/// order of its submission but some time after it, so that it can carry its device time.
+pub struct Rows {
+    analyzer: Analyzer,
+    names: Names,
+    processes: BTreeMap<u32, ProcessNames>,
+    pending: Pending,
+    lacks_results: bool,
+    unmatched_executions: u64,
+}
+
+/// What is known once the last row is out.
+#[non_exhaustive]
+pub struct Outcome {
+    pub report: Report,
+    /// What the rows leave out, as sentences for the user.
+    pub omissions: Vec<String>,
+}
+
+impl Rows {
+    pub fn new(options: Options) -> Self {
+        let mut analyzer = Analyzer::new(options);
+        analyzer.replay.keep_journal();
+        let (names, processes, pending) = Default::default();
+        Self { analyzer, names, processes, pending, lacks_results: false, unmatched_executions: 0 }
+    }
+
+    pub fn feed(&mut self, origin: Origin, event: &Event, visit: &mut dyn FnMut(Row)) {
+        self.analyzer.feed(origin, event);
+        match event {
+            Event::Call(call) => self.call(origin, call, visit),
+            Event::Fact(fact) => self.fact(origin, fact, visit),
+            _ => {}
+        }
+        // What is left is the memory of a process that has ended, which no call freed.
+        self.analyzer.replay.ledger.journal.iter_mut().for_each(Vec::clear);
+    }
+
+    pub fn finish(mut self, visit: &mut dyn FnMut(Row)) -> Outcome {
+        self.pending.release(0, visit);
+        self.processes.into_values().for_each(|process| process.end(visit));
+        let totals = &self.analyzer.replay.totals;
+        let lacks_work = totals.lacks.iter().filter(|(aspect, _)| *aspect == Aspect::Work);
+        let mut omissions: Vec<String> = lacks_work.map(|(_, reason)| reason.clone()).collect();
+        if totals.uncertain_graph_launches > 0 {
+            let launches = crate::words::count(totals.uncertain_graph_launches, "graph launch");
+            omissions.push(format!("part of the work in {launches} is unknown"));
+        }
+        if self.unmatched_executions > 0 {
+            let times = crate::words::count(self.unmatched_executions, "device time");
+            omissions.push(format!("{times} could not be matched to a call"));
+        }
+        Outcome { report: self.analyzer.finish(), omissions }
+    }
+
+    fn call(&mut self, origin: Origin, call: &cuvet_traces::Call, visit: &mut dyn FnMut(Row)) {
+        let replay = &mut self.analyzer.replay;
+        let submitted = replay.extras.journal.replace(Vec::new()).unwrap_or_default();
+        let bookings = replay.ledger.journal.replace(Vec::new()).unwrap_or_default();
+        let Some(state) = replay.process(origin.process) else { return };
+        let process = self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[]));
+        let caller = process.caller(origin, call, state, &mut self.names);
+        let stream = stream_of(&call.op);
+        let device = state.device_for(origin.thread, stream);
+        let has_result = !self.lacks_results;
+        visit(Row::Call(&Call { caller: caller.clone(), stream, device, recorded: call, has_result }));
+        memory::of_call(process, state, (&caller, call), bookings, visit);
+
+        let (is_graph_launch, is_alone) = (matches!(call.op, Op::GraphLaunch { .. }), submitted.len() == 1);
+        for (own_stream, work) in submitted {
+            let is_graph = matches!(work, Submitted::Graph { .. });
+            let in_graph = is_graph_launch && !is_graph;
+            let stream = stream.filter(|_| in_graph).unwrap_or(plain_stream(own_stream));
+            self.pending.push(Work {
+                process: caller.process.clone(),
+                caller: Some(caller.clone()),
+                task: self.names.task(work),
+                in_graph,
+                stream,
+                device: state.device_for(origin.thread, Some(stream)),
+                host_ns: (is_alone || is_graph).then_some(call.duration),
+                execution: None,
+            });
+        }
+        self.pending.release(pending::WINDOW, visit);
+    }
+
+    fn fact(&mut self, origin: Origin, fact: &Fact, visit: &mut dyn FnMut(Row)) {
+        match *fact {
+            Fact::Process { host, ref command, .. } => {
+                self.processes.insert(origin.process, ProcessNames::new(origin, host, command));
+            }
+            Fact::Rank { rank } => Rc::make_mut(&mut self.process(origin).process).rank = Some(rank),
+            Fact::ProcessEnd { .. } => self.processes.remove(&origin.process).into_iter().for_each(|it| it.end(visit)),
+            Fact::Lacks { aspect: Aspect::Results, .. } => self.lacks_results = true,
+            Fact::RangeStart { id, name, time, step } => self.process(origin).start_range(origin, id, name, time, step),
+            Fact::RangeEnd { id, time } => self.process(origin).end_range(id, time, visit),
+            Fact::MemoryLevel { time, stack, .. } => {
+                let replay = &mut self.analyzer.replay;
+                let booking = replay.ledger.journal.as_mut().and_then(Vec::pop);
+                let (Some(booking), Some(state)) = (booking, replay.process(origin.process)) else { return };
+                let Some(process) = self.processes.get_mut(&origin.process) else { return };
+                memory::of_level(process, state, (origin, time, stack), &booking, visit);
+            }
+            Fact::Execution { call, device, stream, start, duration, ref work } => {
+                let execution = Execution { start, duration };
+                self.execution(origin, call, (device, plain_stream(stream)), execution, work, visit);
+            }
+            _ => {}
+        }
+    }
+
+    fn execution(
+        &mut self,
+        origin: Origin,
+        call: u64,
+        (device, stream): (i32, u64),
+        execution: Execution,
+        node: &Node,
+        visit: &mut dyn FnMut(Row),
+    ) {
+        let kernels = self.analyzer.replay.process(origin.process).map(|state| &state.runners);
+        let symbol = |handle| kernels?.known_kernel(handle)?.name.clone();
+        let Some(task) = Submitted::of_node(node, symbol).map(|it| self.names.task(it)) else { return };
+        if let Some(work) = self.pending.awaiting(origin.process, call, &task) {
+            (work.device, work.stream, work.execution) = (Some(device), stream, Some(execution));
+            return;
+        }
+        // Replay does not know every node of a graph, nor work whose call came before the trace began.
+        let caller = self.pending.caller(origin.process, call);
+        if call != 0 && caller.is_none() {
+            self.unmatched_executions += 1;
+            return;
+        }
+        let (process, in_graph) = (self.process(origin).process.clone(), caller.is_some());
+        let (device, execution) = (Some(device), Some(execution));
+        self.pending.push_done(Work { process, caller, task, in_graph, stream, device, host_ns: None, execution });
+        self.pending.release(pending::WINDOW, visit);
+    }
+
+    fn process(&mut self, origin: Origin) -> &mut ProcessNames {
+        self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[]))
+    }
+}
+
+impl Submitted {
+    fn of_node(node: &Node, symbol: impl FnOnce(u64) -> Option<Rc<str>>) -> Option<Self> {
+        Some(match node {
+            Node::Launch(it) => Self::Kernel { handle: it.function, geometry: it.into(), symbol: symbol(it.function) },
+            Node::Copy(it) => Self::Copy {
+                direction: Direction::between(it.src.space, it.dst.space),
+                bytes: it.width.saturating_mul(it.height).saturating_mul(it.depth),
+            },
+            Node::Fill(it) => {
+                Self::Fill { bytes: it.width.saturating_mul(it.element_bytes.into()).saturating_mul(it.height) }
+            }
+            Node::Child { .. } => Self::Graph { first_symbol: None },
+            _ => return None,
+        })
+    }
+}
+
+/// Handles 0 and 1 are both the legacy stream.
+fn plain_stream(handle: u64) -> u64 {
+    if handle == 1 { 0 } else { handle }
+}
+
+fn stream_of(op: &Op) -> Option<u64> {
+    let handle = match *op {
+        Op::Launch(launch) => launch.stream,
+        Op::Copy(copy) => copy.stream,
+        Op::CopyBatch { ref copies } => copies.first()?.stream,
+        Op::Fill(fill) => fill.stream,
+        Op::Free { stream, .. } => stream?,
+        Op::Alloc(cuvet_traces::Alloc { memory: cuvet_traces::Memory::StreamOrdered { stream, .. }, .. })
+        | Op::HostFunction { stream }
+        | Op::StreamWork { stream }
+        | Op::HiddenOrder { stream }
+        | Op::StreamCreate { stream: stream @ 1.., .. }
+        | Op::StreamDestroy { stream }
+        | Op::StreamSynchronize { stream }
+        | Op::StreamQuery { stream }
+        | Op::StreamWaitEvent { stream, .. }
+        | Op::EventRecord { stream, .. }
+        | Op::CaptureBegin { stream, .. }
+        | Op::CaptureEnd { stream, .. }
+        | Op::GraphLaunch { stream, .. } => stream,
+        _ => return None,
+    };
+    Some(plain_stream(handle))
+}

@@ -1,0 +1,223 @@
+//! The rows. What a trace does not tell is `None`.
+
+use crate::Location;
+use cuvet_traces::{Launch, Space};
+use std::rc::Rc;
+
+/// Nanoseconds since the Unix epoch, on the host's clock.
+pub type Time = u64;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Row<'a> {
+    Call(&'a Call<'a>),
+    Work(&'a Work),
+    Memory(&'a Memory),
+    Range(&'a Range),
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Process {
+    /// Numbers the trace's processes from 1. Unlike `pid` it is unique.
+    pub number: u32,
+    pub pid: u32,
+    pub host: Option<String>,
+    /// Its number in a distributed job, if its launcher gave it one.
+    pub rank: Option<u32>,
+    pub command: Vec<String>,
+}
+
+/// A place in the program.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Site {
+    pub location: Location,
+    /// `location`, on one line.
+    pub text: String,
+}
+
+/// Who made a call, where and when.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Caller {
+    pub process: Rc<Process>,
+    /// Numbers the process's threads from 1. Unlike `tid` it is never reused.
+    pub thread: u32,
+    pub tid: u32,
+    /// Numbers the process's calls from 1, as findings do.
+    pub call: u64,
+    pub function: Rc<str>,
+    pub start: Time,
+    /// What the host spent in the call.
+    pub host_ns: u64,
+    pub site: Option<Rc<Site>>,
+    /// The innermost range that was open on the thread.
+    pub range: Option<Rc<str>>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Call<'a> {
+    pub caller: Rc<Caller>,
+    /// 0 is the legacy default stream, and 2 the thread's own.
+    pub stream: Option<u64>,
+    /// The ordinal, as the process numbers its devices.
+    pub device: Option<i32>,
+    pub recorded: &'a cuvet_traces::Call<'a>,
+    /// Whether the code of `recorded` means anything: some profilers record none.
+    pub has_result: bool,
+}
+
+/// Something that the device was given to do. Captured work counts each time that its graph is launched.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Work {
+    pub process: Rc<Process>,
+    /// `None` if the call is not in the trace.
+    pub caller: Option<Rc<Caller>>,
+    pub task: Task,
+    /// Whether it is a node of a graph, which has a row of its own.
+    pub in_graph: bool,
+    /// As [`Call::stream`].
+    pub stream: u64,
+    pub device: Option<i32>,
+    /// What the host spent in the call, unless this is only a part of what the call submitted.
+    pub host_ns: Option<u64>,
+    pub execution: Option<Execution>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Task {
+    /// `name` is demangled and without parameters; `symbol` is as the trace has it.
+    #[non_exhaustive]
+    Kernel { handle: u64, name: Option<Rc<str>>, symbol: Option<Rc<str>>, geometry: Geometry },
+    #[non_exhaustive]
+    Copy { direction: Direction, bytes: u64 },
+    #[non_exhaustive]
+    Fill { bytes: u64 },
+    /// A whole launch of a graph.
+    #[non_exhaustive]
+    Graph { first_kernel: Option<Rc<str>> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Geometry {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+impl From<&Launch<'_>> for Geometry {
+    fn from(launch: &Launch) -> Self {
+        Self { grid: launch.grid, block: launch.block, shared_bytes: launch.shared_bytes }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    HostToHost,
+}
+
+impl Direction {
+    /// `htod`, `dtoh`, `dtod` or `htoh`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HostToDevice => "htod",
+            Self::DeviceToHost => "dtoh",
+            Self::DeviceToDevice => "dtod",
+            Self::HostToHost => "htoh",
+        }
+    }
+
+    pub(crate) fn of(from_device: bool, to_device: bool) -> Self {
+        match (from_device, to_device) {
+            (false, true) => Self::HostToDevice,
+            (true, false) => Self::DeviceToHost,
+            (true, true) => Self::DeviceToDevice,
+            (false, false) => Self::HostToHost,
+        }
+    }
+
+    pub(super) fn between(from: Space, to: Space) -> Self {
+        let on_device = |space| !matches!(space, Space::Host | Space::FoundPageable | Space::FoundPinned);
+        Self::of(on_device(from), on_device(to))
+    }
+}
+
+/// When the device did some work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Execution {
+    pub start: Time,
+    /// Nanoseconds.
+    pub duration: u64,
+}
+
+/// A change in the memory that a process holds. What it still holds when it ends has no row.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Memory {
+    pub process: Rc<Process>,
+    /// `None` for a level.
+    pub caller: Option<Rc<Caller>>,
+    pub tid: u32,
+    pub time: Time,
+    pub site: Option<Rc<Site>>,
+    pub range: Option<Rc<str>>,
+    pub change: Change,
+    /// Such as `device`, `managed`, `pinned` or `stream-ordered`.
+    pub kind: &'static str,
+    /// Whether it counts as the host's pinned memory, and not as a device's.
+    pub on_host: bool,
+    pub device: Option<i32>,
+    pub address: Option<u64>,
+    pub bytes: Option<u64>,
+    /// What the call cost the host, if it made no other change and gave the device no graph.
+    pub host_ns: Option<u64>,
+    /// What the process holds there afterwards.
+    pub live_bytes: Option<u64>,
+    /// What all the trace's processes hold there afterwards: the figure that a budget is held against.
+    pub total_live_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    Allocate,
+    Free,
+    /// A profiler gave a new total.
+    Level,
+}
+
+impl Change {
+    /// `allocate`, `free` or `level`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allocate => "allocate",
+            Self::Free => "free",
+            Self::Level => "level",
+        }
+    }
+}
+
+/// A span that the program named.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Range {
+    pub process: Rc<Process>,
+    /// As [`Caller::thread`], of the thread that started it.
+    pub thread: u32,
+    pub tid: u32,
+    pub name: Rc<str>,
+    /// Whether it is one turn of the program's main loop.
+    pub is_step: bool,
+    pub start: Time,
+    /// `None` if it was still open when its process, or the trace, ended.
+    pub end: Option<Time>,
+}
