@@ -70,6 +70,8 @@ const RUNTIME_FUNCTIONS: &[&str] = &[
     "thrust::",
     "cub::",
     "cudart::",
+    "nvtx3::",
+    "nvtxMem",
     "libcudart_static_",
     "__cuda",
     "__device_stub_",

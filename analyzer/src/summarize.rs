@@ -104,6 +104,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
             Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
             Aspect::DeviceMemory | Aspect::PinnedMemory => &[],
             Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN, &SYNC_PER_RUN],
+            Aspect::Annotations => &[&ILLEGAL_ADDRESS, &INVALID_FREE, &STREAM_RACE, &LEAK],
             _ => RULES,
         };
         add(rules, reason.clone());

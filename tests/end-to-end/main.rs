@@ -9,6 +9,7 @@ mod gate;
 mod harness;
 mod lifetimes;
 mod loading;
+mod nvtx;
 mod random;
 mod residency;
 mod signatures;

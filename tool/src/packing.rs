@@ -3,7 +3,7 @@
 use crate::tell;
 use anyhow::{Context, Result};
 use cuvet_analyzer::TraceError;
-use cuvet_traces::{Event, Fact, Origin, ReadError, Writer};
+use cuvet_traces::{Aspect, Event, Fact, Origin, ReadError, Writer};
 use std::fs::File;
 use std::io::BufWriter;
 use std::ops::ControlFlow;
@@ -79,6 +79,7 @@ pub struct Contents {
     processes: u64,
     simulated: bool,
     gaps: Vec<String>,
+    unannotated: Option<String>,
     unrecorded: std::collections::BTreeSet<String>,
 }
 
@@ -90,6 +91,7 @@ impl Contents {
             Event::Fact(Fact::Driver { simulated, .. }) => self.simulated |= simulated,
             Event::Fact(Fact::Gap { reason }) => self.gaps.push(reason.into()),
             Event::Fact(Fact::Unrecorded { function }) => _ = self.unrecorded.insert(function.into()),
+            Event::Fact(Fact::Lacks { aspect: Aspect::Annotations, reason }) => self.unannotated = Some(reason.into()),
             _ => {}
         }
     }
@@ -101,6 +103,9 @@ impl Contents {
     pub fn tell(&self, path: &Path) {
         for reason in &self.gaps {
             tell(format_args!("warning: the trace is incomplete: {reason}"));
+        }
+        if let Some(reason) = &self.unannotated {
+            tell(format_args!("warning: {reason}"));
         }
         if !self.unrecorded.is_empty() {
             let names = Vec::from_iter(self.unrecorded.iter().map(String::as_str)).join(", ");

@@ -2,7 +2,7 @@
 //!
 //! The order of the variants and fields of `Fact` and the types inside it is the file format: only append variants.
 
-use crate::{CudaErrorKind, Location, Node, Op};
+use crate::{CudaErrorKind, Location, Node, Op, PoolChange};
 use serde::{Deserialize, Serialize};
 
 /// The process and thread that an event came from.
@@ -213,6 +213,23 @@ pub enum Fact<'a> {
     Rank {
         rank: u32,
     },
+    /// The NVTX domain of the range that the thread has just entered, unless that is the default one.
+    RangeDomain {
+        id: u64,
+        domain: &'a str,
+    },
+    /// A moment that the program named. `domain` is empty for NVTX's default one.
+    Mark {
+        name: &'a str,
+        domain: &'a str,
+        time: u64,
+    },
+    /// The program's own allocator has changed a pool. `stack` is as in [`Call::stack`].
+    Pool {
+        #[serde(borrow)]
+        change: PoolChange<'a>,
+        stack: u32,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -235,6 +252,8 @@ pub enum Aspect {
     Work,
     /// What some waits were for.
     Waits,
+    /// NVTX ranges, marks and pools. Comes before the first call of each process that lacks them.
+    Annotations,
     #[serde(other)]
     Unknown,
 }

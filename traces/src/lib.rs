@@ -3,6 +3,7 @@
 mod error_kind;
 mod event;
 mod op;
+mod pool_change;
 mod record;
 mod runtime_errors;
 #[doc(hidden)]
@@ -17,3 +18,4 @@ pub use event::{Aspect, Call, Ending, Event, Fact, FrameKind, Origin, Parameter,
 #[cfg(feature = "files")]
 pub use files::{ReadError, Writer, read, read_opened};
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};
+pub use pool_change::{Heap, PoolChange};

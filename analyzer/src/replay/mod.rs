@@ -337,6 +337,7 @@ impl Replay {
                     process(&mut self.processes, origin).runs.begin_step(origin.thread, self.loop_range.as_ref());
                 }
             }
+            Fact::RangeDomain { .. } | Fact::Mark { .. } | Fact::Pool { .. } => {}
             Fact::RangeEnd { .. } | Fact::Execution { call: 1.., .. } => {}
             Fact::Execution { work, .. } => totals.count_execution(work),
             Fact::Graph { exec, nodes } => process(&mut self.processes, origin).adopt_graph(*exec, nodes),

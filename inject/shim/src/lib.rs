@@ -2,7 +2,7 @@
 //!
 //! `loader` steers every route to the driver to a wrapper in `table`. The wrapper calls the `driver`, `decode`s the
 //! arguments, and hands the call to the `recorder`, which asks `stacks` where it came from. `lifecycle` notes how the
-//! process ends.
+//! process ends. `nvtx` records the program's own annotations.
 
 mod arch;
 mod bypass;
@@ -10,6 +10,7 @@ mod decode;
 mod driver;
 mod lifecycle;
 mod loader;
+mod nvtx;
 mod recorder;
 mod settings;
 mod stacks;
@@ -37,6 +38,7 @@ extern "C" fn __tsan_default_suppressions() -> *const std::ffi::c_char {
 extern "C" fn start() {
     unnoticed::run(|| {
         settings::get().export_folder();
+        nvtx::offer(true);
         lifecycle::resolve_ahead();
         loader::FIND_OBJECT.address();
         loader::watch_forks();

@@ -133,7 +133,18 @@ impl<'a> ProcessCursor<'a> {
                     Record::Function { number, name } => {
                         self.names.define(number, name).ok_or_else(|| corrupt("a function's number is too high"))?;
                     }
-                    Record::Fact(fact) => emit(visit, origin, Event::Fact(fact))?,
+                    Record::Fact(mut fact) => {
+                        let now = self.spool.unix_ns(frame.start);
+                        match &mut fact {
+                            Fact::Pool { .. } if now > others_next => return Ok(Some(now)),
+                            // The shim's clock is the frame's.
+                            Fact::RangeStart { time, .. } | Fact::RangeEnd { time, .. } | Fact::Mark { time, .. } => {
+                                (*time, self.latest) = (now, self.latest.max(now));
+                            }
+                            _ => {}
+                        }
+                        emit(visit, origin, Event::Fact(fact))?;
+                    }
                     _ => emit(visit, origin, Event::Fact(Fact::Unknown))?,
                 }
             }

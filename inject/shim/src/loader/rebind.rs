@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// Called from the start-up code of the object that holds `caller`.
 pub extern "C" fn object_loaded(caller: usize) {
     lookup::prepare_dlerror();
+    unnoticed::run(|| crate::nvtx::offer(false));
     unnoticed::run(|| Object::containing(caller).map(rebind));
 }
 

@@ -3,9 +3,11 @@
 
 mod clock;
 mod mapping;
+mod notes;
 mod process;
 mod writer;
 
+pub use notes::annotate;
 pub use process::{has_calls, note_ending};
 pub use writer::Writer;
 
@@ -127,6 +129,7 @@ fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Threa
             if let Some(rank) = crate::settings::rank() {
                 thread.writer.write_fact(now, Fact::Rank { rank });
             }
+            crate::nvtx::displacement().into_iter().for_each(|fact| thread.writer.write_fact(now, fact));
             let options @ Options { hash_uploads, sync_launches } = thread.writer.process().options;
             if options.any() {
                 thread.writer.write_fact(now, Fact::Options { hash_uploads, sync_launches });

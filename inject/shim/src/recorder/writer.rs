@@ -41,6 +41,10 @@ impl Writer {
         }
     }
 
+    pub fn has_chunk(&self) -> bool {
+        self.chunk.is_some()
+    }
+
     /// Unmaps the chunk. A later record starts a new one.
     pub fn release(&mut self) {
         self.chunk = None;

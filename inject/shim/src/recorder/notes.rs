@@ -1,0 +1,35 @@
+//! Records what the program says of itself between its calls of the driver.
+
+use super::{Thread, attach, clock, exclusively};
+use crate::unnoticed;
+use cuvet_traces::Fact;
+
+/// Writes facts as of one moment.
+pub struct Notes<'a> {
+    thread: &'a mut Thread,
+    now: u64,
+}
+
+impl Notes<'_> {
+    pub fn write(&mut self, fact: Fact) {
+        self.thread.writer.write_fact(self.now, fact);
+    }
+
+    /// The number of the caller's stack, or 0.
+    pub fn stack(&mut self) -> u32 {
+        let Thread { writer, stacks, .. } = self.thread;
+        if writer.process().takes_stacks { stacks.take(writer, self.now) } else { 0 }
+    }
+}
+
+/// As cheap as a call: once the thread has a chunk, it takes no lock and makes no system call.
+pub fn annotate(write: impl FnOnce(&mut Notes)) {
+    exclusively(|thread| {
+        let _errno = unnoticed::SavedErrno::new();
+        let thread = match thread.as_ref().is_some_and(|it| it.is_recording() && it.writer.has_chunk()) {
+            true => thread.as_mut(),
+            false => unnoticed::run(|| attach(thread)).flatten(),
+        };
+        thread.map(|thread| write(&mut Notes { thread, now: clock::ticks() }))
+    });
+}

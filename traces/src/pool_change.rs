@@ -1,0 +1,53 @@
+//! What a program tells of its own allocators, through NVTX's memory API.
+//!
+//! The order of variants and fields is the file format: only append variants.
+
+use serde::{Deserialize, Serialize};
+
+/// The memory that a pool hands out. Heaps nest, so it takes both numbers to name one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Heap {
+    /// 0 for the heap that stands for the whole process.
+    pub address: u64,
+    /// 0 where the program named the heap by its address alone.
+    pub bytes: u64,
+}
+
+/// A region is one allocation from a heap, and is named by its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PoolChange<'a> {
+    /// With `layout`, the heap is no pool: all of it may be used, and its regions only describe it.
+    HeapRegistered {
+        heap: Heap,
+        layout: bool,
+        name: &'a str,
+    },
+    HeapUnregistered {
+        heap: Heap,
+    },
+    /// All its regions are gone.
+    HeapReset {
+        heap: Heap,
+    },
+    RegionRegistered {
+        heap: Heap,
+        address: u64,
+        bytes: u64,
+    },
+    RegionResized {
+        address: u64,
+        bytes: u64,
+    },
+    RegionUnregistered {
+        address: u64,
+    },
+    RegionNamed {
+        address: u64,
+        name: &'a str,
+    },
+    /// A change of a kind that a later release added.
+    #[serde(other)]
+    Unknown,
+}
