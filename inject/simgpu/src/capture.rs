@@ -89,7 +89,7 @@ impl Driver {
         self.invalidate(self.captures_in(context, 0), Error::STREAM_CAPTURE_UNSUPPORTED)
     }
 
-    /// Refuses a call such as `cuMemAlloc`, which a replay would not repeat, where the capture modes say so.
+    /// Refuses an allocation, a free or a wait, which a replay would not repeat, where the capture modes say so.
     pub fn forbid_unsafe_call(&mut self) -> Result {
         let own_mode = self.thread().capture_mode;
         let endangered = self.captures.handles_where(|capture| {

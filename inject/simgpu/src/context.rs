@@ -7,12 +7,14 @@ use crate::driver::{Driver, Handle, new_handle};
 use crate::error::{Error, Result, ensure, valid};
 use crate::export::exports;
 use crate::ffi::{In, Out};
+use crate::memory::heap::Heap;
 use crate::stream::{GREATEST_PRIORITY, LEAST_PRIORITY, Stream};
 
 const ALL_FLAGS: u32 = 0xff;
 const API_VERSION: u32 = 3020;
 /// By `CUlimit`: stack, printf buffer, heap, nesting depth, pending launches, L2 fetch size, persisting L2 size.
 const DEFAULT_LIMITS: [u64; 7] = [1024, 1 << 20, 8 << 20, 2, 2048, 64, 0];
+const HEAP_LIMIT: usize = 2;
 
 #[derive(Clone, Copy)]
 enum Health {
@@ -32,6 +34,8 @@ pub struct Context {
     /// The streams and events that a GPU could still be busy with. Each answers one query with `NOT_READY`, so that
     /// a program that polls does so here too.
     pub busy: BTreeSet<Handle>,
+    /// Made by the first `malloc` in a kernel.
+    pub heap: Option<Heap>,
     health: Health,
     id: u64,
     flags: u32,
@@ -45,6 +49,10 @@ impl Context {
             Health::Good => None,
             Health::FaultUnseen(error) | Health::FaultSeen(error) => Some(error),
         }
+    }
+
+    pub fn heap_limit(&self) -> u64 {
+        self.limits[HEAP_LIMIT]
     }
 
     pub fn set_fault(&mut self, error: Error) {
@@ -105,6 +113,7 @@ impl Driver {
             per_thread_streams: BTreeMap::new(),
             peers: BTreeSet::new(),
             busy: BTreeSet::new(),
+            heap: None,
             health: Health::Good,
             id: new_handle(),
             flags,
@@ -124,7 +133,9 @@ impl Driver {
         }
         self.events.remove_if(|event| event.context == handle);
         self.space.remove_owned_by(handle);
-        self.contexts.entries.remove(&handle);
+        if let Some(heap) = self.contexts.entries.remove(&handle).and_then(|context| context.heap) {
+            heap.close(&mut self.space.addresses);
+        }
         for context in self.contexts.entries.values_mut() {
             context.peers.remove(&handle);
         }

@@ -17,7 +17,9 @@ use crate::ffi::Out;
 use crate::function::Function;
 use crate::graph::Graph;
 use crate::graph::instance::Instance;
+use crate::knobs::Knobs;
 use crate::library::{Kernel, Library};
+use crate::link::Link;
 use crate::memory::pool::Pool;
 use crate::memory::space::Space;
 use crate::memory::virtual_memory::{Physical, Reservation};
@@ -82,6 +84,7 @@ pub struct Thread {
 
 pub struct Driver {
     pub devices: [Device; DEVICE_COUNT],
+    pub knobs: Knobs,
     pub space: Space,
     pub contexts: Table<Context>,
     pub streams: Table<Stream>,
@@ -91,6 +94,7 @@ pub struct Driver {
     pub functions: Table<Function>,
     pub libraries: Table<Library>,
     pub kernels: Table<Kernel>,
+    pub links: Table<Link>,
     pub graphs: Table<Graph>,
     pub instances: Table<Instance>,
     pub pools: Table<Pool>,
@@ -109,6 +113,7 @@ impl Driver {
         let mut pools = Table::new(Error::INVALID_VALUE);
         Ok(Self {
             devices: std::array::from_fn(|ordinal| Device::new(pools.add(Pool::new(ordinal, 0)))),
+            knobs: Knobs::from_environment(),
             space: Space::new()?,
             contexts: Table::new(Error::INVALID_CONTEXT),
             streams: Table::new(Error::INVALID_HANDLE),
@@ -118,6 +123,7 @@ impl Driver {
             functions: Table::new(Error::INVALID_HANDLE),
             libraries: Table::new(Error::INVALID_HANDLE),
             kernels: Table::new(Error::INVALID_HANDLE),
+            links: Table::new(Error::INVALID_HANDLE),
             graphs: Table::new(Error::INVALID_VALUE),
             instances: Table::new(Error::INVALID_VALUE),
             pools,

@@ -11,7 +11,7 @@ use crate::ffi::Out;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Error(u32);
 
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn code(self) -> u32 {

@@ -105,14 +105,18 @@ exports!(
     #[export(cuEventQuery = 2000)]
     fn query(gpu: &mut Driver, handle: Handle) -> Result {
         match *gpu.events.get(handle)? {
-            Event { record: Record::At(_), context, .. } => gpu.contexts.get_mut(context)?.query(handle),
+            Event { record: Record::At(_), context, .. } => {
+                gpu.forbid_unsafe_call()?;
+                gpu.contexts.get_mut(context)?.query(handle)
+            }
             _ => wait(gpu, handle),
         }
     }
 
     #[export(cuEventSynchronize = 2000)]
     fn wait(gpu: &mut Driver, handle: Handle) -> Result {
-        gpu.wait_for_event(handle).map(drop)
+        gpu.wait_for_event(handle)?;
+        gpu.forbid_unsafe_call()
     }
 
     #[export(cuEventElapsedTime = 2000, cuEventElapsedTime_v2 = 12080)]

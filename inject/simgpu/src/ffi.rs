@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use crate::error::{Result, valid};
+use crate::error::{Error, Result, valid};
 
 /// Where a result goes.
 #[repr(transparent)]
@@ -126,6 +126,13 @@ impl In<c_char> {
         // SAFETY: the pointer is not null, so it is valid; see the module's comment.
         Ok(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
+
+    /// The bytes of PTX text, a fatbin or a cubin.
+    pub fn image(&self) -> Result<&[u8]> {
+        valid(!self.is_null())?;
+        // SAFETY: the pointer is not null, so it is valid; see the module's comment.
+        unsafe { cuvet_ptx::image::at(self.0.cast()) }.ok_or(Error::INVALID_IMAGE)
+    }
 }
 
 #[cfg(test)]
@@ -135,8 +142,8 @@ impl<T> Out<T> {
     }
 }
 
-#[cfg(test)]
 impl<T> In<T> {
+    /// For a pointer that goes to the caller.
     pub fn of(place: *const T) -> Self {
         Self(place)
     }

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, valid};
 use crate::exec::{KernelInfo, Program};
 use crate::export::exports;
 use crate::ffi::Out;
+use crate::knobs::Knobs;
 
 // CUfunction_attribute
 const MAX_THREADS: u32 = 0;
@@ -34,6 +35,8 @@ pub struct Entry {
     pub index: usize,
     pub name: CString,
     pub max_dynamic_shared_bytes: u32,
+    /// As if it needed so many registers that a block can have only one thread.
+    pub lacks_resources: bool,
     shared_carveout: i32,
 }
 
@@ -42,20 +45,15 @@ pub struct Function {
     pub entry: Entry,
 }
 
-impl Function {
-    pub fn new(module: Handle, program: &Arc<Program>, index: usize) -> Self {
-        Self { module, entry: Entry::new(program, index) }
-    }
-}
-
 impl Entry {
-    pub fn new(program: &Arc<Program>, index: usize) -> Self {
+    pub fn new(program: &Arc<Program>, index: usize, knobs: &Knobs) -> Self {
         let info = &program.kernels()[index];
         Self {
             program: Arc::clone(program),
             index,
             name: CString::new(info.name.as_str()).unwrap_or_default(),
             max_dynamic_shared_bytes: SHARED_BYTES_PER_BLOCK.saturating_sub(info.shared_bytes),
+            lacks_resources: knobs.refuse_launch.as_ref().is_some_and(|text| info.name.contains(text)),
             shared_carveout: -1,
         }
     }
@@ -65,7 +63,7 @@ impl Entry {
     }
 
     pub fn max_threads(&self) -> u32 {
-        self.info().max_threads.unwrap_or(u32::MAX).min(MAX_THREADS_PER_BLOCK)
+        self.info().max_threads.unwrap_or(u32::MAX).min(if self.lacks_resources { 1 } else { MAX_THREADS_PER_BLOCK })
     }
 
     pub fn describe_parameter(&self, index: usize, offset_out: Out<usize>, size_out: Out<usize>) -> Result {

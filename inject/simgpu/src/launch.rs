@@ -9,6 +9,8 @@ use crate::exec::{FaultKind, GlobalMemory, KernelInfo, Launch, Program, Region};
 use crate::export::exports;
 use crate::ffi::In;
 use crate::memory::Access;
+use crate::memory::heap::Heap;
+use crate::memory::space::ALIGNMENT;
 use crate::work::Work;
 
 // The keys of `extra`.
@@ -65,23 +67,41 @@ pub struct KernelLaunch {
     grid: [u32; 3],
     block: [u32; 3],
     shared_bytes: u32,
-    parameters: Vec<u8>,
+    /// The `CUfunction`, and the `CUkernel` if the caller gave one.
+    function: Handle,
+    pub kernel: Handle,
+    parameters: Arc<Parameters>,
     /// How many of its blocks the device holds at a time.
     resident_blocks: u32,
 }
 
+struct Parameters {
+    packed: Vec<u8>,
+    /// The address of each in `packed`.
+    addresses: Vec<usize>,
+}
+
 impl KernelLaunch {
+    /// Its pointers last as long as the launch.
+    pub fn request(&self) -> LaunchRequest {
+        let &Self { function, grid, block, shared_bytes, .. } = self;
+        let arguments = In::of(self.parameters.addresses.as_ptr()).cast();
+        LaunchRequest { function, grid, block, shared_bytes, arguments, extra: In::NULL }
+    }
+
     /// An error is the fault that the context gets.
-    pub fn run(&self, gpu: &Driver, context: Handle) -> Result {
+    pub fn run(&self, gpu: &mut Driver, context: Handle) -> Result {
         let launch = Launch {
             kernel: self.index,
             grid: self.grid,
             block: self.block,
             dynamic_shared_bytes: self.shared_bytes,
-            parameters: &self.parameters,
+            parameters: &self.parameters.packed,
             global_addresses: &self.global_addresses,
         };
-        self.program.run(&launch, &mut ContextMemory { gpu, context }).map_err(|fault| {
+        let (outcome, counts) = self.program.run(&launch, &mut ContextMemory { gpu, context });
+        gpu.knobs.record(&self.program.kernels()[self.index].name, &counts);
+        outcome.map_err(|fault| {
             let error = match fault.kind {
                 FaultKind::IllegalAddress => Error::ILLEGAL_ADDRESS,
                 FaultKind::MisalignedAddress => Error::MISALIGNED_ADDRESS,
@@ -95,21 +115,37 @@ impl KernelLaunch {
 
 /// The memory that one context's kernels can reach.
 struct ContextMemory<'a> {
-    gpu: &'a Driver,
+    gpu: &'a mut Driver,
     context: Handle,
 }
 
-// SAFETY: a live allocation has `len` bytes at `host`, and the borrow of the driver keeps it live for the launch.
+// SAFETY: a live allocation has `len` bytes at `host`, its padding lies on the page of its last byte, and the borrow
+// of the driver keeps it live for the launch. The heap lasts as long as its context.
 unsafe impl GlobalMemory for ContextMemory<'_> {
     fn region(&mut self, address: u64) -> Option<Region> {
-        let allocation = self.gpu.space.holding(address)?;
+        let Some(allocation) = self.gpu.space.holding_or_padding(address) else {
+            return self.gpu.contexts.get(self.context).ok()?.heap.as_ref().map(Heap::region);
+        };
         let access = self.gpu.kernel_access(self.context, allocation);
         (access != Access::None).then_some(Region {
             start: allocation.start,
-            len: allocation.len,
+            len: allocation.end().next_multiple_of(ALIGNMENT) - allocation.start,
             host: allocation.host as *mut u8,
             writable: access == Access::ReadWrite,
         })
+    }
+
+    fn malloc(&mut self, size: u64) -> Option<u64> {
+        let context = self.gpu.contexts.get_mut(self.context).ok()?;
+        if context.heap.is_none() {
+            context.heap = Heap::new(context.heap_limit(), &mut self.gpu.space.addresses);
+        }
+        context.heap.as_mut()?.malloc(size)
+    }
+
+    fn free(&mut self, address: u64) -> bool {
+        let heap = self.gpu.contexts.get_mut(self.context).ok().and_then(|context| context.heap.as_mut());
+        heap.is_some_and(|heap| heap.free(address))
     }
 }
 
@@ -161,17 +197,24 @@ impl Driver {
     }
 
     pub fn prepare_launch(&mut self, request: LaunchRequest, context: Handle) -> Result<KernelLaunch> {
-        let LaunchRequest { mut function, grid, block, shared_bytes, .. } = request;
-        if self.kernels.get(function).is_ok() {
-            function = self.function_of(function, context)?;
+        let LaunchRequest { function: mut handle, grid, block, shared_bytes, .. } = request;
+        if self.kernels.get(handle).is_ok() {
+            handle = self.function_of(handle, context)?;
         }
-        let function = self.functions.get(function)?;
+        let function = self.functions.get(handle)?;
         let (module, entry) = (self.modules.get(function.module)?, &function.entry);
         ensure(module.context == context, Error::INVALID_HANDLE)?;
 
         let fits = |size: [u32; 3], limit: [u32; 3]| (0..3).all(|axis| (1..=limit[axis]).contains(&size[axis]));
-        valid(fits(grid, MAX_GRID) && fits(block, MAX_BLOCK) && volume(block) <= entry.max_threads().into())?;
-        valid(shared_bytes <= entry.max_dynamic_shared_bytes)?;
+        valid(fits(grid, MAX_GRID) && fits(block, MAX_BLOCK))?;
+        ensure(!entry.lacks_resources || volume(block) == 1, Error::LAUNCH_OUT_OF_RESOURCES)?;
+        valid(volume(block) <= entry.max_threads().into() && shared_bytes <= entry.max_dynamic_shared_bytes)?;
+        let info = entry.info();
+        if let Some(why) = &info.refusal {
+            return Err(Error::NOT_SUPPORTED.because(format_args!("cannot run kernel {}: {why}", info.name)));
+        }
+        let packed = request.pack_parameters(info)?;
+        let addresses = info.parameters.iter().map(|&(offset, _)| packed.as_ptr() as usize + offset as usize).collect();
         Ok(KernelLaunch {
             program: Arc::clone(&entry.program),
             index: entry.index,
@@ -179,7 +222,9 @@ impl Driver {
             grid,
             block,
             shared_bytes,
-            parameters: request.pack_parameters(entry.info())?,
+            function: handle,
+            kernel: if handle == request.function { 0 } else { request.function },
+            parameters: Arc::new(Parameters { packed, addresses }),
             resident_blocks: entry.resident_blocks(volume(block) as u32, shared_bytes.into()) * MULTIPROCESSORS,
         })
     }

@@ -10,7 +10,7 @@ use crate::exec::Program;
 use crate::export::exports;
 use crate::ffi::{In, Out};
 use crate::function::{Entry, check_cache_config};
-use crate::module::{JitOptions, compile, kernel_index, read_image};
+use crate::module::{JitOptions, kernel_index, read_image};
 
 pub struct Library {
     program: Arc<Program>,
@@ -27,8 +27,9 @@ pub struct Kernel {
 impl Driver {
     fn load_library(&mut self, out: Out<Handle>, image: &[u8], options: JitOptions) -> Result {
         out.set_with(|| {
-            let (program, library) = (compile(image, options)?, new_handle());
-            let kernel = |index| Kernel { library, entries: std::array::from_fn(|_| Entry::new(&program, index)) };
+            let (program, library) = (options.report(self.compile(image))?, new_handle());
+            let kernel =
+                |index| Kernel { library, entries: std::array::from_fn(|_| Entry::new(&program, index, &self.knobs)) };
             let kernels = (0..program.kernels().len()).map(|index| self.kernels.add(kernel(index))).collect();
             self.libraries.entries.insert(library, Library { program, kernels });
             Ok(library)
@@ -40,7 +41,9 @@ impl Driver {
         if let Some(&module) = loaded.first() {
             return Ok(module);
         }
-        let module = self.load_module(context, Arc::clone(&self.libraries.get(handle)?.program), Some(handle))?;
+        let program = Arc::clone(&self.libraries.get(handle)?.program);
+        JitOptions::NONE.report(self.knobs.check_load(program.source()))?;
+        let module = self.load_module(context, program, Some(handle))?;
         let device = self.contexts.get(context)?.device;
         for (&kernel, &function) in self.libraries.get(handle)?.kernels.iter().zip(&self.modules.get(module)?.functions)
         {
@@ -72,7 +75,7 @@ exports!(
         _library_values: usize,
         _library_count: u32,
     ) -> Result {
-        gpu.load_library(out, image.text()?, JitOptions { count, options, values })
+        gpu.load_library(out, image.image()?, JitOptions { count, options, values })
     }
 
     #[export(cuLibraryLoadFromFile = 12000)]

@@ -1,25 +1,31 @@
 //! Modules: PTX loaded into one context.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, c_char};
+use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
+use cuvet_ptx::image::{Unusable, usable_ptx};
+
+use crate::device::COMPUTE_CAPABILITY;
 use crate::driver::{Driver, Handle, new_handle};
 use crate::error::{Error, Result, ensure, valid};
 use crate::exec::Program;
 use crate::export::exports;
 use crate::ffi::{In, Out};
-use crate::function::Function;
+use crate::function::{Entry, Function};
+use crate::link;
 use crate::memory::space::{Kind, Owner};
-
-/// An ELF file, a fatbin, and a fatbin's wrapper.
-const BINARY_MAGICS: [[u8; 4]; 3] = [*b"\x7fELF", 0xBA55_ED50_u32.to_le_bytes(), 0x4662_43B1_u32.to_le_bytes()];
 
 // CUjit_option; each log's size follows its buffer.
 const INFO_LOG: u32 = 3;
 const ERROR_LOG: u32 = 5;
 
 const EAGER_LOADING: u32 = 1;
+
+/// A code, and the reason for the error log.
+pub type Refusal = (Error, String);
 
 pub struct Module {
     pub context: Handle,
@@ -42,6 +48,13 @@ pub struct JitOptions {
 impl JitOptions {
     pub const NONE: Self = Self { count: 0, options: In::NULL, values: Out::NULL };
 
+    /// Writes the logs for an outcome.
+    pub fn report<T>(self, outcome: Result<T, Refusal>) -> Result<T> {
+        self.write_log(INFO_LOG, "")?;
+        self.write_log(ERROR_LOG, outcome.as_ref().err().map_or("", |(_, why)| why))?;
+        outcome.map_err(|(error, why)| error.because(why))
+    }
+
     fn write_log(self, log: u32, text: &str) -> Result {
         let options = self.options.to_vec(self.count as usize)?;
         let value = |wanted| options.iter().position(|&option| option == wanted).map(|index| self.values.at(index));
@@ -52,18 +65,25 @@ impl JitOptions {
     }
 }
 
-pub fn compile(image: &[u8], options: JitOptions) -> Result<Arc<Program>> {
-    let compiled = if BINARY_MAGICS.iter().any(|magic| image.starts_with(magic)) {
-        Err((Error::NO_BINARY_FOR_GPU, "cubins and fatbins do not run here; load PTX text, or use a GPU".to_owned()))
-    } else if let Some(ptx) = str::from_utf8(image).ok().filter(|text| text.contains(".version")) {
-        let ptx = ptx.trim_end_matches('\0');
-        Program::compile(ptx).map_err(|error| (Error::INVALID_PTX, format!("cannot load this PTX: {error}")))
-    } else {
-        Err((Error::INVALID_IMAGE, "the image is not PTX text with a .version line".to_owned()))
-    };
-    options.write_log(INFO_LOG, "")?;
-    options.write_log(ERROR_LOG, compiled.as_ref().err().map_or("", |(_, why)| why))?;
-    compiled.map(Arc::new).map_err(|(error, why)| error.because(why))
+/// The PTX of an image: one text, or those that the linker put in it.
+pub fn texts_of(image: &[u8]) -> Result<Vec<Cow<'_, str>>, Refusal> {
+    if let Some(inputs) = link::inputs_of(image) {
+        return Ok(inputs);
+    }
+    let sm = COMPUTE_CAPABILITY.0 * 10 + COMPUTE_CAPABILITY.1;
+    match usable_ptx(image, sm as u32) {
+        Ok(ptx) => Ok(vec![ptx]),
+        Err(why @ (Unusable::Unreadable | Unusable::TooLarge)) => {
+            Err((Error::INVALID_IMAGE, format!("the image is not PTX text with a .version line: {why}")))
+        }
+        Err(why) => {
+            Err((Error::NO_BINARY_FOR_GPU, format!("only PTX runs here, and this image has none to use: {why}")))
+        }
+    }
+}
+
+pub fn invalid_ptx(why: impl Display) -> Refusal {
+    (Error::INVALID_PTX, format!("cannot load this PTX: {why}"))
 }
 
 pub fn read_image(path: In<c_char>) -> Result<Vec<u8>> {
@@ -76,19 +96,31 @@ pub fn kernel_index(program: &Program, name: In<c_char>) -> Result<usize> {
 }
 
 impl Driver {
+    pub fn compile(&self, image: &[u8]) -> Result<Arc<Program>, Refusal> {
+        let texts = texts_of(image)?;
+        let inputs: Vec<&str> = texts.iter().map(AsRef::as_ref).collect();
+        Program::compile(&inputs, self.knobs.counts.is_some()).map(Arc::new).map_err(invalid_ptx)
+    }
+
     pub fn load_module(&mut self, context: Handle, program: Arc<Program>, library: Option<Handle>) -> Result<Handle> {
         let owner = Owner { context, device: self.contexts.get(context)?.device };
         let mut addresses = Vec::new();
         let placed = program.globals().iter().try_for_each(|global| {
             let address = self.space.allocate(global.size.max(1), Kind::Global { alignment: global.align }, owner)?;
             addresses.push(address);
-            self.space.initialize(address, &global.initial)
+            Ok(())
+        });
+        let placed = placed.and_then(|()| {
+            let mut globals = program.globals().iter().zip(&addresses);
+            globals.try_for_each(|(global, &address)| self.space.initialize(address, &global.value(&addresses)))
         });
         placed.inspect_err(|_| addresses.iter().for_each(|&address| self.space.remove(address)))?;
 
         let handle = new_handle();
         let functions = (0..program.kernels().len())
-            .map(|index| self.functions.add(Function::new(handle, &program, index)))
+            .map(|index| {
+                self.functions.add(Function { module: handle, entry: Entry::new(&program, index, &self.knobs) })
+            })
             .collect();
         let module = Module { context, program, global_addresses: addresses.into(), functions, library };
         self.modules.entries.insert(handle, module);
@@ -116,7 +148,9 @@ impl Driver {
     fn load_image(&mut self, out: Out<Handle>, image: &[u8], options: JitOptions) -> Result {
         out.set_with(|| {
             let context = self.working_context()?;
-            self.load_module(context, compile(image, options)?, None)
+            let accepted =
+                self.compile(image).and_then(|program| self.knobs.check_load(program.source()).map(|()| program));
+            self.load_module(context, options.report(accepted)?, None)
         })
     }
 }
@@ -129,7 +163,7 @@ exports!(
 
     #[export(cuModuleLoadData = 2000, cuModuleLoadFatBinary = 2000)]
     fn load(gpu: &mut Driver, out: Out<Handle>, image: In<c_char>) -> Result {
-        gpu.load_image(out, image.text()?, JitOptions::NONE)
+        gpu.load_image(out, image.image()?, JitOptions::NONE)
     }
 
     #[export(cuModuleLoadDataEx = 2010)]
@@ -141,7 +175,7 @@ exports!(
         options: In<u32>,
         values: Out<usize>,
     ) -> Result {
-        gpu.load_image(out, image.text()?, JitOptions { count, options, values })
+        gpu.load_image(out, image.image()?, JitOptions { count, options, values })
     }
 
     #[export(cuModuleUnload = 2000)]

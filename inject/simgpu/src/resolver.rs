@@ -7,7 +7,7 @@ use crate::error::{Error, Result, ensure, valid};
 use crate::export::{Export, exports};
 use crate::ffi::{In, Out};
 use crate::{capture, context, copy, device, driver, error, event, fill, function, graph, launch, library, memory};
-use crate::{module, stream};
+use crate::{link, module, stream};
 
 const TABLES: &[&[Export]] = &[
     EXPORTS,
@@ -26,6 +26,7 @@ const TABLES: &[&[Export]] = &[
     graph::nodes::EXPORTS,
     launch::EXPORTS,
     library::EXPORTS,
+    link::EXPORTS,
     memory::host::EXPORTS,
     memory::ipc::EXPORTS,
     memory::plain::EXPORTS,

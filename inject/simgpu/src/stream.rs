@@ -75,6 +75,7 @@ impl Driver {
     /// Opens a stream for a call that waits for it.
     pub fn wait_for_stream(&mut self, named: Handle) -> Result<StreamState> {
         let stream = self.open_uncaptured_stream(named)?;
+        self.forbid_unsafe_call()?;
         self.contexts.get_mut(stream.context)?.wait()?;
         Ok(stream)
     }
@@ -142,6 +143,7 @@ exports!(
     #[export(cuStreamQuery / cuStreamQuery_ptsz = 2000)]
     fn query(gpu: &mut Driver, stream: Handle) -> Result {
         let stream = gpu.open_uncaptured_stream(stream)?;
+        gpu.forbid_unsafe_call()?;
         gpu.contexts.get_mut(stream.context)?.query(stream.handle)
     }
 

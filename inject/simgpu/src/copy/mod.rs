@@ -73,6 +73,7 @@ impl Transfer {
 impl Driver {
     fn copy_blocking(&mut self, transfer: Transfer) -> Result {
         let stream = self.open_uncaptured_stream(0)?;
+        self.forbid_unsafe_call()?;
         self.copy_and_wait(stream, transfer)
     }
 

@@ -4,22 +4,17 @@ use super::code::{Reduction, WARP_SIZE, lanes};
 use super::memory::Memory;
 use super::thread::Place;
 use super::warp::Warp;
-use super::{Fault, FaultKind, GlobalMemory, Launch, Program};
+use super::{Fault, FaultKind, Launch, Program};
 
 const BARRIER_COUNT: usize = 16;
 
-pub(super) fn run_grid(program: &Program, launch: &Launch, global: &mut dyn GlobalMemory) -> Result<(), Fault> {
-    let shared_bytes = match launch.dynamic_shared_bytes {
-        0 => program.kernels[launch.kernel].shared_bytes as usize,
-        dynamic => program.entries[launch.kernel].dynamic_shared_offset as usize + dynamic as usize,
-    };
-    let mut memory = Memory::new(global, launch.parameters, shared_bytes);
+pub(super) fn run_grid(program: &Program, launch: &Launch, memory: &mut Memory) -> Result<(), Fault> {
     let threads: usize = launch.block.iter().map(|extent| *extent as usize).product();
     let mut warps: Vec<Warp> = (0..threads.div_ceil(WARP_SIZE)).map(|_| Warp::default()).collect();
     for z in 0..launch.grid[2] {
         for y in 0..launch.grid[1] {
             for x in 0..launch.grid[0] {
-                run_block(Place { program, launch, block: [x, y, z] }, threads, &mut warps, &mut memory)?;
+                run_block(Place { program, launch, block: [x, y, z] }, threads, &mut warps, memory)?;
             }
         }
     }

@@ -3,6 +3,7 @@
 //! Every operand is a register of 64 bits: constants, addresses and special registers are seeded into registers when
 //! a function is entered. Bits above a value's type are arbitrary, so whoever reads a register narrows it.
 
+use super::counts::Counter;
 use super::types::Type;
 use cuvet_ptx::syntax::Span;
 
@@ -62,6 +63,7 @@ pub(super) enum Special {
     /// The lanes below, at and above the thread's own.
     LaneMask([bool; 3]),
     DynamicSharedBytes,
+    TotalSharedBytes,
 }
 
 /// Where a call's argument or result is kept.
@@ -86,10 +88,11 @@ impl Space {
     /// Where the space begins among generic addresses. The windows are above all that a host pointer can be.
     pub const fn window(self) -> u64 {
         match self {
-            Space::Generic | Space::Global | Space::Const => 0,
+            Space::Generic | Space::Global => 0,
             Space::Shared => 0x5100 << 48,
             Space::Local => 0x5200 << 48,
             Space::Param => 0x5300 << 48,
+            Space::Const => 0x5400 << 48,
         }
     }
 }
@@ -118,10 +121,39 @@ pub(super) type Update = Box<dyn Fn(u64, u64, u64) -> u64 + Send + Sync>;
 
 pub(super) enum Operation {
     Compute(Compute),
-    Branch { condition: Register, when: bool, target: usize },
-    Load { address: Address, element: Type, results: Box<[Register]> },
-    Store { address: Address, element: Type, inputs: Box<[Register]> },
-    Atomic { address: Address, element: Type, update: Update, result: Register, inputs: [Register; 2] },
+    Branch {
+        condition: Register,
+        when: bool,
+        target: usize,
+    },
+    Load {
+        address: Address,
+        element: Type,
+        results: Box<[Register]>,
+    },
+    Store {
+        address: Address,
+        element: Type,
+        inputs: Box<[Register]>,
+    },
+    Atomic {
+        address: Address,
+        element: Type,
+        update: Update,
+        result: Register,
+        inputs: [Register; 2],
+    },
+    /// Writes `size` bytes: the number in `read` from the source, then zeros.
+    Copy {
+        to: Address,
+        from: Address,
+        size: usize,
+        read: Register,
+    },
+    Count {
+        counter: Counter,
+        amount: Register,
+    },
     Barrier(Box<Barrier>),
     Collective(Box<Collective>),
     Call(Box<Call>),
@@ -172,8 +204,27 @@ pub(super) fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
+const CODE_START: u64 = 0x5500 << 48;
+
+pub(super) fn function_address(index: usize) -> u64 {
+    CODE_START + index as u64
+}
+
+/// The index that a function at this address would have.
+pub(super) fn function_at(address: u64) -> usize {
+    address.wrapping_sub(CODE_START) as usize
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Callee {
+    Function(usize),
+    Pointer(Register),
+    Malloc,
+    Free,
+}
+
 pub(super) struct Call {
-    pub function: usize,
+    pub callee: Callee,
     pub arguments: Vec<Slot>,
     pub results: Vec<Slot>,
 }

@@ -1,68 +1,67 @@
-//! Turns a parsed module into a program: lays out its variables and has each function decoded.
+//! Turns modules into one program: resolves their names, lays out their variables and has each function decoded.
 
-use super::code::{Entry, Function, Operation, Seed, Space};
+use super::code::{Callee, Entry, Function, Operation, Seed, Space};
 use super::scope::{Builder, Symbol};
-use super::types::Type;
-use super::{CompileError, GlobalInfo, KernelInfo, Program, quote};
+use super::variables::{Layout, layout};
+use super::{CompileError, Counts, GlobalInfo, KernelInfo, Program, quote};
 use cuvet_ptx::syntax::{self, Directive, Item, Operand, OperandKind, Span, Variable};
 use std::collections::{BTreeSet, HashMap};
 
-const MAX_VARIABLE_BYTES: u64 = 1 << 30;
-const MAX_ALIGNMENT: u64 = 1 << 16;
-
-#[derive(Clone, Copy)]
-pub(super) struct Layout {
-    pub size: u64,
-    pub alignment: u64,
-}
-
-/// What is declared at a module's top level.
+/// What is declared at the top level of the linked inputs.
+#[derive(Default)]
 pub(super) struct Module<'a> {
-    source: &'a str,
-    pub symbols: HashMap<&'a str, Symbol>,
+    /// The inputs, one after another.
+    pub source: &'a str,
+    /// For each input, where it begins and its private names.
+    inputs: Vec<(usize, HashMap<&'a str, Symbol>)>,
+    /// With whether the definition is weak.
+    visible: HashMap<&'a str, (Symbol, bool)>,
     /// The functions that have a body.
     pub definitions: Vec<&'a syntax::Function<'a>>,
-    globals: Vec<GlobalInfo>,
+    /// Those that an indirect call may reach.
+    pub address_taken: BTreeSet<usize>,
+    pub globals: Vec<GlobalInfo>,
+    pub counts: Option<Counts>,
     shared: Vec<Layout>,
     dynamic_shared_alignment: u64,
 }
 
-pub(super) fn program(source: &str) -> Result<Program, CompileError> {
-    let parsed = cuvet_ptx::parse(source).map_err(|error| CompileError { line: error.line, message: error.message })?;
-    let mut module = Module {
-        source,
-        symbols: HashMap::new(),
-        definitions: Vec::new(),
-        globals: Vec::new(),
-        shared: Vec::new(),
-        dynamic_shared_alignment: 16,
-    };
-    if !matches!(parsed.items.first(), Some(Item::Directive(Directive { name: "version", .. }))) {
-        return Err(CompileError { line: 1, message: "a module must begin with `.version`".to_owned() });
+pub(super) fn program(inputs: &[&str], counts: Option<Counts>) -> Result<Program, CompileError> {
+    let source = inputs.join("\n");
+    let parsed =
+        cuvet_ptx::parse(&source).map_err(|error| CompileError { line: error.line, message: error.message })?;
+    let mut module = Module { source: &source, counts, dynamic_shared_alignment: 16, ..Module::default() };
+    module.declare_all(&parsed.items, inputs.len())?;
+
+    let (mut functions, mut refusals, mut layouts) = (Vec::new(), Vec::new(), Vec::new());
+    for definition in module.definitions.clone() {
+        let signature =
+            definition.is_entry.then(|| cuvet_ptx::entry_signatures(&source[definition.span.clone()]).pop());
+        let layout = signature.flatten().map(|signature| signature.parameters);
+        let built = Builder::build(&mut module, definition, layout.as_deref());
+        refusals.push(built.as_ref().err().cloned());
+        functions.push(built.unwrap_or_default());
+        layouts.push(layout.unwrap_or_default());
     }
-    for item in &parsed.items {
-        module.declare(item)?;
-    }
-    let definitions = module.definitions.clone();
-    let signatures: HashMap<_, _> =
-        cuvet_ptx::entry_signatures(source).into_iter().map(|entry| (entry.name, entry.parameters)).collect();
-    let (mut functions, mut kernels, mut entries) = (Vec::new(), Vec::new(), Vec::new());
-    for definition in &definitions {
-        let layout = signatures.get(definition.name).map(Vec::as_slice);
-        functions.push(Builder::build(&mut module, definition, layout)?);
-    }
-    for (index, definition) in definitions.iter().enumerate().filter(|(_, definition)| definition.is_entry) {
-        let (entry, shared_bytes) = module.entry(index, &functions);
+    let (mut kernels, mut entries) = (Vec::new(), Vec::new());
+    for (index, definition) in module.definitions.iter().enumerate().filter(|(_, definition)| definition.is_entry) {
+        let reached = module.reached_from(index, &functions);
+        let (entry, shared_bytes) = module.entry(index, reached.iter().map(|index| &functions[*index]));
         let too_large = |_| module.error(&definition.span, "too much shared memory");
         kernels.push(KernelInfo {
             name: definition.name.to_owned(),
-            parameters: signatures.get(definition.name).cloned().unwrap_or_default(),
+            parameters: std::mem::take(&mut layouts[index]),
             shared_bytes: shared_bytes.try_into().map_err(too_large)?,
             max_threads: max_threads(definition),
+            refusal: reached.iter().find_map(|index| refusals[*index].clone()),
         });
         entries.push(entry);
     }
-    Ok(Program { source: source.to_owned(), functions, kernels, entries, globals: module.globals })
+    let Module { globals, counts, .. } = module;
+    match refusals.into_iter().flatten().next() {
+        Some(refusal) if kernels.iter().all(|kernel| kernel.refusal.is_some()) => Err(refusal),
+        _ => Ok(Program { source, functions, kernels, entries, globals, counts }),
+    }
 }
 
 fn max_threads(kernel: &syntax::Function) -> Option<u32> {
@@ -79,29 +78,63 @@ impl<'a> Module<'a> {
         CompileError { line: cuvet_ptx::line_of(self.source, span.start), message }
     }
 
-    fn declare(&mut self, item: &'a Item<'a>) -> Result<(), CompileError> {
-        let (name, span, symbol) = match item {
-            Item::Directive(directive) => return self.check_directive(directive),
-            Item::Function(function) if function.body.is_none() => return Ok(()),
-            Item::Function(function) => {
-                self.definitions.push(function);
-                (function.name, &function.span, Symbol::Function(self.definitions.len() - 1))
+    /// The top-level name as the code at `place` sees it.
+    pub fn find(&self, name: &str, place: &Span) -> Option<Symbol> {
+        let (_, private) = self.inputs.iter().rfind(|(start, _)| *start <= place.start)?;
+        private.get(name).copied().or_else(|| Some(self.visible.get(name)?.0))
+    }
+
+    fn declare_all(&mut self, items: &'a [Item<'a>], input_count: usize) -> Result<(), CompileError> {
+        let mut variables = Vec::new();
+        for item in items {
+            match item {
+                Item::Directive(Directive { name: "version", span, .. }) => {
+                    self.inputs.push((span.start, HashMap::new()))
+                }
+                _ if self.inputs.is_empty() => break,
+                Item::Directive(directive) => self.check_directive(directive)?,
+                Item::Function(function) if function.body.is_none() => {}
+                Item::Function(function) => {
+                    let symbol = Symbol::Function(self.definitions.len());
+                    self.definitions.push(function);
+                    self.define(function.name, function.linkage, symbol, &function.span)?;
+                }
+                Item::Variable(variable) if variable.linkage == Some("extern") && variable.space != "shared" => {}
+                Item::Variable(variable) => {
+                    let symbol = self.allocate(variable).map_err(|reason| self.error(&variable.span, &reason))?;
+                    self.define(variable.name, variable.linkage, symbol, &variable.span)?;
+                    variables.push((variable, symbol));
+                }
             }
-            Item::Variable(variable) => {
-                let symbol = self.allocate(variable).map_err(|reason| self.error(&variable.span, &reason))?;
-                (variable.name, &variable.span, symbol)
-            }
-        };
-        match self.symbols.insert(name, symbol) {
-            Some(_) => Err(self.error(span, "the name is already defined")),
-            None => Ok(()),
         }
+        if self.inputs.len() != input_count {
+            return Err(CompileError { line: 1, message: "a module must begin with its one `.version`".to_owned() });
+        }
+        variables.into_iter().try_for_each(|(variable, symbol)| {
+            self.initialize(variable, symbol).map_err(|reason| self.error(&variable.span, &reason))
+        })
+    }
+
+    fn define(
+        &mut self,
+        name: &'a str,
+        linkage: Option<&str>,
+        symbol: Symbol,
+        span: &Span,
+    ) -> Result<(), CompileError> {
+        let is_weak = matches!(linkage, Some("weak" | "common"));
+        let is_new = match linkage {
+            None | Some("extern") => self.inputs.last_mut().is_some_and(|(_, own)| own.insert(name, symbol).is_none()),
+            _ if is_weak && self.visible.contains_key(name) => true,
+            _ => self.visible.insert(name, (symbol, is_weak)).is_none_or(|(_, was_weak)| was_weak),
+        };
+        if is_new { Ok(()) } else { Err(self.error(span, "the name is already defined")) }
     }
 
     /// Accepts the directives that do not change what a program computes.
     pub fn check_directive(&self, directive: &Directive) -> Result<(), CompileError> {
         match (directive.name, &directive.arguments[..]) {
-            ("version" | "target" | "file" | "loc" | "section" | "pragma", _) => Ok(()),
+            ("target" | "file" | "loc" | "section" | "pragma" | "callprototype" | "calltargets", _) => Ok(()),
             ("address_size", [Operand { kind: OperandKind::Integer(64), .. }]) => Ok(()),
             _ => Err(self.error(&directive.span, "the simulated driver does not support this directive")),
         }
@@ -115,17 +148,14 @@ impl<'a> Module<'a> {
                 self.dynamic_shared_alignment = self.dynamic_shared_alignment.max(alignment);
                 (Space::Shared, Seed::DynamicShared)
             }
-            (_, Some("extern")) => return Err("the simulated driver does not link modules".to_owned()),
+            (_, Some("extern")) => return Err("the simulated driver needs this at the top level".to_owned()),
             ("shared", _) if variable.initializer.is_none() => {
                 self.shared.push(Layout { size, alignment });
                 (Space::Shared, Seed::Shared(self.shared.len() - 1))
             }
             ("global" | "const", _) => {
-                let mut initial = vec![0; size as usize];
-                if let Some(initializer) = &variable.initializer {
-                    initialize(&mut initial, initializer, element_type(variable)?, &extents(variable))?;
-                }
-                self.globals.push(GlobalInfo { name: variable.name.to_owned(), size, align: alignment, initial });
+                let (name, initial) = (variable.name.to_owned(), vec![0; size as usize]);
+                self.globals.push(GlobalInfo { name, size, align: alignment, initial, pointers: Vec::new() });
                 let space = if variable.space == "const" { Space::Const } else { Space::Global };
                 (space, Seed::Global(self.globals.len() - 1))
             }
@@ -134,23 +164,29 @@ impl<'a> Module<'a> {
         Symbol::memory(variable, space, address)
     }
 
-    /// Lays out the shared variables that a kernel can reach, and also returns their size.
-    fn entry(&self, kernel: usize, functions: &[Function]) -> (Entry, u64) {
-        let (mut pending, mut reached, mut used) = (vec![kernel], BTreeSet::new(), BTreeSet::new());
+    /// A kernel and the functions that it may call.
+    fn reached_from(&self, kernel: usize, functions: &[Function]) -> BTreeSet<usize> {
+        let (mut pending, mut reached) = (vec![kernel], BTreeSet::new());
         while let Some(index) = pending.pop() {
-            for operation in &functions[index].operations {
-                if let Operation::Call(call) = operation
-                    && reached.insert(call.function)
-                {
-                    pending.push(call.function);
-                }
+            if !reached.insert(index) {
+                continue;
             }
-            for (_, seed) in &functions[index].seeds {
-                if let Seed::Shared(number) = seed {
-                    used.insert(*number);
+            for operation in &functions[index].operations {
+                let Operation::Call(call) = operation else { continue };
+                match call.callee {
+                    Callee::Function(function) => pending.push(function),
+                    Callee::Pointer(_) => pending.extend(&self.address_taken),
+                    Callee::Malloc | Callee::Free => {}
                 }
             }
         }
+        reached
+    }
+
+    /// Lays out the shared variables of the functions that a kernel can reach, and also returns their size.
+    fn entry<'f>(&self, kernel: usize, reached: impl Iterator<Item = &'f Function>) -> (Entry, u64) {
+        let shared_number = |(_, seed): &(_, Seed)| if let Seed::Shared(number) = seed { Some(*number) } else { None };
+        let used: BTreeSet<usize> = reached.flat_map(|function| &function.seeds).filter_map(shared_number).collect();
         let mut end = 0u64;
         let place = |number: usize| {
             let offset = end.next_multiple_of(self.shared[number].alignment);
@@ -160,47 +196,5 @@ impl<'a> Module<'a> {
         let shared_offsets = used.into_iter().map(place).collect();
         let dynamic_shared_offset = end.next_multiple_of(self.dynamic_shared_alignment);
         (Entry { function: kernel, shared_offsets, dynamic_shared_offset }, end)
-    }
-}
-
-pub(super) fn element_type(variable: &Variable) -> Result<Type, String> {
-    let unsupported = || format!("the simulated driver does not support the type .{}", variable.element_type);
-    Type::named(variable.element_type).ok_or_else(unsupported)
-}
-
-/// The array's dimensions, then the vector's length. An open dimension takes its length from the initializer.
-fn extents(variable: &Variable) -> Vec<u64> {
-    let listed = match &variable.initializer {
-        Some(Operand { kind: OperandKind::Vector(values), .. }) => values.len() as u64,
-        _ => 0,
-    };
-    variable.dimensions.iter().map(|length| length.unwrap_or(listed)).chain(variable.vector.map(u64::from)).collect()
-}
-
-pub(super) fn layout(variable: &Variable) -> Result<Layout, String> {
-    let element = element_type(variable)?.bytes() as u64;
-    let size = extents(variable).into_iter().fold(element, u64::saturating_mul);
-    let alignment = variable.alignment.unwrap_or(1);
-    if size > MAX_VARIABLE_BYTES {
-        return Err(format!("the simulated driver's variables hold at most {MAX_VARIABLE_BYTES} bytes"));
-    }
-    if !alignment.is_power_of_two() || alignment > MAX_ALIGNMENT {
-        return Err(format!("the alignment must be a power of two, at most {MAX_ALIGNMENT}"));
-    }
-    Ok(Layout { size, alignment: alignment.max(element * u64::from(variable.vector.unwrap_or(1))) })
-}
-
-fn initialize(bytes: &mut [u8], value: &Operand, element: Type, extents: &[u64]) -> Result<(), String> {
-    match (&value.kind, extents) {
-        (literal, []) => {
-            let bits = element.literal(literal).ok_or("only numbers of the variable's type can initialize it")?;
-            bytes.copy_from_slice(&bits.to_le_bytes()[..bytes.len()]);
-            Ok(())
-        }
-        (OperandKind::Vector(values), [length, inner @ ..]) if values.len() as u64 <= *length && !bytes.is_empty() => {
-            let parts = bytes.chunks_exact_mut(bytes.len() / *length as usize);
-            parts.zip(values).try_for_each(|(part, value)| initialize(part, value, element, inner))
-        }
-        _ => Err("the initializer does not have the variable's shape".to_owned()),
     }
 }

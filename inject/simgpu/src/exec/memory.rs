@@ -1,14 +1,15 @@
 //! Checked access to every state space.
 
 use super::code::Space;
-use super::{Fault, FaultKind, GlobalMemory, Region};
+use super::{Counts, Fault, FaultKind, GlobalMemory, Region};
 
 /// The most that one instruction moves: a vector of four 64-bit elements.
 pub(super) const MAX_ACCESS_BYTES: usize = 32;
 
 /// The memory that the threads of a block have in common.
 pub(super) struct Memory<'a> {
-    global: &'a mut dyn GlobalMemory,
+    pub global: &'a mut dyn GlobalMemory,
+    pub counts: Counts,
     /// The regions used so far; a kernel touches few.
     regions: Vec<Region>,
     parameters: &'a [u8],
@@ -17,7 +18,7 @@ pub(super) struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     pub fn new(global: &'a mut dyn GlobalMemory, parameters: &'a [u8], shared_bytes: usize) -> Self {
-        Memory { global, regions: Vec::new(), parameters, shared: vec![0; shared_bytes] }
+        Memory { global, counts: Counts::default(), regions: Vec::new(), parameters, shared: vec![0; shared_bytes] }
     }
 
     #[inline]
@@ -68,6 +69,17 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
+    /// Reads the first bytes of what must be aligned to `size`.
+    pub fn read_start(&mut self, space: Space, address: u64, size: usize, into: &mut [u8]) -> Result<(), Fault> {
+        if into.len() == size {
+            return self.read(&[], space, address, into);
+        }
+        into.chunks_mut(1).zip(0..).try_for_each(|(byte, offset)| {
+            Access::new("read", space, address, size)?;
+            self.read(&[], space, address + offset, byte)
+        })
+    }
+
     /// Where a global access lies on the host, and whether it may write there.
     #[inline]
     fn translate(&mut self, access: Access) -> Result<(*mut u8, bool), Fault> {
@@ -103,7 +115,11 @@ impl Access {
     fn new(verb: &'static str, space: Space, address: u64, size: usize) -> Result<Access, Fault> {
         let space = if space == Space::Generic { space_of(address) } else { space };
         // An address in a window may come from a 32-bit register, whose upper bits are arbitrary.
-        let address = if space.window() == 0 { address } else { address & u64::from(u32::MAX) };
+        let address = match space {
+            Space::Generic | Space::Global => address,
+            Space::Const => address & !space.window(),
+            Space::Shared | Space::Local | Space::Param => address & u64::from(u32::MAX),
+        };
         let access = Access { verb, space, address, size };
         match address & (size as u64 - 1) {
             0 => Ok(access),
@@ -135,6 +151,7 @@ pub(super) fn word(bytes: &[u8]) -> u64 {
 
 /// The space into which a generic address points.
 pub(super) fn space_of(address: u64) -> Space {
-    let holds = |space: &Space| address >> 32 == space.window() >> 32;
-    [Space::Shared, Space::Local, Space::Param].into_iter().find(holds).unwrap_or(Space::Global)
+    // Constants lie among the globals, so their window holds whole addresses.
+    let holds = |space: &Space| (address ^ space.window()) >> if *space == Space::Const { 48 } else { 32 } == 0;
+    [Space::Shared, Space::Local, Space::Param, Space::Const].into_iter().find(holds).unwrap_or(Space::Global)
 }

@@ -7,6 +7,7 @@
 mod block;
 mod code;
 mod compile;
+mod counts;
 mod decode;
 mod memory;
 mod rounding;
@@ -15,7 +16,10 @@ mod scope;
 mod tests;
 mod thread;
 mod types;
+mod variables;
 mod warp;
+
+pub(crate) use counts::Counts;
 
 pub(crate) struct Program {
     /// Kept to quote the instruction in a fault.
@@ -25,9 +29,11 @@ pub(crate) struct Program {
     /// Parallel to `kernels`.
     entries: Vec<code::Entry>,
     globals: Vec<GlobalInfo>,
+    /// All zero, if launches are counted.
+    counts: Option<Counts>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub(crate) struct CompileError {
     line: usize,
@@ -41,6 +47,8 @@ pub(crate) struct KernelInfo {
     pub parameters: Vec<(u32, u32)>,
     pub shared_bytes: u32,
     pub max_threads: Option<u32>,
+    /// Why it cannot run.
+    pub refusal: Option<CompileError>,
 }
 
 /// A `.global` or `.const` variable, for the driver to allocate.
@@ -50,7 +58,15 @@ pub(crate) struct GlobalInfo {
     pub size: u64,
     pub align: u64,
     /// `size` bytes.
-    pub initial: Vec<u8>,
+    initial: Vec<u8>,
+    pointers: Vec<Pointer>,
+}
+
+/// A word of a variable's first value to which another variable's address is added.
+#[derive(Clone, Copy, Debug)]
+struct Pointer {
+    offset: usize,
+    target: usize,
 }
 
 /// The driver has checked the geometry and sizes against the device's limits.
@@ -78,8 +94,14 @@ pub(crate) struct Region {
 ///
 /// Until the launch ends, a returned region must stay valid for reads, and for writes if it is `writable`.
 pub(crate) unsafe trait GlobalMemory {
-    /// The accessible range that holds `address`.
+    /// The accessible range that holds `address`. A range that does not counts as none.
     fn region(&mut self, address: u64) -> Option<Region>;
+
+    /// Takes a block of the device heap, if there is room.
+    fn malloc(&mut self, size: u64) -> Option<u64>;
+
+    /// Returns a block of the device heap; false if there is none at `address`.
+    fn free(&mut self, address: u64) -> bool;
 }
 
 #[derive(Clone, Debug)]
@@ -97,8 +119,13 @@ pub(crate) enum FaultKind {
 }
 
 impl Program {
-    pub fn compile(ptx: &str) -> Result<Program, CompileError> {
-        compile::program(ptx)
+    /// Links the inputs. A kernel that cannot run is an error only if none can.
+    pub fn compile(inputs: &[&str], is_counted: bool) -> Result<Program, CompileError> {
+        compile::program(inputs, is_counted.then(Counts::default))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
     }
 
     pub fn kernels(&self) -> &[KernelInfo] {
@@ -109,8 +136,18 @@ impl Program {
         &self.globals
     }
 
-    pub fn run(&self, launch: &Launch, memory: &mut dyn GlobalMemory) -> Result<(), Fault> {
-        block::run_grid(self, launch, memory)
+    /// The counts go as far as a fault, and are zero unless the program was compiled to keep them.
+    pub fn run(&self, launch: &Launch, memory: &mut dyn GlobalMemory) -> (Result<(), Fault>, Counts) {
+        let mut memory = memory::Memory::new(memory, launch.parameters, self.shared_bytes(launch));
+        memory.counts = self.counts.clone().unwrap_or_default();
+        (block::run_grid(self, launch, &mut memory), memory.counts)
+    }
+
+    fn shared_bytes(&self, launch: &Launch) -> usize {
+        match launch.dynamic_shared_bytes {
+            0 => self.kernels[launch.kernel].shared_bytes as usize,
+            dynamic => self.entries[launch.kernel].dynamic_shared_offset as usize + dynamic as usize,
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Builds one function: resolves its names, numbers its registers and lays out its frame.
 
 use super::CompileError;
-use super::code::{Function, Operation, Register, Seed, Slot, Space, Special, WARP_SIZE, lanes};
-use super::compile::{Layout, Module, element_type, layout};
+use super::code::{Function, Operation, Register, Seed, Slot, Space, Special, WARP_SIZE, function_address, lanes};
+use super::compile::Module;
+use super::counts::Counter;
 use super::decode;
+use super::variables::{Layout, element_type, layout};
 use cuvet_ptx::syntax::{self, Block, Span, Statement, Variable};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Copy)]
 pub(super) enum Symbol {
@@ -57,6 +59,7 @@ pub(super) struct Builder<'m, 'a> {
     function: Function,
     scopes: Vec<Scope<'a>>,
     seeded: HashMap<Seed, Register>,
+    predicates: HashSet<usize>,
     /// Where each label is. Until the function is complete, a branch's target is an index into this.
     labels: Vec<usize>,
     origin: Span,
@@ -75,6 +78,7 @@ impl<'m, 'a> Builder<'m, 'a> {
             function: Function { register_count: 1, frame_alignment: 1, ..Function::default() },
             scopes: vec![Scope::default()],
             seeded: HashMap::new(),
+            predicates: HashSet::new(),
             labels: Vec::new(),
             origin: definition.span.clone(),
         };
@@ -131,6 +135,7 @@ impl<'m, 'a> Builder<'m, 'a> {
                 }
                 Statement::Instruction(instruction) => {
                     self.origin = instruction.span.clone();
+                    self.count_instruction(instruction.opcode);
                     decode::instruction(self, instruction)
                         .map_err(|reason| self.module.error(&self.origin, &reason))?;
                 }
@@ -168,13 +173,18 @@ impl<'m, 'a> Builder<'m, 'a> {
                 self.function.frame_alignment = self.function.frame_alignment.max(alignment as usize);
                 Symbol::memory(variable, Space::Local, Seed::Frame(offset))?
             }
-            _ => self.module.allocate(variable)?,
+            _ => {
+                let symbol = self.module.allocate(variable)?;
+                self.module.initialize(variable, symbol)?;
+                symbol
+            }
         };
         self.define(variable.name, symbol)
     }
 
     fn new_registers(&mut self, variable: &Variable) -> Symbol {
         let first = self.temporary();
+        self.predicates.extend((variable.element_type == "pred").then_some(first.index()));
         let Some(length) = variable.vector else { return Symbol::Register(first) };
         self.function.register_count += length - 1;
         Symbol::Vector { first, length }
@@ -196,7 +206,24 @@ impl<'m, 'a> Builder<'m, 'a> {
                 return Some(symbol);
             }
         }
-        self.module.symbols.get(name).copied()
+        self.module.find(name, &self.origin)
+    }
+
+    pub fn is_predicate(&self, register: Register) -> bool {
+        self.predicates.contains(&register.index())
+    }
+
+    fn count_instruction(&mut self, opcode: &str) {
+        if let Some(counter) = self.module.counts.as_mut().map(|counts| counts.counter_for(opcode)) {
+            self.count(counter, 1);
+        }
+    }
+
+    pub fn count(&mut self, counter: Counter, amount: usize) {
+        if self.module.counts.is_some() {
+            let amount = self.constant(amount as u64);
+            self.emit(Operation::Count { counter, amount });
+        }
     }
 
     pub fn slot(&mut self, name: &'a str) -> Option<Slot> {
@@ -209,11 +236,15 @@ impl<'m, 'a> Builder<'m, 'a> {
         }
     }
 
-    /// A register that holds the value of a name: a register's, or a variable's address.
+    /// A register that holds the value of a name: a register's, or the address of a variable or function.
     pub fn value(&mut self, name: &'a str) -> Result<Register, String> {
         match (self.find(name), special_register(name)) {
             (Some(Symbol::Register(register)), _) => Ok(register),
             (Some(Symbol::Memory { address: seed, .. }), _) | (None, Some(seed)) => Ok(self.seed(seed)),
+            (Some(Symbol::Function(index)), _) => {
+                self.module.address_taken.insert(index);
+                Ok(self.constant(function_address(index)))
+            }
             (Some(_), _) => Err(format!("{name} is neither a scalar register nor a variable")),
             (None, None) => Err(format!("{name} is not declared, nor a special register of the simulated driver")),
         }
@@ -298,6 +329,7 @@ fn special_register(name: &str) -> Option<Seed> {
         ("%lanemask_ge", "") => Special::LaneMask([false, true, true]),
         ("%lanemask_gt", "") => Special::LaneMask([false, false, true]),
         ("%dynamic_smem_size", "") => Special::DynamicSharedBytes,
+        ("%total_smem_size", "") => Special::TotalSharedBytes,
         _ => return None,
     }))
 }

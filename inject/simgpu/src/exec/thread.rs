@@ -1,8 +1,8 @@
 //! What one thread has to itself: its call stack, its local memory and its special registers.
 
-use super::code::{Barrier, Call, Collective, Row, Seed, Slot, Special, WARP_SIZE};
+use super::code::{Barrier, Call, Callee, Collective, Row, Seed, Slot, Special, WARP_SIZE, function_at};
 use super::memory::word;
-use super::{Fault, FaultKind, Launch, Program, quote};
+use super::{Fault, FaultKind, GlobalMemory, Launch, Program, quote};
 use std::cmp::Reverse;
 
 const MAX_CALL_DEPTH: usize = 1024;
@@ -75,11 +75,51 @@ impl<'a> Thread<'a> {
         Fault { message, ..fault }
     }
 
-    pub fn call(&mut self, place: Place<'a>, rows: &mut Vec<Row>, call: &'a Call) -> Result<(), Fault> {
+    pub fn call(
+        &mut self,
+        place: Place<'a>,
+        rows: &mut Vec<Row>,
+        call: &'a Call,
+        heap: &mut dyn GlobalMemory,
+    ) -> Result<(), Fault> {
+        let value = |slot| word(&self.read(rows, self.frame, slot));
+        let fault = |kind, message: &str| Err(self.locate(place, Fault { kind, message: message.to_owned() }));
+        match call.callee {
+            Callee::Function(function) => self.call_function(place, rows, call, function),
+            Callee::Pointer(pointer) => {
+                let function = function_at(value(Slot::Register(pointer)));
+                let is_kernel = place.program.entries.iter().any(|entry| entry.function == function);
+                // One that was refused has no operations.
+                let found = place.program.functions.get(function).filter(|found| !found.operations.is_empty());
+                let shape = found.map(|found| (found.parameters.len(), found.returns.len()));
+                if is_kernel || shape != Some((call.arguments.len(), call.results.len())) {
+                    return fault(FaultKind::IllegalInstruction, "it points to no function with these parameters");
+                }
+                self.call_function(place, rows, call, function)
+            }
+            Callee::Malloc => {
+                let address = heap.malloc(value(call.arguments[0])).unwrap_or(0);
+                self.write(rows, call.results[0], address.to_le_bytes().into());
+                Ok(())
+            }
+            Callee::Free => match value(call.arguments[0]) {
+                address if address == 0 || heap.free(address) => Ok(()),
+                _ => fault(FaultKind::IllegalAddress, "it frees what is no block of the device heap"),
+            },
+        }
+    }
+
+    fn call_function(
+        &mut self,
+        place: Place,
+        rows: &mut Vec<Row>,
+        call: &'a Call,
+        function: usize,
+    ) -> Result<(), Fault> {
         let caller = self.frame;
-        let (current, callee) = (&place.program.functions[caller.function], &place.program.functions[call.function]);
+        let (current, callee) = (&place.program.functions[caller.function], &place.program.functions[function]);
         let frame = Frame {
-            function: call.function,
+            function,
             next: 0,
             first_row: caller.first_row + current.register_count as usize,
             local_start: (caller.local_start + current.frame_bytes).next_multiple_of(callee.frame_alignment),
@@ -120,21 +160,30 @@ impl<'a> Thread<'a> {
 
     /// Copies arguments or results from another frame into the current one.
     fn pass(&mut self, rows: &mut [Row], other: Frame, from: &[Slot], to: &[Slot]) {
-        let lane = self.index % WARP_SIZE;
         for (from, to) in from.iter().zip(to) {
-            let mut bytes = match *from {
-                Slot::Register(register) => rows[other.first_row + register.index()][lane].to_le_bytes().into(),
-                Slot::Frame { offset, size } => self.local[other.local_start + offset..][..size].to_vec(),
-            };
-            match *to {
-                Slot::Register(register) => {
-                    bytes.resize(8, 0);
-                    rows[self.frame.first_row + register.index()][lane] = word(&bytes);
-                }
-                Slot::Frame { offset, size } => {
-                    bytes.resize(size, 0);
-                    self.local[self.frame.local_start + offset..][..size].copy_from_slice(&bytes);
-                }
+            let bytes = self.read(rows, other, *from);
+            self.write(rows, *to, bytes);
+        }
+    }
+
+    /// Gives at least a word.
+    fn read(&self, rows: &[Row], frame: Frame, slot: Slot) -> Vec<u8> {
+        match slot {
+            Slot::Register(register) => {
+                rows[frame.first_row + register.index()][self.index % WARP_SIZE].to_le_bytes().into()
+            }
+            Slot::Frame { offset, size } => [&self.local[frame.local_start + offset..][..size], &[0; 8]].concat(),
+        }
+    }
+
+    fn write(&mut self, rows: &mut [Row], slot: Slot, mut bytes: Vec<u8>) {
+        match slot {
+            Slot::Register(register) => {
+                rows[self.frame.first_row + register.index()][self.index % WARP_SIZE] = word(&bytes)
+            }
+            Slot::Frame { offset, size } => {
+                bytes.resize(size, 0);
+                self.local[self.frame.local_start + offset..][..size].copy_from_slice(&bytes);
             }
         }
     }
@@ -160,6 +209,7 @@ impl<'a> Thread<'a> {
             Seed::Special(Special::Lane) => lane as u64,
             Seed::Special(Special::Warp) => (self.index / WARP_SIZE) as u64,
             Seed::Special(Special::DynamicSharedBytes) => launch.dynamic_shared_bytes.into(),
+            Seed::Special(Special::TotalSharedBytes) => program.shared_bytes(launch) as u64,
             Seed::Special(Special::LaneMask(wanted)) => {
                 let parts = [(1 << lane) - 1, 1 << lane, u32::MAX << lane << 1];
                 parts.into_iter().zip(wanted).map(|(part, wanted)| if wanted { part } else { 0 }).sum::<u32>().into()

@@ -94,7 +94,7 @@ impl<'a> Warp<'a> {
                 self.threads[lane].frame.next = group.next;
             }
             if let Some(operation) = stop {
-                self.control(place, group.mask, operation)?;
+                self.control(place, group.mask, operation, memory)?;
             }
         }
     }
@@ -172,17 +172,34 @@ impl<'a> Warp<'a> {
                         rows[result.index()][lane] = old;
                     }
                 }
+                Operation::Copy { to, from, size, read } => {
+                    for lane in lanes(group.mask) {
+                        bytes.fill(0);
+                        let into = &mut bytes[..rows[read.index()][lane] as usize];
+                        memory.read_start(from.space, from.of(rows, lane), *size, into).map_err(|f| (lane, f))?;
+                        memory.write(&mut [], to.space, to.of(rows, lane), &bytes[..*size]).map_err(|f| (lane, f))?;
+                    }
+                }
+                Operation::Count { counter, amount } => {
+                    memory.counts.add(*counter, lanes(group.mask).map(|lane| rows[amount.index()][lane]).sum());
+                }
                 _ => return Ok(Some(operation)),
             }
         }
         Ok(None)
     }
 
-    fn control(&mut self, place: Place<'a>, mask: u32, operation: &'a Operation) -> Result<(), Fault> {
+    fn control(
+        &mut self,
+        place: Place<'a>,
+        mask: u32,
+        operation: &'a Operation,
+        memory: &mut Memory,
+    ) -> Result<(), Fault> {
         for lane in lanes(mask) {
             let thread = &mut self.threads[lane];
             match operation {
-                Operation::Call(call) => thread.call(place, &mut self.rows, call)?,
+                Operation::Call(call) => thread.call(place, &mut self.rows, call, memory.global)?,
                 Operation::Return => thread.leave(place, &mut self.rows),
                 Operation::Exit => thread.state = State::Exited,
                 Operation::Barrier(barrier) => thread.state = State::AtBarrier(barrier),

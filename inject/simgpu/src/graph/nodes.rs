@@ -16,10 +16,10 @@ use crate::work::{HostFunction, Task, Work};
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct KernelNode {
-    request: LaunchRequest,
+    pub request: LaunchRequest,
     /// Used if the request has no function.
-    kernel: Handle,
-    context: Handle,
+    pub kernel: Handle,
+    pub context: Handle,
 }
 
 /// `CUDA_MEMSET_NODE_PARAMS`.
@@ -102,6 +102,13 @@ impl Driver {
         Ok(Task { context, work: Work::Kernel(self.prepare_launch(request, context)?) })
     }
 
+    fn kernel_node(&mut self, node: Handle) -> Result<KernelNode> {
+        let Task { context, work: Work::Kernel(launch) } = &self.node_mut(node)?.task else {
+            return Err(Error::INVALID_VALUE);
+        };
+        Ok(KernelNode { request: launch.request(), kernel: launch.kernel, context: *context })
+    }
+
     fn copy_task(&mut self, copy: In<Copy3D>, context: Handle) -> Result<Task> {
         let transfer = copy.get()?.transfer()?;
         transfer.check(&self.space)?;
@@ -137,6 +144,16 @@ exports!(
     ) -> Result {
         let task = gpu.kernel_task(kernel)?;
         gpu.add_node(out, graph, after, count, task)
+    }
+
+    #[export(cuGraphKernelNodeGetParams_v2 = 12000)]
+    fn get_kernel(gpu: &mut Driver, node: Handle, out: Out<KernelNode>) -> Result {
+        out.set(gpu.kernel_node(node)?)
+    }
+
+    #[export(cuGraphKernelNodeGetParams = 10000)]
+    fn get_kernel_v1(gpu: &mut Driver, node: Handle, out: Out<LaunchRequest>) -> Result {
+        out.set(gpu.kernel_node(node)?.request)
     }
 
     #[export(cuGraphKernelNodeSetParams_v2 = 12000)]

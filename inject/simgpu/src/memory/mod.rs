@@ -1,6 +1,7 @@
 //! Memory of all kinds. `space` knows what lies at each address; the other modules are the API's ways to get some.
 
 pub mod addresses;
+pub mod heap;
 pub mod host;
 pub mod ipc;
 mod pages;

@@ -235,6 +235,12 @@ impl Space {
         self.overlapping(address, address.saturating_add(1)).filter(|allocation| allocation.host != 0)
     }
 
+    /// The live allocation that holds an address, or that ends in its granule. A GPU checks no finer than that.
+    pub fn holding_or_padding(&self, address: u64) -> Option<&Allocation> {
+        let granule = address - address % ALIGNMENT;
+        self.overlapping(granule, address.saturating_add(1)).filter(|allocation| allocation.host != 0)
+    }
+
     pub fn is_device_address(&self, address: u64) -> bool {
         address.wrapping_sub(self.arena.start()) < self.arena.len()
     }

@@ -1,7 +1,7 @@
 use super::*;
 use crate::capture::*;
 use crate::context::cuCtxSynchronize;
-use crate::copy::linear::cuMemcpyDtoDAsync_v2;
+use crate::copy::linear::{cuMemcpyDtoDAsync_v2, cuMemcpyHtoDAsync_v2};
 use crate::event::*;
 use crate::fill::*;
 use crate::graph::instance::*;
@@ -136,4 +136,32 @@ fn replaying_over_freed_memory_is_a_device_fault() {
     ok(cuMemFree_v2(words));
     ok(cuGraphLaunch(instance, stream));
     fails(cuStreamSynchronize(stream), Error::ILLEGAL_ADDRESS);
+}
+
+#[test]
+fn work_beside_a_capture_spoils_it_unless_the_thread_is_relaxed() {
+    let _session = Session::new();
+    let (words, event) = (allocate(4), get(|out| cuEventCreate(out, 0)));
+    let [captured, side] = [(); 2].map(|()| get(|out| cuStreamCreate(out, NON_BLOCKING)));
+    ok(cuMemcpyHtoDAsync_v2(words, [1_u32].as_ptr() as u64, 4, side));
+    ok(cuEventRecord(event, side));
+    ok(cuCtxSynchronize());
+    let calls: [&dyn Fn() -> u32; 6] = [
+        &|| code_of(|out| cuMemAlloc_v2(out, 4)),
+        &|| cuMemcpyHtoD_v2(words, [1_u32].as_ptr() as u64, 4),
+        &|| cuStreamSynchronize(side),
+        &|| cuStreamQuery(side),
+        &|| cuEventSynchronize(event),
+        &|| cuEventQuery(event),
+    ];
+    for call in calls {
+        ok(cuStreamBeginCapture_v2(captured, GLOBAL));
+        let mut mode = RELAXED;
+        ok(cuThreadExchangeStreamCaptureMode(Out::to(&mut mode)));
+        ok(call());
+        ok(cuThreadExchangeStreamCaptureMode(Out::to(&mut mode)));
+        assert_eq!(get(|out| cuStreamIsCapturing(captured, out)), 1);
+        fails(call(), Error::STREAM_CAPTURE_UNSUPPORTED);
+        fails(cuStreamEndCapture(captured, Out::NULL), Error::STREAM_CAPTURE_INVALIDATED);
+    }
 }

@@ -96,3 +96,18 @@ fn children_and_clones_are_copies_and_host_nodes_run_in_order() {
     ok(cuGraphLaunch(instantiate(clone), 0));
     assert_eq!(download(word), [42]);
 }
+
+#[test]
+fn a_kernel_node_gives_back_its_parameters() {
+    let session = Session::new();
+    let (add, words, graph) = (function(c"add"), upload(&[0, 0]), new_graph());
+    let node = with_add(add, words, 5, |request| get(|out| cuGraphAddKernelNode(out, graph, In::NULL, 0, request)));
+    let mut found = with_add(0, 0, 0, |request| KernelNode { request: request.get().unwrap(), kernel: 1, context: 1 });
+    ok(cuGraphKernelNodeGetParams_v2(node, Out::to(&mut found)));
+    assert_eq!((found.request.function, found.kernel, found.context), (add, 0, session.context));
+    found.request.block[0] = 2;
+    ok(cuGraphKernelNodeSetParams_v2(node, In::of(&found)));
+    ok(cuGraphLaunch(instantiate(graph), 0));
+    assert_eq!(download(words), [5, 5]);
+    fails(cuGraphKernelNodeGetParams_v2(add_fill(graph, words, 0), Out::to(&mut found)), Error::INVALID_VALUE);
+}

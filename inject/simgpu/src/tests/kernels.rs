@@ -6,6 +6,7 @@ use crate::function::*;
 use crate::launch::*;
 use crate::library::*;
 use crate::memory::plain::cuMemFree_v2;
+use crate::memory::pointer::cuMemGetAddressRange_v2;
 use crate::module::*;
 use crate::stream::*;
 
@@ -58,7 +59,7 @@ fn a_fault_shows_at_the_next_wait_and_then_sticks() {
     for wait in waits {
         let context = get(|out| cuCtxCreate_v2(out, 0, 0));
         let (add, words, event) = (function(c"add"), upload(&[0]), get(|out| cuEventCreate(out, 0)));
-        ok(launch_add(add, 0, 2, words, 1));
+        ok(launch_add(add, 0, 1, words + (1 << 20), 1));
         ok(launch_add(add, 0, 1, words, 1));
         ok(cuEventRecord(event, 0));
         fails(wait(words, event), Error::ILLEGAL_ADDRESS);
@@ -147,8 +148,10 @@ fn a_library_kernel_runs_in_any_context() {
 #[test]
 fn images_that_cannot_run_are_refused_with_a_reason() {
     let _session = Session::new();
-    fails(code_of(|out| cuModuleLoadData(out, text(c"\x7fELF"))), Error::NO_BINARY_FOR_GPU);
-    fails(code_of(|out| cuModuleLoadData(out, text(c"\x50\xed\x55\xba"))), Error::NO_BINARY_FOR_GPU);
+    for start in [&b"\x7fELF\x02\x01"[..], b"\x50\xed\x55\xba\x01\0\x10"] {
+        let without_ptx = [start, &[0; 64]].concat();
+        fails(code_of(|out| cuModuleLoadData(out, In::of(without_ptx.as_ptr().cast()))), Error::NO_BINARY_FOR_GPU);
+    }
     fails(code_of(|out| cuModuleLoadData(out, text(c"hello"))), Error::INVALID_IMAGE);
     fails(code_of(|out| cuModuleLoad(out, text(c"no such file.ptx"))), Error::FILE_NOT_FOUND);
 
@@ -158,4 +161,60 @@ fn images_that_cannot_run_are_refused_with_a_reason() {
     let broken = text(c".version 7.0\n.entry (");
     fails(code_of(|out| cuModuleLoadDataEx(out, broken, 2, options, values_out)), Error::INVALID_PTX);
     assert_eq!((&log, values[1]), (b"cannot load\0", 11));
+}
+
+#[test]
+fn a_fatbin_gives_its_ptx() {
+    let _session = Session::new();
+    let ptx = PTX.to_bytes_with_nul();
+    let entry = [1 | 64 << 32, ptx.len(), 0, 70 << 32, 0, 0, 0, 0].map(usize::to_le_bytes).concat();
+    let header = [0x10_0001_ba55_ed50, entry.len() + ptx.len()].map(usize::to_le_bytes).concat();
+    let fatbin = [&header, &entry, ptx].concat();
+    let (module, words) = (get(|out| cuModuleLoadFatBinary(out, In::of(fatbin.as_ptr().cast()))), upload(&[1]));
+    ok(launch_add(get(|out| cuModuleGetFunction(out, module, text(c"add"))), 0, 1, words, 2));
+    assert_eq!(download(words), [3]);
+}
+
+#[test]
+fn a_kernel_that_cannot_run_fails_only_its_own_launch() {
+    let _session = Session::new();
+    let source =
+        c".version 8.0 .func inner() { wgmma.fence.sync.aligned; } .entry hard() { call inner; } .entry easy() {}";
+    let module = get(|out| cuModuleLoadData(out, text(source)));
+    let launch = |name| launch_add(get(|out| cuModuleGetFunction(out, module, text(name))), 0, 1, 0, 0);
+    fails(launch(c"hard"), Error::NOT_SUPPORTED);
+    ok(launch(c"easy"));
+    ok(cuCtxSynchronize());
+}
+
+#[test]
+fn an_overrun_lands_in_padding_then_in_the_neighbour_and_then_faults() {
+    let _session = Session::new();
+    let (add, first, second) = (function(c"add"), upload(&[0]), upload(&[0]));
+    assert_eq!(second, first + 512);
+    ok(launch_add(add, 0, 256, first, 1));
+    assert_eq!(download(second), [1]);
+    ok(launch_add(add, 0, 257, first, 1));
+    fails(cuCtxSynchronize(), Error::ILLEGAL_ADDRESS);
+}
+
+#[test]
+fn the_device_heap_is_reused_and_unknown_to_the_host() {
+    let _session = Session::new();
+    let source = c".version 8.0
+        .extern .func (.param .b64 block) malloc(.param .b64 size);
+        .extern .func free(.param .b64 block);
+        .entry heap(.param .u64 out, .param .u32 size) {
+            .reg .b64 %out, %size, %a, %b, %c; .param .b64 result;
+            ld.param.u64 %out, [out]; ld.param.u32 %size, [size];
+            call (result), malloc, (%size); ld.param.b64 %a, [result]; st.u32 [%a+4], 7;
+            call (%b), malloc, (%size); call free, (%b); call free, (%a); call (%c), malloc, (%size);
+            st.u64 [%out], %a; st.u64 [%out+8], %b; st.u64 [%out+16], %c;
+        }";
+    let (module, out) = (get(|out| cuModuleLoadData(out, text(source))), allocate(24));
+    ok(launch_add(get(|out| cuModuleGetFunction(out, module, text(c"heap"))), 0, 1, out, 5 << 20));
+    let [first, too_much, again] =
+        [0, 8, 16].map(|at| download(out + at)).map(|[low, high]| u64::from(high) << 32 | u64::from(low));
+    assert_eq!((too_much, again), (0, first));
+    fails(cuMemGetAddressRange_v2(Out::NULL, Out::NULL, first), Error::NOT_FOUND);
 }

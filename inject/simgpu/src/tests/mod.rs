@@ -5,6 +5,8 @@ mod contexts;
 mod copies;
 mod graphs;
 mod kernels;
+mod knobs;
+mod linking;
 mod memory;
 mod resolver;
 
@@ -13,9 +15,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::context::{cuCtxCreate_v2, cuCtxDestroy_v2};
 use crate::copy::linear::{cuMemcpyDtoH_v2, cuMemcpyHtoD_v2};
-use crate::driver::{Handle, cuInit};
+use crate::driver::{Driver, Handle, cuInit, enter};
 use crate::error::Error;
 use crate::ffi::{In, Out};
+use crate::knobs::Knobs;
 use crate::launch::cuLaunchKernel;
 use crate::memory::plain::cuMemAlloc_v2;
 use crate::module::{cuModuleGetFunction, cuModuleLoadData};
@@ -63,8 +66,17 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        set_knobs(Knobs::default());
         cuCtxDestroy_v2(self.context);
     }
+}
+
+fn set_knobs(knobs: Knobs) {
+    let mut set = |gpu: &mut Driver| {
+        gpu.knobs = knobs.clone();
+        Ok(())
+    };
+    assert_eq!(enter(0, &mut set), Ok(()));
 }
 
 #[track_caller]

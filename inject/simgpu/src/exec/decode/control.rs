@@ -1,10 +1,10 @@
 //! Branches, calls and barriers.
 
 use super::{Decoded, Decoder};
-use crate::exec::code::{Barrier, Call, Operation, Reduction, Slot};
-use crate::exec::compile::{element_type, layout};
+use crate::exec::code::{Barrier, Call, Callee, Operation, Reduction, Slot};
 use crate::exec::scope::Symbol;
 use crate::exec::types::Type;
+use crate::exec::variables::{element_type, layout};
 use cuvet_ptx::syntax::{Operand, OperandKind, Variable};
 
 fn symbol<'a>(decoder: &mut Decoder<'_, '_, 'a>, operand: &Operand<'a>) -> Option<Symbol> {
@@ -34,21 +34,30 @@ pub(super) fn call<'a>(decoder: &mut Decoder<'_, '_, 'a>) -> Decoded {
     decoder.flag("uni");
     let mut operands = &decoder.instruction.operands[..];
     let results = take_list(&mut operands);
-    let callee = operands.split_off_first().and_then(|name| symbol(decoder, name));
+    let target = operands.split_off_first().ok_or("the function is missing")?;
     let arguments = take_list(&mut operands);
-    let (Some(Symbol::Function(function)), []) = (callee, operands) else {
-        return Err("the simulated driver calls only functions that the module defines, and only by name".to_owned());
-    };
-    let definition = decoder.builder.module.definitions[function];
-    if definition.is_entry {
-        return Err("a kernel cannot be called".to_owned());
-    }
     if results.iter().any(|result| !matches!(result.kind, OperandKind::Name(_))) {
         return Err("a result must go to a register or a .param variable".to_owned());
     }
-    let arguments = slots(decoder, arguments, &definition.parameters)?;
-    let results = slots(decoder, results, &definition.returns)?;
-    decoder.builder.emit(Operation::Call(Box::new(Call { function, arguments, results })));
+    let shape = (arguments.len(), results.len());
+    let (callee, definition) = match (symbol(decoder, target), &target.kind, operands) {
+        (Some(Symbol::Function(index)), _, []) => {
+            (Callee::Function(index), Some(decoder.builder.module.definitions[index]))
+        }
+        (Some(Symbol::Register(pointer)), _, [_prototype]) => (Callee::Pointer(pointer), None),
+        (None, OperandKind::Name("malloc"), []) if shape == (1, 1) => (Callee::Malloc, None),
+        (None, OperandKind::Name("free"), []) if shape == (1, 0) => (Callee::Free, None),
+        _ => {
+            let reason = "the simulated driver calls only functions that the module defines, `malloc` and `free`";
+            return Err(reason.to_owned());
+        }
+    };
+    if definition.is_some_and(|definition| definition.is_entry) {
+        return Err("a kernel cannot be called".to_owned());
+    }
+    let arguments = slots(decoder, arguments, definition.map(|definition| &definition.parameters[..]))?;
+    let results = slots(decoder, results, definition.map(|definition| &definition.returns[..]))?;
+    decoder.builder.emit(Operation::Call(Box::new(Call { callee, arguments, results })));
     Ok(())
 }
 
@@ -58,23 +67,32 @@ fn take_list<'a>(operands: &mut &'a [Operand<'a>]) -> &'a [Operand<'a>] {
     list
 }
 
-fn slots<'a>(decoder: &mut Decoder<'_, '_, 'a>, given: &'a [Operand<'a>], declared: &[Variable]) -> Decoded<Vec<Slot>> {
+/// Checks the operands against the function's declaration, where the function is known.
+fn slots<'a>(
+    decoder: &mut Decoder<'_, '_, 'a>,
+    given: &'a [Operand<'a>],
+    declared: Option<&[Variable]>,
+) -> Decoded<Vec<Slot>> {
     let mismatch = || "the call does not match the function's parameters".to_owned();
-    if given.len() != declared.len() {
+    if declared.is_some_and(|declared| declared.len() != given.len()) {
         return Err(mismatch());
     }
-    let slot = |(operand, variable): (&'a Operand<'a>, &Variable)| {
-        let slot = match operand.kind {
-            OperandKind::Name(name) => decoder.builder.slot(name).ok_or_else(mismatch)?,
-            _ => Slot::Register(decoder.input(operand, element_type(variable)?)?),
+    let slot = |(index, operand): (usize, &'a Operand<'a>)| {
+        let variable = declared.map(|declared| &declared[index]);
+        let slot = match (&operand.kind, variable) {
+            (OperandKind::Name(name), _) => decoder.builder.slot(name).ok_or_else(mismatch)?,
+            (_, Some(variable)) => Slot::Register(decoder.input(operand, element_type(variable)?)?),
+            (OperandKind::Float32(_), None) => Slot::Register(decoder.input(operand, Type::B32)?),
+            (_, None) => Slot::Register(decoder.input(operand, Type { bits: 64, ..Type::B32 })?),
         };
+        let Some(variable) = variable else { return Ok(slot) };
         let fits = match slot {
             Slot::Register(_) => layout(variable)?.size <= 8,
             Slot::Frame { size, .. } => layout(variable)?.size == size as u64,
         };
         if fits { Ok(slot) } else { Err(mismatch()) }
     };
-    given.iter().zip(declared).map(slot).collect()
+    given.iter().enumerate().map(slot).collect()
 }
 
 pub(super) fn barrier(decoder: &mut Decoder) -> Decoded {

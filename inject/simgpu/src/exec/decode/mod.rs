@@ -67,6 +67,7 @@ impl<'a> Decoder<'_, '_, 'a> {
             "ld" | "ldu" => transfer::load(self),
             "st" => transfer::store(self),
             "atom" | "red" => transfer::atomic(self),
+            "cp" => transfer::copy(self),
             "cvta" | "isspacep" => transfer::generic_address(self),
             "shfl" => warp::shuffle(self),
             "vote" => warp::vote(self),

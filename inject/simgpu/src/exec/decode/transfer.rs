@@ -3,22 +3,43 @@
 use super::float::Mode;
 use super::{Decoded, Decoder, unsupported};
 use crate::exec::code::{Address, Operation, Space, Update};
+use crate::exec::counts::Counter;
 use crate::exec::memory::{MAX_ACCESS_BYTES, space_of};
 use crate::exec::rounding::{Real, Rounding};
 use crate::exec::scope::Symbol;
 use crate::exec::types::{Kind, Type};
 use cuvet_ptx::syntax::{Operand, OperandKind};
 
-fn space(decoder: &mut Decoder) -> Space {
-    let named = decoder.claim(|modifier| match modifier {
+fn space_named(modifier: &str) -> Option<Space> {
+    match modifier {
         "global" => Some(Space::Global),
         "const" => Some(Space::Const),
         "shared" | "shared::cta" => Some(Space::Shared),
         "local" => Some(Space::Local),
         "param" | "param::entry" | "param::func" => Some(Space::Param),
         _ => None,
-    });
-    named.unwrap_or(Space::Generic)
+    }
+}
+
+fn space(decoder: &mut Decoder) -> Space {
+    decoder.claim(space_named).unwrap_or(Space::Generic)
+}
+
+/// Counts bytes under the space that the instruction names, wherever a generic address points.
+fn count_bytes(decoder: &mut Decoder, global: Counter, shared: Counter, bytes: usize) {
+    match decoder.instruction.modifiers.iter().copied().find_map(space_named) {
+        None | Some(Space::Global) => decoder.builder.count(global, bytes),
+        Some(Space::Shared) => decoder.builder.count(shared, bytes),
+        Some(_) => {}
+    }
+}
+
+fn count_read(decoder: &mut Decoder, bytes: usize) {
+    count_bytes(decoder, Counter::GLOBAL_READ, Counter::SHARED_READ, bytes);
+}
+
+fn count_written(decoder: &mut Decoder, bytes: usize) {
+    count_bytes(decoder, Counter::GLOBAL_WRITTEN, Counter::SHARED_WRITTEN, bytes);
 }
 
 /// Ordering and caching mean nothing where one instruction runs at a time.
@@ -60,6 +81,7 @@ fn element_and_count(decoder: &mut Decoder) -> Decoded<(Type, usize)> {
 pub(super) fn load(decoder: &mut Decoder) -> Decoded {
     let ([results, location], (element, count)) = (decoder.operands()?, element_and_count(decoder)?);
     let (address, results) = (address(decoder, location)?, decoder.result_vector(results, count)?.into());
+    count_read(decoder, element.bytes() * count);
     decoder.builder.emit(Operation::Load { address, element, results });
     Ok(())
 }
@@ -67,7 +89,44 @@ pub(super) fn load(decoder: &mut Decoder) -> Decoded {
 pub(super) fn store(decoder: &mut Decoder) -> Decoded {
     let ([location, inputs], (element, count)) = (decoder.operands()?, element_and_count(decoder)?);
     let (address, inputs) = (address(decoder, location)?, decoder.input_vector(inputs, count, element)?.into());
+    count_written(decoder, element.bytes() * count);
     decoder.builder.emit(Operation::Store { address, element, inputs });
+    Ok(())
+}
+
+/// `cp.async`, which is complete at once, so its groups and waits do nothing.
+pub(super) fn copy(decoder: &mut Decoder) -> Decoded {
+    decoder.require(&["async"])?;
+    if decoder.one_of(&["commit_group", "wait_group", "wait_all"]).is_some() {
+        return Ok(());
+    }
+    decoder.require(&["ca", "cg"])?;
+    let has_policy = decoder.flag("L2::cache_hint");
+    let operands = &decoder.instruction.operands[..];
+    let operands = &operands[..operands.len().saturating_sub(has_policy.into())];
+    let [to, from, Operand { kind: OperandKind::Integer(size @ (4 | 8 | 16)), .. }, limit @ ..] = operands else {
+        return Err("expected two addresses and a size of 4, 8 or 16".to_owned());
+    };
+    let (to, from, size) = (address(decoder, to)?, address(decoder, from)?, *size as u64);
+    if (to.space, from.space) != (Space::Shared, Space::Global) || limit.len() > 1 {
+        return unsupported();
+    }
+    let read = match limit.first() {
+        None => decoder.builder.constant(size),
+        Some(operand) => {
+            let limit = decoder.input(operand, Type::U32)?;
+            if decoder.builder.is_predicate(limit) || matches!(operand.kind, OperandKind::Not(_)) {
+                decoder.builder.derive([limit], move |[ignores_source]| (!ignores_source & 1) * size)
+            } else {
+                decoder.builder.derive([limit], move |[source_size]| size.min((source_size as u32).into()))
+            }
+        }
+    };
+    if decoder.builder.module.counts.is_some() {
+        decoder.builder.emit(Operation::Count { counter: Counter::GLOBAL_READ, amount: read });
+    }
+    decoder.builder.count(Counter::SHARED_WRITTEN, size as usize);
+    decoder.builder.emit(Operation::Copy { to, from, size: size as usize, read });
     Ok(())
 }
 
@@ -110,8 +169,12 @@ pub(super) fn generic_address(decoder: &mut Decoder) -> Decoded {
     let (space, pointer) = (space(decoder), Type { kind: Kind::Unsigned, bits: 64 });
     let window = space.window();
     match (decoder.instruction.opcode, space) {
-        // Constants lie among the globals, so nothing tells their addresses apart.
-        (_, Space::Generic) | ("isspacep", Space::Const) => return unsupported(),
+        (_, Space::Generic) => return unsupported(),
+        // PTX puts the window of a kernel's parameters inside the global one.
+        ("isspacep", Space::Global) => {
+            let is_global = |address| matches!(space_of(address), Space::Global | Space::Param);
+            return decoder.compute([pointer], move |[address]| is_global(address).into());
+        }
         ("isspacep", _) => return decoder.compute([pointer], move |[address]| (space_of(address) == space).into()),
         _ => decoder.require(&["u64"])?,
     };
@@ -146,6 +209,8 @@ pub(super) fn atomic(decoder: &mut Decoder) -> Decoded {
             Box::new(move |old, b, _| combine(ty.integer(old), ty.integer(b)) as u64)
         }
     };
+    count_read(decoder, ty.bytes());
+    count_written(decoder, ty.bytes());
     decoder.builder.emit(Operation::Atomic { address, element: ty, update, result, inputs });
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! What must fail, and how it says so.
 
-use super::{Kernel, Program};
+use super::{Kernel, compile};
 use crate::exec::FaultKind::{IllegalAddress, IllegalInstruction, MisalignedAddress, Trap};
 
 #[test]
@@ -18,6 +18,14 @@ fn faults_have_a_kind_and_a_cause() {
         ("bar.sync 16;", IllegalInstruction, "0 to 15"),
         ("bar.sync %t;", IllegalInstruction, "deadlock"),
         ("bar.warp.sync 1;", IllegalInstruction, "member mask"),
+        ("p: .callprototype _ (); call %data, p;", IllegalInstruction, "no function"),
+        (
+            "mov.u64 %d0, endless; p: .callprototype _ (.reg .b32 _); call %d0, (1), p;",
+            IllegalInstruction,
+            "no function",
+        ),
+        ("call free, (%data);", IllegalAddress, "no block of the device heap"),
+        (".shared .u64 s; cp.async.ca.shared.global [s], [%data+4], 8, 4;", MisalignedAddress, "8-byte read"),
         ("trap;", Trap, "trapped"),
     ] {
         let kernel = Kernel { preamble: ".func endless() { call endless; }", ..Kernel::new(2, body) };
@@ -57,10 +65,10 @@ fn what_cannot_run_does_not_compile() {
         (".global .u8 short[1] = {1, 2};", "shape"),
         (".local .u64 huge[0xffffffff][0xffffffff][4];", "at most"),
     ] {
-        let message = Program::compile(&Kernel::new(1, body).source()).err().expect(body).to_string();
+        let message = compile(&Kernel::new(1, body).source()).err().expect(body).to_string();
         assert!(message.starts_with(&format!("line 8: `{body}`: ")) && message.contains(cause), "{message}");
     }
-    assert!(Program::compile("").is_err());
+    assert!(compile("").is_err());
 }
 
 /// Most of these are not valid PTX. A panic would take the traced program down.
@@ -77,7 +85,7 @@ fn any_opcode_with_any_type_is_refused_or_runs() {
         for operands in ["%d1", "%d1, %d2", "%d1, %d2, %d1", "%d1, %d2, %d1, %d2"] {
             let body = format!("ld.v2.b64 {{%d1, %d2}}, [%data]; {opcode}.{ty} %d0, {operands};");
             let kernel = Kernel::new(1, &body);
-            if Program::compile(&kernel.source()).is_ok() {
+            if compile(&kernel.source()).is_ok() {
                 for words in [[0; 4], [u32::MAX; 4], [0, 1 << 31, u32::MAX, u32::MAX], [1 << 31, 1, 0, 0]] {
                     assert_eq!(kernel.run(&words).unwrap(), words, "{body}");
                 }

@@ -1,10 +1,6 @@
 //! Memory, calls and threads that work together.
 
-use super::{HEADER, Kernel, Program, per_thread};
-
-fn each(threads: u32, value: impl Fn(u32) -> u32) -> Vec<u32> {
-    (0..threads).map(value).collect()
-}
+use super::{HEADER, Kernel, compile, each, per_thread};
 
 #[test]
 fn describes_kernels_and_globals() {
@@ -15,7 +11,7 @@ fn describes_kernels_and_globals() {
          .entry first(.param .u8 a, .param .f64 b) .maxntid 8, 4 {{ st.shared.u8 [flag], 1; call helper; }}
          .entry second() {{}}"
     );
-    let program = Program::compile(&source).unwrap();
+    let program = compile(&source).unwrap();
     let kernels: Vec<_> =
         program.kernels().iter().map(|k| (&*k.name, &*k.parameters, k.shared_bytes, k.max_threads)).collect();
     assert_eq!(kernels, [("first", &[(0, 1), (8, 8)][..], 16, Some(32)), ("second", &[], 0, None)]);

@@ -1,9 +1,10 @@
 mod arithmetic;
+mod calls;
 mod faults;
 mod kernels;
 mod rounding;
 
-use super::{Fault, GlobalMemory, Launch, Program, Region};
+use super::{CompileError, Fault, GlobalMemory, Launch, Program, Region};
 
 const HEADER: &str = ".version 8.0\n.target sm_90\n.address_size 64\n";
 /// Buffer `n` lies at `(n + 1) * SPACING`.
@@ -21,6 +22,14 @@ unsafe impl GlobalMemory for Buffers {
         let (len, offset) = (buffer.len() as u64, address % SPACING);
         let region = Region { start: address - offset, len, host: buffer.as_mut_ptr(), writable: self.writable };
         (offset < len).then_some(region)
+    }
+
+    fn malloc(&mut self, _size: u64) -> Option<u64> {
+        None
+    }
+
+    fn free(&mut self, _address: u64) -> bool {
+        false
     }
 }
 
@@ -49,21 +58,30 @@ impl<'a> Kernel<'a> {
     }
 
     fn run(&self, words: &[u32]) -> Result<Vec<u32>, Fault> {
-        let program = Program::compile(&self.source()).unwrap();
+        let program = compile(&self.source()).unwrap();
         let mut contents = vec![words.iter().flat_map(|word| word.to_le_bytes()).collect()];
-        contents.extend(program.globals().iter().map(|global| global.initial.clone()));
+        let addresses: Vec<u64> = (2..).take(program.globals().len()).map(|index| index * SPACING).collect();
+        contents.extend(program.globals().iter().map(|global| global.value(&addresses)));
         let launch = Launch {
             kernel: 0,
             grid: self.grid,
             block: self.block,
             dynamic_shared_bytes: self.dynamic_shared_bytes,
             parameters: &SPACING.to_le_bytes(),
-            global_addresses: &(2..=contents.len() as u64).map(|index| index * SPACING).collect::<Vec<_>>(),
+            global_addresses: &addresses,
         };
         let mut buffers = Buffers { contents, writable: self.writable };
-        program.run(&launch, &mut buffers)?;
+        program.run(&launch, &mut buffers).0?;
         Ok(buffers.contents[0].as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
     }
+}
+
+fn compile(source: &str) -> Result<Program, CompileError> {
+    Program::compile(&[source], false)
+}
+
+fn each(threads: u32, value: impl Fn(u32) -> u32) -> Vec<u32> {
+    (0..threads).map(value).collect()
 }
 
 /// What each thread leaves in `%r0`.
