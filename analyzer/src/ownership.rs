@@ -50,6 +50,7 @@ const RUNTIME_MODULES: &[&str] = &[
     "libcupti",
     "libnccl",
     "libnvinfer",
+    "libnvrtc",
     "libtorch",
     "libc10",
     "libffi",

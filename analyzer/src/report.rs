@@ -50,7 +50,7 @@ pub enum Verdict {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// Processes that called the driver.
+    /// Processes that called the driver or a recorded library.
     pub processes: u64,
     pub calls: u64,
     /// Kernel executions, those of graph launches included.
@@ -194,6 +194,9 @@ pub struct CallSite {
     /// Numbers the process's calls from 1.
     pub number: u64,
     pub function: String,
+    /// The library function that made the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<String>,
 }
 
 /// Something that a rule could not judge.

@@ -117,6 +117,10 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
         let names = words::list(totals.unrecorded.iter().map(|name| format!("`{name}`")), 5);
         add(RULES, format!("calls of {names}, if there were any, are not in the trace"));
     }
+    if !totals.unrecorded_in_libraries.is_empty() {
+        let names = words::list(totals.unrecorded_in_libraries.iter().map(|name| format!("`{name}`")), 5);
+        add(&[&FAILED_CALL, &INVALID_HANDLE], format!("calls of {names}, if there were any, are not in the trace"));
+    }
     if totals.unknown_records > 0 {
         let records = words::count(totals.unknown_records, "record");
         add(RULES, format!("{records} from a later release of cuvet could not be understood"));

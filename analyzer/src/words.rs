@@ -1,8 +1,8 @@
 //! How findings spell names and figures.
 
-use crate::replay::{Holder, Kind, Runner, Site};
+use crate::replay::{Holder, Kind, Runner, Site, is_accepted};
 use bytesize::ByteSize;
-use cuvet_traces::{Call, CudaErrorKind};
+use cuvet_traces::{Call, Op};
 use std::time::Duration;
 
 const LONGEST_NAME: usize = 100;
@@ -40,22 +40,27 @@ pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String
 }
 
 pub fn call(site: &Site) -> String {
-    format!("`{}` (call {})", site.function, site.number)
+    let inside = site.inside.as_ref().map(|inside| format!(", inside `{}`", inside.function));
+    format!("`{}` (call {}{})", site.function, site.number, inside.unwrap_or_default())
 }
 
 pub fn outcome(call: &Call) -> String {
-    match call.result() {
-        CudaErrorKind::Success => "the driver accepted the call".to_owned(),
-        error => format!("the call failed with {error} ({})", call.code),
+    match &call.op {
+        Op::Library(own) if is_accepted(own) => format!("{} accepted the call", own.library),
+        _ if call.result_code() == 0 => "the driver accepted the call".to_owned(),
+        _ => format!("the call failed with {} ({})", call.result_name(), call.result_code()),
     }
 }
 
 pub fn holder(holder: &Holder) -> String {
     let (held, noun, first) = (size(holder.bytes()), holder.kind.noun(), call(holder.first));
+    let by = holder.first.owning_library().map_or("by".into(), |library| format!("by {library} in"));
     match holder.count {
         _ if holder.kind == Kind::Level => format!("{held} held in allocations that the trace gives only as a total"),
-        1 => format!("{held} held by 1 {noun}, from {first}"),
-        many => format!("{held} held by {} of {}, the first from {first}", count(many, noun), size(holder.each_bytes)),
+        1 => format!("{held} held {by} 1 {noun}, from {first}"),
+        many => {
+            format!("{held} held {by} {} of {}, the first from {first}", count(many, noun), size(holder.each_bytes))
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod extras;
 mod faults;
 mod gate;
 mod harness;
+mod libraries;
 mod lifetimes;
 mod loading;
 mod nvtx;

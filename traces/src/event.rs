@@ -2,6 +2,7 @@
 //!
 //! The order of the variants and fields of `Fact` and the types inside it is the file format: only append variants.
 
+use crate::library::{Library, LibraryStatus};
 use crate::{CudaErrorKind, Location, Node, Op, PoolChange};
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,7 @@ pub enum Event<'a> {
     Fact(Fact<'a>),
 }
 
-/// A driver call that returned.
+/// A call of the driver or of a library that returned.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call<'a> {
     /// The exported symbol that ran, such as `cuMemcpyDtoH_v2_ptds`.
@@ -34,6 +35,7 @@ pub struct Call<'a> {
     /// Nanoseconds that the host spent in the call.
     pub duration: u64,
     /// The raw `CUresult`, or, for a call of the runtime in an imported trace, its `cudaError_t`.
+    /// 0 for a library's call, which has a [`library_status`](Self::library_status) instead.
     pub code: u32,
     /// The number of the call's stack within its process, as [`Fact::Frame`] defines it; 0 if none was taken.
     pub stack: u32,
@@ -41,14 +43,29 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// The driver's result. A library's status is never one: for its calls this is `Success`.
     pub fn result(&self) -> CudaErrorKind {
         CudaErrorKind::from_code(self.code)
     }
 
     /// The name of [`result`](Self::result) or, where the driver has none for a runtime call's code, the runtime's.
+    /// For a library's status other than success, it is the library's own name.
     pub fn result_name(&self) -> String {
+        if let Some(status) = self.library_status().filter(|status| status.code() != 0) {
+            return status.to_string();
+        }
         let runtime = crate::runtime_errors::name(self.code).filter(|_| self.function.starts_with("cuda"));
         runtime.map_or_else(|| self.result().to_string(), str::to_owned)
+    }
+
+    /// The number that [`result_name`](Self::result_name) names.
+    pub fn result_code(&self) -> u32 {
+        self.library_status().map_or(self.code, LibraryStatus::code)
+    }
+
+    /// `None` for a driver call, and for a library function that returns no status.
+    pub fn library_status(&self) -> Option<LibraryStatus> {
+        if let Op::Library(call) = &self.op { call.result() } else { None }
     }
 }
 
@@ -229,6 +246,16 @@ pub enum Fact<'a> {
         #[serde(borrow)]
         change: PoolChange<'a>,
         stack: u32,
+    },
+    /// The thread's driver calls from here to its next [`Op::Library`] are made inside that call, of this function.
+    InsideLibrary {
+        library: Library,
+        function: &'a str,
+    },
+    /// As [`Fact::Unrecorded`], for a library's function. The driver calls inside it are in the trace.
+    UnrecordedInLibrary {
+        library: Library,
+        function: &'a str,
     },
     /// A record of a kind that a later release added.
     #[serde(other)]

@@ -382,6 +382,9 @@ pub enum Op<'a> {
         found: bool,
     },
 
+    /// A call of a library, not of the driver. It comes after the driver calls that were made inside it.
+    Library(crate::library::LibraryCall<'a>),
+
     /// Arguments of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -1,6 +1,7 @@
 //! Live bytes on each device and pinned on each host, over all processes, and who held them at the peak.
 
 use super::{Booking, Kind, Process, Site};
+use cuvet_traces::library::Library;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -31,6 +32,7 @@ impl Charge {
 struct GroupKey {
     process: u32,
     site: Option<u64>,
+    library: Option<Library>,
     kind: Kind,
     bytes: u64,
 }
@@ -174,7 +176,8 @@ impl Ledger {
             account.sweep_at = (account.groups.len() * 2).max(1024);
             account.groups.shrink_to(account.sweep_at);
         }
-        let key = GroupKey { process: site.origin.process, site: site.key(), kind, bytes };
+        let library = site.inside.as_ref().map(|inside| inside.library);
+        let key = GroupKey { process: site.origin.process, site: site.key(), library, kind, bytes };
         let group = (account.groups.entry(key)).or_insert_with(|| Group {
             first: site.clone(),
             live: 0,

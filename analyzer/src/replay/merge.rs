@@ -22,6 +22,7 @@ impl Totals {
             lacks,
             profilers,
             unrecorded,
+            unrecorded_in_libraries,
             unfinished,
             unknown_records,
             opaque_kernels,
@@ -49,6 +50,7 @@ impl Totals {
         self.lacks.extend(lacks);
         self.profilers.extend(profilers);
         self.unrecorded.extend(unrecorded);
+        self.unrecorded_in_libraries.extend(unrecorded_in_libraries);
         self.unfinished.extend(unfinished);
         self.unknown_records += unknown_records;
         self.opaque_kernels.extend(opaque_kernels);

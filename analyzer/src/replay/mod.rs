@@ -12,6 +12,7 @@ mod handles;
 mod holdings;
 mod journal;
 mod ledger;
+mod libraries;
 mod loops;
 mod memory;
 mod memory_calls;
@@ -35,6 +36,7 @@ pub use handles::{Life, Object, handles_of};
 pub use holdings::{RESOURCES, Resource};
 pub use journal::{Booking, Submitted};
 pub use ledger::{Account, AccountId, Holder, Ledger, Pool};
+pub use libraries::is_accepted;
 pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
 pub use order::{Doubt, Point, StreamName};
@@ -47,6 +49,7 @@ pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
 use crate::report::{LeftAtExit, Rank, Transfers};
+use cuvet_traces::library::LibraryCall;
 use cuvet_traces::{Aspect, Call, Ending, Event, Fact, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -63,6 +66,8 @@ pub struct Site {
     pub function: Rc<str>,
     /// `None` without a call stack.
     pub source: Option<Rc<Source>>,
+    /// The library's call that made this one.
+    pub inside: Option<Rc<libraries::Inside>>,
 }
 
 impl Site {
@@ -90,6 +95,8 @@ pub trait Observer {
     fn argument(&mut self, at: &Moment, argument: &Argument);
     /// A call has been replayed. Comes after its accesses and arguments.
     fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger);
+    /// A library's call is about to be replayed. It began after `calls_before` of the process's calls.
+    fn library_returned(&mut self, at: &Moment, call: &LibraryCall, calls_before: u64);
     fn process_ended(&mut self, process: &Process);
 }
 
@@ -112,6 +119,7 @@ pub struct Totals {
     /// The profilers whose files were imported.
     pub profilers: BTreeSet<String>,
     pub unrecorded: BTreeSet<String>,
+    pub unrecorded_in_libraries: BTreeSet<String>,
     pub unfinished: Vec<(Origin, String)>,
     pub unknown_records: u64,
     /// Kernels that ran with parameters whose layout is unknown.
@@ -146,6 +154,7 @@ pub struct Process {
     pub runners: runners::Runners,
     pub runs: runs::Runs,
     pub handles: handles::Handles,
+    pub libraries: libraries::Libraries,
     /// Whether it has the driver's private tables, as the CUDA runtime does. Calls through them are not in the trace.
     pub uses_private_tables: bool,
     /// Whether calls that make memory or handles may be missing for any other reason.
@@ -244,9 +253,13 @@ impl Replay {
             self.totals.ranks.insert((self.finished_traces + 1, origin.process), rank);
         }
         let source = process.stacks.get(call.stack);
-        let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function, source };
+        let inside = process.libraries.inside.get(&origin.thread).cloned();
+        let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function, source, inside };
         let mut step =
             Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, extras: &mut self.extras, observer };
+        if let cuvet_traces::Op::Library(call) = &call.op {
+            return process.library_call(&mut step, call);
+        }
         let prelude = process.faults.preludes.remove(&origin.thread).unwrap_or_default();
         process.kernel_limits = prelude.limits;
         let failure = if call.code == 0 {
@@ -304,6 +317,13 @@ impl Replay {
                 totals.unrecorded.insert((*function).to_owned());
                 process(&mut self.processes, origin).lose_calls(Some(function));
             }
+            &Fact::InsideLibrary { library, function } => {
+                process(&mut self.processes, origin).enter_library(origin, library, function);
+            }
+            &Fact::UnrecordedInLibrary { library, function } => {
+                totals.unrecorded_in_libraries.insert(function.to_owned());
+                process(&mut self.processes, origin).libraries.may_lack_objects.insert(library);
+            }
             &Fact::DeviceCount { count } => process(&mut self.processes, origin).device_count = Some(count),
             &Fact::LaunchWaited { code } => self.prelude(origin).waited = Some(code),
             &Fact::KernelLimits { handle, threads_per_block, dynamic_shared_bytes } => {
@@ -356,6 +376,8 @@ impl Replay {
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
         let Some(mut process) = self.processes.remove(&number) else { return };
         process.runs.end();
+        let unfinished = process.libraries.inside.values();
+        self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
         process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
         self.totals.undecided_queries += process.runs.undecided_queries();

@@ -33,7 +33,7 @@ impl Replay {
         let process = process(&mut self.processes, origin);
         let pool: Pool = pool_at(location, 0);
         let (trace, number, source) = (self.finished_traces + 1, process.calls, process.stacks.get(stack));
-        let site = Site { trace, origin, number, function: "an allocation".into(), source };
+        let site = Site { trace, origin, number, function: "an allocation".into(), source, inside: None };
         if let Some(earlier) = process.levels.remove(&pool) {
             self.ledger.refund(earlier);
         }

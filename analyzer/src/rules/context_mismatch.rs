@@ -12,6 +12,9 @@ rule! {
     /// - A `CUfunction` that is launched, or an event that is recorded, on another context's stream. The default
     ///   streams are those of the current context.
     /// - A launch or record that the driver refused while another context than the stream's was current.
+    /// - A cuBLAS, cuSPARSE or cuTENSOR handle that is used with a stream of another context than the one that it was
+    ///   made in, and an NCCL communicator with a stream of another device. In a process that uses the driver's private
+    ///   tables, as NVIDIA's libraries do, this counts only once a call fails.
     /// - Calls that the driver refused because their thread has no current context. A new thread starts with none.
     ///
     /// These are no faults: launching a `CUkernel`, which has no context; waiting for another context's event; using
@@ -118,7 +121,7 @@ fn subject(process: &Process, life: &Life) -> String {
     }
 }
 
-fn context_name(process: &Process, context: ContextId) -> String {
+pub fn context_name(process: &Process, context: ContextId) -> String {
     let device = process.device_of(context);
     match process.handles.of_context(context).filter(|_| !process.is_primary(context)) {
         Some(life) => format!("context {:#x} (device {device})", life.handle),

@@ -10,7 +10,7 @@ use serde_json::json;
 use std::rc::Rc;
 
 rule! {
-    /// A driver call failed, and no other rule explains why.
+    /// A call of the driver or of a library failed, and no other rule explains why.
     ///
     /// ## What it finds
     ///
@@ -31,6 +31,17 @@ rule! {
     ///   exits with status 0. Launching the null handle makes it a failure;
     /// - a refused allocation or graph update, if the thread tries again with success (for an
     ///   update, if it instantiates a graph instead).
+    ///
+    /// A call of NVRTC, cuBLAS, cuSPARSE, cuTENSOR or NCCL is reported with the library's own status, and a failed
+    /// compilation with its log and the program's name. A library's failure and the driver's failure inside it are one
+    /// finding. These are no failures either:
+    ///
+    /// - a refusal by the driver inside a library's call that succeeds;
+    /// - `ncclInProgress`, a zero pivot, a cancelled compilation, a missing cuTENSOR cache file, and a refused question
+    ///   about an attribute or a cuBLASLt algorithm;
+    /// - a call that is not supported or out of memory, or a compilation that lacks a header or an option, if the
+    ///   thread repeats it with success; for a matrix product, any other will do;
+    /// - a heuristic, plan or size query that finds no way, if the program goes on to other work.
     ///
     /// An error that the CUDA runtime raises by itself never reaches the driver, and so is not in the trace.
     ///
@@ -56,6 +67,14 @@ rule! {
 }
 
 const FAULT_HELP: &str = "find the error in these kernels";
+
+/// The finding that a failed call was put down to.
+#[derive(Clone, Copy)]
+pub struct Blame {
+    pub id: FindingId,
+    /// Whether the call counts as a warning of this rule's, and does not just follow from one.
+    pub is_own_strike: bool,
+}
 
 #[derive(Default)]
 pub struct FailedCall {
@@ -177,16 +196,19 @@ impl FailedCall {
         explained: Option<FindingId>,
         explain: impl FnOnce(&mut Findings) -> Option<FindingId>,
         findings: &mut Findings,
-    ) {
+    ) -> Option<Blame> {
         if explained.is_none() && !matches!(failure, Failure::Fault { .. }) && is_an_answer(at, failure) {
-            return;
+            return None;
         }
         let causes = self.processes.entry(at.process.number).or_default();
         if let (Op::FunctionGet { name, .. }, CudaErrorKind::NotFound) = (&at.call.op, at.call.result()) {
             let id = findings.record(at.site, 0, ("missing kernel", name), || describe(at, ledger));
-            causes.missing_kernel = Some(id);
-            causes.last_resort = Some((id, at.site.clone(), at.process.submissions));
-            return;
+            // A library's search among its own kernels is not the program's.
+            if at.site.inside.is_none() {
+                causes.missing_kernel = Some(id);
+                causes.last_resort = Some((id, at.site.clone(), at.process.submissions));
+            }
+            return None;
         }
         if let (Op::Launch(Launch { function: 0, .. }), Failure::Refusal) = (&at.call.op, failure)
             && let Some(id) = causes.missing_kernel.take()
@@ -195,23 +217,29 @@ impl FailedCall {
             (causes.unmade, causes.last_resort) = (Some(id), None);
         }
         let thread = at.site.origin.thread;
+        let follow = |id, findings: &mut Findings| {
+            findings.follow(id, at);
+            Blame { id, is_own_strike: false }
+        };
+        let mut is_own_strike = false;
         let id = match (failure, explained) {
             (Failure::Fault { fault, suspects }, _) => {
                 let id = explained.unwrap_or_else(|| record_fault(&FAILED_CALL, at, suspects, FAULT_HELP, findings));
                 causes.faults.insert(*fault, id);
                 id
             }
-            (Failure::Aftermath { fault }, _) => {
-                return causes.faults.get(fault).into_iter().for_each(|&id| findings.follow(id, at));
-            }
+            (Failure::Aftermath { fault }, _) => return causes.faults.get(fault).map(|&id| follow(id, findings)),
             (Failure::Refusal, Some(id)) => id,
             (Failure::Refusal, None) => match causes.cause_of(at) {
                 Some(id) => {
                     // The program went on without what it was refused, so a later success is no retry.
                     causes.excusable.values_mut().for_each(|refusals| refusals.retain(|it| it.id != id));
-                    return findings.follow(id, at);
+                    return Some(follow(id, findings));
                 }
-                None => explain(findings).unwrap_or_else(|| causes.record(at, ledger, findings)),
+                None => explain(findings).unwrap_or_else(|| {
+                    is_own_strike = true;
+                    causes.record(at, ledger, findings)
+                }),
             },
         };
         if makes_something(&at.call.op) {
@@ -222,6 +250,31 @@ impl FailedCall {
         causes
             .latest
             .insert(thread, Cause { id, function, code: at.call.code, is_work, is_abandoned: false, submissions });
+        Some(Blame { id, is_own_strike })
+    }
+
+    /// Takes back a failure inside a library, which the library has coped with.
+    pub fn forgive(&mut self, at: &Moment, id: FindingId, findings: &mut Findings) {
+        self.hold(at, id);
+        findings.withdraw(id, at.site, 1);
+        if let Some(causes) = self.processes.get_mut(&at.process.number).filter(|_| findings.get_mut(id).count == 0) {
+            causes.no_context.take_if(|it| *it == id);
+            causes.unmade.take_if(|it| *it == id);
+            causes.latest.retain(|_, latest| latest.id != id);
+        }
+    }
+
+    /// Keeps a later success of the driver from excusing a failure.
+    pub fn hold(&mut self, at: &Moment, id: FindingId) {
+        let lists = self.processes.get_mut(&at.process.number).into_iter().flat_map(|it| it.excusable.values_mut());
+        lists.for_each(|refusals| refusals.retain(|it| it.id != id));
+    }
+
+    /// The fault that has killed the thread's context or, with `lacks_device`, the failure to get one.
+    pub fn standing_cause(&self, at: &Moment, lacks_device: bool) -> Option<FindingId> {
+        let causes = self.processes.get(&at.process.number)?;
+        let fault = at.process.fault_of_thread(at.site.origin.thread).and_then(|fault| causes.faults.get(&fault));
+        fault.copied().or(causes.no_context.filter(|_| lacks_device))
     }
 
     pub fn process_ended(&mut self, process: &Process, findings: &mut Findings) {

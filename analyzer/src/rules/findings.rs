@@ -3,7 +3,6 @@
 use super::ranks::{self, Ranks};
 use crate::replay::{Block, Moment, Site};
 use crate::{CallSite, Finding, Rank, Related, Rule, words};
-use cuvet_traces::CudaErrorKind;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
@@ -23,7 +22,7 @@ struct Entry {
     finding: Finding,
     /// Failures that followed from the cause.
     followers: u64,
-    follower_functions: Vec<(String, CudaErrorKind)>,
+    follower_functions: Vec<(String, String)>,
     /// The strikes in each process, by trace and process number.
     processes: BTreeMap<(u32, u32), u64>,
 }
@@ -34,7 +33,17 @@ pub struct Findings {
     causes: FxHashMap<u64, FindingId>,
 }
 
-pub fn finding(rule: &Rule, site: &Site, message: String, notes: Vec<String>, help: &str, details: Value) -> Finding {
+pub fn finding(
+    rule: &Rule,
+    site: &Site,
+    message: String,
+    mut notes: Vec<String>,
+    help: &str,
+    details: Value,
+) -> Finding {
+    notes.extend(
+        site.inside.as_ref().map(|it| format!("{} called `{}` inside `{}`", it.library, site.function, it.function)),
+    );
     Finding {
         rule: rule.name,
         level: rule.level,
@@ -66,7 +75,8 @@ pub fn related(role: &'static str, site: &Site) -> Option<Related> {
 
 pub fn call_site(site: &Site) -> CallSite {
     let function = site.function.to_string();
-    CallSite { trace: site.trace, pid: site.origin.pid, tid: site.origin.tid, number: site.number, function }
+    let inside = site.inside.as_ref().map(|inside| inside.function.to_string());
+    CallSite { trace: site.trace, pid: site.origin.pid, tid: site.origin.tid, number: site.number, inside, function }
 }
 
 impl Findings {
@@ -138,7 +148,7 @@ impl Findings {
     pub fn follow(&mut self, id: FindingId, at: &Moment) {
         let entry = &mut self.entries[id.0];
         entry.followers += 1;
-        entry.add_follower((at.site.function.to_string(), at.call.result()));
+        entry.add_follower((at.site.function.to_string(), at.call.result_name()));
     }
 
     pub fn finish(self, all: &Ranks, traces: &[PathBuf]) -> Vec<Finding> {
@@ -161,7 +171,7 @@ impl Findings {
 }
 
 impl Entry {
-    fn add_follower(&mut self, follower: (String, CudaErrorKind)) {
+    fn add_follower(&mut self, follower: (String, String)) {
         if self.follower_functions.len() < 32 && !self.follower_functions.contains(&follower) {
             self.follower_functions.push(follower);
         }

@@ -17,6 +17,8 @@ rule! {
     /// - Freed device memory in a copy or fill, and freed device or pinned memory in a whole 8-byte kernel parameter.
     /// - A graph that is launched after memory in one of its nodes was freed, even if the address has been
     ///   allocated again. Remapping inside a live address reservation is fine.
+    /// - A library's workspace, or a buffer of an NCCL collective, that is freed or runs past its allocation, and a
+    ///   workspace that is smaller than cuSPARSE or a cuTENSOR plan asked for.
     /// - A fault of the device (`IllegalAddress`, `InvalidAddressSpace`). The call that returns the error is rarely
     ///   the cause, so the finding names the launches that no successful wait had covered. The fault, the failures
     ///   after it and a use after free that explains it are one finding.
@@ -188,6 +190,18 @@ impl IllegalAddress {
         Some(id)
     }
 
+    /// Takes freed memory that a library is given. If its kernels get the pointer too, that is the same finding.
+    pub fn freed_in_library(
+        &mut self,
+        at: &Moment,
+        block: &Block,
+        (subject, address): (String, u64),
+        details: Value,
+        findings: &mut Findings,
+    ) -> FindingId {
+        self.freed_use(at, block, (), findings, || Use { subject, address, in_graph: false, details })
+    }
+
     pub fn forget(&mut self, process: &Process) {
         self.processes.remove(&process.number);
     }
@@ -351,7 +365,7 @@ fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, 
     if let Some(successor) = at.process.memory.live_at(address) {
         notes.push(format!("the address now belongs to another allocation, from {}", words::call(&successor.made)));
     }
-    if at.call.code != 0 {
+    if at.call.result_code() != 0 {
         notes.push(words::outcome(at.call));
     }
     details["kind"] = json!("use-after-free");

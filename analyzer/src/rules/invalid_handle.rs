@@ -14,6 +14,7 @@ rule! {
     ///   destroyed are one finding.
     /// - A call that the driver refused because the thread's current context is destroyed.
     /// - A null handle that the driver refused, unless it comes from an earlier call that failed.
+    /// - The same for a library's handle, cuTENSOR plan, cuSPARSE matrix or vector, NCCL communicator or NVRTC program.
     ///
     /// These are no faults: streams 0, 1 and 2; a value that the driver has given out again; an unknown handle; and
     /// destroying a stream, event or graph whose work is unfinished.

@@ -13,6 +13,7 @@ rule! {
     /// - A fill of 2- or 4-byte elements, or such a graph node, whose address or pitch is no multiple of that size.
     /// - A virtual-memory call that the driver refused, with an address, size or offset that is no multiple of 2 MiB,
     ///   the granularity of current GPUs, or with a reservation that is no multiple of a page.
+    /// - A workspace of cuBLAS or cuTENSOR that is not on a multiple of 256 bytes; of 16, if `cublasLtMatmul` accepted it.
     /// - A misaligned access inside a kernel (`MisalignedAddress`), with the launches that can have caused it.
     ///
     /// Copies, fills of bytes and kernel arguments may have any address.

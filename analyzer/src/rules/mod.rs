@@ -17,6 +17,7 @@ mod illegal_address;
 mod invalid_free;
 mod invalid_handle;
 mod leak;
+mod libraries;
 mod misaligned;
 mod outer_loops;
 mod over_budget;
@@ -48,6 +49,7 @@ pub use upload_per_run::UPLOAD_PER_RUN;
 
 use crate::replay::{Access, Argument, Failure, Ledger, Moment, Observer, Process, Race, Replay};
 use crate::{Level, Options};
+use cuvet_traces::library::LibraryCall;
 
 /// Every rule.
 pub const RULES: &[&Rule] = &[
@@ -95,6 +97,7 @@ pub struct Rules {
     invalid_handle: invalid_handle::InvalidHandle,
     stream_race: stream_race::StreamRace,
     failed_call: failed_call::FailedCall,
+    libraries: libraries::Libraries,
 }
 
 impl Rules {
@@ -108,6 +111,7 @@ impl Rules {
             invalid_handle,
             stream_race,
             failed_call,
+            libraries: Default::default(),
         }
     }
 
@@ -174,7 +178,13 @@ impl Observer for Rules {
                 .or_else(|| invalid_handle::judge_refusal(at, findings))
                 .or_else(|| invalid_free::judge_refusal(at, findings))
         };
-        self.failed_call.failed((at, ledger), failure, explained, explain, &mut self.findings);
+        let blame = self.failed_call.failed((at, ledger), failure, explained, explain, &mut self.findings);
+        self.libraries.driver_failed(at, blame);
+    }
+
+    fn library_returned(&mut self, at: &Moment, call: &LibraryCall, calls_before: u64) {
+        let rules = (&mut self.failed_call, &mut self.illegal_address);
+        self.libraries.returned((at, call, calls_before), rules, &mut self.findings);
     }
 
     fn process_ended(&mut self, process: &Process) {
@@ -187,5 +197,6 @@ impl Observer for Rules {
         self.loops.add(process, &self.options);
         self.illegal_address.forget(process);
         self.failed_call.process_ended(process, &mut self.findings);
+        self.libraries.process_ended(process, &mut self.findings);
     }
 }

@@ -1,9 +1,11 @@
 use super::findings::{Findings, call_site, finding};
 use crate::replay::{Account, Holder, Pool, Site};
 use crate::{Finding, Options, words};
+use cuvet_traces::library::Library;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 rule! {
     /// More bytes were live on a device, or pinned on a host, than the budget allows.
@@ -11,7 +13,8 @@ rule! {
     /// ## What it finds
     ///
     /// A peak above `--budget` on any one device, or above `--host-budget` on any one host. A peak equal to the
-    /// budget passes. The finding gives both figures and the largest holders at the peak.
+    /// budget passes. The finding gives both figures and the largest holders at the peak, and what cuBLAS, cuSPARSE,
+    /// cuTENSOR and NCCL each held for themselves.
     ///
     /// A device is charged with plain, pitched, managed, stream-ordered, pool and graph allocations, with arrays,
     /// and with the physical memory behind virtual mappings, once however often it is mapped. A host is charged
@@ -105,10 +108,19 @@ fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) ->
         let count = rest.iter().map(|holder| holder.count).sum();
         notes.push(format!("{} held by {}", words::size(bytes), words::count(count, "other allocation")));
     }
+    let mut libraries = BTreeMap::<Library, u64>::new();
+    for (library, holder) in holders.iter().filter_map(|holder| Some((holder.first.owning_library()?, holder))) {
+        let held = libraries.entry(library).or_default();
+        *held = held.saturating_add(holder.bytes());
+    }
+    notes.extend(
+        libraries.iter().map(|(library, &held)| format!("in all, {library} holds {} for itself", words::size(held))),
+    );
     let listed = holders.iter().take(LISTED_HOLDERS).map(holder_details);
     let details = json!({
         "memory": memory, "device": device, "host": &*account.host,
         "required_bytes": required, "budget_bytes": budget, "holders": listed.collect::<Vec<_>>(),
+        "library_bytes": libraries,
     });
     finding(&OVER_BUDGET, site, message, notes, HELP, details)
 }
@@ -116,6 +128,6 @@ fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) ->
 pub fn holder_details(holder: &Holder) -> Value {
     json!({
         "bytes": holder.bytes(), "count": holder.count, "each_bytes": holder.each_bytes,
-        "kind": holder.kind.noun(), "first": call_site(holder.first),
+        "kind": holder.kind.noun(), "first": call_site(holder.first), "library": holder.first.owning_library(),
     })
 }

@@ -3,6 +3,8 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("the cuvet shim supports only x86-64 Linux with glibc");
 
+pub mod thunks;
+
 use crate::{lifecycle, loader};
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -98,13 +100,14 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
     )
 }
 
-/// Calls `lookup(handle, name)` as if from the object that holds `return_instruction`.
+/// Calls `lookup(handle, name, version)` as if from the object that holds `return_instruction`.
 #[unsafe(naked)]
 pub unsafe extern "C" fn look_up_from(
     handle: *mut c_void,
     name: *const c_char,
-    lookup: usize,
+    version: *const c_char,
     return_instruction: usize,
+    lookup: usize,
 ) -> usize {
     naked_asm!(
         // A shadow stack would take the borrowed return for an attack. `rdsspq` does nothing where there is none.
@@ -115,7 +118,7 @@ pub unsafe extern "C" fn look_up_from(
         "lea rax, [rip + 2f]",
         "push rax",
         "push rcx",
-        "3: jmp rdx",
+        "3: jmp r8",
         "2: ret",
     )
 }

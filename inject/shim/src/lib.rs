@@ -3,11 +3,13 @@
 //! `loader` steers every route to the driver to a wrapper in `table`. The wrapper calls the `driver`, `decode`s the
 //! arguments, and hands the call to the `recorder`, which asks `stacks` where it came from. `lifecycle` notes how the
 //! process ends. `nvtx` records the program's own annotations.
+//! `libraries` does for cuBLAS and its kin what `table` and `decode` do for the driver.
 
 mod arch;
 mod bypass;
 mod decode;
 mod driver;
+mod libraries;
 mod lifecycle;
 mod loader;
 mod nvtx;

@@ -2,6 +2,7 @@
 
 use crate::decode::Options;
 use crate::loader;
+use cuvet_traces::library::{Library, UnknownLibrary};
 use cuvet_traces::spool::Folder;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -16,6 +17,7 @@ pub struct Settings {
     pub quiet: bool,
     pub options: Options,
     pub stacks: bool,
+    pub libraries: Result<Vec<Library>, UnknownLibrary>,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
 }
@@ -36,6 +38,7 @@ pub fn get() -> &'static Settings {
                 sync_launches: is_on(c"CUVET_SYNC_LAUNCHES"),
             },
             stacks: variable(c"CUVET_STACKS").is_none() || is_on(c"CUVET_STACKS"),
+            libraries: Library::parse_list(&variable(c"CUVET_LIBRARIES").unwrap_or("all".into()).to_string_lossy()),
             first_pid: std::process::id(),
         }
     })

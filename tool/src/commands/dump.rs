@@ -32,6 +32,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         args: &args,
         kernels: HashMap::new(),
         calls: HashMap::new(),
+        inside: HashMap::new(),
         first_start: None,
     };
     let mut written = Ok(());
@@ -56,6 +57,8 @@ struct Dump<'a, W> {
     kernels: HashMap<(u32, u64), String>,
     /// How many calls each process has made. Findings name a call by this number.
     calls: HashMap<u32, u64>,
+    /// The library function that each thread is in.
+    inside: HashMap<Origin, String>,
     first_start: Option<u64>,
 }
 
@@ -64,21 +67,37 @@ impl<W: Write> Dump<'_, W> {
         if let cuvet_traces::Op::FunctionGet { function: function @ 1.., name, .. } = call.op {
             self.kernels.insert((origin.process, function), name.into());
         }
-        let (op, mut args) = split_variant(serde_json::to_value(&call.op)?);
+        let (library, op) = match &call.op {
+            cuvet_traces::Op::Library(own) => {
+                self.inside.remove(&origin);
+                (Some(own.library), serde_json::to_value(&own.op)?)
+            }
+            op => (None, serde_json::to_value(op)?),
+        };
+        let (op, mut args) = split_variant(op);
+        let (status, inside) = (call.library_status().map(|status| status.to_string()), self.inside.get(&origin));
         self.describe_launches(origin.process, &mut args);
         let Origin { pid, tid, .. } = origin;
         let number = *self.calls.entry(origin.process).and_modify(|count| *count += 1).or_insert(1);
         if self.args.format == Format::Jsonl {
-            let line = json!({
+            let mut line = json!({
                 "pid": pid, "tid": tid, "call": number, "function": call.function,
-                "result": call.result_name(), "code": call.code,
+                "result": call.result_name(), "code": call.result_code(),
                 "start_ns": call.start, "duration_ns": call.duration, "op": op, "args": args,
                 "stack": call.stack,
             });
+            if library.is_some() {
+                (line["library"], line["status"]) = (json!(library), json!(status));
+            }
+            if inside.is_some() {
+                line["inside"] = json!(inside);
+            }
             return writeln!(self.output, "{line}");
         }
         let seconds = call.start.wrapping_sub(*self.first_start.get_or_insert(call.start)) as i64 as f64 / 1e9;
-        let line = format!("{}({}) = {}", call.function, fields(&args), call.result_name());
+        let result = if library.is_some() { status.unwrap_or("?".into()) } else { call.result_name() };
+        let inside = inside.map(|function| format!("{function} > ")).unwrap_or_default();
+        let line = format!("{inside}{}({}) = {result}", call.function, fields(&args));
         writeln!(self.output, "[{pid} {tid}] #{number} {seconds:.6} {} <{} ns>", printable(&line), call.duration)
     }
 
@@ -86,6 +105,13 @@ impl<W: Write> Dump<'_, W> {
         match *fact {
             Fact::Kernel { handle, name: Some(name), .. } => {
                 self.kernels.insert((origin.process, handle), name.into());
+            }
+            Fact::InsideLibrary { function, .. } => {
+                self.inside.insert(origin, function.into());
+                // The calls themselves say it.
+                if self.args.format == Format::Text {
+                    return Ok(());
+                }
             }
             Fact::Gap { reason } => crate::tell(format_args!("warning: the trace is incomplete: {reason}")),
             Fact::Unrecorded { function } if self.args.format == Format::Jsonl => {
@@ -133,8 +159,10 @@ const HEXADECIMAL: &[&str] = &[
     "address",
     "array",
     "bodies",
+    "communicator",
     "context",
     "dependencies",
+    "descriptors",
     "end",
     "event",
     "events",
@@ -151,7 +179,9 @@ const HEXADECIMAL: &[&str] = &[
     "module",
     "node",
     "original",
+    "plan",
     "pool",
+    "program",
     "stream",
     "to",
 ];

@@ -3,6 +3,7 @@
 use crate::packing::Destination;
 use crate::{injected, launcher, tell};
 use anyhow::{Context, Result};
+use cuvet_traces::library::{Library, UnknownLibrary};
 use cuvet_traces::spool::Folder;
 use cuvet_traces::{Ending, Fact};
 use std::ffi::OsString;
@@ -41,6 +42,9 @@ pub struct Options {
     /// Take no call stacks: calls cost less, and findings name no source line
     #[arg(long)]
     no_stacks: bool,
+    /// The libraries to record beside the driver: some of nvrtc, cublas, cusparse, cutensor and nccl [default: all]
+    #[arg(long, value_name = "LIST|none", value_parser = library_list)]
+    libraries: Option<String>,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
@@ -48,6 +52,11 @@ pub struct Options {
 
 const DEFAULT_LINGER: u64 = 2;
 const SIMULATED: &str = "sim";
+const LIBRARIES: &str = "CUVET_LIBRARIES";
+
+fn library_list(list: &str) -> Result<String, UnknownLibrary> {
+    Library::parse_list(list).map(|_| list.into())
+}
 
 impl Args {
     pub fn of(output: PathBuf, simulated: bool, command: Vec<OsString>) -> Self {
@@ -70,6 +79,11 @@ pub fn record(args: &Args) -> Result<Ending> {
         [("CUVET_HASH_UPLOADS", args.options.hash_uploads), ("CUVET_SYNC_LAUNCHES", args.options.sync_launches)];
     command.envs(options.into_iter().filter(|(_, on)| *on).map(|(variable, _)| (variable, "1")));
     command.envs(args.options.no_stacks.then_some(("CUVET_STACKS", "0")));
+    if let Some(list) = &args.options.libraries {
+        command.env(LIBRARIES, list);
+    } else if let Some(list) = std::env::var_os(LIBRARIES).filter(|list| !list.is_empty()) {
+        library_list(&list.to_string_lossy()).context(LIBRARIES)?;
+    }
     if args.diverted {
         command.stdout(std::io::stderr());
     }

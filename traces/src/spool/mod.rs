@@ -7,6 +7,7 @@ mod folder;
 pub use crate::record::{MAX_RECORD_BYTES, Record, VERSION, put_frame};
 pub use folder::{Folder, host_name, monotonic_ns};
 
+use crate::library::{LibraryCall, LibraryOp};
 use crate::{Ending, Op};
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +131,7 @@ pub fn ordered_by_end(code: u32, op: &Op) -> bool {
                 | GraphClone { .. }
                 | NodeAdd { .. }
                 | GraphInstantiate { .. }
+                | Library(LibraryCall { op: LibraryOp::Create { .. } | LibraryOp::Connect { .. }, .. })
         )
 }
 

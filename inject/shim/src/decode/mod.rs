@@ -12,7 +12,7 @@ mod pointers;
 mod refusals;
 
 pub use options::Options;
-pub use pointers::{Pointer, Text};
+pub use pointers::{Pointer, Text, readable, valid_prefix};
 
 use crate::driver;
 use crate::recorder::{self, Writer};

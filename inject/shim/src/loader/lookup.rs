@@ -2,7 +2,7 @@
 
 use super::scope::{self, Next};
 use super::{Object, rebind};
-use crate::{driver, recorder, unnoticed};
+use crate::{driver, libraries, recorder, unnoticed};
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_void};
 
@@ -27,9 +27,10 @@ pub unsafe extern "C" fn route_lookup(handle: *mut c_void, name: *const c_char, 
         unsafe { rebind::object_used(handle) };
     }
     // SAFETY: a C string; each byte is read only if the one before is not its end.
-    let for_driver = !name.is_null() && driver::is_function_name((0..).map(|index| unsafe { *name.add(index) } as u8));
+    let bytes = (0..).map(|index| unsafe { *name.add(index) } as u8);
+    let is_ours = !name.is_null() && (driver::is_function_name(bytes.clone()) || libraries::is_wanted(bytes));
     // SAFETY: the program's own arguments.
-    let answer = for_driver.then(|| unnoticed::run(|| unsafe { answer(real, handle, CStr::from_ptr(name), caller) }));
+    let answer = is_ours.then(|| unnoticed::run(|| unsafe { answer(real, handle, CStr::from_ptr(name), caller) }));
     match answer.flatten().flatten() {
         Some(address) => Route { address, jump: 0 },
         None => Route { address: real, jump: 1 },
@@ -44,6 +45,9 @@ unsafe fn answer(real: usize, handle: *mut c_void, name: &CStr, caller: usize) -
         _ if handle == libc::RTLD_DEFAULT => scope::without_shim(&asker, &shim, name),
         _ => scope::after_shim(name),
     };
+    if libraries::is_wanted(name.to_bytes().iter().copied()) {
+        return Some(libraries::wrapper_for(found, name, &asker));
+    }
     Some(if driver::is_driver(&asker) { found } else { driver::wrapper_for(found, name, recorder::note) })
 }
 

@@ -1,7 +1,7 @@
 //! Steers the dynamic loader's answers to the wrappers, and changes no other answer.
 //!
 //! Both routes apply one rule: find what the program would have got without the shim, and if that is a function of
-//! the driver, give it the wrapper instead.
+//! the driver or of a recorded library, give it the wrapper instead.
 
 mod forks;
 mod lookup;

@@ -17,7 +17,9 @@ const DT_INIT: usize = 12;
 const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
+const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
+const DT_VERNEED: usize = 0x6fff_fffe;
 const STB_WEAK: u8 = 2;
 const STT_FUNC: u8 = 2;
 const PAGE: usize = 4096;
@@ -49,6 +51,8 @@ pub struct Symbol {
     pub definition: Option<usize>,
     pub weak: bool,
     pub function: bool,
+    /// The object's own number for the symbol's version; 0 if it has none.
+    pub version: u16,
 }
 
 /// A place that the loader fills with a symbol's address.
@@ -207,6 +211,18 @@ impl Object {
         })
     }
 
+    /// The name of a version that the object needs of another.
+    pub fn needed_version(&self, number: u16) -> Option<&'static CStr> {
+        // Both kinds of entry have 16 bytes, and end with the offsets of a name or a first entry, and of the next.
+        // SAFETY: the loader has followed the same lists.
+        let word = |entry: usize, offset: usize| unsafe { *((entry + offset) as *const u32) } as usize;
+        let list = |first| std::iter::successors(first, |&it| (word(it, 12) != 0).then(|| it + word(it, 12)));
+        let mut versions = list(self.table(DT_VERNEED)).flat_map(|file| list(Some(file + word(file, 8))));
+        let version = versions.find(|&version| word(version, 4) >> 16 & 0x7fff == number.into())?;
+        // SAFETY: an offset into the string table.
+        Some(unsafe { CStr::from_ptr((self.table(DT_STRTAB)? + word(version, 8)) as *const c_char) })
+    }
+
     /// The value of a relocation's slot, unless it is one that cannot be rewritten: in code, or in packed data.
     pub fn slot(&self, slot: usize) -> Option<usize> {
         let writable = self.ranges(libc::PT_LOAD, libc::PF_R | libc::PF_W).any(|range| range.contains(&slot));
@@ -254,7 +270,7 @@ impl Object {
 
     fn symbol_tables(&self) -> Option<SymbolTables> {
         let (symbols, strings) = (self.table(DT_SYMTAB)? as *const _, self.table(DT_STRTAB)? as *const _);
-        Some(SymbolTables { base: self.base, symbols, strings })
+        Some(SymbolTables { base: self.base, symbols, strings, versions: self.table(DT_VERSYM) })
     }
 
     /// Only the hash tables tell how long the symbol table is.
@@ -293,6 +309,7 @@ struct SymbolTables {
     base: usize,
     symbols: *const Elf64_Sym,
     strings: *const c_char,
+    versions: Option<usize>,
 }
 
 impl SymbolTables {
@@ -306,7 +323,10 @@ impl SymbolTables {
     unsafe fn symbol(self, index: usize) -> Symbol {
         // SAFETY: by the caller's promise.
         let (symbol, name) = unsafe { (&*self.symbols.add(index), CStr::from_ptr(self.name(index))) };
+        // SAFETY: this table has an entry for each symbol.
+        let version = self.versions.map(|table| unsafe { *(table as *const u16).add(index) } & 0x7fff);
         Symbol {
+            version: version.filter(|&number| number > 1).unwrap_or(0),
             name,
             definition: (symbol.st_shndx != 0).then(|| self.base.wrapping_add(symbol.st_value as usize)),
             weak: symbol.st_info >> 4 == STB_WEAK,

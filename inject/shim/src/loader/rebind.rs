@@ -4,10 +4,12 @@
 //! - a library opened with `RTLD_DEEPBIND` binds past the shim, to the driver and to glibc's `dlsym`;
 //! - a weak reference to a function that nothing else defines must stay null;
 //! - a name can mean something else: another interposer, or a library's own variable called `cuInit`.
+//!
+//! The shim exports nothing of the libraries above the driver, so here too it rewrites every reference to them.
 
 use super::object::{LinkMap, Relocation};
 use super::{Object, lookup, scope};
-use crate::{arch, driver, lifecycle, recorder, unnoticed};
+use crate::{arch, driver, libraries, lifecycle, recorder, unnoticed};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -44,20 +46,23 @@ fn rebind(object: Object) {
         driver::adopt(&object);
     }
     let mut looked_up = false;
-    for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdew_".contains(&initial)) {
+    for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdenw_".contains(&initial)) {
         let name = symbol.name;
         let taken_over = [&lookup::DLSYM, &lookup::DLERROR]
             .iter()
             .chain(lifecycle::TAKEN_OVER)
             .copied()
             .find(|next| next.name() == name);
+        let of_library = libraries::is_wanted(name.to_bytes().iter().copied());
         let relevant = matches!(kind, arch::RELOCATION_ABSOLUTE | arch::RELOCATION_GOT | arch::RELOCATION_PLT)
-            && (driver::is_function_name(name.to_bytes().iter().copied())
+            && (of_library
+                || driver::is_function_name(name.to_bytes().iter().copied())
                 || taken_over.is_some() && symbol.definition.is_none());
         let Some(value) = relevant.then(|| object.slot(slot)).flatten() else { continue };
         looked_up = true;
         let lazy = kind == arch::RELOCATION_PLT && object.contains(value) && Some(value) != symbol.definition;
         let bound = match lazy {
+            true if of_library => scope::binding_of(&object, name, object.needed_version(symbol.version)),
             // SAFETY: a pseudo-handle.
             true => unsafe { scope::look_up_as(&object, scope::glibc_dlsym(), libc::RTLD_DEFAULT, name) },
             false => value,
@@ -67,6 +72,7 @@ fn rebind(object: Object) {
                 shim.exports().find(|ours| ours.name == name).and_then(|ours| ours.definition).unwrap_or(bound)
             }
             Some(_) => bound,
+            None if of_library => libraries::wrapper_for(bound, name, &object),
             None => {
                 let meant = if shim.contains(bound) { scope::without_shim(&object, &shim, name) } else { bound };
                 if is_driver { meant } else { driver::wrapper_for(meant, name, recorder::note) }

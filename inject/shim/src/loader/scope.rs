@@ -64,10 +64,37 @@ pub fn after_shim(name: &CStr) -> usize {
 /// # Safety
 /// `handle` is a pseudo-handle, or one that the program itself passed to `dlsym`.
 pub unsafe fn look_up_as(asker: &Object, dlsym: usize, handle: *mut c_void, name: &CStr) -> usize {
+    // SAFETY: by the caller's promise.
+    unsafe { call_as(asker, dlsym, handle, name, std::ptr::null()) }
+}
+
+/// What the loader will bind a lazy reference of `asker` to, or 0.
+pub fn binding_of(asker: &Object, name: &CStr, version: Option<&CStr>) -> usize {
+    let find = |lookup, version| {
+        // SAFETY: a pseudo-handle.
+        let found = unsafe { call_as(asker, lookup, libc::RTLD_DEFAULT, name, version) };
+        // A program at a fixed address answers with its own stub for a function whose address it takes.
+        let is_stub = |it: Object| it.contains(found) && it.exports().all(|symbol| symbol.name != name);
+        match Object::shim().filter(|_| Object::program().is_some_and(is_stub)) {
+            // SAFETY: as above.
+            Some(shim) => unsafe { call_as(&shim, lookup, libc::RTLD_NEXT, name, version) },
+            None => found,
+        }
+    };
+    let first = find(glibc_dlsym(), std::ptr::null());
+    // Unlike the loader, `dlvsym` would pass over a definition that has no version, as an interposer's.
+    let has_version = |it: Object| it.exports().any(|it| it.definition == Some(first) && it.version != 0);
+    match version.filter(|_| Object::containing(first).is_some_and(has_version)) {
+        Some(version) => find(libc::dlvsym as *const () as usize, version.as_ptr()),
+        None => first,
+    }
+}
+
+unsafe fn call_as(asker: &Object, lookup: usize, handle: *mut c_void, name: &CStr, version: *const c_char) -> usize {
     let way_back = asker.find_in_code(arch::RETURN_INSTRUCTION);
     let way_back = way_back.or_else(|| Object::shim()?.find_in_code(arch::RETURN_INSTRUCTION));
     // SAFETY: `way_back` is an executable return instruction.
-    way_back.map_or(0, |way_back| unsafe { arch::look_up_from(handle, name.as_ptr(), dlsym, way_back) })
+    way_back.map_or(0, |way_back| unsafe { arch::look_up_from(handle, name.as_ptr(), version, way_back, lookup) })
 }
 
 /// What `name` would mean to `asker` if the shim did not export it, or 0, with `dlerror` set to match.

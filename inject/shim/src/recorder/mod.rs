@@ -2,6 +2,7 @@
 //! is borrowed across the driver's function, so a callback may call the driver again.
 
 mod clock;
+pub mod library_calls;
 mod mapping;
 mod notes;
 mod process;
@@ -52,6 +53,7 @@ struct Thread {
     stacks: Stacks,
     /// A bit for each function whose name this thread has written.
     named: [u64; table::COUNT.div_ceil(64)],
+    library: library_calls::State,
 }
 
 /// The only way to the thread's state. Gives `None` if the shim is already at work further up the stack.
@@ -106,9 +108,16 @@ impl Thread {
 fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
     let process = Process::recording()?;
     if !thread.as_ref().is_some_and(Thread::is_recording) {
-        let (knowledge, scratch, stacks, named) = Default::default();
+        let (knowledge, scratch, stacks, named, library) = Default::default();
         // What a forked child inherited describes the parent's spool, and a mapping that it may have replaced.
-        std::mem::forget(thread.replace(Thread { writer: Writer::new(process), knowledge, scratch, stacks, named }));
+        std::mem::forget(thread.replace(Thread {
+            writer: Writer::new(process),
+            knowledge,
+            scratch,
+            stacks,
+            named,
+            library,
+        }));
     }
     let thread = thread.as_mut()?;
     release_at_thread_exit();
@@ -155,6 +164,7 @@ fn ready_for(thread: &mut Option<Thread>, function: Function) -> Option<&mut Thr
 pub fn begin(function: Function) -> Option<u64> {
     exclusively(|thread| {
         let thread = ready_for(thread, function)?;
+        thread.library.announce(&mut thread.writer);
         let start = clock::ticks();
         thread.writer.set_pending(function as u32, start);
         Some(start)
@@ -211,7 +221,7 @@ fn release_at_thread_exit() {
             let thread = thread.as_mut().filter(|thread| thread.is_recording())?;
             thread.writer.release();
             // A call from a later destructor finds no name written, and so attaches, and registers this, again.
-            (thread.knowledge, thread.scratch, thread.stacks, thread.named) = Default::default();
+            (thread.knowledge, thread.scratch, thread.stacks, thread.named, thread.library) = Default::default();
             Some(())
         });
     }

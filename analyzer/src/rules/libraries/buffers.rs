@@ -1,0 +1,146 @@
+//! `illegal-address` and `misaligned`, for workspaces and the buffers of collectives.
+
+use super::Case;
+use crate::replay::{Block, Kind, Site};
+use crate::rules::findings::{FindingId, Findings, call_site, finding, with_history};
+use crate::rules::illegal_address::{IllegalAddress, block_details};
+use crate::rules::{ILLEGAL_ADDRESS, MISALIGNED};
+use crate::words;
+use cuvet_traces::library::{Library, LibraryOp, Workspace};
+use serde_json::json;
+
+const WORKSPACE: &str = "workspace";
+const SIZE_HELP: &str = "allocate the size that the library asks for, and ask again whenever the operation changes";
+const COUNT_HELP: &str = "check the count, which is in elements, and the data type against the allocation";
+
+pub fn judge(case: &Case, rule: &mut IllegalAddress, findings: &mut Findings) -> Option<FindingId> {
+    let (at, libraries) = (case.at, &case.at.process.libraries);
+    match case.call.op {
+        LibraryOp::SetWorkspace { workspace, .. } => judge_workspace(case, workspace, None, rule, findings),
+        LibraryOp::Run { task, workspace: Some(workspace), .. } => {
+            judge_workspace(case, workspace, task.and_then(|task| libraries.need(&task)), rule, findings)
+        }
+        LibraryOp::Collective { communicator, send, receive, .. } => {
+            // A count that is too large for both is one cause.
+            [("send buffer", send), ("receive buffer", receive)].into_iter().find_map(|(role, buffer)| {
+                let range = (buffer?.address, libraries.extent(communicator, &buffer?));
+                judge_range(case, role, range, rule, findings)
+            })
+        }
+        LibraryOp::GroupEnd if at.call.function == "ncclGroupEnd" => {
+            let queued = libraries.starting_at_group_end(at.site.origin.thread).iter();
+            let freed = queued.filter(|queued| was_freed(case, &queued.block)).map(|queued| {
+                let subject = format!("a buffer of {}, which starts only at `ncclGroupEnd`,", words::call(&queued.by));
+                rule.freed_in_library(at, &queued.block, (subject, queued.address), case.details(json!({})), findings)
+            });
+            freed.min()
+        }
+        _ => None,
+    }
+}
+
+fn was_freed(case: &Case, block: &Block) -> bool {
+    block.freed.get().is_some_and(|freed| freed.number <= case.calls_before)
+}
+
+fn judge_workspace(
+    case: &Case,
+    Workspace { address, bytes }: Workspace,
+    need: Option<&(u64, Site)>,
+    rule: &mut IllegalAddress,
+    findings: &mut Findings,
+) -> Option<FindingId> {
+    let given = if address == 0 { Some(0) } else { bytes.or_else(|| room_at(case, address).map(|(_, room)| room)) };
+    if let (Some(given), Some((needed, asked))) = (given, need)
+        && given < *needed
+    {
+        return Some(too_small(case, (address, given), *needed, asked, findings));
+    }
+    let used = bytes.or(need.map(|(needed, _)| *needed)).filter(|&used| used > 0 && address != 0)?;
+    judge_range(case, WORKSPACE, (address, used), rule, findings).or_else(|| judge_alignment(case, address, findings))
+}
+
+/// The block at `address`, and the bytes from there to its end, unless the program may own what lies beyond.
+fn room_at<'a>(case: &Case<'a>, address: u64) -> Option<(&'a Block, u64)> {
+    let memory = &case.at.process.memory;
+    let block = memory.live_at(address).filter(|block| block.bytes > 0 && block.made.number <= case.calls_before)?;
+    let is_bounded = !matches!(block.kind, Kind::Registered | Kind::Imported);
+    is_bounded.then(|| (&**block, memory.range_end(block, u64::MAX) - address))
+}
+
+fn judge_range(
+    case: &Case,
+    role: &'static str,
+    (address, bytes): (u64, u64),
+    rule: &mut IllegalAddress,
+    findings: &mut Findings,
+) -> Option<FindingId> {
+    let at = Some(case.at).filter(|_| bytes > 0)?;
+    let subject = || format!("the {role} of `{}`", at.site.function);
+    // The host may own the address of freed pinned memory by now.
+    if let Some(block) = at.process.memory.freed_at(address).filter(|block| !block.on_host && was_freed(case, block)) {
+        let details = case.details(json!({"bytes": bytes}));
+        return Some(rule.freed_in_library(at, block, (subject(), address), details, findings));
+    }
+    let (block, room) = room_at(case, address).filter(|&(_, room)| room < bytes)?;
+    Some(findings.record(at.site, 1, (("overrun", &at.site.function, role), block.kind), || {
+        let (noun, offset, excess) = (block.kind.noun(), address - block.start, bytes - room);
+        let message = format!("{} runs {} past the end of its {noun}", subject(), words::count(excess, "byte"));
+        let (size, made) = (words::exact_size(offset + room), words::call(&block.made));
+        let notes = vec![
+            format!("the {noun} has {size} at {:#x}, from {made}", block.start),
+            format!("the {role} spans {} from offset {offset}", words::exact_size(bytes)),
+            words::outcome(at.call),
+        ];
+        let details = case.details(json!({
+            "kind": "out-of-bounds", "address": format!("{address:#x}"), "offset": offset, "bytes": bytes,
+            "excess_bytes": excess, "allocation": block_details(block),
+        }));
+        let help = if role == WORKSPACE { "pass the size that was allocated for the workspace" } else { COUNT_HELP };
+        with_history(finding(&ILLEGAL_ADDRESS, at.site, message, notes, help, details), block)
+    }))
+}
+
+fn too_small(
+    case: &Case,
+    (address, given): (u64, u64),
+    needed: u64,
+    asked: &Site,
+    findings: &mut Findings,
+) -> FindingId {
+    let at = case.at;
+    findings.record(at.site, 1, (("small workspace", &at.site.function), ()), || {
+        let (has, needs) = (words::exact_size(given), words::exact_size(needed));
+        let message = format!("the workspace of `{}` has {has}, but {needs} are required", at.site.function);
+        let notes =
+            vec![format!("{} gave that size in {}", case.call.library, words::call(asked)), words::outcome(at.call)];
+        let details = case.details(json!({
+            "kind": "workspace-too-small", "address": format!("{address:#x}"), "bytes": given,
+            "required_bytes": needed, "asked": call_site(asked),
+        }));
+        let mut finding = finding(&ILLEGAL_ADDRESS, at.site, message, notes, SIZE_HELP, details);
+        if let Some(block) = at.process.memory.live_at(address) {
+            finding = with_history(finding, block);
+        }
+        finding
+    })
+}
+
+fn judge_alignment(case: &Case, address: u64, findings: &mut Findings) -> Option<FindingId> {
+    let at = case.at;
+    let alignment = match case.call.library {
+        // Its earlier releases ask for no more.
+        Library::Cublas if at.call.function == "cublasLtMatmul" && !case.refused => 16,
+        Library::Cublas | Library::Cutensor => 256,
+        _ => return None,
+    };
+    let excess = Some(address % alignment).filter(|&excess| excess > 0)?;
+    Some(findings.record(at.site, 1, ((MISALIGNED.name, WORKSPACE), &at.site.function), || {
+        let message =
+            format!("the workspace of `{}`, {address:#x}, is no multiple of {alignment} bytes", at.site.function);
+        let notes = vec![format!("it is {} past one", words::count(excess, "byte")), words::outcome(at.call)];
+        let details = json!({"kind": WORKSPACE, "value": format!("{address:#x}"), "alignment": alignment});
+        let help = "round the workspace's offset up to 256 bytes, or give it an allocation of its own";
+        finding(&MISALIGNED, at.site, message, notes, help, case.details(details))
+    }))
+}
