@@ -1,52 +1,87 @@
-//! `cargo bench`: what recording and analysis cost, on a driver that does nothing. Of the timed calls, only the deep
-//! one takes stacks.
+//! `cargo bench --bench costs`: what recording and analysis cost on a driver that does nothing, against each target.
+//! docs/performance.md describes the method.
 
+mod calls;
 #[allow(dead_code)]
 #[path = "../end-to-end/harness.rs"]
 mod harness;
+mod rivals;
+mod traces;
+mod usage;
 
-use harness::{Bench, stdout};
-use std::time::Instant;
+use clap::{Parser, ValueEnum};
+use harness::Bench;
+use std::fmt::Display;
+use std::path::PathBuf;
+use traces::Traces;
 
-const CALLS: u32 = 2_000_000;
-const REPEATS: usize = 7;
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Rows {
+    /// The cost of a call, a launch, two threads and a stack, beside LTTng-UST and uftrace
+    Calls,
+    /// The size of a steady loop's trace
+    Size,
+    /// Decoding and analyzing a realistic mix
+    Analyze,
+    /// 100 million calls
+    Long,
+    Allocations,
+    Kernels,
+    Streams,
+    Threads,
+    Processes,
+}
 
-fn median(mut measure: impl FnMut() -> f64) -> f64 {
-    let mut samples = [(); REPEATS].map(|()| measure());
-    samples.sort_by(f64::total_cmp);
-    samples[REPEATS / 2]
+#[derive(Parser)]
+struct Options {
+    /// The rows to measure; by default, all
+    rows: Vec<Rows>,
+    /// Leave the traces in this folder, as SHAPE-COUNT.cuvet
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+    /// Go by processor time, not the clock, as on a busy machine. That hides any waiting.
+    #[arg(long)]
+    cpu_time: bool,
+    /// Only decode this trace. The benchmark runs itself so, to time that as it times the commands.
+    #[arg(long, hide = true)]
+    decode: Option<PathBuf>,
+    /// `cargo bench` passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn row(what: impl Display, measured: impl Display, target: impl Display, holds: bool) {
+    println!("| {what} | {measured} | {target} | {} |", if holds { "yes" } else { "**no**" });
+}
+
+fn row_without_target(what: impl Display, measured: impl Display) {
+    println!("| {what} | {measured} | | |");
 }
 
 fn main() {
-    let bench = Bench::with_null_driver(&["-O2"]);
-    bench.build("process/timing.c", "timing", &["-O2", "-lcuda"]);
-    let calls = CALLS.to_string();
-    let time = |kind: &str, recorded: bool| {
-        median(|| {
-            let _ = std::fs::remove_dir_all(bench.path("spools"));
-            let mut command = if recorded { bench.preloaded("./timing") } else { bench.command("./timing") };
-            command.env("CUVET_STACKS", if kind == "deep" { "1" } else { "0" });
-            stdout(&command.args([kind, &calls]).output().unwrap()).trim().parse().unwrap()
-        })
-    };
-    for (what, kind, recorded) in [
-        ("A call, unrecorded", "copy", false),
-        ("The floor: two clock reads and 56 bytes into a mapped file", "floor", false),
-        ("A call with four arguments", "copy", true),
-        ("The same on each of two threads", "threads", true),
-        ("A launch with 8 parameters", "launch", true),
-        ("A call with four arguments and a repeated stack of 30 frames", "deep", true),
-    ] {
-        println!("| {what} | {:.0} ns |", time(kind, recorded));
+    let options = Options::parse();
+    if let Some(trace) = &options.decode {
+        return traces::decode(trace);
     }
-
-    assert!(bench.record(&["./timing", "loop", &calls]).status.success());
-    let bytes = std::fs::metadata(bench.path("trace.cuvet")).unwrap().len();
-    println!("| The packed trace of a steady loop | {:.1} bytes a call |", bytes as f64 / f64::from(CALLS));
-    let seconds = median(|| {
-        let started = Instant::now();
-        assert_eq!(bench.analyze(&["trace.cuvet"]).1["summary"]["kernels"], CALLS / 8 * 6);
-        started.elapsed().as_secs_f64()
-    });
-    println!("| `analyze` on that trace | {:.1} million calls a second |", f64::from(CALLS) / seconds / 1e6);
+    let bench = Bench::without_driver();
+    std::fs::create_dir(bench.path("driver")).unwrap();
+    bench.library("benchmark/driver.c", "driver/libcuda.so.1", &["-O2", "-Wl,-soname,libcuda.so.1"]);
+    for program in ["timing", "shapes"] {
+        bench.build(&format!("benchmark/{program}.c"), program, &["-O2", "-l:libcuda.so.1"]);
+    }
+    let traces = Traces::new(&bench, &options);
+    println!("| What | Measured | Target | Holds |\n|---|---|---|---|");
+    for rows in if options.rows.is_empty() { Rows::value_variants() } else { &options.rows } {
+        match rows {
+            Rows::Calls => calls::measure(&bench, options.cpu_time),
+            Rows::Size => traces.size(),
+            Rows::Analyze => traces.analysis(),
+            Rows::Long => traces.long(),
+            Rows::Allocations => traces.hard_shape("allocations", 1_000_000, "1 million live allocations"),
+            Rows::Kernels => traces.hard_shape("kernels", 100_000, "100,000 distinct kernels"),
+            Rows::Streams => traces.hard_shape("streams", 1000, "1,000 streams"),
+            Rows::Threads => traces.hard_shape("threads", 1000, "1,000 short-lived threads"),
+            Rows::Processes => traces.hard_shape("processes", 256, "256 processes"),
+        }
+    }
 }

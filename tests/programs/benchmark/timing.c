@@ -1,4 +1,5 @@
-/* Makes argv[2] calls of the kind that argv[1] names, and prints the nanoseconds that each took. */
+/* Makes argv[2] calls of the kind that argv[1] names, and prints the nanoseconds that each took: by the clock on the
+ * wall, and then by the main thread's processor time. */
 #include "../driver.h"
 #include <fcntl.h>
 #include <pthread.h>
@@ -36,16 +37,6 @@ static void *launches(void *) {
     return NULL;
 }
 
-/* Six launches, a copy and a wait, over and over. */
-static void *loop(void *) {
-    for (long index = 0, word; index < count; index += 8) {
-        for (int layer = 0; layer < 6; layer++) launch();
-        cuMemcpyDtoHAsync_v2(&word, device, 8, NULL);
-        cuStreamSynchronize(NULL);
-    }
-    return NULL;
-}
-
 /* Copies from under 30 frames, `main` and libc's three among them, each in a function of its own. */
 #define LEVEL(name, next)                                                                                              \
     __attribute__((noipa)) static void *name(void *argument) {                                                         \
@@ -60,6 +51,12 @@ FIVE_LEVELS(third, fourth)
 FIVE_LEVELS(second, third)
 FIVE_LEVELS(deep, second)
 
+static double nanoseconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
 int main(int, char **argv) {
     const char *kind = argv[1];
     count = atol(argv[2]);
@@ -71,15 +68,14 @@ int main(int, char **argv) {
         records = mmap(NULL, count * sizeof *records, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
         unlink("floor");
     }
-    void *(*work)(void *) = records ? lower_bound : !strcmp(kind, "launch") ? launches : !strcmp(kind, "loop") ? loop : copies;
+    void *(*work)(void *) = records ? lower_bound : !strcmp(kind, "launch") ? launches : copies;
     if (!strcmp(kind, "deep")) work = deep;
     int two_threads = !strcmp(kind, "threads");
-    struct timespec start, end;
     pthread_t other = 0;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    double wall = nanoseconds(CLOCK_MONOTONIC), busy = nanoseconds(CLOCK_THREAD_CPUTIME_ID);
     if (two_threads) pthread_create(&other, NULL, work, NULL);
     work(NULL);
     if (two_threads) pthread_join(other, NULL);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    printf("%f\n", ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / count);
+    wall = nanoseconds(CLOCK_MONOTONIC) - wall, busy = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - busy;
+    printf("%f %f\n", wall / count, busy / count);
 }
