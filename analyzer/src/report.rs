@@ -127,6 +127,11 @@ pub struct Rank {
     pub process: u32,
     pub pid: u32,
     pub count: u64,
+    /// A call of this process that shows the cause, numbered from 1.
+    pub call: u64,
+    /// When that began, in nanoseconds since the Unix epoch.
+    #[serde(skip)]
+    pub start: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,11 +1,14 @@
 """Compares cuvet's reports on real traces with the figures of their expected.json."""
 
+import gzip
 import json
+import sqlite3
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +37,31 @@ def analyze(cuvet: str, trace: Path, *options: str) -> tuple[int, Json]:
     return done.returncode, json.loads(done.stdout)
 
 
+def kernel_nanoseconds(trace: Path) -> int:
+    """The time that all kernels ran, straight from the profiler's file."""
+    if trace.suffix == ".sqlite":
+        with closing(sqlite3.connect(f"{trace.as_uri()}?immutable=1", uri=True)) as database:
+            tables = database.execute("SELECT name FROM sqlite_master WHERE name = 'CUPTI_ACTIVITY_KIND_KERNEL'")
+            sums = [database.execute(f"SELECT total(end - start) FROM {name}").fetchone()[0] for (name,) in tables]
+            return int(sum(sums))
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    return sum(round(event["dur"] * 1000) for event in events if event.get("cat", "").lower() == "kernel")
+
+
+def stats_comparisons(cuvet: str, packed: Path, original: Path, expected: Json) -> Iterator[Comparison]:
+    stats = json.loads(
+        subprocess.run([cuvet, "stats", packed, "--format=json"], capture_output=True, check=True).stdout
+    )
+    kernels = stats["kernels"]
+    for key in ("count", "device_timed"):
+        yield f"kernels' {key} in stats", sum(row[key] for row in kernels), expected["kernels"]
+    yield "kernels' time in stats", sum(row["device_total_ns"] for row in kernels), kernel_nanoseconds(original)
+    for direction in ("dtoh", "htod"):
+        rows = [row for row in stats["transfers"] if row["direction"] == direction]
+        totals = {key: sum(row[key] for row in rows) for key in ("count", "bytes")}
+        yield f"{direction} in stats", totals, expected[direction]
+
+
 def comparisons(cuvet: str, trace: Path, name: str, expected: Json) -> Iterator[Comparison]:
     status, report = analyze(cuvet, trace)
     yield "complete", report["complete"], True
@@ -57,6 +85,7 @@ def comparisons(cuvet: str, trace: Path, name: str, expected: Json) -> Iterator[
         packed = Path(folder, "trace.cuvet")
         subprocess.run([cuvet, "pack", trace, "-o", packed], capture_output=True, check=True)
         yield "report after pack", analyze(cuvet, packed), (status, report)
+        yield from stats_comparisons(cuvet, packed, trace, expected)
         peak = expected.get("peak_device_bytes")
         if peak:
             yield "exit status at the budget", analyze(cuvet, packed, f"--budget={peak}")[0], status

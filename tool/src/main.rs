@@ -5,10 +5,15 @@ mod demo_program;
 mod injected;
 mod launcher;
 mod packing;
+mod perfetto;
+mod progress;
 mod render;
+mod rows;
+#[cfg(feature = "tables")]
+mod table_folder;
 mod text;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -26,6 +31,10 @@ enum Command {
     Check(commands::check::Args),
     /// Show what changed between two traces
     Diff(commands::diff::Args),
+    /// Count and time a trace's calls, kernels, transfers, allocations, loops and failures
+    Stats(commands::stats::Args),
+    /// Write a trace as Parquet tables or as a Perfetto timeline
+    Export(commands::export::Args),
     /// Print a rule's manual, or list the rules
     Explain(commands::explain::Args),
     /// Print a trace's calls, like strace
@@ -38,6 +47,10 @@ enum Command {
     SimPath,
     /// Say what this machine can do, and why not
     Doctor,
+    /// Print a completion script for a shell
+    Completions(commands::completions::Args),
+    /// Print or install the manual pages
+    Man(commands::man::Args),
     /// The program that `demo` records
     #[command(hide = true)]
     DemoProgram,
@@ -51,6 +64,8 @@ fn main() -> ExitCode {
         Command::Analyze(args) => commands::analyze::run(args),
         Command::Check(args) => commands::check::run(args),
         Command::Diff(args) => commands::diff::run(args),
+        Command::Stats(args) => commands::stats::run(args),
+        Command::Export(args) => commands::export::run(args),
         Command::Explain(args) => commands::explain::run(args),
         Command::Demo(args) => commands::demo::run(args),
         Command::Record(args) => commands::record::run(args),
@@ -59,6 +74,8 @@ fn main() -> ExitCode {
         Command::ShimPath => commands::paths::shim(),
         Command::SimPath => commands::paths::simulated_driver(),
         Command::Doctor => commands::doctor::run(),
+        Command::Completions(args) => commands::completions::run(args),
+        Command::Man(args) => commands::man::run(args),
         Command::DemoProgram => demo_program::run(),
     };
     outcome.unwrap_or_else(|error| {
@@ -68,6 +85,18 @@ fn main() -> ExitCode {
         tell(format_args!("error: {error:#}"));
         ExitCode::from(FAILED)
     })
+}
+
+/// The command line without its hidden commands, which the completion scripts would offer.
+fn public_commands() -> clap::Command {
+    let all = Command::command();
+    let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let about = all.get_about().cloned().unwrap_or_default();
+    clap::Command::new("cuvet")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(about)
+        .subcommand_required(true)
+        .subcommands(public)
 }
 
 /// Writes one line to standard error. Unlike `eprintln!`, it does not panic if that is closed or full.

@@ -9,7 +9,7 @@ use std::io::BufWriter;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
-/// Where a packed trace goes.
+/// Where a packed trace, or another file that must appear whole, goes.
 pub struct Destination {
     path: PathBuf,
     /// A pipe or a device, which is written to and must never be replaced.
@@ -41,11 +41,17 @@ impl Destination {
     /// or not at all.
     pub fn pack(&self, source: &Path, command: Option<Fact>) -> Result<Contents> {
         let cannot_write = || format!("cannot write {}", self.path.display());
+        self.write(|file| crate::progress::during(&[source], || write(source, command, file, cannot_write)))
+    }
+
+    /// An earlier file is replaced only if `fill` succeeds.
+    pub fn write<T>(&self, fill: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        let cannot_write = || format!("cannot write {}", self.path.display());
         if self.is_stream {
-            return write(source, command, &File::create(&self.path).with_context(cannot_write)?, cannot_write);
+            return fill(&File::create(&self.path).with_context(cannot_write)?);
         }
         let file = tempfile::Builder::new().prefix(".cuvet-").tempfile_in(self.folder()).with_context(cannot_write)?;
-        let contents = write(source, command, file.as_file(), cannot_write)?;
+        let contents = fill(file.as_file())?;
         file.persist(&self.path).with_context(cannot_write)?;
         Ok(contents)
     }

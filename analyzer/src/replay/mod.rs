@@ -63,6 +63,8 @@ pub struct Site {
     pub origin: Origin,
     /// Numbers the process's calls from 1.
     pub number: u64,
+    /// As [`Call::start`].
+    pub start: u64,
     pub function: Rc<str>,
     /// `None` without a call stack.
     pub source: Option<Rc<Source>>,
@@ -254,7 +256,15 @@ impl Replay {
         }
         let source = process.stacks.get(call.stack);
         let inside = process.libraries.inside.get(&origin.thread).cloned();
-        let site = Site { trace: self.finished_traces + 1, origin, number: process.calls, function, source, inside };
+        let site = Site {
+            trace: self.finished_traces + 1,
+            origin,
+            number: process.calls,
+            start: call.start,
+            function,
+            source,
+            inside,
+        };
         let mut step =
             Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, extras: &mut self.extras, observer };
         if let cuvet_traces::Op::Library(call) = &call.op {
@@ -364,7 +374,9 @@ impl Replay {
             Fact::BlockingStream { stream } => {
                 process(&mut self.processes, origin).adopt_blocking_stream(origin, *stream)
             }
-            &Fact::MemoryLevel { location, bytes, stack, .. } => self.set_level(origin, location, bytes, stack),
+            &Fact::MemoryLevel { location, bytes, time, stack } => {
+                self.set_level(origin, location, bytes, (time, stack))
+            }
             _ => totals.unknown_records += 1,
         }
     }
@@ -396,7 +408,7 @@ impl Replay {
 }
 
 /// Whether `name` is `stem`, alone or with a number after it.
-fn is_numbered(name: &str, stem: &str) -> bool {
+pub fn is_numbered(name: &str, stem: &str) -> bool {
     name.strip_prefix(stem).is_some_and(|rest| !rest.contains(char::is_alphabetic))
 }
 

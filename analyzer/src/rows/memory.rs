@@ -44,7 +44,7 @@ pub fn of_call(
         return visit(Row::Memory(&Memory { bytes, ..row(change, kind, on_host) }));
     }
     for booking in bookings {
-        let held = names.held.entry(booking.account).or_default();
+        let (held, since) = names.held.entry(booking.account).or_default();
         *held = if booking.is_refund { held.saturating_sub(booking.bytes) } else { held.saturating_add(booking.bytes) };
         let address = match (&call.op, booking.is_refund) {
             (Op::Alloc(alloc), false) => Some(alloc.address),
@@ -53,13 +53,17 @@ pub fn of_call(
         };
         let change = if booking.is_refund { Change::Free } else { Change::Allocate };
         let pool = state.pool_of(booking.account);
+        let row = row(change, booking.kind, pool == Some(Pool::Pinned));
+        // In the order of their times too, the rows must end at what is held.
+        *since = row.time.max(*since);
         visit(Row::Memory(&Memory {
+            time: *since,
             device: device(pool),
             address,
             bytes: Some(booking.bytes).filter(|&it| it > 0),
             live_bytes: Some(*held),
             total_live_bytes: Some(booking.live_bytes),
-            ..row(change, booking.kind, pool == Some(Pool::Pinned))
+            ..row
         }));
     }
 }

@@ -35,7 +35,7 @@ use pending::Pending;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-/// Takes the events of one trace, and hands out rows. Its memory does not grow with the number of calls.
+/// Takes the events of one or more traces, and hands out rows. Its memory does not grow with the number of calls.
 ///
 /// Calls come in the trace's order, each followed by its memory rows, and a range when it ends. Work comes in the
 /// order of its submission but some time after it, so that it can carry its device time.
@@ -45,6 +45,7 @@ pub struct Rows {
     processes: BTreeMap<u32, ProcessNames>,
     pending: Pending,
     lacks_results: bool,
+    submitted: u64,
     unmatched_executions: u64,
 }
 
@@ -61,7 +62,7 @@ impl Rows {
         let mut analyzer = Analyzer::new(options);
         analyzer.replay.keep_journal();
         let (names, processes, pending) = Default::default();
-        Self { analyzer, names, processes, pending, lacks_results: false, unmatched_executions: 0 }
+        Self { analyzer, names, processes, pending, lacks_results: false, submitted: 0, unmatched_executions: 0 }
     }
 
     pub fn feed(&mut self, origin: Origin, event: &Event, visit: &mut dyn FnMut(Row)) {
@@ -75,9 +76,22 @@ impl Rows {
         self.analyzer.replay.ledger.journal.iter_mut().for_each(Vec::clear);
     }
 
-    pub fn finish(mut self, visit: &mut dyn FnMut(Row)) -> Outcome {
+    /// Says that the events from here on are another trace's.
+    pub fn next_trace(&mut self, visit: &mut dyn FnMut(Row)) {
+        self.drain(visit);
+        self.analyzer.next_trace();
+        self.analyzer.replay.keep_journal();
+        self.names.finished_traces += 1;
+        self.lacks_results = false;
+    }
+
+    fn drain(&mut self, visit: &mut dyn FnMut(Row)) {
         self.pending.release(0, visit);
-        self.processes.into_values().for_each(|process| process.end(visit));
+        std::mem::take(&mut self.processes).into_values().for_each(|process| process.end(visit));
+    }
+
+    pub fn finish(mut self, visit: &mut dyn FnMut(Row)) -> Outcome {
+        self.drain(visit);
         let totals = &self.analyzer.replay.totals;
         let lacks_work = totals.lacks.iter().filter(|(aspect, _)| *aspect == Aspect::Work);
         let mut omissions: Vec<String> = lacks_work.map(|(_, reason)| reason.clone()).collect();
@@ -97,12 +111,14 @@ impl Rows {
         let submitted = replay.extras.journal.replace(Vec::new()).unwrap_or_default();
         let bookings = replay.ledger.journal.replace(Vec::new()).unwrap_or_default();
         let Some(state) = replay.process(origin.process) else { return };
-        let process = self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[]));
+        let process =
+            self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[], &mut self.names));
         let caller = process.caller(origin, call, state, &mut self.names);
         let stream = stream_of(&call.op);
         let device = state.device_for(origin.thread, stream);
-        let has_result = !self.lacks_results;
-        visit(Row::Call(&Call { caller: caller.clone(), stream, device, recorded: call, has_result }));
+        let (has_result, first) = (!self.lacks_results, self.submitted + 1);
+        let work = first..first + submitted.len() as u64;
+        visit(Row::Call(&Call { caller: caller.clone(), stream, device, recorded: call, has_result, work }));
         memory::of_call(process, state, (&caller, call), bookings, visit);
 
         let (is_graph_launch, is_alone) = (matches!(call.op, Op::GraphLaunch { .. }), submitted.len() == 1);
@@ -110,7 +126,9 @@ impl Rows {
             let is_graph = matches!(work, Submitted::Graph { .. });
             let in_graph = is_graph_launch && !is_graph;
             let stream = stream.filter(|_| in_graph).unwrap_or(plain_stream(own_stream));
+            self.submitted += 1;
             self.pending.push(Work {
+                id: Some(self.submitted),
                 process: caller.process.clone(),
                 caller: Some(caller.clone()),
                 task: self.names.task(work),
@@ -127,7 +145,7 @@ impl Rows {
     fn fact(&mut self, origin: Origin, fact: &Fact, visit: &mut dyn FnMut(Row)) {
         match *fact {
             Fact::Process { host, ref command, .. } => {
-                self.processes.insert(origin.process, ProcessNames::new(origin, host, command));
+                self.processes.insert(origin.process, ProcessNames::new(origin, host, command, &mut self.names));
             }
             Fact::Rank { rank } => Rc::make_mut(&mut self.process(origin).process).rank = Some(rank),
             Fact::ProcessEnd { .. } => self.processes.remove(&origin.process).into_iter().for_each(|it| it.end(visit)),
@@ -173,12 +191,22 @@ impl Rows {
         }
         let (process, in_graph) = (self.process(origin).process.clone(), caller.is_some());
         let (device, execution) = (Some(device), Some(execution));
-        self.pending.push_done(Work { process, caller, task, in_graph, stream, device, host_ns: None, execution });
+        self.pending.push_done(Work {
+            id: None,
+            process,
+            caller,
+            task,
+            in_graph,
+            stream,
+            device,
+            host_ns: None,
+            execution,
+        });
         self.pending.release(pending::WINDOW, visit);
     }
 
     fn process(&mut self, origin: Origin) -> &mut ProcessNames {
-        self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[]))
+        self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[], &mut self.names))
     }
 }
 

@@ -19,7 +19,11 @@ pub enum Row<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Process {
-    /// Numbers the trace's processes from 1. Unlike `pid` it is unique.
+    /// Numbers the processes of all the traces from 1.
+    pub id: u64,
+    /// Numbers the traces from 1.
+    pub trace: u32,
+    /// Numbers the trace's processes from 1, as findings do.
     pub number: u32,
     pub pid: u32,
     pub host: Option<String>,
@@ -67,12 +71,16 @@ pub struct Call<'a> {
     pub recorded: &'a cuvet_traces::Call<'a>,
     /// Whether the code of `recorded` means anything: some profilers record none.
     pub has_result: bool,
+    /// The [`Work::id`]s of what it submitted.
+    pub work: std::ops::Range<u64>,
 }
 
 /// Something that the device was given to do. Captured work counts each time that its graph is launched.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Work {
+    /// Numbers submitted work from 1. `None` for work that only the device's record shows.
+    pub id: Option<u64>,
     pub process: Rc<Process>,
     /// `None` if the call is not in the trace.
     pub caller: Option<Rc<Caller>>,
@@ -217,7 +225,16 @@ pub struct Range {
     pub name: Rc<str>,
     /// Whether it is one turn of the program's main loop.
     pub is_step: bool,
+    /// How many ranges of its thread it started inside.
+    pub depth: usize,
     pub start: Time,
     /// `None` if it was still open when its process, or the trace, ended.
     pub end: Option<Time>,
+}
+
+impl Range {
+    /// Whether it is one run of the marked loop, given [`Options::loop_range`](crate::Options::loop_range).
+    pub fn marks_run(&self, loop_range: Option<&str>) -> bool {
+        loop_range.map_or(self.is_step, |wanted| crate::replay::is_numbered(&self.name, wanted))
+    }
 }

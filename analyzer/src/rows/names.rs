@@ -12,6 +12,8 @@ use std::rc::Rc;
 pub struct Names {
     functions: FxHashSet<Rc<str>>,
     demangled: FxHashMap<Rc<str>, Rc<str>>,
+    pub finished_traces: u32,
+    processes: u64,
 }
 
 impl Names {
@@ -40,8 +42,8 @@ impl Names {
 
 pub struct ProcessNames {
     pub process: Rc<Process>,
-    /// What the process holds in each account.
-    pub held: FxHashMap<AccountId, u64>,
+    /// What the process holds in each account, and since when.
+    pub held: FxHashMap<AccountId, (u64, Time)>,
     calls: u64,
     /// By stack, with the source that each was made from.
     sites: FxHashMap<u32, (Rc<Source>, Option<Rc<Site>>)>,
@@ -52,8 +54,11 @@ pub struct ProcessNames {
 }
 
 impl ProcessNames {
-    pub fn new(origin: Origin, host: &str, command: &[&str]) -> Self {
+    pub fn new(origin: Origin, host: &str, command: &[&str], names: &mut Names) -> Self {
+        names.processes += 1;
         let process = Rc::new(Process {
+            id: names.processes,
+            trace: names.finished_traces + 1,
             number: origin.process,
             pid: origin.pid,
             host: (!host.is_empty()).then(|| host.to_owned()),
@@ -90,14 +95,20 @@ impl ProcessNames {
     }
 
     pub fn range(&self, thread: u32) -> Option<Rc<str>> {
-        self.open_ranges.range((thread, 0)..=(thread, u64::MAX)).next_back().map(|(_, range)| range.name.clone())
+        self.innermost(thread).map(|range| range.name.clone())
+    }
+
+    fn innermost(&self, thread: u32) -> Option<&Range> {
+        self.open_ranges.range((thread, 0)..=(thread, u64::MAX)).next_back().map(|(_, range)| range)
     }
 
     pub fn start_range(&mut self, Origin { thread, tid, .. }: Origin, id: u64, name: &str, start: Time, is_step: bool) {
         self.started_ranges += 1;
         let (key, process) = ((thread, self.started_ranges), self.process.clone());
+        let depth = self.innermost(thread).map_or(0, |outer| outer.depth + 1);
         self.range_keys.insert(id, key);
-        self.open_ranges.insert(key, Range { process, thread, tid, name: name.into(), is_step, start, end: None });
+        self.open_ranges
+            .insert(key, Range { process, thread, tid, name: name.into(), is_step, depth, start, end: None });
     }
 
     pub fn end_range(&mut self, id: u64, time: Time, visit: &mut dyn FnMut(Row)) {

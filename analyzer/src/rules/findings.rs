@@ -24,7 +24,14 @@ struct Entry {
     followers: u64,
     follower_functions: Vec<(String, String)>,
     /// The strikes in each process, by trace and process number.
-    processes: BTreeMap<(u32, u32), u64>,
+    processes: BTreeMap<(u32, u32), Share>,
+}
+
+#[derive(Default)]
+struct Share {
+    count: u64,
+    /// The number and start of the first call that was counted.
+    call: (u64, u64),
 }
 
 #[derive(Default)]
@@ -127,15 +134,19 @@ impl Findings {
     pub fn count(&mut self, id: FindingId, site: &Site, count: u64) {
         let entry = &mut self.entries[id.0];
         entry.finding.count += count;
-        *entry.processes.entry((site.trace, site.origin.process)).or_default() += count;
+        let share = entry.processes.entry((site.trace, site.origin.process)).or_default();
+        if share.count == 0 {
+            share.call = (site.number, site.start);
+        }
+        share.count += count;
     }
 
     /// Takes back strikes that turned out to be harmless.
     pub fn withdraw(&mut self, id: FindingId, site: &Site, count: u64) {
         let entry = &mut self.entries[id.0];
         if let Some(own) = entry.processes.get_mut(&(site.trace, site.origin.process)) {
-            let count = count.min(*own);
-            *own -= count;
+            let count = count.min(own.count);
+            own.count -= count;
             entry.finding.count = entry.finding.count.saturating_sub(count);
         }
     }
@@ -198,11 +209,13 @@ impl Entry {
             finding.notes.push(format!("{} failed as a result: {names}", words::count(followers, "later call")));
             finding.details["later_failures"] = json!(followers);
         }
-        let struck = processes.into_iter().filter(|(_, count)| *count > 0);
-        let rank = |((trace, process), count)| Rank {
+        let struck = processes.into_iter().filter(|(_, share)| share.count > 0);
+        let rank = |((trace, process), Share { count, call: (call, start) })| Rank {
             trace,
             process,
             count,
+            call,
+            start,
             ..all.get(&(trace, process)).cloned().unwrap_or_default()
         };
         finding.ranks = struck.map(rank).collect();

@@ -22,7 +22,7 @@ pub fn note(struck: &[Rank], all: &Ranks, traces: &[PathBuf]) -> Option<String> 
         _ => format!("pids {}", words::list(struck.iter().map(|it| it.pid.to_string()), NAMED)),
     };
     let described = if struck.len() > 1 { "; the notes above describe one" } else { "" };
-    Some(format!("seen in {} of {} processes ({names}){described}", struck.len(), all.len()))
+    Some(format!("seen in {} of {} processes ({names}){described}", struck.len(), all.len().max(struck.len())))
 }
 
 /// Such as `0-3, 7`.

@@ -1,5 +1,6 @@
 //! `cuvet analyze`: findings and a summary.
 
+use crate::progress;
 use crate::render::{self, Output};
 use anyhow::bail;
 use clap::value_parser;
@@ -25,7 +26,7 @@ pub struct Args {
     jobs: Option<NonZeroUsize>,
 }
 
-/// For every command that shows findings or loops.
+/// For every command that shows findings.
 #[derive(clap::Args)]
 pub struct RuleSettings {
     /// The most that may be live on any one device: bytes, or a size such as 3MiB or "2 GB"
@@ -34,6 +35,13 @@ pub struct RuleSettings {
     /// The most that may be pinned on any one host
     #[arg(long, value_name = "SIZE", value_parser = budget)]
     host_budget: Option<u64>,
+    #[command(flatten)]
+    loops: LoopSettings,
+}
+
+/// For every command that shows loops.
+#[derive(clap::Args)]
+pub struct LoopSettings {
     /// How often a kernel or graph must be launched to be a loop
     #[arg(long, value_name = "N", default_value_t = Options::default().min_runs, value_parser = value_parser!(u64).range(2..))]
     min_runs: u64,
@@ -50,16 +58,23 @@ impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
         let Options { host_budget, min_runs, per_run_percent, loop_range, .. } = Options::default();
-        let rules = RuleSettings { budget, host_budget, min_runs, per_run_percent, loop_range };
+        let rules = RuleSettings { budget, host_budget, loops: LoopSettings { min_runs, per_run_percent, loop_range } };
         Self { traces: vec![trace.into()], rules, output: Output::default(), require_resident: false, jobs: None }
     }
 }
 
 impl RuleSettings {
     pub fn options(&self) -> Options {
-        let mut options = Options::default();
+        let mut options = self.loops.options();
         options.budget = self.budget;
         options.host_budget = self.host_budget;
+        options
+    }
+}
+
+impl LoopSettings {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
         options.min_runs = self.min_runs;
         options.per_run_percent = self.per_run_percent;
         options.loop_range = self.loop_range.clone();
@@ -79,7 +94,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut options = args.rules.options();
     options.require_resident = args.require_resident;
     let jobs = args.jobs.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
-    let Analysis { report, without_calls, .. } = cuvet_analyzer::analyze(&args.traces, &options, jobs)?;
+    let Analysis { report, without_calls, .. } =
+        progress::during(&args.traces, || cuvet_analyzer::analyze(&args.traces, &options, jobs))?;
 
     render::print(&report, &args.traces, &args.output)?;
     if report.verdict == Verdict::Failed {

@@ -2,7 +2,7 @@
 
 use super::record;
 use crate::render::{self, Output};
-use crate::{FAILED, tell};
+use crate::{FAILED, progress, tell};
 use anyhow::{Context, Result, bail, ensure};
 use cuvet_analyzer::gate::{self, Baseline, Config, Measurement, Project};
 use cuvet_analyzer::{Report, Verdict};
@@ -54,7 +54,8 @@ impl Settings {
 }
 
 pub fn measure(traces: &[PathBuf], config: &Config) -> Result<Measurement> {
-    Ok(Measurement::of(traces.iter().map(|path| (path.as_path(), path.display().to_string())), config)?)
+    let named = traces.iter().map(|path| (path.as_path(), path.display().to_string()));
+    Ok(progress::during(traces, || Measurement::of(named, config))?)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -127,5 +128,5 @@ fn record(args: &Args, config: &Config) -> Result<Measurement> {
     let (options, command) = (args.recording.clone(), args.command.clone());
     record::record(&record::Args { output: trace.clone(), options, command, diverted: true })?;
     ensure!(trace.is_file(), "the command left no trace, so there is nothing to judge");
-    Ok(Measurement::of([(trace.as_path(), "the recording".to_owned())], config)?)
+    Ok(progress::during(&[&trace], || Measurement::of([(trace.as_path(), "the recording".to_owned())], config))?)
 }

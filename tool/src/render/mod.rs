@@ -8,6 +8,8 @@ mod loops;
 mod markdown;
 mod places;
 mod sarif;
+#[cfg(feature = "tables")]
+pub mod tables;
 mod text;
 
 use anyhow::Context;
@@ -60,12 +62,7 @@ pub fn print(report: &Report, traces: &[PathBuf], output: &Output) -> anyhow::Re
         let mut text = Vec::new();
         write(format, report, traces, output.stacks, &mut text).map(|()| text)
     };
-    let mut out = anstream::stdout().lock();
-    match out.write_all(&render(output.format)?).and_then(|()| out.flush()) {
-        // A reader that has seen enough must not turn a failure into a pass.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => {}
-    }
+    to_standard_output(&render(output.format)?)?;
     for (format, path) in &output.also {
         let plain = anstream::adapter::strip_bytes(&render(*format)?).into_vec();
         // Not an `io::Error`, which would be excused if it is a broken pipe.
@@ -73,6 +70,16 @@ pub fn print(report: &Report, traces: &[PathBuf], output: &Output) -> anyhow::Re
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
+}
+
+/// Keeps colour codes only for a terminal, and not with `NO_COLOR`.
+pub fn to_standard_output(text: &[u8]) -> io::Result<()> {
+    let mut out = anstream::stdout().lock();
+    match out.write_all(text).and_then(|()| out.flush()) {
+        // A reader that has seen enough must not turn a failure into a pass.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
 }
 
 /// Text has colour codes, which the caller strips unless it writes to a terminal. It shows whole call stacks

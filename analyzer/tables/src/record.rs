@@ -1,0 +1,82 @@
+//! One view of every kind of row, so that a column is defined once for all the tables that have it.
+
+use cuvet_analyzer::rows::{Call, Caller, Memory, Process, Range, Row, Site, Work};
+use cuvet_analyzer::{Finding, Rank};
+use std::borrow::Cow;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Value<'a> {
+    /// The trace does not tell.
+    Null,
+    Flag(bool),
+    /// Signed, as Spark has no unsigned types.
+    Number(i64),
+    Text(Cow<'a, str>),
+}
+
+impl Value<'_> {
+    pub(crate) fn into_owned(self) -> Value<'static> {
+        match self {
+            Self::Null => Value::Null,
+            Self::Flag(flag) => Value::Flag(flag),
+            Self::Number(number) => Value::Number(number),
+            Self::Text(text) => Value::Text(text.into_owned().into()),
+        }
+    }
+
+    /// Saturates.
+    pub(crate) fn of(number: Option<impl TryInto<i64>>) -> Self {
+        number.map_or(Self::Null, |number| Self::Number(number.try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub process: &'a Process,
+    pub caller: Option<&'a Caller>,
+    pub call: Option<&'a Call<'a>>,
+    pub work: Option<&'a Work>,
+    pub memory: Option<&'a Memory>,
+    pub range: Option<&'a Range>,
+    /// Its number in the report, and this process's share in it.
+    pub finding: Option<(usize, &'a Finding, &'a Rank)>,
+}
+
+impl<'a> Record<'a> {
+    pub fn of_process(process: &'a Process) -> Self {
+        Self { process, caller: None, call: None, work: None, memory: None, range: None, finding: None }
+    }
+
+    pub fn of(row: Row<'a>) -> Option<Self> {
+        Some(match row {
+            Row::Call(it) => Self { caller: Some(&it.caller), call: Some(it), ..Self::of_process(&it.caller.process) },
+            Row::Work(it) => Self { caller: it.caller.as_deref(), work: Some(it), ..Self::of_process(&it.process) },
+            Row::Memory(it) => Self { caller: it.caller.as_deref(), memory: Some(it), ..Self::of_process(&it.process) },
+            Row::Range(it) => Self { range: Some(it), ..Self::of_process(&it.process) },
+            _ => return None,
+        })
+    }
+
+    pub fn site(&self) -> Option<&'a Site> {
+        self.memory.map(|it| &it.site).or(self.caller.map(|it| &it.site))?.as_deref()
+    }
+
+    pub fn host_ns(&self) -> Option<u64> {
+        match (self.work, self.memory) {
+            (Some(work), _) => work.host_ns,
+            (_, Some(memory)) => memory.host_ns,
+            _ => self.caller.map(|it| it.host_ns),
+        }
+    }
+
+    pub fn device_ns(&self) -> Option<u64> {
+        Some(self.work?.execution?.duration)
+    }
+
+    pub fn bytes(&self) -> Option<u64> {
+        match self.work.map(|it| &it.task) {
+            Some(&cuvet_analyzer::rows::Task::Copy { bytes, .. }) => Some(bytes),
+            _ => self.memory?.bytes,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `cuvet export`: traces as Parquet tables, or as a Perfetto timeline.
+
+use super::analyze::RuleSettings;
+use crate::packing::Destination;
+use crate::perfetto::Timeline;
+use crate::{rows, tell};
+use anyhow::{Context, Result, ensure};
+use cuvet_analyzer::rows::Outcome;
+use std::io::BufWriter;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Traces of any kind that `analyze` takes
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    #[arg(long, value_enum, value_name = "FORMAT", ignore_case = true)]
+    to: Format,
+    /// The folder for Parquet, or the file for Perfetto. An earlier export there is replaced
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    #[command(flatten, next_help_heading = "Findings")]
+    rules: RuleSettings,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A folder of tables, for DuckDB, Polars or Spark
+    Parquet,
+    /// A timeline, for ui.perfetto.dev
+    Perfetto,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let outcome = match args.to {
+        Format::Parquet => parquet(&args)?,
+        Format::Perfetto => perfetto(&args)?,
+    };
+    rows::warn(&outcome);
+    tell(format_args!("wrote {}", args.output.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn perfetto(args: &Args) -> Result<Outcome> {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let is_input =
+        identity(&args.output).is_some_and(|output| args.traces.iter().any(|it| identity(it) == Some(output)));
+    ensure!(!is_input, "{} is the trace itself; give -o another name", args.output.display());
+    let cannot_write = || format!("cannot write {}", args.output.display());
+    Destination::new(&args.output)?.write(|file| {
+        let mut timeline = Timeline::new(BufWriter::new(file));
+        let outcome =
+            rows::read(&args.traces, args.rules.options(), |row| timeline.add(row).with_context(cannot_write))?;
+        timeline.finish(&outcome.report, &rows::caveats(&outcome)).with_context(cannot_write)?;
+        Ok(outcome)
+    })
+}
+
+#[cfg(feature = "tables")]
+fn parquet(args: &Args) -> Result<Outcome> {
+    let cannot_write = || format!("cannot write {}", args.output.display());
+    let folder = crate::table_folder::TableFolder::open(&args.output)?;
+    let mut export = cuvet_tables::Export::new(&folder.staging());
+    let outcome = rows::read(&args.traces, args.rules.options(), |row| export.add(row).with_context(cannot_write))?;
+    let report = &outcome.report;
+    let files = export.finish(report).with_context(cannot_write)?;
+    folder.commit(&serde_json::json!({
+        "schema": 1, "complete": report.complete, "simulated": report.simulated, "caveats": rows::caveats(&outcome),
+        "traces": Vec::from_iter(args.traces.iter().map(|path| path.to_string_lossy())),
+        "summary": report.summary, "not_checked": report.not_checked, "files": files,
+    }))?;
+    Ok(outcome)
+}
+
+#[cfg(not(feature = "tables"))]
+fn parquet(_: &Args) -> Result<Outcome> {
+    Err(super::stats::lacking("Parquet"))
+}

@@ -1,0 +1,54 @@
+//! Reads traces as rows, for the commands that show them.
+
+use crate::{progress, tell};
+use anyhow::{Result, ensure};
+use cuvet_analyzer::Options;
+use cuvet_analyzer::rows::{Outcome, Row, Rows};
+use cuvet_traces::Event;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+/// Hands each row to `visit`, until that fails. A trace with no call is an error.
+pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Outcome> {
+    let mut visited = Ok(());
+    let mut visit = |row: Row, visited: &mut Result<()>| {
+        if visited.is_ok() {
+            *visited = visit(row);
+        }
+    };
+    let outcome = progress::during(traces, || {
+        let mut rows = Rows::new(options);
+        for (index, trace) in traces.iter().enumerate() {
+            if index > 0 {
+                rows.next_trace(&mut |row| visit(row, &mut visited));
+            }
+            let mut has_calls = false;
+            cuvet_analyzer::read(trace, &mut |origin, event| {
+                has_calls |= matches!(event, Event::Call(_));
+                rows.feed(origin, event, &mut |row| visit(row, &mut visited));
+                if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })?;
+            std::mem::replace(&mut visited, Ok(()))?;
+            let path = trace.display();
+            ensure!(
+                has_calls,
+                "{path} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`"
+            );
+        }
+        Ok(rows.finish(&mut |row| visit(row, &mut visited)))
+    })?;
+    visited.map(|()| outcome)
+}
+
+/// What the rows lack, as sentences.
+pub fn caveats(outcome: &Outcome) -> Vec<String> {
+    let report = &outcome.report;
+    let gaps = report.incomplete_because.iter().map(|why| format!("the trace is incomplete: {why}"));
+    let unrecorded = (!report.unrecorded_functions.is_empty())
+        .then(|| format!("any calls to these went unrecorded: {}", report.unrecorded_functions.join(", ")));
+    gaps.chain(unrecorded).chain(outcome.omissions.iter().cloned()).collect()
+}
+
+pub fn warn(outcome: &Outcome) {
+    caveats(outcome).iter().for_each(|caveat| tell(format_args!("warning: {caveat}")));
+}

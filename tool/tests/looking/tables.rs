@@ -1,0 +1,120 @@
+//! What needs polars. `tests/real-stack` reads the Parquet files.
+
+use super::*;
+
+/// The files under a folder, from it.
+fn files(folder: &std::path::Path) -> Vec<String> {
+    let listing = Command::new("find").args([".", "-type", "f"]).current_dir(folder).output().unwrap();
+    let mut files = Vec::from_iter(String::from_utf8(listing.stdout).unwrap().lines().map(|it| it[2..].to_owned()));
+    files.sort();
+    files
+}
+
+#[test]
+fn the_figures_are_those_of_the_trace() {
+    let stats = Folder::with(&[Worker { has_device_times: true, ..WORKER }]).json("stats job");
+    let kernels = json!([{
+        "kernel": "step", "count": 100,
+        "host_timed": 100, "host_total_ns": 5_050_000, "host_median_ns": 50_500, "host_p99_ns": 99_000,
+        "device_timed": 50, "device_total_ns": 350_000, "device_median_ns": 7000, "device_p99_ns": 7000,
+    }]);
+    let transfers = json!([{
+        "direction": "dtoh", "count": 100, "bytes": 400,
+        "host_timed": 100, "host_total_ns": 300_000, "host_median_ns": 3000, "host_p99_ns": 3000,
+        "device_timed": 0, "device_total_ns": null, "device_median_ns": null, "device_p99_ns": null,
+    }]);
+    assert_eq!((&stats["kernels"], &stats["transfers"], &stats["graphs"]), (&kernels, &transfers, &json!([])));
+    assert_eq!(column(&stats["calls"], "count"), json!([100, 100, 1, 1, 1]));
+    assert_eq!(column(&stats["allocations"], "bytes"), json!([1 << 20]));
+    assert_eq!(column(&stats["failures"], "result"), json!(["InvalidValue"]));
+    let figures =
+        ["loop", "runs", "readback_bytes_per_run", "host_median_ns"].map(|name| stats["loops"][0][name].clone());
+    assert_eq!(json!(figures), json!(["kernel step", 100, 4, 1_000_000]));
+}
+
+#[test]
+fn the_text_says_whose_time_it_is() {
+    let folder = Folder::with(&[Worker { has_device_times: true, is_killed: true, ..WORKER }]);
+    expect_test::expect_file!["../snapshots/stats.txt"].assert_eq(&folder.cuvet("stats job --top 2").1);
+    folder.write("untimed", &[WORKER]);
+    let text = folder.cuvet("stats untimed").1;
+    assert!(text.contains("has no device times") && !text.contains("device total"), "{text}");
+}
+
+#[test]
+fn groups_span_processes_and_traces() {
+    let folder = Folder::with(&[WORKER, Worker { rank: Some(7), ..WORKER }]);
+    assert_eq!(column(&folder.json("stats job job")["kernels"], "count"), json!([400]));
+    let stats = folder.json("stats job job --by Process,kernel,process");
+    assert_eq!(column(&stats["kernels"], "process"), json!([1, 2, 3, 4]));
+    assert_eq!(column(&stats["kernels"], "rank"), json!([null, 7, null, 7]));
+    assert_eq!((stats.get("calls"), stats.get("loops")), (None, None));
+    for line in ["job --table calls --by kernel", "job --by colour", "missing"] {
+        assert_eq!(folder.cuvet(&format!("stats {line}")).0, 2, "{line}");
+    }
+    folder.write("empty", &[]);
+    assert!(folder.cuvet("stats job empty").2.contains("empty holds no CUDA call"));
+}
+
+#[test]
+fn names_stay_harmless_text() {
+    let long: &str = format!("f<{}>", "Wide<é>, ".repeat(250)).leak();
+    let names = ["=cmd|'/c calc'!A1", " @A1", "<script>\"a\",\n\x1b[2J\u{9b}\u{202e}", long];
+    let folder = Folder::with(&names.map(|kernel| Worker { kernel, ..WORKER }));
+    let [text, csv, json] =
+        ["text", "csv", "json"].map(|it| folder.cuvet(&format!("stats job --table kernels --format {it}")).1);
+    assert!([&text, &csv, &json].iter().all(|it| !it.contains(['\x1b', '\u{9b}', '\u{202e}'])));
+    assert!(text.lines().all(|line| line.chars().count() < 120), "{text}");
+    let fields =
+        Vec::from_iter(csv::Reader::from_reader(csv.as_bytes()).records().map(|row| row.unwrap()[1].to_owned()));
+    assert_eq!(fields, ["' @A1", r#"<script>"a",\n\u{1b}[2J\u{9b}\u{202e}"#, "'=cmd|'/c calc'!A1", long]);
+    let stats: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(column(&stats["kernels"], "kernel"), json!([names[1], names[2], names[0], long]));
+}
+
+#[test]
+fn an_incomplete_trace_says_so_in_every_form() {
+    let folder = Folder::with(&[Worker { is_killed: true, ..WORKER }]);
+    for line in ["stats job --format csv", "export job --to parquet -o tables", "export job --to perfetto -o out"] {
+        let (code, _, error) = folder.cuvet(line);
+        assert!(code == 0 && error.contains("incomplete: process 40 was killed"), "{error}");
+    }
+    let manifest: Value = serde_json::from_slice(&fs::read(folder.path("tables/_cuvet.json")).unwrap()).unwrap();
+    assert_eq!((&manifest["complete"], &folder.json("stats job")["complete"]), (&json!(false), &json!(false)));
+}
+
+#[test]
+fn a_host_name_cannot_leave_its_folder() {
+    let long: &str = "é/".repeat(300).leak();
+    let folder = Folder::with(&["../../a b=%", "", long].map(|host| Worker { host, ..WORKER }));
+    assert_eq!(folder.cuvet("export job --to parquet -o tables").0, 0);
+    let hosts = [format!("{}%C3%A9", "%C3%A9%2F".repeat(26)), "..%2F..%2Fa%20b%3D%25".into(), "unknown".into()];
+    let expected =
+        hosts.iter().zip([3, 1, 2]).map(|(host, process)| format!("host={host}/process={process}/part-00000.parquet"));
+    assert_eq!(files(&folder.path("tables/calls")), Vec::from_iter(expected));
+}
+
+#[test]
+fn an_export_replaces_an_earlier_one_whole_and_nothing_else() {
+    let folder = Folder::with(&[WORKER, WORKER]);
+    folder.write("one", &[WORKER]);
+    let export = |traces: &str| folder.cuvet(&format!("export {traces} --to parquet -o tables"));
+    assert!(export("missing").0 == 2 && !folder.path("tables").exists());
+    assert_eq!(export("job").0, 0);
+    fs::write(folder.path("tables/notes.txt"), "mine").unwrap();
+    let before = files(&folder.path("tables"));
+    assert_eq!((export("one missing").0, files(&folder.path("tables"))), (2, before));
+
+    assert_eq!(export("one").0, 0);
+    let after = files(&folder.path("tables"));
+    assert!(after.len() == 9 && after.contains(&"notes.txt".into()), "{after:?}");
+
+    for mine in ["tables/calls/host=node/mine.parquet", "tables/_cuvet.json"] {
+        fs::write(folder.path(mine), "mine").unwrap();
+        let (code, _, error) = export("job");
+        assert!(code == 2 && error.contains("would be lost"), "{error}");
+        assert_eq!(fs::read_to_string(folder.path(mine)).unwrap(), "mine");
+        fs::remove_file(folder.path(mine)).unwrap();
+    }
+    assert_eq!(folder.cuvet("export job --to parquet -o one").0, 2);
+}
