@@ -5,6 +5,7 @@ mod calls;
 #[allow(dead_code)]
 #[path = "../end-to-end/harness.rs"]
 mod harness;
+mod libraries;
 mod rivals;
 mod traces;
 mod usage;
@@ -19,6 +20,8 @@ use traces::Traces;
 enum Rows {
     /// The cost of a call, a launch, two threads and a stack, beside LTTng-UST and uftrace
     Calls,
+    /// The shim's start-up, and the cost of a library's call
+    Libraries,
     /// The size of a steady loop's trace
     Size,
     /// Decoding and analyzing a realistic mix
@@ -74,6 +77,7 @@ fn main() {
     for rows in if options.rows.is_empty() { Rows::value_variants() } else { &options.rows } {
         match rows {
             Rows::Calls => calls::measure(&bench, options.cpu_time),
+            Rows::Libraries => libraries::measure(&bench, options.cpu_time),
             Rows::Size => traces.size(),
             Rows::Analyze => traces.analysis(),
             Rows::Long => traces.long(),

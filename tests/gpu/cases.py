@@ -14,6 +14,7 @@ from checks import (
     fails_the_gate_at,
     initializes_through_wrappers,
     loads_through_library_calls,
+    works_inside,
 )
 
 
@@ -145,6 +146,9 @@ CASES = [
     Case("torch", "graph", None, [describes_every_launch, calls("cuGraphLaunch")], LAZY, question=4),
     Case("torch", "libraries", None, [calls("cuMemMap")], EXPANDABLE, label="expandable-segments"),
     Case("torch", "clean", None, [calls("cuMemFreeAsync")], STREAM_ORDERED, label="stream-ordered"),
+    Case("torch", "libraries", None, [works_inside("cublas")], label="cublas"),
+    Case("torch", "sparse", None, [works_inside("cusparse"), calls("cusparseSpMM")], label="cusparse"),
+    Case("torch", "collective", None, [calls("ncclAllReduce"), calls("ncclAllGather")], label="nccl"),
     Case("torch", "profiled"),
     Case("torch", "readback", READBACK),
     Case("torch", "readback", READBACK, [fails_the_gate_at("torch_cases.py", "largest.item()")], label="gate"),

@@ -118,6 +118,18 @@ def calls(function: str) -> Check:
     return check
 
 
+def works_inside(library: str) -> Check:
+    """A call of the library succeeded, and a kernel was launched inside it."""
+
+    def check(evidence: Evidence) -> str:
+        launchers = {call.get("inside", "") for call in evidence.calls if call["op"] == "launch" and call["code"] == 0}
+        matching = sorted(name for name in launchers & _successes(evidence).keys() if name.startswith(library))
+        require(matching, f"no kernel was launched inside a successful call of {library}")
+        return f"launches inside {', '.join(matching)}"
+
+    return check
+
+
 def blames(kernel: str) -> Check:
     def check(evidence: Evidence) -> str:
         require(kernel in json.dumps(evidence.report["findings"]), f"no finding names {kernel}")

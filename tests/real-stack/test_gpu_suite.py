@@ -99,6 +99,17 @@ def test_counts_are_compared_with_the_profilers_device_records() -> None:
         checks.agrees_with_profiler(dataclasses.replace(same, profile=lambda: {"traceEvents": events * 2}))
 
 
+def test_a_librarys_call_counts_only_if_it_succeeded_and_launched() -> None:
+    def evidence(code: int, inside: str) -> checks.Evidence:
+        launch = {"function": "cuLaunchKernel", "op": "launch", "code": 0, "inside": inside}
+        return checks.Evidence([launch, {"function": "cublasSgemm_v2", "op": "use", "code": code}], {}, dict)
+
+    assert checks.works_inside("cublas")(evidence(0, "cublasSgemm_v2")) == "launches inside cublasSgemm_v2"
+    for wrong in (evidence(13, "cublasSgemm_v2"), evidence(0, "cusparseSpMM")):
+        with pytest.raises(checks.MismatchError, match="no kernel was launched"):
+            checks.works_inside("cublas")(wrong)
+
+
 def test_every_scenario_has_a_case() -> None:
     defined = {(program.source, name) for program in PROGRAMS.values() for name in build.scenarios(program)}
     assert defined == {(PROGRAMS[case.program].source, case.scenario) for case in CASES}

@@ -1,6 +1,7 @@
-"""PyTorch: its own kernels, cuBLAS and cuDNN, and graphs."""
+"""PyTorch: its own kernels, cuBLAS, cuDNN, cuSPARSE and NCCL, and graphs."""
 
 import torch
+import torch.cuda.nccl
 
 import raw_driver
 import scenario
@@ -39,6 +40,24 @@ def case_libraries() -> None:
         loss.backward()
         optimizer.step()
     print(f"{loss.item():.3f}")
+
+
+def case_sparse() -> None:
+    matrix, values = (2 * torch.eye(256)).to_sparse_csr().cuda(), torch.ones(256, 8).cuda()
+    for _ in range(scenario.STEPS):
+        values = matrix @ values
+    print(values.max().item())
+
+
+def case_collective() -> None:
+    """One rank, which is all that one GPU allows."""
+    values = torch.ones(1024).cuda()
+    gathered = torch.zeros_like(values)
+    for _ in range(scenario.STEPS):
+        values.add_(1)
+        torch.cuda.nccl.all_reduce([values])
+        torch.cuda.nccl.all_gather([values], [gathered])
+    print(gathered.max().item())
 
 
 def case_graph() -> None:

@@ -67,6 +67,11 @@ fn program_name<'a>(case: &Case<'a>) -> Option<&'a str> {
     case.at.process.libraries.get(case.call.library, LibraryObject::Program, program)?.name.as_deref()
 }
 
+fn first_error<'a>(case: &Case<'a>) -> Option<&'a str> {
+    let LibraryOp::Compile { log, .. } = case.call.op else { return None };
+    log?.lines().find(|line| line.contains("error"))
+}
+
 fn is_an_attempt(case: &Case, status: LibraryStatus) -> bool {
     // Jitify finds a program's headers by compiling it until none is missing.
     let lacks_header =
@@ -132,12 +137,16 @@ impl Failures {
                 None => match handles::judge_refusal(case, findings) {
                     Some(id) => (id, false),
                     None => {
-                        let cause = ((&at.site.function, status), program_name(case));
+                        let cause = ((&at.site.function, status), (program_name(case), first_error(case)));
                         (findings.record(at.site, 1, cause, || describe(case, status)), true)
                     }
                 },
             },
         };
+        if first_error(case).is_some() {
+            // A compilation that fails in a new way has got past what it lacked before.
+            thread.excuse(case, Some(id), findings);
+        }
         if is_own_strike && is_an_attempt(case, status) && thread.excusable.len() < LIMIT {
             let count = 1 + thread.excusable.extract_if(.., |it| it.id == id).map(|it| it.count).sum::<u64>();
             let (site, program) = (at.site.clone(), program_name(case).map(Into::into));
@@ -179,10 +188,14 @@ impl Failures {
 }
 
 impl Thread {
-    fn succeeded(&mut self, case: &Case, findings: &mut Findings) {
-        for attempt in self.excusable.extract_if(.., |attempt| attempt.is_excused_by(case)) {
+    fn excuse(&mut self, case: &Case, except: Option<FindingId>, findings: &mut Findings) {
+        for attempt in self.excusable.extract_if(.., |it| Some(it.id) != except && it.is_excused_by(case)) {
             findings.withdraw(attempt.id, &attempt.site, attempt.count);
         }
+    }
+
+    fn succeeded(&mut self, case: &Case, findings: &mut Findings) {
+        self.excuse(case, None, findings);
         let starts_anew = matches!(case.call.op, LibraryOp::Create { .. } | LibraryOp::GroupStart);
         self.latest.take_if(|_| starts_anew);
     }
