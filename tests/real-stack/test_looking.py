@@ -142,7 +142,7 @@ def test_stats_agree_with_the_program_and_with_duckdb(job: Path, tmp_path: Path)
     ours = f"""SELECT function, count, host_total_ns, host_median_ns, host_p99_ns FROM '{tmp_path}/stats.csv'"""
     theirs = f"""SELECT function, count(*), sum(duration_ns), round(median(duration_ns)),
                  quantile_disc(duration_ns, 0.99) FROM '{tmp_path}/calls.jsonl' GROUP BY ALL"""
-    assert sorted(duckdb.sql(ours).fetchall()) == sorted(duckdb.sql(theirs).fetchall())
+    assert sorted(duckdb.execute(ours).fetchall()) == sorted(duckdb.execute(theirs).fetchall())
 
 
 FLOWS = """SELECT call.name AS call, work.name AS work, count(*) AS flows, max(work.dur) AS longest FROM flow

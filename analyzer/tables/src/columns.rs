@@ -48,7 +48,7 @@ columns! {
     CALL = "call", Number, |it| it.caller.map(|it| it.call).or(it.finding.map(|it| it.2.call));
     FUNCTION = "function", Text, |it| it.caller.map(|it| &*it.function).or(it.finding.map(|it| &*it.1.call.function));
     RESULT = "result", Text, |it| it.call.filter(|it| it.has_result).map(|it| it.recorded.result_name());
-    CODE = "code", Number, |it| it.call.filter(|it| it.has_result).map(|it| it.recorded.code);
+    CODE = "code", Number, |it| it.call.filter(|it| it.has_result).map(|it| it.recorded.result_code());
     START = "start_ns", Number, |it| start(it);
     HOST_NS = "host_ns", Number, |it| it.host_ns().or_else(|| Some(it.range?.end? - it.range?.start));
     DEVICE = "device", Number, |it| it.work.map(|it| it.device).or(it.memory.map(|it| it.device)).or(it.call.map(|it| it.device))?;

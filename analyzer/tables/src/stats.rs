@@ -93,7 +93,7 @@ impl Subject {
             Self::Transfers => matches!(task, Some(Task::Copy { .. })),
             Self::Allocations => record.memory.is_some_and(|it| it.change != Change::Level),
             Self::Failures => record.call.is_some_and(|it| {
-                it.has_result && it.recorded.code != 0 && it.recorded.result() != CudaErrorKind::NotReady
+                it.has_result && it.recorded.result_code() != 0 && it.recorded.result() != CudaErrorKind::NotReady
             }),
             Self::Loops => false,
         }

@@ -81,7 +81,7 @@ impl<W: Write> Timeline<W> {
         let caller = &call.caller;
         let end = caller.start.saturating_add(caller.host_ns);
         self.reach(&caller.process, end);
-        let result = (call.has_result && call.recorded.code != 0).then(|| call.recorded.result_name());
+        let result = (call.has_result && call.recorded.result_code() != 0).then(|| call.recorded.result_name());
         let event = Event {
             category: "call",
             name: &caller.function,
@@ -95,7 +95,10 @@ impl<W: Write> Timeline<W> {
             flows_out: call.work.clone(),
             flow_in: None,
         };
-        self.tracks.put(&caller.process, Track::Calls(Thread { number: caller.thread, tid: caller.tid }), 0, &event)
+        let thread = Thread { number: caller.thread, tid: caller.tid };
+        let is_library_call = matches!(call.recorded.op, cuvet_traces::Op::Library(_));
+        let track = if is_library_call { Track::LibraryCalls(thread) } else { Track::Calls(thread) };
+        self.tracks.put(&caller.process, track, 0, &event)
     }
 
     fn work(&mut self, work: &Work) -> io::Result<()> {

@@ -20,6 +20,7 @@ pub struct Thread {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Track {
     Calls(Thread),
+    LibraryCalls(Thread),
     Ranges(Thread),
     /// `owner` is the thread whose default stream it is.
     Stream {
@@ -38,6 +39,7 @@ impl Track {
     fn name(self) -> String {
         match self {
             Self::Calls(_) => "overlapping calls".to_owned(),
+            Self::LibraryCalls(_) => "library calls".to_owned(),
             Self::Ranges(_) => "ranges".to_owned(),
             Self::Stream { device, handle, owner, has_device_times } => {
                 let device = device.map_or_else(String::new, |device| format!("GPU {device} "));
@@ -123,7 +125,9 @@ impl<W: Write> Tracks<W> {
                 let thread = Some(ThreadDescriptor { pid, tid, thread_name });
                 return self.writer.track(TrackDescriptor { thread, ..Default::default() });
             }
-            Track::Calls(thread) | Track::Ranges(thread) => parent = self.id(process, Track::Calls(thread))?,
+            Track::Calls(thread) | Track::LibraryCalls(thread) | Track::Ranges(thread) => {
+                parent = self.id(process, Track::Calls(thread))?
+            }
             _ => {}
         }
         let counter = matches!(track, Track::Memory(_)).then_some(CounterDescriptor { unit: UNIT_SIZE_BYTES });

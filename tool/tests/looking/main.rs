@@ -1,5 +1,6 @@
 //! `cuvet stats`, `cuvet export`, and `analyze` on many ranks, on traces written here with known times.
 
+use cuvet_traces::library::{Library, LibraryCall, LibraryOp};
 use cuvet_traces::*;
 use serde_json::{Value, json};
 use std::fs;
@@ -18,6 +19,7 @@ struct Worker {
     reads_back: bool,
     /// Every other launch runs for 7 µs.
     has_device_times: bool,
+    calls_library: bool,
     is_killed: bool,
 }
 
@@ -28,6 +30,7 @@ const WORKER: Worker = Worker {
     bytes: 1 << 20,
     reads_back: true,
     has_device_times: false,
+    calls_library: false,
     is_killed: false,
 };
 
@@ -61,6 +64,8 @@ impl Worker {
         }
         events.push(call("cuStreamQuery", 200_000_000, 10, 600, Op::StreamQuery { stream: 0 }));
         events.push(call("cuDeviceGetAttribute", 200_000_100, 10, 1, Op::None));
+        let refused = LibraryCall { library: Library::Cublas, status: Some(7), op: LibraryOp::None };
+        events.extend(self.calls_library.then(|| call("cublasSgemm_v2", 200_000_200, 20, 0, Op::Library(refused))));
         events.extend(self.is_killed.then_some(Event::Fact(Fact::Gap { reason: "process 40 was killed" })));
         events
     }

@@ -33,6 +33,12 @@ fn the_figures_are_those_of_the_trace() {
 }
 
 #[test]
+fn a_library_fails_under_its_own_name() {
+    let stats = Folder::with(&[Worker { calls_library: true, ..WORKER }]).json("stats job");
+    assert_eq!(column(&stats["failures"], "result"), json!(["CUBLAS_STATUS_INVALID_VALUE", "InvalidValue"]));
+}
+
+#[test]
 fn the_text_says_whose_time_it_is() {
     let folder = Folder::with(&[Worker { has_device_times: true, is_killed: true, ..WORKER }]);
     expect_test::expect_file!["../snapshots/stats.txt"].assert_eq(&folder.cuvet("stats job --top 2").1);
