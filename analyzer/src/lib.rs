@@ -19,6 +19,7 @@ mod ownership;
 mod parallel;
 #[doc(hidden)]
 pub mod progress;
+mod range_names;
 mod replay;
 mod report;
 pub mod rows;
@@ -27,6 +28,7 @@ mod summarize;
 mod symbols;
 mod words;
 
+pub use gate::range_settings::RangeSettings;
 pub use import::{TraceError, read};
 pub use loop_report::{Allocations, LoopReport, PerRun, Residency, Savings};
 pub use parallel::{Analysis, analyze};
@@ -55,6 +57,10 @@ pub struct Options {
     pub loop_range: Option<String>,
     /// Fail unless there is a loop and every loop is resident.
     pub require_resident: bool,
+    /// The most bytes that may be in use on one device: the live ones, less what declared pools keep idle.
+    pub in_use_budget: Option<u64>,
+    /// Budgets of ranges, and ranges to ignore. A name may have a number after it in the trace, or have wildcards.
+    pub ranges: std::collections::BTreeMap<String, RangeSettings>,
 }
 
 impl Default for Options {
@@ -67,6 +73,8 @@ impl Default for Options {
             per_run_percent: 90,
             loop_range: None,
             require_resident: false,
+            in_use_budget: None,
+            ranges: Default::default(),
         }
     }
 }
@@ -79,7 +87,7 @@ pub struct Analyzer {
 
 impl Analyzer {
     pub fn new(options: Options) -> Self {
-        Self { replay: replay::Replay::new(options.loop_range.as_deref()), rules: rules::Rules::new(options) }
+        Self { replay: replay::Replay::new(&options), rules: rules::Rules::new(options) }
     }
 
     pub fn feed(&mut self, origin: Origin, event: &Event) {

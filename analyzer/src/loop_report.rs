@@ -9,6 +9,8 @@ use serde::Serialize;
 pub struct LoopReport {
     /// Unique in a report and the same in each recording: `kernel NAME`, `graph FIRST_KERNEL`, `step` or `step RANGE`.
     pub name: String,
+    /// The ranges that the launch which names it is always in, outermost first.
+    pub ranges: Vec<String>,
     pub runs: u64,
     /// What the process uploaded apart from its loops' runs.
     pub uploaded_once_bytes: u64,
@@ -97,6 +99,7 @@ impl LoopReport {
             allocations: most_allocated(a.allocations, b.allocations),
             waits: a.waits.max(b.waits),
         };
+        crate::range_names::narrow(&mut self.ranges, &other.ranges);
         self.runs = self.runs.max(other.runs);
         self.uploaded_once_bytes = self.uploaded_once_bytes.max(other.uploaded_once_bytes);
         self.peak_device_bytes = self.peak_device_bytes.max(other.peak_device_bytes);

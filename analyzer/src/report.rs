@@ -27,6 +27,9 @@ pub struct Report {
     pub unfinished_calls: Vec<Unfinished>,
     /// Records that a later release of cuvet wrote.
     pub unknown_records: u64,
+    /// Why budgets of ranges or of bytes in use cannot be judged, whatever the verdict.
+    #[serde(skip)]
+    pub(crate) unjudged: Vec<String>,
     /// Only from the gate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<crate::gate::Outcome>,
@@ -62,6 +65,8 @@ pub struct Summary {
     pub peak_device_bytes: Option<u64>,
     /// The most that was pinned on any one host.
     pub peak_pinned_bytes: Option<u64>,
+    /// As `peak_device_bytes`, less what pools kept idle. `None` unless the program declares a pool through NVTX.
+    pub peak_in_use_bytes: Option<u64>,
     pub left_at_exit: Option<LeftAtExit>,
 }
 
@@ -104,6 +109,8 @@ pub struct Finding {
     pub location: Option<Location>,
     /// All the call's frames, innermost first.
     pub stack: Vec<Location>,
+    /// The ranges that all its strikes are in, outermost first. A number that differs among them is left out.
+    pub ranges: Vec<String>,
     /// The other calls that have a part in it, as far as they have stacks.
     pub related: Vec<Related>,
     /// A call that shows the cause.

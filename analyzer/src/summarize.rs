@@ -41,10 +41,14 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         htod: totals.htod,
         peak_device_bytes: peak(false),
         peak_pinned_bytes: peak(true),
+        peak_in_use_bytes: totals.annotations.peak_in_use_bytes,
         left_at_exit: (complete && has_calls && totals.profilers.is_empty()).then_some(totals.left_at_exit),
     };
 
     let mut not_checked = blind_spots(&totals, options);
+    let unjudged = range_budget::doubts(&totals, options);
+    not_checked.extend(unjudged.iter().map(|why| NotChecked { rule: RANGE_BUDGET.name, why: why.clone() }));
+    not_checked.extend(range_budget::ignored(&totals, options));
     let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
     let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
     let no_evidence = if totals.traces_without_calls > 0 {
@@ -56,7 +60,7 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         not_checked.push(NotChecked { rule: OVER_BUDGET.name, why: why.to_owned() });
         Some(format!("{why}: record the program again, to its end"))
     } else {
-        None
+        unjudged.first().cloned()
     };
     let verdict = match findings.first().map(|finding| finding.level) {
         Some(Level::Deny) => Verdict::Failed,
@@ -83,15 +87,18 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
             .map(|(origin, function)| Unfinished { pid: origin.pid, tid: origin.tid, function })
             .collect(),
         unknown_records: totals.unknown_records,
+        unjudged,
         gate: None,
     }
 }
 
 fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
-    let has_budget = options.budget.or(options.host_budget).is_some();
+    let has_budget = options.budget.or(options.host_budget).or(options.in_use_budget).is_some();
     let mut spots = Vec::new();
+    let has_range_budget = options.ranges.values().any(|settings| !settings.ignore);
     let mut add = |rules: &[&Rule], why: String| {
         let active = rules.iter().filter(|rule| has_budget || rule.name != OVER_BUDGET.name);
+        let active = active.filter(|rule| has_range_budget || rule.name != RANGE_BUDGET.name);
         spots.extend(active.map(|rule| NotChecked { rule: rule.name, why: why.clone() }));
     };
     for (aspect, reason) in &totals.lacks {
@@ -103,7 +110,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
             Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],
             Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
             Aspect::DeviceMemory | Aspect::PinnedMemory => &[],
-            Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN, &SYNC_PER_RUN],
+            Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN, &SYNC_PER_RUN, &RANGE_BUDGET],
             Aspect::Annotations => &[&ILLEGAL_ADDRESS, &INVALID_FREE, &STREAM_RACE, &LEAK],
             _ => RULES,
         };
@@ -134,7 +141,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
     if totals.uncertain_graph_launches > 0 {
         let launches = words::count(totals.uncertain_graph_launches, "graph launch");
         add(
-            &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS, &STREAM_RACE],
+            &[&READBACK_PER_RUN, &ILLEGAL_ADDRESS, &STREAM_RACE, &RANGE_BUDGET],
             format!("part of {launches}: some nodes are conditional, unknown, or were edited by an unknown handle"),
         );
     }

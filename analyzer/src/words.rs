@@ -1,6 +1,6 @@
 //! How findings spell names and figures.
 
-use crate::replay::{Holder, Kind, Runner, Site, is_accepted};
+use crate::replay::{Block, Holder, Kind, Runner, Site, is_accepted};
 use bytesize::ByteSize;
 use cuvet_traces::{Call, Op};
 use std::time::Duration;
@@ -41,7 +41,19 @@ pub fn list(items: impl ExactSizeIterator<Item = String>, most: usize) -> String
 
 pub fn call(site: &Site) -> String {
     let inside = site.inside.as_ref().map(|inside| format!(", inside `{}`", inside.function));
-    format!("`{}` (call {}{})", site.function, site.number, inside.unwrap_or_default())
+    // NVTX's functions are not among the numbered calls.
+    let when = if site.function.starts_with("nvtx") { "after call" } else { "call" };
+    format!("`{}` ({when} {}{})", site.function, site.number, inside.unwrap_or_default())
+}
+
+/// A note on what the program calls a pool or a region.
+pub fn names(block: &Block) -> Option<String> {
+    let (noun, names) = (block.kind.noun(), block.names.borrow());
+    match (&names.own, &names.pool) {
+        (Some(own), Some(pool)) => Some(format!("the {noun} is `{own}`, of the pool `{pool}`")),
+        (Some(own), None) => Some(format!("the {noun} is `{own}`")),
+        (None, pool) => pool.as_ref().map(|pool| format!("the pool is `{pool}`")),
+    }
 }
 
 pub fn outcome(call: &Call) -> String {

@@ -83,6 +83,7 @@ fn races() {
         ("race_free", "free", false, 1),
         ("race_free_captured", "free", true, 3),
         ("race_threads", "overwrite", false, 1),
+        ("pool_reuse", "reuse", false, 1),
     ] {
         let finding = finding(program, "stream-race", &[]);
         let details = &finding["details"];

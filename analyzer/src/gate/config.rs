@@ -3,7 +3,8 @@
 use super::file::{self, FileError};
 use super::project::Project;
 use super::quantity::{Budget, Tolerance};
-use crate::{Finding, Options, RULES};
+use crate::range_names::Pattern;
+use crate::{Finding, Options, RULES, RangeSettings};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,8 @@ pub struct Config {
     rules: BTreeMap<RuleName, Setting>,
     #[serde(rename = "loop")]
     loops: Loops,
+    #[serde(rename = "range")]
+    ranges: BTreeMap<String, RangeSettings>,
     pub(super) allow: Vec<Allowance>,
     #[serde(skip)]
     folder: PathBuf,
@@ -31,6 +34,7 @@ pub(super) struct Budgets {
     pub device: Option<Budget>,
     pub devices: BTreeMap<Ordinal, Budget>,
     pub pinned: Option<Budget>,
+    pub in_use: Option<Budget>,
     pub readbacks_per_run: Option<u64>,
     pub waits_per_run: Option<u64>,
     pub launches_per_run: Option<u64>,
@@ -67,6 +71,7 @@ pub(super) struct Allowance {
     file: Option<String>,
     function: Option<String>,
     kernel: Option<String>,
+    range: Option<String>,
     pub reason: Reason,
 }
 
@@ -143,7 +148,8 @@ impl Config {
     }
 
     /// Only what bears on a comparison.
-    pub fn without_demands(self) -> Self {
+    pub fn without_demands(mut self) -> Self {
+        self.ranges.retain(|_, settings| settings.ignore);
         Self { require_resident: false, budget: Budgets::default(), ..self }
     }
 
@@ -157,6 +163,8 @@ impl Config {
             per_run_percent: loops.per_run_percent.map_or(default.per_run_percent, |it| it.0 as u8),
             loop_range: loops.range.clone(),
             require_resident: self.require_resident,
+            in_use_budget: budget.in_use.map(|it| it.0),
+            ranges: self.ranges.clone(),
         }
     }
 
@@ -179,10 +187,16 @@ impl Allowance {
             && fits(file_pattern.as_deref(), file.iter().flat_map(|file| tails(file, "/")))
             && fits(self.function.as_deref(), location.iter().flat_map(|it| short_names(&it.function)))
             && fits(self.kernel.as_deref(), kernels.into_iter().flatten().flat_map(short_names))
+            && self
+                .range
+                .as_deref()
+                .map(Pattern::new)
+                .is_none_or(|it| finding.ranges.iter().any(|name| it.matches(name)))
     }
 
     pub fn describe(&self) -> String {
-        let keys = [("file", &self.file), ("function", &self.function), ("kernel", &self.kernel)];
+        let keys =
+            [("file", &self.file), ("function", &self.function), ("kernel", &self.kernel), ("range", &self.range)];
         let set = keys.into_iter().filter_map(|(key, value)| Some(format!(", {key} `{}`", value.as_ref()?)));
         format!("rule `{}`{}", self.rule.name(), set.collect::<String>())
     }

@@ -204,8 +204,9 @@ impl Judge<'_> {
         self.sites(&self.measurement.recurring(activity, runs), known, amount)
     }
 
-    /// `over-budget` judges them; this tells when it cannot.
+    /// `over-budget` and `range-budget` judge them; this tells when they cannot.
     fn memory_budgets(&mut self) {
+        self.measurement.report.unjudged.iter().for_each(|why| self.doubt(why.clone()));
         let budget = &self.config.budget;
         let has_device_budget = budget.device.is_some() || !budget.devices.is_empty();
         for (key, is_set, pinned) in [("device", has_device_budget, false), ("pinned", budget.pinned.is_some(), true)] {

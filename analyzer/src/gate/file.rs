@@ -41,7 +41,7 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, FileErro
 }
 
 /// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
-fn with_suggestion(message: &str) -> Option<String> {
+pub fn with_suggestion(message: &str) -> Option<String> {
     let (kind, rest) = message.strip_prefix("unknown ")?.split_once(" `")?;
     let (wrong, expected) = rest.rsplit_once("`, expected ")?;
     let right: Vec<_> = expected.split('`').skip(1).step_by(2).collect();

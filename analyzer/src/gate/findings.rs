@@ -4,12 +4,12 @@ use super::baseline::{Known, is_same_place, place};
 use super::config::Setting;
 use super::quantity::Size;
 use super::{Baseline, Config, Outcome, Project, Status};
-use crate::rules::{OVER_BUDGET, STREAM_RACE};
+use crate::rules::{OVER_BUDGET, RANGE_BUDGET, STREAM_RACE};
 use crate::{Finding, Level, Report, words};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A budget holds whatever the baseline says.
-const NEVER_KNOWN: &str = OVER_BUDGET.name;
+const NEVER_KNOWN: [&str; 2] = [OVER_BUDGET.name, RANGE_BUDGET.name];
 /// The keys of `details` under which rules count what a run holds.
 const COUNTS_PER_RUN: &[&str] = &["copies_per_run", "waits_per_run", "allocations_per_run", "growth_per_run"];
 
@@ -70,7 +70,7 @@ impl Known {
 /// The findings that a baseline keeps, sorted.
 pub fn known(findings: &[Finding], config: &Config, project: &Project) -> Vec<Known> {
     let mut groups = BTreeMap::<_, (Known, BTreeSet<_>)>::new();
-    for finding in findings.iter().filter(|it| it.rule != NEVER_KNOWN && !config.excuses(it, project)) {
+    for finding in findings.iter().filter(|it| !NEVER_KNOWN.contains(&it.rule) && !config.excuses(it, project)) {
         let one = reduce(finding, project);
         let site = one.lines.first().copied().ok_or(finding.details["kernel"].as_str());
         let key = (finding.rule, one.kind.clone(), one.file.clone(), one.function.clone());
@@ -198,7 +198,7 @@ pub fn judge(
     }
     let comparison = old.map(|old| Comparison { old, new, config });
     for finding in &mut report.findings {
-        let comparison = comparison.as_ref().filter(|_| finding.rule != NEVER_KNOWN);
+        let comparison = comparison.as_ref().filter(|_| !NEVER_KNOWN.contains(&finding.rule));
         let status = if config.excuses(finding, project) {
             let allowance = config.allow.iter().find(|it| it.matches(finding, project));
             let reason = allowance.map_or("the rule's level is `allow`", |it| &it.reason.0);

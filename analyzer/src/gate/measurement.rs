@@ -106,7 +106,7 @@ impl Measurement {
         let tallies = analyzer.replay.extras.tallies.take().unwrap_or_default();
         let report = analyzer.finish();
         if doubts.is_empty() {
-            doubts.extend(report.no_evidence.clone());
+            doubts.extend(report.no_evidence.clone().filter(|why| !report.unjudged.contains(why)));
         }
         peaks.sort_by_key(|peak| std::cmp::Reverse(peak.bytes));
         let mut sites: Vec<_> = tallies.sites.into_iter().map(|((activity, _), it)| (activity, it)).collect();

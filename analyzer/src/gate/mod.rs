@@ -12,6 +12,7 @@ mod findings;
 mod measurement;
 mod project;
 mod quantity;
+pub(crate) mod range_settings;
 
 pub use baseline::Baseline;
 pub use config::Config;

@@ -12,6 +12,8 @@ const RECENT_LIMIT: usize = 256;
 pub enum Resource {
     DeviceBytes,
     PinnedBytes,
+    /// In the regions of the program's own pools.
+    PooledBytes,
     Context,
     ExecutableGraph,
     Graph,
@@ -20,9 +22,9 @@ pub enum Resource {
     Event,
 }
 
-pub const RESOURCES: [Resource; 8] = {
+pub const RESOURCES: [Resource; 9] = {
     use Resource::*;
-    [DeviceBytes, PinnedBytes, Context, ExecutableGraph, Graph, Module, Stream, Event]
+    [DeviceBytes, PinnedBytes, PooledBytes, Context, ExecutableGraph, Graph, Module, Stream, Event]
 };
 
 /// By [`Resource`].
@@ -45,10 +47,11 @@ pub struct Holdings {
 }
 
 impl Holdings {
-    pub(super) fn levels(&self, [device, pinned]: [u64; 2]) -> Levels {
+    pub(super) fn levels(&self, [device, pinned]: [u64; 2], pooled: u64) -> Levels {
         let mut levels = self.levels;
         levels[Resource::DeviceBytes as usize] = device;
         levels[Resource::PinnedBytes as usize] = pinned;
+        levels[Resource::PooledBytes as usize] = pooled;
         levels
     }
 

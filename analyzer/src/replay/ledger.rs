@@ -1,5 +1,6 @@
 //! Live bytes on each device and pinned on each host, over all processes, and who held them at the peak.
 
+use super::in_use::{InUse, Stake};
 use super::{Booking, Kind, Process, Site};
 use cuvet_traces::library::Library;
 use rustc_hash::FxHashMap;
@@ -13,13 +14,14 @@ pub enum Pool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct AccountId(usize);
+pub struct AccountId(pub(super) usize);
 
 /// Bytes that count against an account until they are refunded.
 pub struct Charge {
     account: AccountId,
     group: GroupKey,
     thread: u32,
+    pub(super) stake: Stake,
 }
 
 impl Charge {
@@ -129,6 +131,7 @@ impl Account {
 #[derive(Default)]
 pub struct Ledger {
     pub accounts: Vec<Account>,
+    pub(super) in_use: InUse,
     /// Kept only for rows: what the latest event booked.
     pub journal: Option<Vec<Booking>>,
     /// By host and device UUID; no UUID is the host's pinned memory.
@@ -202,10 +205,11 @@ impl Ledger {
             *held += u128::from(bytes);
         }
         self.note(id, key, false);
-        Charge { account: id, group: key, thread: site.origin.thread }
+        Charge { account: id, group: key, thread: site.origin.thread, stake: self.in_use.add(id, bytes, true, site) }
     }
 
     pub(super) fn refund(&mut self, charge: Charge) {
+        self.in_use.remove(&charge.stake, true);
         if let Some(held) = self.held(charge.account, charge.group) {
             *held -= u128::from(charge.group.bytes);
         }

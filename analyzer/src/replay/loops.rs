@@ -4,6 +4,7 @@
 //! a launch only its own.
 
 use super::order::Order;
+use super::streaks::Streaks;
 use super::{Blocking, Point, RunnerId, Site};
 use rustc_hash::FxHashMap;
 use std::mem;
@@ -87,6 +88,8 @@ pub struct Loop {
     /// The number, in its process, of the launch that ended the last hit.
     pub last_hit_launch: u64,
     pub example: Option<Box<Occurrence>>,
+    /// Those that every occurrence in the hits is in.
+    pub ranges: Vec<String>,
     latest: Mark,
     latest_count: u64,
     /// A majority vote on a hit's count and bytes: the leader, and its lead.
@@ -121,6 +124,7 @@ pub struct Scope {
     /// The occurrence that began last, and when it ended.
     newest: Option<Occurrence>,
     newest_end: u64,
+    streaks: Streaks,
 }
 
 impl Scope {
@@ -145,6 +149,9 @@ impl Scope {
 
     pub(super) fn credit(&mut self, occurrence: &Occurrence, tally: Tally, end: u64) {
         self.total.add(tally);
+        if tally.count > 0 {
+            self.streaks.add(&occurrence.site);
+        }
         if tally.count > 0 && self.newest.as_ref().is_none_or(|newest| newest.site.number < occurrence.site.number) {
             self.newest = Some(occurrence.clone());
             self.newest_end = end;
@@ -183,6 +190,9 @@ impl Scope {
         // The first span may hold set-up.
         if run.hits < 2 {
             run.example = Some(Box::new(newest.clone()));
+            run.ranges = self.streaks.since(then.tick.call).into_iter().map(str::to_owned).collect();
+        } else if !run.ranges.is_empty() {
+            crate::range_names::narrow(&mut run.ranges, &self.streaks.since(then.tick.call));
         }
         run.usual = match run.usual {
             (leader, lead) if leader == (own.count, own.bytes) => (leader, lead + 1),

@@ -2,6 +2,7 @@
 
 use super::Site;
 use super::contexts::ContextId;
+use super::heaps::Heaps;
 use super::ledger::{Charge, Ledger};
 use super::uses::Uses;
 use cuvet_traces::Location;
@@ -33,6 +34,9 @@ pub enum Kind {
     Imported,
     /// All that a process holds, where the trace gives only that total.
     Level,
+    /// What a program's own allocator has declared: all its memory, and a part that it has handed out.
+    Heap,
+    Region,
 }
 
 impl Kind {
@@ -51,7 +55,14 @@ impl Kind {
             Self::Global => "global variable",
             Self::Imported => "imported range",
             Self::Level => "process",
+            Self::Heap => "pool",
+            Self::Region => "pool region",
         }
+    }
+
+    /// Whether a pool at its addresses outlasts it, and may be older.
+    fn comes_and_goes_under_a_pool(self) -> bool {
+        matches!(self, Self::Mapping | Self::Registered)
     }
 }
 
@@ -64,10 +75,23 @@ pub struct Block {
     pub on_host: bool,
     pub made: Site,
     pub freed: OnceCell<Site>,
+    pub names: RefCell<Names>,
     pub(super) uses: RefCell<Option<Box<Uses>>>,
 }
 
+/// What the program calls a pool or a region, and a region's pool.
+#[derive(Clone, Default)]
+pub struct Names {
+    pub own: Option<Rc<str>>,
+    pub pool: Option<Rc<str>>,
+}
+
 impl Block {
+    pub(super) fn new(made: &Site, start: u64, bytes: u64, kind: Kind, on_host: bool) -> Self {
+        let (freed, names, uses) = Default::default();
+        Self { start, bytes, kind, on_host, made: made.clone(), freed, names, uses }
+    }
+
     pub fn end(&self) -> u64 {
         self.start.saturating_add(self.bytes.max(1))
     }
@@ -124,6 +148,7 @@ pub struct Memory {
     physical: FxHashMap<PhysicalId, Physical>,
     /// A released handle's value may be reused while its memory is still mapped.
     physical_handles: FxHashMap<u64, PhysicalId>,
+    pub(super) heaps: Heaps,
     pub(super) arrays: FxHashMap<u64, (ContextId, Charge)>,
     pub(super) pools: FxHashMap<u64, Location>,
     pub(super) reservations: FxHashMap<u64, Site>,
@@ -187,6 +212,12 @@ impl Memory {
         self.live.get_mut(&start).map(|live| &mut live.ties)
     }
 
+    /// Of the block at `start`, or of the physical memory behind it.
+    pub(super) fn charge_mut(&mut self, start: u64) -> Option<&mut Charge> {
+        let ties = &mut self.live.get_mut(&start)?.ties;
+        ties.charge.as_mut().or_else(|| self.physical.get_mut(&ties.physical?)?.charge.as_mut())
+    }
+
     /// Clears a range that the driver has handed out, which proves that whatever lay there is gone.
     pub(super) fn make_room(&mut self, start: u64, bytes: u64, site: &Site, ledger: &mut Ledger) {
         let end = start.saturating_add(bytes.max(1));
@@ -210,6 +241,14 @@ impl Memory {
         block
     }
 
+    /// Comes after a block has been inserted.
+    pub(super) fn place_under_pools(&mut self, block: &Block, ledger: &mut Ledger) {
+        match block.kind.comes_and_goes_under_a_pool() {
+            true => self.book_pools(block.start..block.end(), ledger),
+            false => self.heaps.remove(block.start..block.end(), ledger),
+        }
+    }
+
     /// Frees the block that begins at `start`, if there is one.
     pub(super) fn release(&mut self, start: u64, site: &Site, ledger: &mut Ledger) {
         let mut next = Some(start);
@@ -225,6 +264,9 @@ impl Memory {
             }
             block.freed.get_or_init(|| site.clone());
             block.uses.take();
+            if !block.kind.comes_and_goes_under_a_pool() {
+                self.heaps.remove(block.start..block.end(), ledger);
+            }
             // Unregistered memory is still the program's, and other globals, which go unseen, take a global's place.
             if !matches!(block.kind, Kind::Registered | Kind::Global) {
                 self.remember_freed(block);

@@ -5,7 +5,7 @@ use super::ledger::{AccountId, Charge, Ledger};
 use super::memory::Ties;
 use super::{Block, Kind, Pool, Process, Step};
 use cuvet_traces::{Alloc, Location, Memory, Op};
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 impl Process {
@@ -20,6 +20,7 @@ impl Process {
             Op::PoolDestroy { pool } => drop(self.memory.pools.remove(&pool)),
             Op::AddressReserve { address, bytes } => {
                 self.memory.make_room(address, bytes, &step.site, step.ledger);
+                self.memory.heaps.remove(address..address.saturating_add(bytes), step.ledger);
                 self.memory.reservations.insert(address, step.site.clone());
             }
             Op::AddressFree { address, bytes } => {
@@ -27,6 +28,7 @@ impl Process {
                 self.memory.make_room(address, bytes, &step.site, step.ledger);
                 let freed = OnceCell::from(step.site.clone());
                 let block = Block { made, freed, ..block(step, address, bytes, Kind::Reservation, false) };
+                self.memory.heaps.remove(address..block.end(), step.ledger);
                 self.memory.remember_freed(Rc::new(block));
             }
             Op::PhysicalCreate { handle, bytes, location } => {
@@ -42,7 +44,8 @@ impl Process {
                 self.memory.make_room(address, bytes, &step.site, step.ledger);
                 let physical = self.memory.map_physical(handle);
                 let block = block(step, address, bytes, Kind::Mapping, physical.is_some_and(|(_, on_host)| on_host));
-                self.memory.insert(block, Ties { physical: physical.map(|(id, _)| id), ..Ties::default() });
+                let block = self.memory.insert(block, Ties { physical: physical.map(|(id, _)| id), ..Ties::default() });
+                self.memory.place_under_pools(&block, step.ledger);
             }
             Op::Unmap { address, bytes } => {
                 self.assume_current_idle(step);
@@ -116,7 +119,10 @@ impl Process {
     ) -> Rc<Block> {
         self.memory.make_room(address, bytes, &step.site, step.ledger);
         let charge = pool.map(|pool| self.charge(step, pool, kind, bytes));
-        self.memory.insert(block(step, address, bytes, kind, pool == Some(Pool::Pinned)), Ties { charge, ..ties })
+        let block = block(step, address, bytes, kind, pool == Some(Pool::Pinned));
+        let block = self.memory.insert(block, Ties { charge, ..ties });
+        self.memory.place_under_pools(&block, step.ledger);
+        block
     }
 
     fn free(&mut self, step: &mut Step, address: u64, stream: Option<u64>) {
@@ -208,5 +214,5 @@ pub(super) fn pool_at(location: Location, otherwise: i32) -> Pool {
 }
 
 fn block(step: &Step, start: u64, bytes: u64, kind: Kind, on_host: bool) -> Block {
-    Block { start, bytes, kind, on_host, made: step.site.clone(), freed: OnceCell::new(), uses: RefCell::default() }
+    Block::new(&step.site, start, bytes, kind, on_host)
 }

@@ -30,6 +30,7 @@ impl Totals {
             doubts,
             unsized_arrays,
             undecided_queries,
+            annotations,
             ranks,
         } = later;
         self.processes += processes;
@@ -58,6 +59,7 @@ impl Totals {
         self.doubts.extend(doubts);
         self.unsized_arrays += unsized_arrays;
         self.undecided_queries += undecided_queries;
+        self.annotations.absorb(annotations);
         self.ranks.extend(ranks);
     }
 }

@@ -9,7 +9,9 @@ mod failures;
 mod graph_calls;
 mod graphs;
 mod handles;
+mod heaps;
 mod holdings;
+mod in_use;
 mod journal;
 mod ledger;
 mod libraries;
@@ -19,11 +21,15 @@ mod memory_calls;
 mod merge;
 mod observed;
 mod order;
+mod pool_calls;
+mod pool_uses;
+mod ranges;
 mod rhythm;
 mod runners;
 mod runs;
 mod shape;
 mod stacks;
+mod streaks;
 mod tallies;
 mod uploads;
 mod usage;
@@ -34,6 +40,7 @@ pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
 pub use handles::{Life, Object, handles_of};
 pub use holdings::{RESOURCES, Resource};
+pub use in_use::{Gauge, Peak};
 pub use journal::{Booking, Submitted};
 pub use ledger::{Account, AccountId, Holder, Ledger, Pool};
 pub use libraries::is_accepted;
@@ -70,9 +77,21 @@ pub struct Site {
     pub source: Option<Rc<Source>>,
     /// The library's call that made this one.
     pub inside: Option<Rc<libraries::Inside>>,
+    ranges: Option<Rc<Vec<Rc<str>>>>,
+    /// It is in a range that the options leave out of loops and budgets.
+    is_ignored: bool,
 }
 
 impl Site {
+    /// Those that its thread has begun and that have not ended, outermost first.
+    pub fn ranges(&self) -> &[Rc<str>] {
+        self.ranges.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn range_names(&self) -> Vec<String> {
+        self.ranges().iter().map(Rc::to_string).collect()
+    }
+
     /// Equal for calls from one place in the program; `None` without a call stack.
     pub fn key(&self) -> Option<u64> {
         self.source.as_ref().map(|source| source.key)
@@ -99,6 +118,10 @@ pub trait Observer {
     fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger);
     /// A library's call is about to be replayed. It began after `calls_before` of the process's calls.
     fn library_returned(&mut self, at: &Moment, call: &LibraryCall, calls_before: u64);
+    /// A pool takes back an address that is not the start of a live region: it is in `block`.
+    fn stray_unregistration(&mut self, site: &Site, address: u64, block: &Block);
+    /// A range that has a budget of memory has ended. `watch` is its place in the options.
+    fn range_ended(&mut self, watch: usize, peaks: &[Peak]);
     fn process_ended(&mut self, process: &Process);
 }
 
@@ -134,6 +157,7 @@ pub struct Totals {
     pub unsized_arrays: u64,
     /// Queries for a readback that succeeded at once, in threads that never showed whether they would ask again.
     pub undecided_queries: u64,
+    pub annotations: ranges::Annotations,
     pub ranks: crate::rules::Ranks,
 }
 
@@ -179,6 +203,10 @@ pub struct Process {
     /// The trace gives no addresses, kernel parameters or contexts, and only made-up handles.
     pub lacks_arguments: bool,
     stacks: stacks::Stacks,
+    ranges: ranges::Ranges,
+    latest_start: u64,
+    marked_steps: u64,
+    descriptions: pool_calls::Descriptions,
     levels: FxHashMap<Pool, ledger::Charge>,
 }
 
@@ -199,6 +227,7 @@ pub struct Replay {
     pub ledger: ledger::Ledger,
     /// The range that marks the steps, in place of the profiler's own.
     loop_range: Option<Rc<str>>,
+    watches: Vec<ranges::Watch>,
     finished_traces: u32,
     /// As [`Process::lacks_arguments`], for the current trace.
     lacks_arguments: bool,
@@ -208,8 +237,9 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(loop_range: Option<&str>) -> Self {
-        Self { loop_range: loop_range.map(Rc::from), ..Self::default() }
+    pub fn new(options: &crate::Options) -> Self {
+        let watches = options.ranges.iter().map(ranges::Watch::new).collect();
+        Self { loop_range: options.loop_range.as_deref().map(Rc::from), watches, ..Self::default() }
     }
 
     /// Numbers the next trace as if `count` had come before it.
@@ -233,18 +263,23 @@ impl Replay {
             self.end_process(number, observer);
         }
         self.ledger.end_trace();
+        self.totals.annotations.peak_in_use_bytes = self.ledger.peaks_in_use().iter().map(|(it, _)| it.bytes).max();
         self.finished_traces += 1;
         self.lacks_arguments = false;
         self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
         self.calls_in_finished_traces = self.totals.calls;
     }
 
-    fn call(&mut self, origin: Origin, call: &Call, observer: &mut dyn Observer) {
-        let function = self.functions.get(call.function).cloned().unwrap_or_else(|| {
-            let function = Rc::<str>::from(call.function);
+    fn intern(&mut self, function: &str) -> Rc<str> {
+        self.functions.get(function).cloned().unwrap_or_else(|| {
+            let function = Rc::<str>::from(function);
             self.functions.insert(function.clone());
             function
-        });
+        })
+    }
+
+    fn call(&mut self, origin: Origin, call: &Call, observer: &mut dyn Observer) {
+        let function = self.intern(call.function);
         let process = process(&mut self.processes, origin);
         process.calls += 1;
         self.totals.calls += 1;
@@ -254,17 +289,10 @@ impl Replay {
             let rank = Rank { rank: process.rank, host, pid: origin.pid, ..Rank::default() };
             self.totals.ranks.insert((self.finished_traces + 1, origin.process), rank);
         }
-        let source = process.stacks.get(call.stack);
-        let inside = process.libraries.inside.get(&origin.thread).cloned();
-        let site = Site {
-            trace: self.finished_traces + 1,
-            origin,
-            number: process.calls,
-            start: call.start,
-            function,
-            source,
-            inside,
-        };
+        process.latest_start = call.start;
+        let mut site = process.site(self.finished_traces + 1, origin, function, call.stack);
+        site.is_ignored = process.ranges.ignore(origin.thread, &self.watches);
+        process.enter_call(&site, &self.watches);
         let mut step =
             Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, extras: &mut self.extras, observer };
         if let cuvet_traces::Op::Library(call) = &call.op {
@@ -361,14 +389,12 @@ impl Replay {
             &Fact::Frame { number, caller, kind, function, file, line } => {
                 process(&mut self.processes, origin).stacks.define(number, caller, kind, function, (file, line));
             }
-            &Fact::RangeStart { name, step, .. } => {
-                if self.loop_range.as_deref().map_or(step, |wanted| is_numbered(name, wanted)) {
-                    totals.marked_steps += 1;
-                    process(&mut self.processes, origin).runs.begin_step(origin.thread, self.loop_range.as_ref());
-                }
+            &Fact::RangeStart { id, name, step, .. } => self.begin_range(origin, id, name, step, observer),
+            &Fact::RangeEnd { id, .. } => {
+                process(&mut self.processes, origin).end_range(id, &mut self.ledger, observer)
             }
-            Fact::RangeDomain { .. } | Fact::Mark { .. } | Fact::Pool { .. } => {}
-            Fact::RangeEnd { .. } | Fact::Execution { call: 1.., .. } => {}
+            &Fact::Pool { change, stack } => self.change_pool(origin, change, stack, observer),
+            Fact::RangeDomain { .. } | Fact::Mark { .. } | Fact::Execution { call: 1.., .. } => {}
             Fact::Execution { work, .. } => totals.count_execution(work),
             Fact::Graph { exec, nodes } => process(&mut self.processes, origin).adopt_graph(*exec, nodes),
             Fact::BlockingStream { stream } => {
@@ -390,10 +416,13 @@ impl Replay {
         process.runs.end();
         let unfinished = process.libraries.inside.values();
         self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
+        self.totals.annotations.absorb(process.end_ranges(&mut self.ledger, observer));
+        self.totals.marked_steps += if process.calls > 0 { process.marked_steps } else { 0 };
         process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
         self.totals.undecided_queries += process.runs.undecided_queries();
         process.levels.into_values().for_each(|charge| self.ledger.refund(charge));
+        process.memory.heaps.remove(0..u64::MAX, &mut self.ledger);
         let left = &mut self.totals.left_at_exit;
         for charge in process.memory.into_charges() {
             let total = match self.ledger.pool_of(&charge) {
@@ -407,9 +436,23 @@ impl Replay {
     }
 }
 
-/// Whether `name` is `stem`, alone or with a number after it.
-pub fn is_numbered(name: &str, stem: &str) -> bool {
-    name.strip_prefix(stem).is_some_and(|rest| !rest.contains(char::is_alphabetic))
+impl Process {
+    /// Of the latest call, or of something that has happened since.
+    fn site(&mut self, trace: u32, origin: Origin, function: Rc<str>, stack: u32) -> Site {
+        let (source, ranges) = (self.stacks.get(stack), self.ranges.around(origin.thread));
+        let inside = self.libraries.inside.get(&origin.thread).cloned();
+        Site {
+            trace,
+            origin,
+            number: self.calls,
+            start: self.latest_start,
+            function,
+            source,
+            inside,
+            ranges,
+            is_ignored: false,
+        }
+    }
 }
 
 fn process(processes: &mut FxHashMap<u32, Box<Process>>, origin: Origin) -> &mut Process {

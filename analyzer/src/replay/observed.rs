@@ -32,8 +32,7 @@ impl Replay {
     pub(super) fn set_level(&mut self, origin: Origin, location: Location, bytes: u64, (start, stack): (u64, u32)) {
         let process = process(&mut self.processes, origin);
         let pool: Pool = pool_at(location, 0);
-        let (trace, number, source) = (self.finished_traces + 1, process.calls, process.stacks.get(stack));
-        let site = Site { trace, origin, number, start, function: "an allocation".into(), source, inside: None };
+        let site = Site { start, ..process.site(self.finished_traces + 1, origin, "an allocation".into(), stack) };
         if let Some(earlier) = process.levels.remove(&pool) {
             self.ledger.refund(earlier);
         }

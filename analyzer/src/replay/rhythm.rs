@@ -7,7 +7,7 @@ use std::ops::{Index, IndexMut};
 /// How many different values of a figure are kept apart. Larger ones count as the largest that is kept.
 const VALUE_LIMIT: usize = 32;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Figure {
     Launches,
     Kernels,
@@ -92,6 +92,8 @@ pub struct Rhythm {
     pub second: Sample,
     pub before_last: Sample,
     pub last: Sample,
+    /// Those that every launch after the first is in.
+    pub ranges: Vec<String>,
     /// By figure, then by resource. Empty until there is a span.
     spreads: Vec<Spread>,
 }
@@ -99,12 +101,14 @@ pub struct Rhythm {
 impl Rhythm {
     pub(super) fn new(site: &Site, now: &Sample) -> Self {
         let (site, now) = (site.clone(), *now);
-        Self { launches: 1, site, first: now, second: now, before_last: now, last: now, spreads: Vec::new() }
+        let (ranges, spreads) = Default::default();
+        Self { launches: 1, site, first: now, second: now, before_last: now, last: now, ranges, spreads }
     }
 
-    pub(super) fn beat(&mut self, now: &Sample) {
+    pub(super) fn beat(&mut self, site: &Site, now: &Sample) {
+        crate::range_names::narrow(&mut self.ranges, site.ranges());
         if self.launches == 1 {
-            self.second = *now;
+            (self.second, self.ranges) = (*now, site.range_names());
             self.spreads.resize_with(FIGURES + RESOURCES.len(), Spread::default);
         }
         let (counts, levels) = self.spreads.split_at_mut(FIGURES);

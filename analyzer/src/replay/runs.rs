@@ -248,6 +248,9 @@ impl Runs {
 
     /// Takes a call that shows a pattern by itself.
     pub(super) fn occur(&mut self, pattern: Pattern, site: &Site, call: &Call, bytes: u64) {
+        if site.is_ignored {
+            return;
+        }
         let (occurrence, tally) =
             (Occurrence { site: site.clone(), wait: None }, Tally { count: 1, bytes, wait_nanos: call.duration });
         self.thread(site).tracks[pattern as usize].credit(&occurrence, tally, end(call));
@@ -255,7 +258,7 @@ impl Runs {
 
     pub(super) fn not_ready(&mut self, site: &Site, call: &Call, handle: u64) {
         let polled = &mut self.thread(site).turn.polled;
-        if polled.len() < POLL_LIMIT && polled.iter().all(|&(known, _)| known != handle) {
+        if !site.is_ignored && polled.len() < POLL_LIMIT && polled.iter().all(|&(known, _)| known != handle) {
             polled.push((handle, call.start));
         }
     }
@@ -263,6 +266,10 @@ impl Runs {
     /// Takes the readbacks that `order` has just seen finish, which `point` covers. Returns whether the thread
     /// has let the device run dry.
     pub(super) fn learn(&mut self, site: &Site, call: &Call, how: Learnt, point: Point, order: &mut Order) -> bool {
+        if site.is_ignored {
+            order.finished.clear();
+            return false;
+        }
         let mut has_stalled = false;
         let asks = matches!(how, Learnt::Asking(_));
         let mut finished = mem::take(&mut order.finished);

@@ -64,13 +64,18 @@ impl Usage {
         threads
     }
 
+    /// Of one thread, or of all.
+    pub(super) fn counts_of(&self, thread: Option<u32>) -> Counts {
+        thread.map_or(self.counts, |thread| self.threads.get(&thread).map(|it| it.counts).unwrap_or_default())
+    }
+
     fn thread(&mut self, site: &Site) -> &mut ThreadUsage {
         self.threads.entry(site.origin.thread).or_default()
     }
 
     pub(super) fn count(&mut self, site: &Site, amounts: &[(Figure, u64)]) -> &mut ThreadUsage {
         let thread = self.threads.entry(site.origin.thread).or_default();
-        for &(figure, amount) in amounts {
+        for &(figure, amount) in amounts.iter().filter(|_| !site.is_ignored) {
             thread.counts[figure] = thread.counts[figure].saturating_add(amount);
             self.counts[figure] = self.counts[figure].saturating_add(amount);
         }
@@ -107,10 +112,10 @@ impl Process {
             launches: usage.counts[Figure::Launches],
             kernels: usage.counts[Figure::Kernels],
             counts: usage.counts,
-            levels: usage.holdings.levels(step.ledger.held_by(self.number)),
+            levels: usage.holdings.levels(step.ledger.held_by(self.number), step.ledger.pooled_by(self.number)),
         };
         match (&mut usage.steps, self.runs.steps().count) {
-            (Some(steps), count) if steps.launches < count => steps.beat(&now),
+            (Some(steps), count) if steps.launches < count => steps.beat(site, &now),
             (steps @ None, 1..) => *steps = Some(Rhythm::new(site, &now)),
             _ => {}
         }
@@ -120,7 +125,7 @@ impl Process {
         (thread.rhythms.entry(family))
             .and_modify(|(_, rhythm)| {
                 previous_call = rhythm.last.call;
-                rhythm.beat(&now);
+                rhythm.beat(site, &now);
             })
             .or_insert_with(|| (runner, Rhythm::new(site, &now)));
         (thread.position, thread.is_drained) = (Some(Position { family, call: site.number, previous_call }), false);

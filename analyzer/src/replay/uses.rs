@@ -37,7 +37,7 @@ pub struct Race<'a> {
     /// In the order of the calls.
     pub earlier: &'a Use,
     pub later: &'a Use,
-    /// The first bytes that both touch, unless one is a free.
+    /// The first bytes that both touch, unless one is a free or the two are of different regions of a pool.
     pub overlap: Option<Range<u64>>,
 }
 
@@ -117,6 +117,7 @@ impl Process {
             }
             None => {}
         }
+        let argument = &Argument { bound: self.pass_pooled(step, argument, used).or(argument.bound), ..*argument };
         step.observer.argument(&Moment { process: self, site: &step.site, call: step.call }, argument);
     }
 
@@ -198,7 +199,7 @@ impl Process {
         precedence != Precedence::Before
     }
 
-    fn precedence(&self, step: &mut Step, earlier: &Use, later: &Use) -> Precedence {
+    pub(super) fn precedence(&self, step: &mut Step, earlier: &Use, later: &Use) -> Precedence {
         let precedence = earlier.point.map_or(Precedence::Before, |point| self.order.precedence(point, later.point));
         if let Precedence::Unknown(doubt) = precedence {
             step.totals.doubts.insert(doubt);
@@ -206,7 +207,7 @@ impl Process {
         precedence
     }
 
-    fn show_race(&self, step: &mut Step, race: &Race) {
+    pub(super) fn show_race(&self, step: &mut Step, race: &Race) {
         step.observer.race(&Moment { process: self, site: &step.site, call: step.call }, race);
     }
 }

@@ -112,7 +112,10 @@ impl Process {
     }
 
     pub(super) fn start_run(&mut self, step: &Step, runner: RunnerId, point: Point) {
-        self.submissions += 1;
+        self.count_submission(&step.site);
+        if step.site.is_ignored {
+            return;
+        }
         self.runs.launch(&step.site, step.call, (runner, self.runners[runner].family), point, &self.order);
         self.sample_usage(step, runner);
     }
@@ -145,7 +148,7 @@ impl Process {
                 self.memory.forget_freed(place.address, place.address.saturating_add(transfer.width.max(1)));
             }
         }
-        let point = self.submit(stream);
+        let point = self.submit(step, stream);
         if self.run_copy(step, transfer, Via::Call(point)) {
             self.learn(step, point, Learnt::Waiting);
         }
@@ -156,15 +159,15 @@ impl Process {
         if self.is_capturing(stream) {
             return self.capture(stream, Work::Fill(*fill, [self.bind(fill.address)]));
         }
-        let point = self.submit(stream);
+        let point = self.submit(step, stream);
         self.run_fill(step, fill, Via::Call(point));
         if fill.blocking && self.memory.live_at(fill.address).is_some_and(|it| it.on_host || it.kind == Kind::Managed) {
             self.order.assume(point, Assumption::Waited);
         }
     }
 
-    fn submit(&mut self, stream: StreamId) -> Point {
-        self.submissions += 1;
+    fn submit(&mut self, step: &Step, stream: StreamId) -> Point {
+        self.count_submission(&step.site);
         self.order.submit(stream)
     }
 
@@ -204,7 +207,7 @@ impl Process {
             Via::Call(_) if reads_back && to == Side::Pageable => Blocking::Pageable,
             _ => Blocking::LaterWait,
         };
-        if reads_back {
+        if reads_back && !step.site.is_ignored {
             let readback = self.runs.readback(&step.site, point, bytes, blocking);
             self.order.add_readback(point, readback);
         }
@@ -261,12 +264,14 @@ impl Process {
     fn show_access(&self, step: &mut Step, access: &Access, shape: Option<Shape>) {
         let Access { role, point, in_graph, .. } = *access;
         let used = Use { site: step.site.clone(), act: Act::Range(role), point, in_graph };
+        let stray = self.use_pool(step, access, &used);
         let is_freed_now = in_graph && access.block.is_none_or(|block| block.freed.get().is_some());
         match access.block.zip(shape) {
             _ if is_freed_now && self.races_with_free_node(step, access.start, used.clone()) => return,
             Some((block, shape)) => self.use_range(step, block, shape, used),
             None => {}
         }
+        let access = &Access { block: stray.or(access.block), ..*access };
         step.observer.access(&Moment { process: self, site: &step.site, call: step.call }, access);
     }
 

@@ -235,6 +235,6 @@ pub struct Range {
 impl Range {
     /// Whether it is one run of the marked loop, given [`Options::loop_range`](crate::Options::loop_range).
     pub fn marks_run(&self, loop_range: Option<&str>) -> bool {
-        loop_range.map_or(self.is_step, |wanted| crate::replay::is_numbered(&self.name, wanted))
+        loop_range.map_or(self.is_step, |wanted| crate::range_names::is_numbered(&self.name, wanted))
     }
 }

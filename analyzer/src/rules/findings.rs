@@ -1,6 +1,7 @@
 //! Collects findings, one a cause.
 
 use super::ranks::{self, Ranks};
+use crate::range_names::narrow;
 use crate::replay::{Block, Moment, Site};
 use crate::{CallSite, Finding, Rank, Related, Rule, words};
 use rustc_hash::FxHashMap;
@@ -61,6 +62,7 @@ pub fn finding(
         help: help.to_owned(),
         location: site.source.as_ref().and_then(|source| source.location()),
         stack: site.source.as_ref().map(|source| source.stack()).unwrap_or_default(),
+        ranges: site.range_names(),
         related: Vec::new(),
         call: call_site(site),
         details,
@@ -70,6 +72,7 @@ pub fn finding(
 
 /// Adds to `finding` where `block` was allocated and, if it has been, freed.
 pub fn with_history(mut finding: Finding, block: &Block) -> Finding {
+    finding.notes.extend(words::names(block));
     finding.related.extend(related("allocated", &block.made));
     finding.related.extend(block.freed.get().and_then(|freed| related("freed", freed)));
     finding
@@ -134,6 +137,7 @@ impl Findings {
     pub fn count(&mut self, id: FindingId, site: &Site, count: u64) {
         let entry = &mut self.entries[id.0];
         entry.finding.count += count;
+        narrow(&mut entry.finding.ranges, site.ranges());
         let share = entry.processes.entry((site.trace, site.origin.process)).or_default();
         if share.count == 0 {
             share.call = (site.number, site.start);
@@ -188,15 +192,20 @@ impl Entry {
         }
     }
 
-    /// The earlier one describes both, unless the later one needs more memory.
+    /// The earlier one describes both, unless the later one is further over a budget.
     fn absorb(&mut self, later: Self) {
         let count = self.finding.count + later.finding.count;
-        let required =
-            |it: &Finding| it.details["required_bytes"].as_u64().filter(|_| it.rule == super::OVER_BUDGET.name);
+        let mut ranges = std::mem::take(&mut self.finding.ranges);
+        narrow(&mut ranges, &later.finding.ranges);
+        let required = |it: &Finding| match it.rule {
+            rule if rule == super::OVER_BUDGET.name => it.details["required_bytes"].as_u64(),
+            rule if rule == super::RANGE_BUDGET.name => it.details["figure"].as_u64(),
+            _ => None,
+        };
         if required(&later.finding) > required(&self.finding) {
             self.finding = later.finding;
         }
-        self.finding.count = count;
+        (self.finding.count, self.finding.ranges) = (count, ranges);
         self.followers += later.followers;
         later.follower_functions.into_iter().for_each(|follower| self.add_follower(follower));
         self.processes.extend(later.processes);
@@ -204,6 +213,9 @@ impl Entry {
 
     fn finish(self, all: &Ranks, traces: &[PathBuf]) -> Finding {
         let Self { mut finding, followers, follower_functions, processes, .. } = self;
+        if let Some(location) = finding.location.as_mut().filter(|it| it.range.is_none()) {
+            location.range = finding.ranges.last().cloned();
+        }
         if followers > 0 {
             let names = words::list(follower_functions.iter().map(|(name, error)| format!("`{name}` ({error})")), 4);
             finding.notes.push(format!("{} failed as a result: {names}", words::count(followers, "later call")));

@@ -19,6 +19,8 @@ rule! {
     ///   allocated again. Remapping inside a live address reservation is fine.
     /// - A library's workspace, or a buffer of an NCCL collective, that is freed or runs past its allocation, and a
     ///   workspace that is smaller than cuSPARSE or a cuTENSOR plan asked for.
+    /// - In a pool that the program declares through NVTX: a copy or fill that leaves its region or is in none, and
+    ///   a freed region in a copy, a fill or a kernel parameter. A graph's work is held only to the driver's blocks.
     /// - A fault of the device (`IllegalAddress`, `InvalidAddressSpace`). The call that returns the error is rarely
     ///   the cause, so the finding names the launches that no successful wait had covered. The fault, the failures
     ///   after it and a use after free that explains it are one finding.
@@ -60,6 +62,7 @@ rule! {
 
 const OVERRUN_HELP: &str = "check the size, offset and pitch against the allocation; all three are in bytes";
 const WILD_HELP: &str = "check where the pointer comes from, and that it is a device pointer";
+const POOL_HELP: &str = "check the offset, and that the pool registers a region before the memory is used";
 const FREED_HELP: &str = "free the memory only after its last use";
 const GRAPH_HELP: &str = "keep the memory for as long as the graph is launched, or update or capture the graph again";
 const FAULT_HELP: &str = "check the indices and pointers that these kernels use";
@@ -104,6 +107,10 @@ impl IllegalAddress {
         let refused = at.call.result() == CudaErrorKind::InvalidValue || faulted && !at.process.has_suspects();
         let id = match access.block {
             Some(block) if block.freed.get().is_some() => self.freed_access(at, access, block, findings),
+            Some(block) if block.kind == Kind::Heap => {
+                let cause = (("no region", &at.site.function, access.role), ());
+                findings.record(at.site, 1, cause, || describe_unregistered(at, access, block))
+            }
             Some(block) if overruns(at, access, block, refused) => self.overrun(at, access, block, findings),
             Some(_) => return,
             None => {
@@ -313,6 +320,7 @@ pub fn block_details(block: &Block) -> Value {
         "kind": block.kind.noun(), "address": format!("{:#x}", block.start),
         "bytes": (block.bytes > 0).then_some(block.bytes),
         "allocated": call_site(&block.made), "freed": block.freed.get().map(call_site),
+        "name": block.names.borrow().own.as_deref(), "pool": block.names.borrow().pool.as_deref(),
     })
 }
 
@@ -339,6 +347,17 @@ fn describe_overrun(at: &Moment, access: &Access, block: &Block) -> Finding {
     with_history(finding(&ILLEGAL_ADDRESS, at.site, message, notes, OVERRUN_HELP, details), block)
 }
 
+fn describe_unregistered(at: &Moment, access: &Access, heap: &Block) -> Finding {
+    let (offset, size, made) = (access.start - heap.start, words::size(heap.bytes), words::call(&heap.made));
+    let message = format!("{} is in a part of a pool that has not been handed out", subject(at, access));
+    let notes = vec![format!("{:#x} is at offset {offset} of the pool of {size} from {made}", access.start)];
+    let details = json!({
+        "kind": "outside-regions", "address": format!("{:#x}", access.start), "offset": offset, "bytes": access.extent,
+        "result": at.call.result(), "allocation": block_details(heap),
+    });
+    with_history(finding(&ILLEGAL_ADDRESS, at.site, message, notes, POOL_HELP, details), heap)
+}
+
 fn describe_wild(at: &Moment, access: &Access) -> Finding {
     let mut notes = Vec::new();
     if let Some(block) = at.process.memory.live_below(access.start)
@@ -362,7 +381,7 @@ fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, 
     let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
     let mut notes = vec![format!("{address:#x} is in the {noun}{size} from {made}")];
     notes.extend(block.freed.get().map(|freed| format!("it was freed by {}", words::call(freed))));
-    if let Some(successor) = at.process.memory.live_at(address) {
+    if let Some(successor) = at.process.memory.live_at(address).filter(|_| block.kind != Kind::Region) {
         notes.push(format!("the address now belongs to another allocation, from {}", words::call(&successor.made)));
     }
     if at.call.result_code() != 0 {

@@ -1,8 +1,8 @@
 use super::findings::{FindingId, Findings, finding, with_history};
 use super::illegal_address::block_details;
-use crate::replay::{Block, Kind, Moment};
+use crate::replay::{Block, Kind, Moment, Site};
 use crate::{Finding, words};
-use cuvet_traces::{CudaErrorKind, Op, Release};
+use cuvet_traces::{Call, CudaErrorKind, Op, Release};
 use serde_json::json;
 
 rule! {
@@ -13,6 +13,7 @@ rule! {
     /// - A second free of a block, also of one that died with its context.
     /// - The free of a pointer into the middle of a block.
     /// - The free of a block by the wrong function, such as `cuMemFree` of pinned memory.
+    /// - A second free, or that of an interior pointer, of a region of a pool that the program declares through NVTX.
     /// - Any other free whose pointer the driver refused.
     ///
     /// These are no faults: freeing null; freeing an address that has been allocated again; an unknown pointer that the
@@ -96,11 +97,18 @@ fn releases(by: Release, kind: Kind) -> bool {
 
 fn record(at: &Moment, address: u64, mistake: Mistake, block: Option<&Block>, findings: &mut Findings) -> FindingId {
     let cause = ((INVALID_FREE.name, mistake), &at.site.function);
-    findings.record(at.site, 1, cause, || describe(at, address, mistake, block))
+    findings.record(at.site, 1, cause, || describe(at.site, Some(at.call), address, mistake, block))
 }
 
-fn describe(at: &Moment, address: u64, mistake: Mistake, block: Option<&Block>) -> Finding {
-    let function = &at.site.function;
+/// A pool is given back an address in `block`, which is freed or does not start there.
+pub fn judge_region(site: &Site, address: u64, block: &Block, findings: &mut Findings) {
+    let mistake = if block.freed.get().is_some() { Mistake::Second } else { Mistake::Interior };
+    let cause = ((INVALID_FREE.name, mistake), &site.function);
+    findings.record(site, 1, cause, || describe(site, None, address, mistake, Some(block)));
+}
+
+fn describe(site: &Site, call: Option<&Call>, address: u64, mistake: Mistake, block: Option<&Block>) -> Finding {
+    let function = &site.function;
     let (noun, offset) = block.map_or(("", 0), |block| (block.kind.noun(), address - block.start));
     let (kind, message, help) = match mistake {
         Mistake::Second => (
@@ -139,11 +147,11 @@ fn describe(at: &Moment, address: u64, mistake: Mistake, block: Option<&Block>) 
         None => format!("{address:#x} is in no allocation"),
     }];
     notes.extend(block.and_then(|block| block.freed.get()).map(|it| format!("it was freed by {}", words::call(it))));
-    notes.push(words::outcome(at.call));
+    notes.extend(call.map(words::outcome));
     let details = json!({
-        "kind": kind, "address": format!("{address:#x}"), "result": at.call.result(),
+        "kind": kind, "address": format!("{address:#x}"), "result": call.map(Call::result),
         "allocation": block.map(block_details),
     });
-    let found = finding(&INVALID_FREE, at.site, message, notes, help, details);
+    let found = finding(&INVALID_FREE, site, message, notes, help, details);
     block.into_iter().fold(found, with_history)
 }

@@ -19,7 +19,8 @@ rule! {
     ///
     /// It is silent about a cache or pool that grows and levels off, and about events that the program destroys after
     /// the loop, as a benchmark does. What is merely left at exit is a figure in the summary. Behind a caching
-    /// allocator, a leak shows only if it takes a new block from the driver in nearly every run.
+    /// allocator, a leak shows only if it takes a new block from the driver in nearly every run, or if the allocator
+    /// declares its regions through NVTX: those are counted too.
     ///
     /// ## Why it matters
     ///
@@ -75,9 +76,11 @@ pub fn find<'a>(process: &'a Process, options: &Options) -> Vec<Leak<'a>> {
     let has = |resource| leaks.iter().any(|leak| leak.resource == resource);
     // What an object was made from, or owns, is part of its leak.
     let (contexts, executables) = (has(Resource::Context), has(Resource::ExecutableGraph));
+    let has_growing_pool = has(Resource::DeviceBytes) || has(Resource::PinnedBytes);
     leaks.retain(|leak| match leak.resource {
         Resource::Context => true,
         Resource::Graph => !contexts && !executables,
+        Resource::PooledBytes => !contexts && !has_growing_pool,
         _ => !contexts,
     });
     leaks
@@ -108,7 +111,7 @@ impl<'a> Leak<'a> {
     }
 
     fn is_memory(&self) -> bool {
-        matches!(self.resource, Resource::DeviceBytes | Resource::PinnedBytes)
+        matches!(self.resource, Resource::DeviceBytes | Resource::PinnedBytes | Resource::PooledBytes)
     }
 
     /// Whether most of a loop's allocations are what leaks.
@@ -116,20 +119,25 @@ impl<'a> Leak<'a> {
         let (from, to) = allocations.run.call_range;
         let is_same_loop = from < self.rhythm.last.call && self.rhythm.first.call < to;
         let is_same_site = allocations.site.is_none_or(|key| self.site.key() == Some(key));
-        let is_most = self.is_memory() && self.per_run >= allocations.figures.bytes_per_run / 2;
+        let is_from_driver = matches!(self.resource, Resource::DeviceBytes | Resource::PinnedBytes);
+        let is_most = is_from_driver && self.per_run >= allocations.figures.bytes_per_run / 2;
         is_same_loop && (self.resource == Resource::Context || is_same_site && is_most)
     }
 
     pub fn record(&self, process: &Process, findings: &mut Findings) {
         let runner = self.runner.filter(|_| self.site.key().is_none()).map(|runner| &process.runners[runner].name);
         let cause = ((LEAK.name, self.resource), (self.site.key(), runner));
-        findings.record(self.site, self.rhythm.launches, cause, || self.describe(process));
+        let id = findings.record(self.site, self.rhythm.launches, cause, || self.describe(process));
+        // The site stands for every run's.
+        let ranges = findings.get_mut(id).ranges.iter_mut().filter(|it| !self.rhythm.ranges.contains(it));
+        ranges.for_each(|name| name.truncate(crate::range_names::stem(name).len()));
     }
 
     fn describe(&self, process: &Process) -> Finding {
         let (key, noun, release) = match self.resource {
             Resource::DeviceBytes => ("device-memory", "device memory", "free"),
             Resource::PinnedBytes => ("pinned-memory", "pinned memory", "free"),
+            Resource::PooledBytes => ("pool-regions", "memory taken from pools", "give back"),
             Resource::Context => ("contexts", "context", "destroy"),
             Resource::ExecutableGraph => ("executable-graphs", "executable graph", "destroy"),
             Resource::Graph => ("graphs", "graph", "destroy"),

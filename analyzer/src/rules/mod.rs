@@ -14,6 +14,7 @@ mod context_mismatch;
 mod failed_call;
 mod findings;
 mod illegal_address;
+mod in_use_budget;
 mod invalid_free;
 mod invalid_handle;
 mod leak;
@@ -22,6 +23,7 @@ mod misaligned;
 mod outer_loops;
 mod over_budget;
 mod per_run;
+pub mod range_budget;
 mod ranks;
 mod readback_per_run;
 mod request;
@@ -41,13 +43,14 @@ pub use invalid_handle::INVALID_HANDLE;
 pub use leak::LEAK;
 pub use misaligned::MISALIGNED;
 pub use over_budget::OVER_BUDGET;
+pub use range_budget::RANGE_BUDGET;
 pub use ranks::Ranks;
 pub use readback_per_run::READBACK_PER_RUN;
 pub use stream_race::STREAM_RACE;
 pub use sync_per_run::SYNC_PER_RUN;
 pub use upload_per_run::UPLOAD_PER_RUN;
 
-use crate::replay::{Access, Argument, Failure, Ledger, Moment, Observer, Process, Race, Replay};
+use crate::replay::{Access, Argument, Block, Failure, Ledger, Moment, Observer, Peak, Process, Race, Replay, Site};
 use crate::{Level, Options};
 use cuvet_traces::library::LibraryCall;
 
@@ -56,6 +59,7 @@ pub const RULES: &[&Rule] = &[
     &READBACK_PER_RUN,
     &ILLEGAL_ADDRESS,
     &OVER_BUDGET,
+    &RANGE_BUDGET,
     &INVALID_FREE,
     &INVALID_HANDLE,
     &CONTEXT_MISMATCH,
@@ -135,6 +139,7 @@ impl Rules {
 
     pub fn finish(mut self, replay: &Replay) -> Findings {
         over_budget::judge(&replay.ledger.accounts, &self.options, &mut self.findings);
+        in_use_budget::judge(&replay.ledger, &self.options, &mut self.findings);
         self.findings
     }
 }
@@ -167,6 +172,7 @@ impl Observer for Rules {
 
     fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger) {
         let Some(failure) = failure else {
+            range_budget::judge_call(at, &self.options, &mut self.findings);
             return self.failed_call.succeeded(at, &mut self.findings);
         };
         let explained = self.explain(at, failure);
@@ -185,6 +191,14 @@ impl Observer for Rules {
     fn library_returned(&mut self, at: &Moment, call: &LibraryCall, calls_before: u64) {
         let rules = (&mut self.failed_call, &mut self.illegal_address);
         self.libraries.returned((at, call, calls_before), rules, &mut self.findings);
+    }
+
+    fn stray_unregistration(&mut self, site: &Site, address: u64, block: &Block) {
+        invalid_free::judge_region(site, address, block, &mut self.findings);
+    }
+
+    fn range_ended(&mut self, watch: usize, peaks: &[Peak]) {
+        range_budget::judge_peaks(watch, peaks, &self.options, &mut self.findings);
     }
 
     fn process_ended(&mut self, process: &Process) {

@@ -105,7 +105,9 @@ impl Cause<'_> {
             _ => None,
         };
         let runner = runner.map(|it| (&it.name, it.graph_kernels, it.name.is_none().then_some(it.handle)));
-        findings.record(&self.example.site, self.figures.total.count, (rule.name, (self.site, runner)), describe);
+        let id =
+            findings.record(&self.example.site, self.figures.total.count, (rule.name, (self.site, runner)), describe);
+        crate::range_names::narrow(&mut findings.get_mut(id).ranges, &self.run.ranges);
     }
 
     /// Such as "every run of kernel `step`".

@@ -3,6 +3,7 @@
 use super::outer_loops::{self, OuterLoop};
 use super::per_run::{Cause, Demand, causes};
 use super::{UPLOAD_PER_RUN, readback_per_run};
+use crate::range_names::is_numbered;
 use crate::replay::{Figure, Pattern, Process, Totals};
 use crate::{
     Allocations, LoopReport, NotChecked, Options, PerRun, Report, Residency, Savings, Transfers, Verdict, words,
@@ -135,6 +136,7 @@ fn describe(process: &Process, of: &OuterLoop, all: &[OuterLoop], causes: &Cause
     };
     LoopReport {
         name: name(process, of),
+        ranges: ranges(process, of),
         runs: main.launches,
         uploaded_once_bytes: 0,
         per_run,
@@ -152,6 +154,14 @@ fn name(process: &Process, of: &OuterLoop) -> String {
     };
     let kind = if runner.graph_kernels.is_some() { "graph" } else { "kernel" };
     words::kernel_name(runner).map_or(kind.to_owned(), |name| format!("{kind} {name}"))
+}
+
+/// The ranges inside a marked step are those of its first launch only.
+fn ranges(process: &Process, of: &OuterLoop) -> Vec<String> {
+    let all = &of.parts[0].ranges;
+    let is_step = |name: &String| process.runs.steps().range.as_ref().is_some_and(|it| is_numbered(name, it));
+    let count = if of.runner.is_some() { all.len() } else { all.iter().position(is_step).map_or(0, |at| at + 1) };
+    all[..count].to_vec()
 }
 
 fn savings(run: &PerRun, spans: u64) -> Savings {

@@ -14,6 +14,8 @@ rule! {
     /// - `cuMemFree` of stream-ordered memory that is still in use: for such memory it does not wait.
     /// - Two copies or fills that touch the same bytes of device or pinned memory, of which at least one writes, on
     ///   different streams or on different branches of a graph.
+    /// - The first use of a pool's region, declared through NVTX, while work on another stream may still use the
+    ///   region that had its addresses before. To reuse it on the same stream is no race.
     ///
     /// Two uses are ordered by their stream, the legacy default stream, events, a graph's edges, and by any thread's
     /// wait or successful query between them. The wait of `record --sync-launches` orders nothing.
@@ -98,7 +100,14 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
     };
     let (free, user) = if matches!(earlier.act, Act::Free) { (earlier, later) } else { (later, earlier) };
     let elsewhere = if in_one_graph { " on another branch" } else { "" };
+    let is_reuse = overlap.is_none() && !matches!(free.act, Act::Free);
+    let (kind, user) = match overlap {
+        Some(_) => ("overwrite", user),
+        None if is_reuse => ("reuse", later),
+        None => ("free", user),
+    };
     let message = match overlap {
+        None if is_reuse => format!("a pool has given {} memory that {} may still use", party(later), party(earlier)),
         None => format!("{} frees memory that {}{elsewhere} may still use", party(free), party(user)),
         Some(_) => format!("{} {} memory that {}{elsewhere} {}", party(later), verb(later), party(earlier), {
             if verb(earlier) == verb(later) { "writes too" } else { verb(earlier) }
@@ -107,6 +116,7 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
     let (noun, made) = (block.kind.noun(), words::call(&block.made));
     let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
     let mut notes = vec![format!("the memory is the {noun}{size} at {:#x}, from {made}", block.start)];
+    notes.extend(words::names(block));
     if let Some(overlap) = overlap {
         let (bytes, offset) =
             (words::exact_size(overlap.end - overlap.start), overlap.start.saturating_sub(block.start));
@@ -128,7 +138,7 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
         None => HOST_HELP,
     };
     let details = json!({
-        "kind": if overlap.is_some() { "overwrite" } else { "free" }, "in_graph": in_one_graph,
+        "kind": kind, "in_graph": in_one_graph,
         "address": format!("{:#x}", overlap.as_ref().map_or(block.start, |it| it.start)),
         "bytes": overlap.as_ref().map(|it| it.end - it.start), "allocation": block_details(block),
         "earlier": use_details(at, earlier), "later": use_details(at, later),

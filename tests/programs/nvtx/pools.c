@@ -141,7 +141,7 @@ static void leak(void) {
     }
 }
 
-/* With the block of `set_up`, 5 or 6 blocks of BYTES are in use at the peak, and then the pool grows. */
+/* With the block of `set_up`, 5 or 6 blocks of BYTES are in use at the peak, after the pool has grown. */
 static void in_use(void) {
     take(heap, base, 3 * BYTES);
     nvtxRangePushA("grow");
@@ -149,6 +149,20 @@ static void in_use(void) {
     CHECK(cuMemsetD32_v2(more, 0, POOL / 4));
     give_back(take(declare(more, POOL), more, (1 + faulty) * BYTES));
     nvtxRangePop();
+}
+
+/* The pool spans an address reservation, and maps memory as it needs it. */
+static void mapped(void) {
+    enum { GRANULE = 2 << 20, PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3 };
+    int properties[8] = {PINNED, 0, ON_DEVICE, 0}, access[] = {ON_DEVICE, 0, READ_WRITE};
+    Address reserved;
+    uint64_t memory;
+    CHECK(cuMemAddressReserve(&reserved, 4 * GRANULE, 0, 0, 0));
+    take(declare(reserved, 4 * GRANULE), reserved, 2 * BYTES);
+    CHECK(cuMemCreate(&memory, GRANULE, properties, 0));
+    CHECK(cuMemMap(reserved, GRANULE, 0, memory, 0));
+    CHECK(cuMemSetAccess(reserved, GRANULE, access, 1));
+    upload(reserved, 2 * BYTES + faulty);
 }
 
 #define SCENARIO(function) if (strcmp(argv[1], #function) == 0) function()
@@ -175,5 +189,6 @@ int main(int argc, char **argv) {
     SCENARIO(interior_free);
     SCENARIO(leak);
     SCENARIO(in_use);
+    SCENARIO(mapped);
     CHECK(cuCtxSynchronize());
 }

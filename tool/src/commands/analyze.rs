@@ -4,7 +4,7 @@ use crate::progress;
 use crate::render::{self, Output};
 use anyhow::bail;
 use clap::value_parser;
-use cuvet_analyzer::{Analysis, Options, Verdict};
+use cuvet_analyzer::{Analysis, Options, RangeSettings, Verdict};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,6 +35,12 @@ pub struct RuleSettings {
     /// The most that may be pinned on any one host
     #[arg(long, value_name = "SIZE", value_parser = budget)]
     host_budget: Option<u64>,
+    /// The most that may be in use on any one device, without what pools declared through NVTX keep idle
+    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    in_use_budget: Option<u64>,
+    /// The keys of [range.NAME] in cuvet.toml, such as decode:readbacks=0,device=2GiB or warmup:ignore. Repeatable
+    #[arg(long = "range", value_name = "NAME:KEYS", value_parser = range)]
+    ranges: Vec<(String, RangeSettings)>,
     #[command(flatten)]
     loops: LoopSettings,
 }
@@ -58,7 +64,8 @@ impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
         let Options { host_budget, min_runs, per_run_percent, loop_range, .. } = Options::default();
-        let rules = RuleSettings { budget, host_budget, loops: LoopSettings { min_runs, per_run_percent, loop_range } };
+        let loops = LoopSettings { min_runs, per_run_percent, loop_range };
+        let rules = RuleSettings { budget, host_budget, in_use_budget: None, ranges: Vec::new(), loops };
         Self { traces: vec![trace.into()], rules, output: Output::default(), require_resident: false, jobs: None }
     }
 }
@@ -68,6 +75,10 @@ impl RuleSettings {
         let mut options = self.loops.options();
         options.budget = self.budget;
         options.host_budget = self.host_budget;
+        options.in_use_budget = self.in_use_budget;
+        for (name, settings) in &self.ranges {
+            options.ranges.entry(name.clone()).and_modify(|known| known.join(settings)).or_insert(settings.clone());
+        }
         options
     }
 }
@@ -88,6 +99,13 @@ fn budget(text: &str) -> Result<u64, String> {
         Ok(bytes) => Ok(bytes),
         Err(error) => Err(format!("{error}; give bytes, or a size such as 3MiB or \"2 GB\"")),
     }
+}
+
+/// A name may have colons of its own.
+fn range(text: &str) -> Result<(String, RangeSettings), String> {
+    let parts = text.rsplit_once(':').filter(|(name, _)| !name.is_empty());
+    let (name, keys) = parts.ok_or("give a name, a colon and keys, such as decode:readbacks=0 or warmup:ignore")?;
+    Ok((name.to_owned(), keys.parse()?))
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

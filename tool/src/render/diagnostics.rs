@@ -95,6 +95,7 @@ fn finding(finding: &Finding, project: &Project) -> Diagnostic {
     );
     let notes = (related.iter().map(|(role, location)| format!("{role} at {location}")))
         .chain([call])
+        .chain(super::text::inside(&finding.ranges, finding.location.as_ref()))
         .chain(finding.notes.iter().cloned())
         .chain([format!("help: {}", finding.help)]);
     Diagnostic {

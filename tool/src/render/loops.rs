@@ -32,7 +32,9 @@ fn one(out: &mut dyn Write, entry: &LoopReport) -> io::Result<()> {
         Some((end, _)) => format!("{}…", &entry.name[..end]),
         None => entry.name.clone(),
     };
-    writeln!(out, "{BOLD}loop{BOLD:#} `{}`, {} runs: {style}{verdict}{style:#}", printable(&name), entry.runs)?;
+    let inside = super::text::inside(&entry.ranges, None).map(|it| format!(" {it}")).unwrap_or_default();
+    let title = format!("`{name}`{inside}");
+    writeln!(out, "{BOLD}loop{BOLD:#} {}, {} runs: {style}{verdict}{style:#}", printable(&title), entry.runs)?;
     let mut row = |label: &str, parts: &[Option<String>]| match parts.iter().flatten().cloned().collect::<Vec<_>>() {
         parts if parts.is_empty() => Ok(()),
         parts => writeln!(out, "  {label:<16}{}", printable(&parts.join(", "))),

@@ -4,7 +4,7 @@ use super::places;
 use crate::text::printable;
 use anstyle::{AnsiColor, Style};
 use bytesize::ByteSize;
-use cuvet_analyzer::{Finding, Level, Report, Transfers, Verdict};
+use cuvet_analyzer::{Finding, Level, Location, Report, Transfers, Verdict};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -50,14 +50,12 @@ pub(super) fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]
     if finding.count > 1 {
         place += &format!(" (one of {})", finding.count);
     }
+    place.extend(inside(&finding.ranges, finding.location.as_ref()).map(|inside| format!(", {inside}")));
     match &finding.location {
         Some(location) => {
             places::write(out, "", location, stacks.then_some(&finding.stack))?;
             for it in &finding.related {
                 places::write(out, &format!("{} at ", it.role), &it.location, stacks.then_some(&it.stack))?;
-            }
-            if let Some(range) = location.range.as_ref().filter(|it| **it != location.function) {
-                place += &format!(", inside \"{range}\"");
             }
             note(out, "call", &place)?;
         }
@@ -68,6 +66,14 @@ pub(super) fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]
     }
     note(out, "help", &finding.help)?;
     writeln!(out)
+}
+
+/// Names the innermost of `ranges`, unless `location` does.
+pub(super) fn inside(ranges: &[String], location: Option<&Location>) -> Option<String> {
+    const NAMED: usize = 3;
+    let is_told = |name: &String| location.is_some_and(|it| it.function == *name);
+    let names: Vec<_> = ranges.iter().filter(|name| !is_told(name)).map(|name| format!("\"{name}\"")).collect();
+    (!names.is_empty()).then(|| format!("inside {}", names[names.len().saturating_sub(NAMED)..].join(" > ")))
 }
 
 pub(super) fn summary(out: &mut dyn Write, report: &Report) -> io::Result<()> {
@@ -96,6 +102,9 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
     row("device to host", copies(summary.dtoh));
     let (device, pinned) = (known(summary.peak_device_bytes), known(summary.peak_pinned_bytes));
     row("peak memory", format!("{device} on one device, {pinned} pinned"));
+    if let Some(bytes) = summary.peak_in_use_bytes {
+        row("peak in use", format!("{} on one device, without what pools keep idle", size(bytes)));
+    }
     if let Some(left) = summary.left_at_exit.filter(|left| left.allocations > 0) {
         let (device, pinned) = (size(left.device_bytes), size(left.pinned_bytes));
         let allocations = count(left.allocations, "allocation", "allocations");

@@ -1,0 +1,207 @@
+//! The bytes in use, which are the live ones less what pools keep idle, and the peaks of memory within a range.
+//!
+//! A block is declared a pool only after it has been allocated, and has then been idle from the start. So an account
+//! keeps the highs of each stretch from one live allocation to the next, and lowers them afterwards.
+
+use super::ledger::{Account, AccountId, Charge};
+use super::{Kind, Ledger, Pool, Site};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// A figure of memory that can have a budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Gauge {
+    Device,
+    Pinned,
+    InUse,
+}
+
+pub struct Peak {
+    pub gauge: Gauge,
+    pub pool: Pool,
+    pub bytes: u64,
+    /// The call that reached it.
+    pub site: Site,
+}
+
+#[derive(Clone, Default)]
+struct High {
+    bytes: u128,
+    site: Option<Site>,
+}
+
+impl High {
+    fn raise(&mut self, other: &Self) {
+        if other.bytes > self.bytes {
+            self.clone_from(other);
+        }
+    }
+
+    fn into_peak(self, gauge: Gauge, pool: Pool) -> Option<Peak> {
+        Some(Peak { gauge, pool, bytes: self.bytes.try_into().unwrap_or(u64::MAX), site: self.site? })
+    }
+}
+
+#[derive(Clone, Default)]
+struct Highs {
+    live: High,
+    in_use: High,
+}
+
+impl Highs {
+    fn raise(&mut self, other: &Self) {
+        self.live.raise(&other.live);
+        self.in_use.raise(&other.in_use);
+    }
+}
+
+/// One account over time.
+#[derive(Default)]
+struct Course {
+    live: u128,
+    in_use: u128,
+    /// By the serial of the allocation or marker that begins each.
+    stretches: BTreeMap<u64, Highs>,
+    /// From before the first stretch.
+    past: Highs,
+    has_pool: bool,
+    /// Its account in [`InUse::regions`].
+    regions: Option<AccountId>,
+}
+
+impl Course {
+    fn begin(&mut self, serial: u64, site: &Site) {
+        let high = |bytes| High { bytes, site: Some(site.clone()) };
+        self.stretches.insert(serial, Highs { live: high(self.live), in_use: high(self.in_use) });
+    }
+
+    fn end(&mut self, serial: u64) {
+        let Some(ended) = self.stretches.remove(&serial) else { return };
+        self.stretches.range_mut(..serial).next_back().map_or(&mut self.past, |(_, highs)| highs).raise(&ended);
+    }
+
+    fn highs_since(&self, serial: u64) -> Highs {
+        // Without such a stretch, the account is younger than the serial.
+        let mut highs = if self.stretches.contains_key(&serial) { Highs::default() } else { self.past.clone() };
+        self.stretches.range(serial..).for_each(|(_, stretch)| highs.raise(stretch));
+        highs
+    }
+}
+
+/// An allocation's or a region's part in the bytes in use.
+pub(super) struct Stake {
+    pub account: AccountId,
+    serial: u64,
+    bytes: u64,
+    /// The offsets that span all the pools that have been declared in it.
+    idle: Range<u64>,
+}
+
+/// A region's bytes, which are in use but add nothing to the live ones.
+pub(super) struct RegionCharge {
+    pub stake: Stake,
+    held: Charge,
+}
+
+/// The start of a range.
+pub(super) struct Marker(u64);
+
+#[derive(Default)]
+pub(super) struct InUse {
+    courses: FxHashMap<AccountId, Course>,
+    serial: u64,
+    /// Says who holds the regions.
+    regions: Option<Box<Ledger>>,
+}
+
+impl InUse {
+    pub fn add(&mut self, account: AccountId, bytes: u64, is_live: bool, site: &Site) -> Stake {
+        self.serial += 1;
+        let course = self.courses.entry(account).or_default();
+        course.live += if is_live { u128::from(bytes) } else { 0 };
+        course.in_use += u128::from(bytes);
+        course.begin(self.serial, site);
+        Stake { account, serial: self.serial, bytes, idle: 0..0 }
+    }
+
+    pub fn remove(&mut self, stake: &Stake, is_live: bool) {
+        let course = self.courses.entry(stake.account).or_default();
+        course.live -= if is_live { u128::from(stake.bytes) } else { 0 };
+        course.in_use -= u128::from(stake.bytes - (stake.idle.end - stake.idle.start));
+        course.end(stake.serial);
+    }
+
+    /// A pool has been declared at these offsets.
+    pub fn make_idle(&mut self, stake: &mut Stake, pool: Range<u64>) {
+        let (old, pool) = (stake.idle.clone(), pool.start..pool.end.min(stake.bytes));
+        if pool.is_empty() {
+            return;
+        }
+        stake.idle = if old.is_empty() { pool } else { old.start.min(pool.start)..old.end.max(pool.end) };
+        let more = u128::from((stake.idle.end - stake.idle.start) - (old.end - old.start));
+        if more > 0 {
+            let course = self.courses.entry(stake.account).or_default();
+            (course.has_pool, course.in_use) = (true, course.in_use - more);
+            let stretches = course.stretches.range_mut(stake.serial..);
+            stretches.for_each(|(_, highs)| highs.in_use.bytes = highs.in_use.bytes.saturating_sub(more));
+        }
+    }
+}
+
+impl Ledger {
+    pub(super) fn charge_region(&mut self, id: AccountId, bytes: u64, site: &Site) -> RegionCharge {
+        let stake = self.in_use.add(id, bytes, false, site);
+        let (account, regions) = (&self.accounts[id.0], self.in_use.regions.get_or_insert_default());
+        let own = &mut self.in_use.courses.entry(id).or_default().regions;
+        let own = *own.get_or_insert_with(|| regions.open(&account.host, account.pool));
+        RegionCharge { stake, held: regions.charge(own, Kind::Region, bytes, site) }
+    }
+
+    pub(super) fn refund_region(&mut self, charge: RegionCharge) {
+        self.in_use.remove(&charge.stake, false);
+        self.in_use.regions.get_or_insert_default().refund(charge.held);
+    }
+
+    /// The bytes in a process's regions.
+    pub(super) fn pooled_by(&self, process: u32) -> u64 {
+        self.in_use.regions.as_ref().map_or(0, |it| it.held_by(process).into_iter().fold(0, u64::saturating_add))
+    }
+
+    pub(super) fn mark(&mut self, site: &Site) -> Marker {
+        self.in_use.serial += 1;
+        self.in_use.courses.values_mut().for_each(|course| course.begin(self.in_use.serial, site));
+        Marker(self.in_use.serial)
+    }
+
+    /// Of a process's `accounts`.
+    pub(super) fn peaks_since(&mut self, Marker(serial): Marker, accounts: &FxHashMap<Pool, AccountId>) -> Vec<Peak> {
+        let mut peaks = Vec::new();
+        for (&pool, course) in accounts.iter().filter_map(|(pool, id)| Some((pool, self.in_use.courses.get(id)?))) {
+            let Highs { live, in_use } = course.highs_since(serial);
+            if pool == Pool::Pinned {
+                peaks.extend(live.into_peak(Gauge::Pinned, pool));
+            } else {
+                peaks.extend(live.into_peak(Gauge::Device, pool));
+                peaks.extend(in_use.into_peak(Gauge::InUse, pool).filter(|_| self.has_pools()));
+            }
+        }
+        self.in_use.courses.values_mut().for_each(|course| course.end(serial));
+        peaks
+    }
+
+    pub(super) fn has_pools(&self) -> bool {
+        self.in_use.courses.iter().any(|(id, course)| course.has_pool && self.accounts[id.0].pool != Pool::Pinned)
+    }
+
+    /// Of each device, with its account of regions. Empty unless a pool was declared in a device's memory.
+    pub fn peaks_in_use(&self) -> Vec<(Peak, Option<&Account>)> {
+        let devices = self.accounts.iter().enumerate().filter(|(_, it)| it.pool != Pool::Pinned);
+        let of = |(index, account): (usize, &Account)| {
+            let course = self.in_use.courses.get(&AccountId(index))?;
+            let regions = course.regions.zip(self.in_use.regions.as_ref()).map(|(id, ledger)| &ledger.accounts[id.0]);
+            Some((course.highs_since(0).in_use.into_peak(Gauge::InUse, account.pool)?, regions))
+        };
+        if self.has_pools() { devices.filter_map(of).collect() } else { Vec::new() }
+    }
+}

@@ -1,0 +1,168 @@
+use super::findings::{Findings, finding};
+use crate::replay::{Figure, Gauge, Moment, Peak, Pool, Site, Totals};
+use crate::{Finding, NotChecked, Options, words};
+use cuvet_traces::Aspect;
+use serde_json::json;
+
+rule! {
+    /// A range that the program named holds more work or memory than its budget allows.
+    ///
+    /// ## What it finds
+    ///
+    /// One occurrence of an NVTX range, in a loop or not, that is over a budget from `[range.NAME]` in cuvet.toml or
+    /// from `analyze --range`: of launches, uploads, readbacks, their bytes, waits or allocations, or of the peak of
+    /// device memory, pinned memory or bytes in use while it is open. A figure equal to the budget passes.
+    ///
+    /// Each call site that adds to a figure beyond the budget has a finding. A range covers the calls of the thread
+    /// that began it or, with `all_threads`, of its whole process. No baseline excuses the finding.
+    ///
+    /// A range that has a budget and never occurs is no pass: the exit code is 2.
+    ///
+    /// ## Why it matters
+    ///
+    /// The per-run rules need a loop, and let a rare stall through. Where one phase must never wait for the device,
+    /// or must fit in less memory than the set-up, a budget says so exactly.
+    ///
+    /// ## Example
+    ///
+    /// With `readbacks = 0` under `[range.decode]`:
+    ///
+    /// ```c
+    /// nvtxRangePushA("decode");
+    /// launch(next_token, state);
+    /// cuMemcpyDtoH(&token, state, sizeof token);
+    /// nvtxRangePop();
+    /// ```
+    ///
+    /// ## Fix
+    ///
+    /// Move the work out of the range, or raise the budget.
+    ///
+    /// ```c
+    /// nvtxRangePushA("decode");
+    /// launch(next_token, state);
+    /// nvtxRangePop();
+    /// cuMemcpyDtoH(&token, state, sizeof token);
+    /// ```
+    pub const RANGE_BUDGET = "range-budget", Deny;
+}
+
+const WORK_HELP: &str = "move this work out of the range, or raise the range's budget";
+const MEMORY_HELP: &str = "free memory before the range or allocate less in it, or raise the range's budget";
+const NO_POOL: &str = "the program declares no pool of device memory through NVTX";
+
+/// Comes after a call that succeeded.
+pub fn judge_call(at: &Moment, options: &Options, findings: &mut Findings) {
+    for (watch, (range, settings)) in options.ranges.iter().enumerate() {
+        let scope = (!settings.all_threads).then_some(at.site.origin.thread);
+        for &(figure, budget) in &settings.counts {
+            let Some(held) = at.process.held_in_range(watch, scope, figure).filter(|&held| held > budget) else {
+                continue;
+            };
+            let (key, noun) = match figure {
+                Figure::Launches => ("launches", "launch"),
+                Figure::Uploads => ("uploads", "upload"),
+                Figure::UploadedBytes => ("upload_bytes", "uploaded byte"),
+                Figure::Readbacks => ("readbacks", "readback"),
+                Figure::ReadBytes => ("readback_bytes", "read-back byte"),
+                Figure::Waits => ("waits", "wait"),
+                _ => ("allocations", "allocation"),
+            };
+            let message =
+                || format!("the range `{range}` holds {}, over its budget of {budget}", words::count(held, noun));
+            Excess { range, key, figure: held, budget }.record(at.site, message, WORK_HELP, findings);
+        }
+    }
+}
+
+pub fn judge_peaks(watch: usize, peaks: &[Peak], options: &Options, findings: &mut Findings) {
+    let Some((range, settings)) = options.ranges.iter().nth(watch) else { return };
+    for &(gauge, budget) in &settings.peaks {
+        let Some(peak) = peaks.iter().filter(|it| it.gauge == gauge && it.bytes > budget).max_by_key(|it| it.bytes)
+        else {
+            continue;
+        };
+        let (key, subject) = match (gauge, peak.pool) {
+            (Gauge::InUse, Pool::Device(device)) => ("in_use", format!("memory in use on device {device}")),
+            (_, Pool::Device(device)) => ("device", format!("memory on device {device}")),
+            (_, Pool::Pinned) => ("pinned", "pinned host memory".to_owned()),
+        };
+        let message = || {
+            let [bytes, budget] = [peak.bytes, budget].map(words::exact_size);
+            format!("in the range `{range}`, {subject} peaks at {bytes}, over its budget of {budget}")
+        };
+        Excess { range, key, figure: peak.bytes, budget }.record(&peak.site, message, MEMORY_HELP, findings);
+    }
+}
+
+struct Excess<'a> {
+    range: &'a str,
+    /// As in cuvet.toml.
+    key: &'static str,
+    figure: u64,
+    budget: u64,
+}
+
+impl Excess<'_> {
+    /// The finding's message and figure are those of the worst occurrence.
+    fn record(self, site: &Site, message: impl Fn() -> String, help: &str, findings: &mut Findings) {
+        let Self { range, key, figure, budget } = self;
+        let describe = || {
+            let details = json!({"range": range, "kind": key, "figure": figure, "budget": budget});
+            finding(&RANGE_BUDGET, site, message(), Vec::new(), help, details)
+        };
+        let id = findings.record(site, 1, ((RANGE_BUDGET.name, range, key), ()), describe);
+        let Finding { message: worst, details, .. } = findings.get_mut(id);
+        if details["figure"].as_u64() < Some(figure) {
+            (*worst, details["figure"]) = (message(), json!(figure));
+        }
+    }
+}
+
+/// Why the budgets of ranges and of bytes in use cannot be said to be kept, nor ignoring a range to leave any work.
+pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
+    let lack = |wanted: &[Aspect]| totals.lacks.iter().find(|(it, _)| wanted.contains(it)).map(|(_, why)| why.clone());
+    let unrecorded = || lack(&[Aspect::Annotations]);
+    let incomplete = || (!totals.gaps.is_empty()).then(|| "the trace is incomplete".to_owned());
+    let no_pool = || totals.annotations.peak_in_use_bytes.is_none().then(|| NO_POOL.to_owned());
+    let mut doubts = Vec::new();
+    if let Some(why) = options.in_use_budget.and_then(|_| unrecorded().or_else(no_pool).or_else(incomplete)) {
+        doubts.push(format!("the budget of bytes in use cannot be checked: {why}"));
+    }
+    for (watch, (range, settings)) in options.ranges.iter().enumerate().filter(|(_, (_, it))| !it.ignore) {
+        let sighting = totals.annotations.sightings.get(&watch).copied().unwrap_or_default();
+        let absent = "the range never occurs in a process that uses CUDA, outside ignored ranges; check its name";
+        let elsewhere = "only other threads call CUDA while it is open; set `all_threads` to count their calls";
+        let has_counts = !settings.counts.is_empty();
+        let unmeasured = |&(gauge, _): &(Gauge, u64)| match gauge {
+            Gauge::Device => lack(&[Aspect::DeviceMemory]),
+            Gauge::Pinned => lack(&[Aspect::PinnedMemory]),
+            Gauge::InUse => no_pool(),
+        };
+        let why = (unrecorded().or_else(|| (sighting.occurrences == 0).then(|| absent.to_owned())))
+            .or_else(|| (has_counts && sighting.has_calls_meanwhile && !sighting.has_calls).then(|| elsewhere.into()))
+            .or_else(|| lack(&[Aspect::Work]).filter(|_| has_counts))
+            .or_else(|| settings.peaks.iter().find_map(unmeasured))
+            .or_else(incomplete);
+        doubts.extend(why.map(|why| format!("the budget of the range `{range}` cannot be checked: {why}")));
+    }
+    if totals.annotations.ignored_work > 0 && totals.annotations.heeded_work == 0 {
+        doubts.push("every launch and copy is in an ignored range, so there is nothing to judge".to_owned());
+    }
+    doubts
+}
+
+/// What the report must say of the ranges that are ignored.
+pub fn ignored(totals: &Totals, options: &Options) -> Vec<NotChecked> {
+    let ignored = options.ranges.iter().enumerate().filter(|(_, (_, settings))| settings.ignore);
+    let note = |(watch, (range, _))| {
+        let why = match totals.annotations.sightings.get(&watch).map_or(0, |it| it.occurrences) {
+            0 => format!("the range `{range}` is to be ignored, but never occurs; check its name"),
+            times => format!("the work in the ignored range `{range}`, which occurs {}", words::count(times, "time")),
+        };
+        use super::{ALLOC_PER_RUN, LEAK, READBACK_PER_RUN, SYNC_PER_RUN, UPLOAD_PER_RUN};
+        [&READBACK_PER_RUN, &SYNC_PER_RUN, &ALLOC_PER_RUN, &UPLOAD_PER_RUN, &LEAK]
+            .map(|rule| NotChecked { rule: rule.name, why: why.clone() })
+    };
+    ignored.flat_map(note).collect()
+}
