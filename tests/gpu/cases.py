@@ -13,6 +13,7 @@ from checks import (
     describes_the_probe,
     fails_the_gate_at,
     initializes_through_wrappers,
+    is_inside,
     loads_through_library_calls,
     works_inside,
 )
@@ -68,6 +69,7 @@ TWINS = {
     "race_free": "stream-race",
     "race_free_captured": "stream-race",
     "race_threads": "stream-race",
+    "pool_reuse": "stream-race",
     "swallowed_fault": ILLEGAL,
     "readback_per_parameter": READBACK,
     "graph_per_token": "leak",
@@ -152,7 +154,9 @@ CASES = [
     Case("torch", "profiled"),
     Case("torch", "readback", READBACK),
     Case("torch", "readback", READBACK, [fails_the_gate_at("torch_cases.py", "largest.item()")], label="gate"),
+    Case("torch", "ranges", READBACK, [is_inside("serve", "decode")]),
     Case("torch", "out-of-bounds", ILLEGAL),
+    Case("torch", "freed-tensor", ILLEGAL, env={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}),
     Case("torch", "use-after-free", ILLEGAL),
     Case("torch", "device-fault", ILLEGAL, [blames("wild_store")]),
     Case("torch", "over-budget", OVER_BUDGET),
@@ -162,6 +166,7 @@ CASES = [
     Case("cupy", "readback", READBACK),
     Case("cupy", "out-of-bounds", ILLEGAL),
     Case("cupy", "use-after-free", ILLEGAL),
+    Case("cupy", "unpooled", ILLEGAL),
     Case("cupy", "device-fault", ILLEGAL, [blames("wild_store")]),
     Case("cupy", "over-budget", OVER_BUDGET),
     #

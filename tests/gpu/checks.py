@@ -138,6 +138,17 @@ def blames(kernel: str) -> Check:
     return check
 
 
+def is_inside(*ranges: str) -> Check:
+    """The first finding is in exactly these NVTX ranges."""
+
+    def check(evidence: Evidence) -> str:
+        seen = [finding["ranges"] for finding in evidence.report["findings"][:1]]
+        require(seen == [list(ranges)], f"the first finding is inside {seen}, expected {ranges}")
+        return f"inside {' > '.join(ranges)}"
+
+    return check
+
+
 def fails_the_gate_at(source: str, text: str) -> Check:
     """Against the baseline of the `clean` scenario, the first line of programs/`source` with `text` is blamed."""
 

@@ -45,6 +45,12 @@ def case_use_after_free() -> None:
     cupy.cuda.runtime.deviceSynchronize()
 
 
+def case_unpooled() -> None:
+    """With no pool, an array's memory goes back to the driver with the array."""
+    cupy.cuda.set_allocator(None)
+    raw_driver.read_freed(count().data.ptr)
+
+
 def case_device_fault() -> None:
     values = count()
     cupy.RawKernel(STORES, "wild_store")((1,), (1,), (values, np.int64(scenario.WILD_OFFSET)))

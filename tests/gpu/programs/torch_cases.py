@@ -76,6 +76,19 @@ def case_readback() -> None:
     count(read_each_step=True)
 
 
+def case_ranges() -> None:
+    values = torch.zeros(1024).cuda()
+    with torch.cuda.nvtx.range("serve"):
+        for step in range(scenario.STEPS):
+            with torch.cuda.nvtx.range(f"decode {step}"):
+                print(values.add_(1)[0].item())
+
+
+def case_freed_tensor() -> None:
+    """With caching off, a tensor's memory goes back to the driver with the tensor."""
+    raw_driver.read_freed(count().data_ptr())
+
+
 def case_out_of_bounds() -> None:
     values = count()
     raw_driver.read_past_allocation(values.data_ptr())
