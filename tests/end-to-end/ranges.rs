@@ -81,6 +81,14 @@ fn one_readback_breaks_a_budget_of_none() {
 }
 
 #[test]
+fn each_site_breaks_a_budget_of_none_and_all_together_a_larger_one() {
+    let bench = recorded(&[], &[]);
+    let findings = |keys| bench.analyze(&["trace.cuvet", "--range", keys]).1["findings"].to_string();
+    let broken = |keys| findings(keys).matches("range-budget").count();
+    assert_eq!((broken("*:launches=0"), broken("*:launches=1")), (2, 1));
+}
+
+#[test]
 fn a_range_covers_other_threads_only_if_asked() {
     let bench = recorded(&[], &["thread"]);
     assert_eq!(judge(&bench, "decode", "readbacks=0"), (0, vec![]));

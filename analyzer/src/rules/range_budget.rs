@@ -13,8 +13,9 @@ rule! {
     /// from `analyze --range`: of launches, uploads, readbacks, their bytes, waits or allocations, or of the peak of
     /// device memory, pinned memory or bytes in use while it is open. A figure equal to the budget passes.
     ///
-    /// Each call site that adds to a figure beyond the budget has a finding. A range covers the calls of the thread
-    /// that began it or, with `all_threads`, of its whole process. No baseline excuses the finding.
+    /// Under a budget of 0 each call site has a finding; otherwise there is one, at the first call beyond the budget.
+    /// A range covers the calls of the thread that began it or, with `all_threads`, of its whole process. No baseline
+    /// excuses the finding.
     ///
     /// A range that has a budget and never occurs is no pass: the exit code is 2.
     ///
@@ -70,7 +71,8 @@ pub fn judge_call(at: &Moment, options: &Options, findings: &mut Findings) {
             };
             let message =
                 || format!("the range `{range}` holds {}, over its budget of {budget}", words::count(held, noun));
-            Excess { range, key, figure: held, budget }.record(at.site, message, WORK_HELP, findings);
+            Excess { range, key, figure: held, budget, is_by_site: budget == 0 }
+                .record(at.site, message, WORK_HELP, findings);
         }
     }
 }
@@ -91,7 +93,12 @@ pub fn judge_peaks(watch: usize, peaks: &[Peak], options: &Options, findings: &m
             let [bytes, budget] = [peak.bytes, budget].map(words::exact_size);
             format!("in the range `{range}`, {subject} peaks at {bytes}, over its budget of {budget}")
         };
-        Excess { range, key, figure: peak.bytes, budget }.record(&peak.site, message, MEMORY_HELP, findings);
+        Excess { range, key, figure: peak.bytes, budget, is_by_site: true }.record(
+            &peak.site,
+            message,
+            MEMORY_HELP,
+            findings,
+        );
     }
 }
 
@@ -101,17 +108,21 @@ struct Excess<'a> {
     key: &'static str,
     figure: u64,
     budget: u64,
+    /// Whether the call site is to blame, and has not merely come last.
+    is_by_site: bool,
 }
 
 impl Excess<'_> {
     /// The finding's message and figure are those of the worst occurrence.
     fn record(self, site: &Site, message: impl Fn() -> String, help: &str, findings: &mut Findings) {
-        let Self { range, key, figure, budget } = self;
+        let Self { range, key, figure, budget, is_by_site } = self;
+        let mut blamed = site.clone();
+        blamed.source.take_if(|_| !is_by_site);
         let describe = || {
             let details = json!({"range": range, "kind": key, "figure": figure, "budget": budget});
             finding(&RANGE_BUDGET, site, message(), Vec::new(), help, details)
         };
-        let id = findings.record(site, 1, ((RANGE_BUDGET.name, range, key), ()), describe);
+        let id = findings.record(&blamed, 1, ((RANGE_BUDGET.name, range, key), ()), describe);
         let Finding { message: worst, details, .. } = findings.get_mut(id);
         if details["figure"].as_u64() < Some(figure) {
             (*worst, details["figure"]) = (message(), json!(figure));

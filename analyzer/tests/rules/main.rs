@@ -1,5 +1,6 @@
 //! Each rule on faulty event sequences and on their correct twins.
 
+mod annotations;
 mod budget;
 mod context_mismatch;
 mod failed_call;

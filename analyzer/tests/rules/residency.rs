@@ -213,7 +213,7 @@ fn a_steps_figures_and_name_do_not_depend_on_the_number_of_runs() {
         let entry = only_loop(p.report());
         let amount = |count: u64, each: u64| serde_json::json!({"count": count, "bytes": count * each});
         let expected = serde_json::json!({
-            "name": "kernel head", "runs": runs, "uploaded_once_bytes": 5096, "peak_device_bytes": 2 * MIB + 256,
+            "name": "kernel head", "ranges": [], "runs": runs, "uploaded_once_bytes": 5096, "peak_device_bytes": 2 * MIB + 256,
             "per_run": {"launches": 14, "kernels": 14, "uploads": amount(1, 64), "repeated_uploads": amount(1, 64),
                         "readbacks": amount(1, 4), "allocations": amount(1, 256), "waits": 1},
             "resident_would_save": {"uploads": amount(runs - 1, 64), "allocations": amount(runs - 1, 256), "waits": runs - 1},

@@ -104,11 +104,35 @@ fn op<'a>(rng: &mut Rng, parameters: &'a [u8]) -> Op<'a> {
     ops.swap_remove(rng.usize(..ops.len()))
 }
 
+fn annotation(rng: &mut Rng) -> Fact<'static> {
+    let [id, address, bytes] = [(); 3].map(|()| value(rng));
+    let (heap, name) = (Heap { address: value(rng), bytes: value(rng) }, ["", "a", "a 1", "b", "c"][rng.usize(..5)]);
+    let changes = [
+        PoolChange::HeapRegistered { heap, layout: rng.u8(..8) == 0, name },
+        PoolChange::HeapUnregistered { heap },
+        PoolChange::HeapReset { heap },
+        PoolChange::RegionRegistered { heap, address, bytes },
+        PoolChange::RegionRegistered { heap: Heap { bytes: 0, ..heap }, address, bytes },
+        PoolChange::RegionResized { address, bytes },
+        PoolChange::RegionUnregistered { address },
+        PoolChange::RegionNamed { address, name },
+    ];
+    match changes.get(rng.usize(..10)) {
+        Some(&change) => Fact::Pool { change, stack: 0 },
+        None if rng.bool() => Fact::RangeStart { id, name, time: 0, step: rng.bool() },
+        None => Fact::RangeEnd { id, time: 0 },
+    }
+}
+
 #[test]
 fn random_events_give_a_report() {
     for seed in 0..100 {
         let rng = &mut Rng::with_seed(seed);
-        let mut p = Program::without_calls(|it| (it.budget, it.min_runs, it.per_run_percent) = (Some(1), 0, 0));
+        let mut p = Program::without_calls(|it| {
+            (it.budget, it.in_use_budget, it.min_runs, it.per_run_percent) = (Some(1), Some(1), 0, 0);
+            let ranges = [("a", "launches=1,device=1,in_use=1"), ("b", "ignore"), ("c", "upload_bytes=0,all_threads")];
+            it.ranges = ranges.map(|(name, keys)| (name.into(), keys.parse().unwrap())).into();
+        });
         for _ in 0..3000 {
             (p.origin.process, p.origin.thread) = (rng.u32(..2), rng.u32(..3));
             p.time = value(rng).min(u64::MAX - 2000);
@@ -121,6 +145,7 @@ fn random_events_give_a_report() {
                 }
                 20..60 => _ = p.failing(CudaErrorKind::from_code([1, 1, 2, 500, 600, 700, 710][rng.usize(..7)])),
                 60..80 => p.fact(Fact::LaunchWaited { code: [0, 700][rng.usize(..2)] }),
+                80.. if seed % 2 == 1 => (0..2).for_each(|_| p.fact(annotation(rng))),
                 _ => {}
             }
             let parameters = bytes(&[value(rng), value(rng)]);

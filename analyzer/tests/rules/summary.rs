@@ -48,5 +48,5 @@ fn what_went_unrecorded_is_told() {
     let blind: Vec<_> =
         report.not_checked.iter().filter(|it| it.why.contains("cuNewThing")).map(|it| it.rule).collect();
     let names = cuvet_analyzer::RULES.iter().map(|rule| rule.name);
-    assert_eq!(blind, Vec::from_iter(names.filter(|&name| name != "over-budget")));
+    assert_eq!(blind, Vec::from_iter(names.filter(|&name| !name.ends_with("-budget"))));
 }

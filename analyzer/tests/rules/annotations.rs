@@ -1,0 +1,64 @@
+//! Ranges and pools, in cases that need many events or exact threads.
+
+use crate::program::*;
+use cuvet_analyzer::Verdict;
+use cuvet_traces::{Fact, Heap, PoolChange};
+use fastrand::Rng;
+
+fn pool(p: &mut Program, change: PoolChange) {
+    p.fact(Fact::Pool { change, stack: 0 });
+}
+
+#[test]
+fn a_range_whose_work_is_all_on_other_threads_is_no_pass() {
+    for (keys, verdict) in [("readbacks=0", Verdict::NoEvidence), ("readbacks=0,all_threads", Verdict::Failed)] {
+        let mut p = Program::with(|it| _ = it.ranges.insert("request".into(), keys.parse().unwrap()));
+        let (device, host) = (p.alloc(4), p.address());
+        p.fact(Fact::RangeStart { id: 2, name: "request", time: 0, step: false });
+        p.thread(2).dtoh(host, device, 4);
+        p.fact(Fact::RangeEnd { id: 2, time: 0 });
+        assert_eq!(p.report().verdict, verdict, "{keys}");
+    }
+}
+
+/// Blocks are allocated, declared at some later time or never, filled, emptied and freed, in any order.
+#[test]
+fn bytes_in_use_are_those_of_plain_blocks_and_of_regions() {
+    const BLOCK: u64 = 1000;
+    struct Block {
+        heap: Heap,
+        is_declared: bool,
+        region: u64,
+        /// The turns in which it was allocated and not yet known to be a pool.
+        since: usize,
+    }
+    for seed in 0..50 {
+        let (rng, mut p) = (&mut Rng::with_seed(seed), Program::new());
+        let (mut blocks, mut levels) = (Vec::<Block>::new(), Vec::new());
+        for turn in 0..200 {
+            let index = rng.usize(..=blocks.len());
+            match blocks.get_mut(index) {
+                None => {
+                    let heap = Heap { address: p.alloc(BLOCK), bytes: BLOCK };
+                    blocks.push(Block { heap, is_declared: false, region: 0, since: turn });
+                }
+                Some(_) if rng.u8(..4) == 0 => p.free(blocks.swap_remove(index).heap.address),
+                Some(it) if !it.is_declared => {
+                    it.is_declared = true;
+                    levels[it.since..].iter_mut().for_each(|level| *level -= BLOCK);
+                    pool(&mut p, PoolChange::HeapRegistered { heap: it.heap, layout: false, name: "" });
+                }
+                Some(Block { heap, region: region @ 0, .. }) => {
+                    *region = rng.u64(1..=BLOCK);
+                    pool(&mut p, PoolChange::RegionRegistered { heap: *heap, address: heap.address, bytes: *region });
+                }
+                Some(it) => {
+                    it.region = 0;
+                    pool(&mut p, PoolChange::RegionUnregistered { address: it.heap.address });
+                }
+            }
+            levels.push(blocks.iter().map(|it| if it.is_declared { it.region } else { BLOCK }).sum::<u64>());
+        }
+        assert_eq!(p.finds_nothing().summary.peak_in_use_bytes, levels.into_iter().max(), "seed {seed}");
+    }
+}
