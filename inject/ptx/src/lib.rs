@@ -8,6 +8,7 @@ pub mod image;
 mod lexer;
 mod operand;
 mod parser;
+pub mod rewrite;
 mod signature;
 pub mod syntax;
 mod variable;

@@ -3,7 +3,7 @@
 use crate::lexer::{Lexer, Token, TokenKind, integer_value};
 
 /// Above this, the assembler aligns a parameter within the constant bank, whose base depends on the GPU.
-const LARGEST_PORTABLE_ALIGNMENT: u32 = 16;
+pub(crate) const LARGEST_PORTABLE_ALIGNMENT: u32 = 16;
 
 /// A kernel's name and the place of each of its parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,0 +1,127 @@
+//! The memory that instrumented kernels share with the shim. All offsets are in bytes.
+
+/// The parameter that an instrumented kernel takes after the program's own.
+pub mod launch {
+    /// The address of the kernel's [`slot`](super::slot).
+    pub const SLOT: usize = 0;
+    /// A u32 that names the launch in records.
+    pub const NUMBER: usize = 8;
+    /// For each [`Class`](crate::rewrite::Class), two ranges as start and end: addresses that need no further check,
+    /// and those that the pointer may rightly reach.
+    pub const BOUNDS: usize = 16;
+    pub const BOUNDS_BYTES: usize = 32;
+}
+
+/// Device memory of one kernel in one context.
+pub mod slot {
+    /// The address of the context's [`state`](super::state).
+    pub const STATE: usize = 0;
+    /// A u32 that names the kernel in records.
+    pub const KERNEL: usize = 8;
+    /// The u64 counters of the kernel's sites.
+    pub const COUNTERS: usize = 16;
+}
+
+/// The counters of a memory access: the bytes that it moved, and then one for each kind of [`fault`].
+pub const ACCESS_COUNTERS: u32 = 5;
+
+/// Device memory of one context.
+pub mod state {
+    /// A u32 that the shim raises after it has written the table at the new value's lowest bit.
+    pub const VERSION: usize = 0;
+    /// Three [`log`](super::log) headers.
+    pub const LOGS: usize = 64;
+    /// Two tables of valid memory.
+    pub const TABLES: usize = 256;
+    pub const BYTES: usize = TABLES + 2 * super::table::BYTES;
+}
+
+/// A u32 count, u32 flags, and from `RANGES` on, sorted and disjoint pairs of start and end.
+pub mod table {
+    pub const FLAGS: usize = 4;
+    pub const RANGES: usize = 16;
+    pub const BYTES: usize = 1 << 20;
+    pub const MOST_RANGES: usize = (BYTES - RANGES) / 16;
+    /// The flag for a table that is known to list all valid memory.
+    pub const WHOLE: u32 = 1;
+    /// The flag for a process whose kernels use memory that no table can list.
+    pub const HEAP: u32 = 2;
+}
+
+/// The u64s that describe a ring of records. The records lie in host memory, which outlives a faulted context.
+pub mod log {
+    pub const TAKEN: usize = 0;
+    /// Records may be taken up to this count. The shim raises it as it reads them.
+    pub const LIMIT: usize = 8;
+    /// Gives each taken record its place, with no hole where one was dropped.
+    pub const TICKETS: usize = 16;
+    pub const DROPPED: usize = 24;
+    pub const BASE: usize = 32;
+    /// The capacity, a power of two, less 1.
+    pub const MASK: usize = 40;
+    pub const RECORD_BYTES: usize = 48;
+    pub const BYTES: usize = 64;
+
+    pub const FAULTS: usize = 0;
+    pub const WARPS: usize = 1;
+    pub const USER: usize = 2;
+}
+
+/// Every record starts with ten u32s: 1 once it is whole, kernel, site, launch, the block's index and the thread's.
+pub mod record {
+    pub const PAYLOAD: usize = 40;
+    /// The address, u32 bytes, u32 kind and flags, and the two bounds.
+    pub const FAULT_BYTES: usize = PAYLOAD + 32;
+    /// A u32 mask of lanes, u32 bytes, and 32 addresses.
+    pub const WARP_BYTES: usize = PAYLOAD + 8 + 32 * 8;
+    /// Three values.
+    pub const USER_BYTES: usize = PAYLOAD + 24;
+}
+
+pub mod fault {
+    pub const OUTSIDE: u32 = 0;
+    pub const NEIGHBOUR: u32 = 1;
+    pub const MISALIGNED: u32 = 2;
+    pub const UNSEEN: u32 = 3;
+    pub const KIND_MASK: u32 = 0xff;
+    pub const SKIPPED: u32 = 0x100;
+    pub const SHARED: u32 = 0x200;
+    /// Set in a counter once the first fault's record is whole.
+    pub const PUBLISHED: u64 = 1 << 63;
+}
+
+/// Replaces each `{NAME}` in one of our own PTX files.
+pub(super) fn fill_in(template: &str) -> String {
+    let log_at = |index: usize| state::LOGS + index * log::BYTES;
+    let values = [
+        ("{STATE}", slot::STATE),
+        ("{KERNEL}", slot::KERNEL),
+        ("{COUNTERS}", slot::COUNTERS),
+        ("{VERSION}", state::VERSION),
+        ("{TABLES}", state::TABLES),
+        ("{TABLE_BYTES}", table::BYTES),
+        ("{FLAGS}", table::FLAGS),
+        ("{RANGES}", table::RANGES),
+        ("{MOST_RANGES}", table::MOST_RANGES),
+        ("{WHOLE}", table::WHOLE as usize),
+        ("{HEAP}", table::HEAP as usize),
+        ("{TAKEN}", log::TAKEN),
+        ("{LIMIT}", log::LIMIT),
+        ("{TICKETS}", log::TICKETS),
+        ("{DROPPED}", log::DROPPED),
+        ("{BASE}", log::BASE),
+        ("{MASK}", log::MASK),
+        ("{RECORD_BYTES}", log::RECORD_BYTES),
+        ("{FAULT_LOG}", log_at(log::FAULTS)),
+        ("{WARP_LOG}", log_at(log::WARPS)),
+        ("{USER_LOG}", log_at(log::USER)),
+        ("{PAYLOAD}", record::PAYLOAD),
+        ("{OUTSIDE}", fault::OUTSIDE as usize),
+        ("{NEIGHBOUR}", fault::NEIGHBOUR as usize),
+        ("{MISALIGNED}", fault::MISALIGNED as usize),
+        ("{UNSEEN}", fault::UNSEEN as usize),
+        ("{SKIPPED}", fault::SKIPPED as usize),
+        ("{SHARED}", fault::SHARED as usize),
+    ];
+    values.iter().fold(template.to_owned(), |text, (name, value)| text.replace(name, &value.to_string()))
+}

@@ -1,0 +1,57 @@
+//! The interface that tools are written on: each returns the PTX to run at a point of a kernel.
+//!
+//! That PTX gets a scope of its own. It may read these registers, in kernels and in device functions alike:
+//!
+//! | Register | Holds |
+//! |---|---|
+//! | `%__cuvet_slot` | the address of the kernel's [`slot`](super::layout::slot) |
+//! | `%__cuvet_launch` | the launch's number |
+//! | `%__cuvet_shared_start`, `%__cuvet_shared_end` | the shared memory that the kernel's variables span |
+//! | `%__cuvet_address`, `%__cuvet_bytes` | at an access: its address, in its own space, and its size |
+//! | `%__cuvet_active` | at an access: whether this thread makes it |
+
+use super::Class;
+use super::access::Access;
+use super::body::{Body, Step};
+use super::outline::Outline;
+
+pub trait Probe<'m> {
+    /// The functions that its PTX calls.
+    fn support(&self, _module: &Outline<'m>) -> String {
+        String::new()
+    }
+
+    /// Comes before the points of each function, which `is_open` if it may be handed addresses that no table lists.
+    fn begin(&mut self, _body: &Body<'m>, _is_open: bool) {}
+
+    /// Comes after them. Gives the registers that they share, with first values, and adds the bounds that they read.
+    fn end(&mut self, _classes: &mut Vec<Class>) -> String {
+        String::new()
+    }
+
+    fn entry(&mut self, _site: u32) -> String {
+        String::new()
+    }
+
+    fn exit(&mut self, _site: u32) -> String {
+        String::new()
+    }
+
+    fn block(&mut self, _site: u32, _instructions: usize) -> String {
+        String::new()
+    }
+
+    fn access(&mut self, _point: &AccessPoint<'m, '_>) -> String {
+        String::new()
+    }
+}
+
+pub struct AccessPoint<'m, 'p> {
+    pub site: u32,
+    pub step: &'p Step<'m>,
+    pub access: &'p Access<'m>,
+    /// Whether every thread that enters the block makes the whole access.
+    pub is_certain: bool,
+    /// A label just after the instruction.
+    pub skip: &'p str,
+}
