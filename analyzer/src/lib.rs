@@ -14,6 +14,7 @@
 
 pub mod gate;
 mod import;
+mod instrumentation;
 mod loop_report;
 mod ownership;
 mod parallel;
@@ -30,6 +31,7 @@ mod words;
 
 pub use gate::range_settings::RangeSettings;
 pub use import::{TraceError, read};
+pub use instrumentation::{Coalescing, Instrumentation, KernelReport, Uninstrumented};
 pub use loop_report::{Allocations, LoopReport, PerRun, Residency, Savings};
 pub use parallel::{Analysis, analyze};
 pub use report::{

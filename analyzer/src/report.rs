@@ -19,6 +19,9 @@ pub struct Report {
     /// Why `require_resident` made the verdict [`Verdict::Failed`].
     pub not_resident: Option<String>,
     pub not_checked: Vec<NotChecked>,
+    /// Only for a recording with `--instrument`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instrumentation: Option<crate::Instrumentation>,
     pub incomplete_because: Vec<String>,
     /// Why the verdict is [`Verdict::NoEvidence`].
     pub no_evidence: Option<String>,

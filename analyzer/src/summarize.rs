@@ -49,6 +49,11 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
     let unjudged = range_budget::doubts(&totals, options);
     not_checked.extend(unjudged.iter().map(|why| NotChecked { rule: RANGE_BUDGET.name, why: why.clone() }));
     not_checked.extend(range_budget::ignored(&totals, options));
+    let instrumentation = totals.probes.report(totals.kernels);
+    for why in instrumentation.iter().flat_map(|report| totals.probes.blind_spots(report)) {
+        not_checked
+            .extend([&ILLEGAL_ADDRESS, &MISALIGNED].map(|rule| NotChecked { rule: rule.name, why: why.clone() }));
+    }
     let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
     let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
     let no_evidence = if totals.traces_without_calls > 0 {
@@ -80,6 +85,7 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         loops: Vec::new(),
         not_resident: None,
         not_checked,
+        instrumentation,
         incomplete_because: totals.gaps.into_iter().collect(),
         no_evidence: no_evidence.filter(|_| verdict == Verdict::NoEvidence),
         unrecorded_functions: totals.unrecorded.into_iter().collect(),

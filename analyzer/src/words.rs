@@ -27,7 +27,7 @@ pub fn count(number: u64, noun: &str) -> String {
 pub fn plural(noun: &str) -> String {
     match noun {
         "copy" => "copies".to_owned(),
-        _ if noun.ends_with("ch") => format!("{noun}es"),
+        _ if noun.ends_with("ch") || noun.ends_with("ss") => format!("{noun}es"),
         _ => format!("{noun}s"),
     }
 }
@@ -103,7 +103,7 @@ fn without_signature(name: &str) -> &str {
 }
 
 /// Template arguments can fill a screen. The finding's details have the whole name.
-fn shortened(name: String) -> String {
+pub fn shortened(name: String) -> String {
     match name.split_once('<') {
         Some((template, _)) if name.len() > LONGEST_NAME => format!("{template}<…>"),
         _ => name,

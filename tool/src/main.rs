@@ -3,6 +3,7 @@
 mod commands;
 mod demo_program;
 mod injected;
+mod instrument_options;
 mod launcher;
 mod packing;
 mod perfetto;

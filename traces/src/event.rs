@@ -257,6 +257,8 @@ pub enum Fact<'a> {
         library: Library,
         function: &'a str,
     },
+    /// What instrumentation did or saw.
+    Probe(#[serde(borrow)] crate::Probe<'a>),
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -5,6 +5,7 @@ mod event;
 pub mod library;
 mod op;
 mod pool_change;
+mod probe;
 mod record;
 mod runtime_errors;
 #[doc(hidden)]
@@ -20,3 +21,4 @@ pub use event::{Aspect, Call, Ending, Event, Fact, FrameKind, Origin, Parameter,
 pub use files::{ReadError, Writer, read, read_opened};
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};
 pub use pool_change::{Heap, PoolChange};
+pub use probe::{Fault, FaultKind, Probe, Traffic};

@@ -194,7 +194,8 @@ impl Process {
         let point = self.order.submit(stream);
         let via = |bound| if in_doubt { Via::DoubtfulGraph } else { Via::Graph(point, bound) };
         match *work {
-            Work::Launch { kernel, ref pointers, ref parameters, geometry } => {
+            Work::Launch { kernel, ref pointers, ref parameters, geometry, ref coverage } => {
+                self.cover(step, kernel, coverage, point);
                 self.note_kernel(step, kernel, geometry, 0);
                 self.usage.sources.passed(parameters);
                 self.count_kernel(step, kernel);

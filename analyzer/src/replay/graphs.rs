@@ -32,6 +32,7 @@ pub(super) enum Work {
     HostFunction,
     HiddenOrder,
     Launch {
+        coverage: super::probes::Coverage,
         kernel: RunnerId,
         pointers: Rc<[Pointer]>,
         parameters: Rc<[u8]>,

@@ -168,6 +168,13 @@ impl Memory {
         self.live.range(..=address).next_back().map(|(_, live)| &live.block)
     }
 
+    /// The live and freed blocks on either side of `address`.
+    pub fn blocks_near(&self, address: u64) -> impl Iterator<Item = &Block> {
+        let live = self.live.range(..=address).next_back().into_iter().chain(self.live.range(address..).next());
+        let freed = self.freed.range(..=address).next_back().into_iter().chain(self.freed.range(address..).next());
+        live.map(|(_, it)| &*it.block).chain(freed.map(|(_, it)| &*it.block))
+    }
+
     pub fn freed_at(&self, address: u64) -> Option<&Rc<Block>> {
         self.freed_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
         if self.cached_live_at(address).is_some() {

@@ -32,6 +32,7 @@ impl Totals {
             undecided_queries,
             annotations,
             ranks,
+            probes,
         } = later;
         self.processes += processes;
         self.calls += calls;
@@ -61,6 +62,7 @@ impl Totals {
         self.undecided_queries += undecided_queries;
         self.annotations.absorb(annotations);
         self.ranks.extend(ranks);
+        self.probes.absorb(probes);
     }
 }
 

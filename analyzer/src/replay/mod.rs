@@ -23,6 +23,7 @@ mod observed;
 mod order;
 mod pool_calls;
 mod pool_uses;
+mod probes;
 mod ranges;
 mod rhythm;
 mod runners;
@@ -47,6 +48,7 @@ pub use libraries::is_accepted;
 pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
 pub use order::{Doubt, Point, StreamName};
+pub use probes::Launched;
 pub use rhythm::{Figure, Rhythm};
 pub use runners::{Runner, RunnerId};
 pub use runs::{Blocking, Pattern};
@@ -57,7 +59,7 @@ pub use work::{Access, Argument, Role};
 
 use crate::report::{LeftAtExit, Rank, Transfers};
 use cuvet_traces::library::LibraryCall;
-use cuvet_traces::{Aspect, Call, Ending, Event, Fact, Origin};
+use cuvet_traces::{Aspect, Call, Ending, Event, Fact, Fault, FaultKind, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -122,6 +124,12 @@ pub trait Observer {
     fn stray_unregistration(&mut self, site: &Site, address: u64, block: &Block);
     /// A range that has a budget of memory has ended. `watch` is its place in the options.
     fn range_ended(&mut self, watch: usize, peaks: &[Peak]);
+    /// Memcheck caught an access. Gives whether it is known to be wrong.
+    fn bad_access(&mut self, _process: &Process, _launched: &Launched, _fault: &Fault) -> bool {
+        true
+    }
+    /// More accesses were like the one of this kernel, site and kind.
+    fn more_bad_accesses(&mut self, _process: &Process, _like: (u32, u32, FaultKind), _count: u64) {}
     fn process_ended(&mut self, process: &Process);
 }
 
@@ -159,6 +167,7 @@ pub struct Totals {
     pub undecided_queries: u64,
     pub annotations: ranges::Annotations,
     pub ranks: crate::rules::Ranks,
+    pub probes: crate::instrumentation::Figures,
 }
 
 /// What replay keeps only when it is asked to.
@@ -207,6 +216,7 @@ pub struct Process {
     latest_start: u64,
     marked_steps: u64,
     descriptions: pool_calls::Descriptions,
+    probes: probes::Probes,
     levels: FxHashMap<Pool, ledger::Charge>,
 }
 
@@ -300,6 +310,7 @@ impl Replay {
         }
         let prelude = process.faults.preludes.remove(&origin.thread).unwrap_or_default();
         process.kernel_limits = prelude.limits;
+        process.probes.begin_call(origin.thread);
         let failure = if call.code == 0 {
             step.observer.accepted(&Moment { process, site: &step.site, call });
             let before = step.totals.reading();
@@ -310,6 +321,7 @@ impl Replay {
         } else {
             Some(process.fail(&mut step))
         };
+        process.probes.has_faulted |= matches!(failure, Some(Failure::Fault { .. }));
         process.count_usage(&step);
         step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref(), step.ledger);
         if failure.is_some() {
@@ -370,6 +382,10 @@ impl Replay {
             }
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
             Fact::Command { .. } => {}
+            Fact::Probe(probe) => {
+                totals.unknown_records +=
+                    u64::from(!process(&mut self.processes, origin).probe(origin.thread, probe, observer));
+            }
             &Fact::Rank { rank } => process(&mut self.processes, origin).rank = Some(rank),
             &Fact::Options { hash_uploads, .. } => process(&mut self.processes, origin).usage.has_hashes = hash_uploads,
             &Fact::Uploaded { source, hash } => {
@@ -420,6 +436,7 @@ impl Replay {
         self.totals.marked_steps += if process.calls > 0 { process.marked_steps } else { 0 };
         process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
+        process.sum_probes(&mut self.totals.probes);
         self.totals.undecided_queries += process.runs.undecided_queries();
         process.levels.into_values().for_each(|charge| self.ledger.refund(charge));
         process.memory.heaps.remove(0..u64::MAX, &mut self.ledger);

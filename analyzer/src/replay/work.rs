@@ -88,6 +88,7 @@ impl Process {
             let point = self.order.submit_launch(stream, kernel, &step.site);
             self.start_run(step, kernel, point);
             self.count_kernel(step, kernel);
+            self.cover(step, kernel, &self.probes.coverage.clone(), point);
             self.note_kernel(step, kernel, launch.into(), launch.stream);
             let latest = &mut self.runners[kernel].latest_parameters;
             latest.clear();
@@ -280,7 +281,13 @@ impl Process {
         let pointers = (self.runners[kernel].words(launch.parameters))
             .map(|(index, value)| Pointer { index, value, bound: self.bind(value) })
             .collect();
-        Work::Launch { kernel, pointers, parameters: launch.parameters.into(), geometry: launch.into() }
+        Work::Launch {
+            kernel,
+            pointers,
+            parameters: launch.parameters.into(),
+            geometry: launch.into(),
+            coverage: self.probes.coverage.clone(),
+        }
     }
 
     pub(super) fn copy_node(&self, transfer: &Transfer) -> Work {

@@ -29,7 +29,8 @@ rule! {
     /// an unknown address in a call that succeeded; freed host memory in a copy that succeeded, since `malloc` may
     /// have reused it; and stale words inside a structure, unless a fault follows.
     ///
-    /// The rule does not see inside a kernel: an index that is out of bounds shows only if the device faults.
+    /// Inside a kernel, an index that is out of bounds shows only if the device faults, or with `--instrument
+    /// memcheck`. That names the thread, the address, the nearest allocation and the kernel's source line.
     ///
     /// ## Why it matters
     ///
@@ -207,6 +208,14 @@ impl IllegalAddress {
         findings: &mut Findings,
     ) -> FindingId {
         self.freed_use(at, block, (), findings, || Use { subject, address, in_graph: false, details })
+    }
+
+    /// The finding for an earlier use of a freed block.
+    pub fn finding_about(&self, process: &Process, block: &Block) -> Option<FindingId> {
+        let uses = self.processes.get(&process.number)?.freed_blocks.iter();
+        uses.filter(|((start, made, _), _)| (*start, *made) == (block.start, block.made.number))
+            .map(|(_, id)| *id)
+            .max()
     }
 
     pub fn forget(&mut self, process: &Process) {

@@ -10,6 +10,7 @@ macro_rules! rule {
 }
 
 mod alloc_per_run;
+mod bad_access;
 mod context_mismatch;
 mod failed_call;
 mod findings;
@@ -50,9 +51,12 @@ pub use stream_race::STREAM_RACE;
 pub use sync_per_run::SYNC_PER_RUN;
 pub use upload_per_run::UPLOAD_PER_RUN;
 
-use crate::replay::{Access, Argument, Block, Failure, Ledger, Moment, Observer, Peak, Process, Race, Replay, Site};
+use crate::replay::{
+    Access, Argument, Block, Failure, Launched, Ledger, Moment, Observer, Peak, Process, Race, Replay, Site,
+};
 use crate::{Level, Options};
 use cuvet_traces::library::LibraryCall;
+use cuvet_traces::{Fault, FaultKind};
 
 /// Every rule.
 pub const RULES: &[&Rule] = &[
@@ -97,6 +101,7 @@ pub struct Rules {
     pub options: Options,
     pub loops: residency::Loops,
     findings: findings::Findings,
+    bad_accesses: bad_access::BadAccesses,
     illegal_address: illegal_address::IllegalAddress,
     invalid_handle: invalid_handle::InvalidHandle,
     stream_race: stream_race::StreamRace,
@@ -111,6 +116,7 @@ impl Rules {
             options,
             loops: residency::Loops::default(),
             findings,
+            bad_accesses: Default::default(),
             illegal_address,
             invalid_handle,
             stream_race,
@@ -129,7 +135,8 @@ impl Rules {
 
     /// The finding of a rule other than `failed-call` that accounts for a failure.
     fn explain(&mut self, at: &Moment, failure: &Failure) -> Option<findings::FindingId> {
-        let explained = self.illegal_address.explain(at, failure, &mut self.findings);
+        let explained = self.bad_accesses.explain(at, failure, &mut self.findings);
+        let explained = explained.or_else(|| self.illegal_address.explain(at, failure, &mut self.findings));
         explained.or_else(|| match failure {
             Failure::Refusal if at.process.lacks_arguments || failed_call::is_an_answer(at, failure) => None,
             Failure::Refusal => self.judge_objects(at).or_else(|| misaligned::judge(at, &mut self.findings)),
@@ -201,6 +208,14 @@ impl Observer for Rules {
         range_budget::judge_peaks(watch, peaks, &self.options, &mut self.findings);
     }
 
+    fn bad_access(&mut self, process: &Process, launched: &Launched, fault: &Fault) -> bool {
+        self.bad_accesses.judge(process, launched, fault, &self.illegal_address, &mut self.findings)
+    }
+
+    fn more_bad_accesses(&mut self, process: &Process, like: (u32, u32, FaultKind), count: u64) {
+        self.bad_accesses.count(process, like, count, &mut self.findings);
+    }
+
     fn process_ended(&mut self, process: &Process) {
         readback_per_run::judge(process, &self.options, &mut self.findings);
         sync_per_run::judge(process, &self.options, &mut self.findings);
@@ -210,6 +225,7 @@ impl Observer for Rules {
         alloc_per_run::judge(process, &self.options, &leaks, &mut self.findings);
         self.loops.add(process, &self.options);
         self.illegal_address.forget(process);
+        self.bad_accesses.forget(process);
         self.failed_call.process_ended(process, &mut self.findings);
         self.libraries.process_ended(process, &mut self.findings);
     }

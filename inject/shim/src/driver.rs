@@ -2,12 +2,15 @@
 
 use crate::loader::{self, Object};
 use crate::table::{self, Function};
-use crate::unnoticed;
+use crate::{interpose, unnoticed};
 use cuvet_traces::Fact;
 use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 static ADDRESSES: [AtomicUsize; table::COUNT] = [const { AtomicUsize::new(0) }; table::COUNT];
+
+/// What wrappers call: the same, or a stand-in.
+static TARGETS: [AtomicUsize; table::COUNT] = [const { AtomicUsize::new(0) }; table::COUNT];
 
 /// Where the library that `ADDRESSES` describes is loaded.
 static BASE: AtomicUsize = AtomicUsize::new(0);
@@ -58,7 +61,10 @@ pub fn adopt(driver: &Object) {
             addresses[index] = symbol.definition.unwrap_or(0);
         }
     }
-    ADDRESSES.iter().zip(addresses).for_each(|(slot, address)| slot.store(address, Ordering::Release));
+    ADDRESSES.iter().zip(&addresses).for_each(|(slot, &address)| slot.store(address, Ordering::Release));
+    for (index, address) in addresses.into_iter().enumerate() {
+        TARGETS[index].store(interpose::wrap(index, address), Ordering::Release);
+    }
     BASE.store(driver.base(), Ordering::Release);
 }
 
@@ -76,7 +82,7 @@ pub fn address(function: Function) -> usize {
 /// Where a wrapper's call goes, or 0 if nowhere.
 #[inline(always)]
 pub fn target(function: Function) -> usize {
-    match address(function) {
+    match TARGETS[function as usize].load(Ordering::Acquire) {
         0 => find_target(function),
         address => address,
     }
@@ -87,7 +93,7 @@ pub fn target(function: Function) -> usize {
 fn find_target(function: Function) -> usize {
     let found = unnoticed::run(|| {
         Object::find(is_driver).inspect(adopt);
-        match address(function) {
+        match TARGETS[function as usize].load(Ordering::Acquire) {
             0 => CString::new(function.name()).map_or(0, |name| loader::after_shim(&name)),
             address => address,
         }

@@ -9,6 +9,8 @@ mod arch;
 mod bypass;
 mod decode;
 mod driver;
+mod instrument;
+mod interpose;
 mod libraries;
 mod lifecycle;
 mod loader;

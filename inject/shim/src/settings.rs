@@ -18,8 +18,18 @@ pub struct Settings {
     pub options: Options,
     pub stacks: bool,
     pub libraries: Result<Vec<Library>, UnknownLibrary>,
+    pub instrument: Option<Instrument>,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
+}
+
+/// As the user wrote it. It is parsed only in a process that loads the driver.
+pub struct Instrument {
+    pub tools: String,
+    pub kernels: Option<String>,
+    pub records: Option<String>,
+    /// Where a tool's file is looked for.
+    pub folder: PathBuf,
 }
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
@@ -39,6 +49,12 @@ pub fn get() -> &'static Settings {
             },
             stacks: variable(c"CUVET_STACKS").is_none() || is_on(c"CUVET_STACKS"),
             libraries: Library::parse_list(&variable(c"CUVET_LIBRARIES").unwrap_or("all".into()).to_string_lossy()),
+            instrument: text(c"CUVET_INSTRUMENT").map(|tools| Instrument {
+                tools,
+                kernels: text(c"CUVET_KERNEL"),
+                records: text(c"CUVET_PROBE_RECORDS"),
+                folder: std::env::current_dir().unwrap_or_default(),
+            }),
             first_pid: std::process::id(),
         }
     })
@@ -52,6 +68,10 @@ pub fn rank() -> Option<u32> {
 
 fn is_on(name: &CStr) -> bool {
     variable(name).is_some_and(|value| !["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off)))
+}
+
+fn text(name: &CStr) -> Option<String> {
+    variable(name).map(|value| value.to_string_lossy().into())
 }
 
 fn variable(name: &CStr) -> Option<std::ffi::OsString> {

@@ -119,7 +119,11 @@ impl<W: Write> Dump<'_, W> {
             }
             _ => {}
         }
-        let (kind, details) = split_variant(serde_json::to_value(fact)?);
+        let (mut kind, mut details) = split_variant(serde_json::to_value(fact)?);
+        if let Fact::Probe(_) = fact {
+            let inner = split_variant(details);
+            (kind, details) = (format!("{kind}_{}", inner.0), inner.1);
+        }
         let Origin { pid, tid, .. } = origin;
         match self.args.format {
             Format::Text => writeln!(self.output, "[{pid} {tid}] +++ {kind}: {}", printable(&fields(&details))),
@@ -157,8 +161,10 @@ fn split_variant(variant: Value) -> (String, Value) {
 /// The keys whose numbers are addresses or handles.
 const HEXADECIMAL: &[&str] = &[
     "address",
+    "addresses",
     "array",
     "bodies",
+    "bounds",
     "communicator",
     "context",
     "dependencies",
@@ -175,6 +181,7 @@ const HEXADECIMAL: &[&str] = &[
     "handle",
     "host",
     "kernel",
+    "lanes",
     "library",
     "module",
     "node",

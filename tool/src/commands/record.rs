@@ -39,6 +39,8 @@ pub struct Options {
     /// Wait after each launch outside a capture, to pin a device fault on one kernel
     #[arg(long)]
     sync_launches: bool,
+    #[command(flatten)]
+    instrument: crate::instrument_options::InstrumentOptions,
     /// Take no call stacks: calls cost less, and findings name no source line
     #[arg(long)]
     no_stacks: bool,
@@ -84,6 +86,7 @@ pub fn record(args: &Args) -> Result<Ending> {
     } else if let Some(list) = std::env::var_os(LIBRARIES).filter(|list| !list.is_empty()) {
         library_list(&list.to_string_lossy()).context(LIBRARIES)?;
     }
+    args.options.instrument.apply(&mut command)?;
     if args.diverted {
         command.stdout(std::io::stderr());
     }

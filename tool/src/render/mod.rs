@@ -3,6 +3,7 @@
 mod diagnostics;
 mod gate;
 mod github;
+mod instrumentation;
 mod junit;
 mod loops;
 mod markdown;

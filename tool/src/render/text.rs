@@ -28,6 +28,7 @@ pub fn write(report: &Report, traces: &[PathBuf], stacks: bool, out: &mut dyn Wr
     }
     summary(out, report)?;
     super::loops::write(out, report)?;
+    super::instrumentation::write(out, report)?;
     caveats(out, report)?;
     verdict(out, report)
 }

@@ -9,10 +9,10 @@ use cuvet_traces::{Fill, Node, Op};
 /// `CUDA_KERNEL_NODE_PARAMS_v1`. In the later versions a `CUkernel` follows, which counts if `function` is null.
 #[repr(C)]
 pub struct KernelNode {
-    function: u64,
-    geometry: Geometry,
-    arguments: Arguments,
-    extra: Arguments,
+    pub function: u64,
+    pub geometry: Geometry,
+    pub arguments: Arguments,
+    pub extra: Arguments,
 }
 
 /// `CUDA_MEMSET_NODE_PARAMS`

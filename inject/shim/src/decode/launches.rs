@@ -19,17 +19,17 @@ pub struct Geometry {
 /// `CUlaunchConfig`
 #[repr(C)]
 pub struct Config {
-    geometry: Geometry,
-    stream: u64,
-    attributes: Pointer<Attribute>,
-    attribute_count: u32,
+    pub geometry: Geometry,
+    pub stream: u64,
+    pub attributes: Pointer<Attribute>,
+    pub attribute_count: u32,
 }
 
 /// `CUlaunchAttribute`. Each value that matters here starts with a handle or an `int`.
 #[repr(C)]
 pub struct Attribute {
-    id: u32,
-    value: [u64; 8],
+    pub id: u32,
+    pub value: [u64; 8],
 }
 
 /// `CUDA_LAUNCH_PARAMS`

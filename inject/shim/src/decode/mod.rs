@@ -152,7 +152,8 @@ macro_rules! inferred {
         _
     };
 }
-use {ask, inferred};
+use ask;
+pub(crate) use inferred;
 
 fn ask_at(function: Function, call: impl FnOnce(usize) -> u32) -> Option<u32> {
     let address = Some(driver::address(function)).filter(|&address| address != 0)?;

@@ -1,10 +1,9 @@
 //! The work that the shim does only on request, since it slows the program down: hashing uploads, and waiting for
 //! launches.
 
-use super::pointers::readable;
-use super::{Call, ask};
-use crate::table::Function;
-use crate::{driver, recorder};
+use super::{Call, readable};
+use crate::interpose::{is_capturing, own, relaxed};
+use crate::recorder;
 use cuvet_traces::{CudaErrorKind, Fact, Op, Transfer};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -45,19 +44,11 @@ impl Call<'_> {
     }
 
     fn wait_for_launch(&mut self, stream: u64) {
-        // In any other mode, a wait would invalidate the capture of some other stream.
-        const RELAXED: u32 = 2;
-        let (mut mode, mut capture) = (RELAXED, 0u32);
-        let relaxed = ask!(cuThreadExchangeStreamCaptureMode(&raw mut mode)) == Some(0);
-        let code = ask!(cuStreamIsCapturing(stream, &raw mut capture)).map(CudaErrorKind::from_code);
-        if capture == 0
-            && code != Some(CudaErrorKind::StreamCaptureImplicit)
-            && let Some(code) = synchronize(stream)
-        {
-            self.note(Fact::LaunchWaited { code });
-        }
-        if relaxed {
-            ask!(cuThreadExchangeStreamCaptureMode(&raw mut mode));
+        // Not a `query`, which would hold back Ctrl-C for as long as a kernel hangs.
+        let wait = || relaxed(|| (!is_capturing(stream)).then(|| own!(cuStreamSynchronize(stream))));
+        match recorder::as_shim(wait).flatten() {
+            None | Some(Err(CudaErrorKind::NotFound)) => {}
+            Some(outcome) => self.note(Fact::LaunchWaited { code: outcome.err().map_or(0, CudaErrorKind::code) }),
         }
     }
 }
@@ -76,14 +67,4 @@ fn hash_rows(source: u64, copy: &Transfer) -> Option<u64> {
         }
     }
     Some(hasher.digest())
-}
-
-/// Not an `ask!`, which would hold back Ctrl-C for as long as a kernel hangs.
-fn synchronize(stream: u64) -> Option<u32> {
-    type Synchronize = unsafe extern "C" fn(u64) -> u32;
-    // SAFETY: the driver's function has this signature, or the address is 0.
-    let real =
-        unsafe { std::mem::transmute::<usize, Option<Synchronize>>(driver::address(Function::cuStreamSynchronize)) }?;
-    // SAFETY: the driver has just accepted the stream.
-    recorder::as_shim(|| unsafe { real(stream) })
 }

@@ -11,7 +11,7 @@ const PAGE: usize = 4096;
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_LIST_ITEMS: u64 = 1 << 20;
 
-/// A pointer from the program, to a `T` for which any bits are valid. It can only come from a wrapper's arguments,
+/// A pointer from the program, to a `T` for which any bits are valid. It comes from a wrapper's arguments,
 /// or from what those point to.
 #[repr(transparent)]
 pub struct Pointer<T>(usize, PhantomData<T>);
@@ -27,6 +27,23 @@ impl<T> Clone for Pointer<T> {
 impl<T> Copy for Pointer<T> {}
 
 impl<T> Pointer<T> {
+    pub const NULL: Self = Self(0, PhantomData);
+
+    /// For an argument that a stand-in passes in place of the program's.
+    pub fn to(value: *const T) -> Self {
+        Self(value as usize, PhantomData)
+    }
+
+    /// For a stand-in, which has no finished [`Call`]. `None` if it is null.
+    ///
+    /// # Safety
+    ///
+    /// It must be null or readable.
+    pub unsafe fn read(self) -> Option<T> {
+        // SAFETY: the caller's promise, and any bits are a `T`.
+        (!self.is_null()).then(|| unsafe { (self.0 as *const T).read_unaligned() })
+    }
+
     pub fn is_null(self) -> bool {
         self.0 == 0
     }

@@ -26,6 +26,7 @@ pub const FUNCTIONS: &Functions = &[
 
 /// Every change of a pool passes here, before the program's call returns.
 fn pool_changed(change: PoolChange) {
+    crate::instrument::pool_changed(change);
     recorder::annotate(|notes| {
         let stack = notes.stack();
         notes.write(Fact::Pool { change, stack });

@@ -15,7 +15,7 @@ pub use writer::Writer;
 use crate::decode::{Call, Options, ThreadKnowledge};
 use crate::stacks::{self, Stacks};
 use crate::table::{self, Function};
-use crate::{driver, unnoticed};
+use crate::{driver, instrument, unnoticed};
 use cuvet_traces::spool::{Record, ordered_by_end};
 use cuvet_traces::{Fact, Op};
 use process::{Process, RECORDING};
@@ -190,6 +190,13 @@ pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
             *stack = stacks.take(call.writer, start);
         }
         call.follow_up(op);
+        if instrument::is_on() {
+            // As of where the call will stand among other threads' calls, which a later fact would move.
+            let at = if ordered_by_end(code, op) { end } else { start };
+            instrument::observe(function, code, op, (start, end), &mut |it| {
+                call.writer.write_fact(at, Fact::Probe(it))
+            });
+        }
         call.writer.write(start, end, ordered_by_end(code, op), &record);
         call.writer.clear_pending();
         Some(())
@@ -207,7 +214,11 @@ pub fn query<T>(ask: impl FnOnce() -> T) -> Option<T> {
     unnoticed::without_signals(|| as_shim(ask))
 }
 
-/// Makes a call of the shim's own to the driver, from inside a decoder.
+pub fn is_querying() -> bool {
+    SLOT.with(|slot| slot.activity.get() == Activity::Querying)
+}
+
+/// Makes a call of the shim's own to the driver.
 pub fn as_shim<T>(call: impl FnOnce() -> T) -> Option<T> {
     let before = SLOT.with(|slot| slot.activity.replace(Activity::Querying));
     let answer = unnoticed::run(call);

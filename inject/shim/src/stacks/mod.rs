@@ -57,6 +57,20 @@ pub fn wanted(code: u32, op: &Op) -> bool {
         )
 }
 
+/// The object of each frame on the thread's stack, innermost first. Slow, since it remembers nothing.
+#[inline(never)]
+pub fn calling_objects() -> impl Iterator<Item = Object> {
+    let mut registers = Some(arch::registers());
+    let mut memory = StackReader::new(&memory::own_stack(), registers.map_or(0, |it| it.stack));
+    let objects = std::iter::from_fn(|| {
+        let (frame, object) = (registers?, Object::running(registers?.instruction)?);
+        registers = Rule::find(&object, frame.instruction).and_then(|(_, rule)| rule.caller(frame, &mut memory));
+        Some(object)
+    });
+    // Collected here, while the frames are still on the stack.
+    objects.take(MAX_DEPTH).collect::<Vec<_>>().into_iter()
+}
+
 /// What is known of one instruction.
 #[derive(Clone, Copy, Default)]
 struct Step {

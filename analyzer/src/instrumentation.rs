@@ -1,0 +1,260 @@
+//! The report's account of `--instrument`: its coverage, and what `count` and `trace` measured.
+
+use crate::words;
+use cuvet_traces::Traffic;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Instrumentation {
+    /// Of `memcheck`, `count`, `trace` and `user`.
+    pub tools: Vec<&'static str>,
+    /// Kernel executions that ran with probes, those of graph launches included.
+    pub launches_checked: u64,
+    pub launches_not_checked: u64,
+    /// The most launches first.
+    pub not_checked_because: Vec<Uninstrumented>,
+    /// Those that ran with probes, by name.
+    pub kernels: Vec<KernelReport>,
+    /// Requests that `trace` could not log, since its buffer was full.
+    pub dropped_requests: u64,
+    /// The same for the user's tool.
+    pub dropped_records: u64,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Uninstrumented {
+    pub why: String,
+    pub launches: u64,
+    pub kernels: Vec<String>,
+}
+
+/// The figures of a tool that was off are `None`.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct KernelReport {
+    pub name: String,
+    pub launches: u64,
+    /// PTX instructions, counted for each thread.
+    pub instructions: Option<u64>,
+    pub opcodes: Option<BTreeMap<String, u64>>,
+    /// By global and generic addresses.
+    pub global_bytes: Option<Traffic>,
+    pub shared_bytes: Option<Traffic>,
+    pub accesses: Option<Vec<Coalescing>>,
+    /// From the user's tool.
+    pub records: Option<u64>,
+    pub blind_spots: Vec<String>,
+}
+
+/// The logged reads, or writes, of global memory at one source line. A request is one access by one warp.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Coalescing {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Tells instructions apart where there is no line.
+    pub site: Option<u32>,
+    pub writes: bool,
+    pub requests: u64,
+    pub sectors: u64,
+    pub sectors_per_request: f64,
+    /// If the same bytes lay side by side.
+    pub ideal_sectors_per_request: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tools {
+    pub memcheck: bool,
+    pub count: bool,
+    pub trace: bool,
+    pub user: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Line {
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub function: String,
+    pub site: Option<u32>,
+}
+
+/// What replay has gathered.
+#[derive(Default)]
+pub(crate) struct Figures {
+    pub tools: Option<Tools>,
+    pub kernels: BTreeMap<String, KernelFigures>,
+    /// By the reason: launches, and kernels' names.
+    pub uninstrumented: BTreeMap<String, (u64, BTreeSet<String>)>,
+    /// By place: accesses of memory that may or may not be valid.
+    pub unjudged: BTreeMap<String, u64>,
+    /// Faults, requests, and the user's records.
+    pub dropped: [u64; 3],
+    /// Instrumented launches that nothing waited for.
+    pub unwaited: u64,
+    pub has_faulted: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct KernelFigures {
+    pub launches: u64,
+    pub records: u64,
+    pub blind_spots: BTreeSet<String>,
+    opcodes: BTreeMap<String, u64>,
+    /// Global and shared.
+    traffic: [Traffic; 2],
+    requests: BTreeMap<(Line, bool), [u64; 3]>,
+}
+
+fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+impl KernelFigures {
+    pub fn add_counts<'a>(&mut self, opcodes: impl Iterator<Item = (&'a str, u64)>, traffic: [Traffic; 2]) {
+        opcodes.for_each(|(opcode, count)| add(self.opcodes.entry(opcode.to_owned()).or_default(), count));
+        for (sum, more) in self.traffic.iter_mut().zip(traffic) {
+            add(&mut sum.read, more.read);
+            add(&mut sum.written, more.written);
+        }
+    }
+
+    pub fn add_requests(&mut self, place: (Line, bool), totals: [u64; 3]) {
+        self.requests.entry(place).or_default().iter_mut().zip(totals).for_each(|(sum, more)| add(sum, more));
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.launches += other.launches;
+        self.records += other.records;
+        self.blind_spots.extend(other.blind_spots);
+        self.add_counts(other.opcodes.iter().map(|(opcode, count)| (opcode.as_str(), *count)), other.traffic);
+        other.requests.into_iter().for_each(|(place, totals)| self.add_requests(place, totals));
+    }
+
+    fn report(&self, name: &str, tools: Tools) -> KernelReport {
+        let coalescing = |((place, writes), &[requests, sectors, fewest]): (&(Line, bool), &[u64; 3])| {
+            let Line { file, line, function, site } = place.clone();
+            let (sectors_per_request, ideal_sectors_per_request) =
+                (sectors as f64 / requests as f64, fewest as f64 / requests as f64);
+            Coalescing {
+                function,
+                file,
+                line,
+                site,
+                writes: *writes,
+                requests,
+                sectors,
+                sectors_per_request,
+                ideal_sectors_per_request,
+            }
+        };
+        // A kernel that ran has executed something, so an empty count is one that was never read.
+        let counted = tools.count && !self.opcodes.is_empty();
+        KernelReport {
+            name: name.to_owned(),
+            launches: self.launches,
+            instructions: counted.then(|| self.opcodes.values().copied().fold(0, u64::saturating_add)),
+            opcodes: counted.then(|| self.opcodes.clone()),
+            global_bytes: counted.then_some(self.traffic[0]),
+            shared_bytes: counted.then_some(self.traffic[1]),
+            accesses: tools.trace.then(|| self.requests.iter().map(coalescing).collect()),
+            records: tools.user.then_some(self.records),
+            blind_spots: self.blind_spots.iter().cloned().collect(),
+        }
+    }
+}
+
+impl Figures {
+    pub fn absorb(&mut self, other: Self) {
+        let either = |a: Tools, b: Tools| Tools {
+            memcheck: a.memcheck | b.memcheck,
+            count: a.count | b.count,
+            trace: a.trace | b.trace,
+            user: a.user | b.user,
+        };
+        self.tools = self.tools.into_iter().chain(other.tools).reduce(either);
+        other.kernels.into_iter().for_each(|(name, figures)| self.kernels.entry(name).or_default().absorb(figures));
+        for (why, (launches, names)) in other.uninstrumented {
+            let known = self.uninstrumented.entry(why).or_default();
+            known.0 += launches;
+            known.1.extend(names);
+        }
+        other.unjudged.into_iter().for_each(|(place, count)| add(self.unjudged.entry(place).or_default(), count));
+        self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, more)| add(sum, more));
+        self.unwaited += other.unwaited;
+        self.has_faulted |= other.has_faulted;
+    }
+
+    /// `kernels` counts the executions in all traces, those recorded without probes too.
+    pub fn report(&self, kernels: u64) -> Option<Instrumentation> {
+        let tools = self.tools?;
+        let names =
+            [(tools.memcheck, "memcheck"), (tools.count, "count"), (tools.trace, "trace"), (tools.user, "user")];
+        let reason = |(why, (launches, names)): (&String, &(u64, BTreeSet<String>))| Uninstrumented {
+            why: why.clone(),
+            launches: *launches,
+            kernels: names.iter().cloned().collect(),
+        };
+        let mut reasons: Vec<_> = self.uninstrumented.iter().map(reason).collect();
+        let checked: u64 = self.kernels.values().map(|it| it.launches).sum();
+        let launches = kernels.saturating_sub(checked + reasons.iter().map(|it| it.launches).sum::<u64>());
+        let why = "its process was not recorded with --instrument".to_owned();
+        reasons.extend((launches > 0).then_some(Uninstrumented { why, launches, kernels: Vec::new() }));
+        reasons.sort_by_key(|it| std::cmp::Reverse(it.launches));
+        Some(Instrumentation {
+            tools: names.into_iter().filter_map(|(is_on, name)| is_on.then_some(name)).collect(),
+            launches_checked: checked,
+            launches_not_checked: reasons.iter().map(|it| it.launches).sum(),
+            not_checked_because: reasons,
+            kernels: self
+                .kernels
+                .iter()
+                .filter(|(_, it)| it.launches > 0)
+                .map(|(name, it)| it.report(name, tools))
+                .collect(),
+            dropped_requests: self.dropped[1],
+            dropped_records: self.dropped[2],
+        })
+    }
+
+    /// What memcheck did not see, as reasons for `not_checked`.
+    pub fn blind_spots(&self, report: &Instrumentation) -> Vec<String> {
+        let quoted =
+            |names: &[String]| words::list(names.iter().map(|name| format!("`{}`", words::shortened(name.clone()))), 3);
+        let mut spots = Vec::new();
+        for Uninstrumented { why, launches, kernels } in &report.not_checked_because {
+            let of = if kernels.is_empty() { String::new() } else { format!(" of {}", quoted(kernels)) };
+            spots.push(format!("the accesses in {}{of}: {why}", words::count(*launches, "launch")));
+        }
+        let mut kernels_by_spot = BTreeMap::<_, Vec<_>>::new();
+        for kernel in &report.kernels {
+            kernel
+                .blind_spots
+                .iter()
+                .for_each(|spot| kernels_by_spot.entry(spot).or_default().push(kernel.name.clone()));
+        }
+        spots.extend(kernels_by_spot.iter().map(|(spot, names)| format!("in {}: {spot}", quoted(names))));
+        if !self.unjudged.is_empty() {
+            let accesses = words::count(self.unjudged.values().copied().fold(0, u64::saturating_add), "access");
+            let places = words::list(self.unjudged.keys().cloned(), 3);
+            spots.push(format!(
+                "{accesses} in {places}: the memory is not in the trace, and may be such as the device heap"
+            ));
+        }
+        if self.dropped[0] > 0 {
+            spots.push(format!(
+                "bad accesses at {} more: the device's log was full",
+                words::count(self.dropped[0], "place")
+            ));
+        }
+        if self.unwaited > 0 {
+            let cause = if self.has_faulted { "the device faulted" } else { "the program ended without waiting" };
+            spots.push(format!("the rest of {}: {cause}", words::count(self.unwaited, "instrumented launch")));
+        }
+        spots.retain(|_| self.tools.is_some_and(|tools| tools.memcheck));
+        spots
+    }
+}

@@ -1,0 +1,82 @@
+//! `--instrument`: runs a kernel's instrumented twin in its place, and records what the twin's probes find.
+//!
+//! `images` loads rewritten modules, `kernels` pairs the program's handles with twins, and `launches` swaps them.
+//! `ranges` follows which memory is valid, `device` keeps each context's copy of that, and `collect` reads results.
+//! Whatever goes wrong, the program's own kernel runs, and the trace says why.
+
+mod choices;
+mod collect;
+mod device;
+mod images;
+mod kernels;
+mod launches;
+mod linker;
+mod observe;
+mod ranges;
+mod ring;
+mod stand_ins;
+
+pub use observe::observe;
+
+use crate::interpose::relaxed;
+use crate::recorder;
+use cuvet_traces::{Fact, PoolChange, Probe};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, Mutex};
+
+#[derive(Default)]
+struct State {
+    kernels: kernels::Kernels,
+    ranges: ranges::Ranges,
+    devices: FxHashMap<u64, device::Device>,
+    links: linker::Links,
+    /// The context of each stream that the program has made.
+    streams: FxHashMap<u64, u64>,
+    green_contexts: FxHashSet<u64>,
+    /// By device.
+    primary_contexts: FxHashMap<i32, u64>,
+    launches: u32,
+    announced: bool,
+}
+
+/// Where the facts of a piece of work go.
+type Sink<'a> = &'a mut dyn FnMut(Probe);
+
+/// Held across the shim's own copies, but never across a call of the program's or a compilation.
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+
+pub fn stand_in(name: &str) -> Option<usize> {
+    choices::get().and_then(|_| stand_ins::find(name))
+}
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    choices::is_on()
+}
+
+pub fn pool_changed(change: PoolChange) {
+    if choices::get().is_some() {
+        with_state(|state| state.ranges.regions.change(change));
+    }
+}
+
+/// `None` in a forked child, which cannot use its parent's contexts and may have inherited the lock; in a call that
+/// the driver makes on the shim's account; and after a panic.
+fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
+    static OWNER: AtomicU32 = AtomicU32::new(0);
+    let pid = std::process::id();
+    let owner = OWNER.compare_exchange(0, pid, Ordering::AcqRel, Ordering::Acquire).err().unwrap_or(pid);
+    as_shim(|| Some(work(&mut *(owner == pid).then(|| STATE.lock().ok())??))).flatten()
+}
+
+/// As [`with_state`], and `None` too if the process is not being recorded.
+fn with_recorded_state<T>(work: impl FnOnce(&mut State, Sink) -> T) -> Option<T> {
+    let mut outcome = None;
+    recorder::annotate(|notes| outcome = with_state(|state| work(state, &mut |probe| notes.write(Fact::Probe(probe)))));
+    outcome
+}
+
+fn as_shim<T>(work: impl FnOnce() -> T) -> Option<T> {
+    (!recorder::is_querying()).then(|| recorder::as_shim(|| relaxed(work)))?
+}

@@ -1,0 +1,258 @@
+//! The driver functions that instrumentation acts around, one a line.
+
+use super::images::{self, Options, Source};
+use super::kernels::name_of;
+use super::launches::{self, Request};
+use super::{as_shim, linker, with_state};
+use crate::decode::Pointer;
+use crate::decode::graphs::KernelNode;
+use crate::decode::launches::{Arguments, Config, Geometry};
+use crate::interpose::{own, stand_ins};
+use crate::table::Function;
+use cuvet_ptx::rewrite::SUFFIX;
+
+type Out = Pointer<u64>;
+type Keys = Pointer<u32>;
+type Values = Pointer<usize>;
+type Bytes = *const u8;
+
+stand_ins! {
+    Instrument, next, this;
+
+    cuModuleLoad(out: Out, path: Bytes)
+        => then(next(out, path), || images::replace(out, Source::File(path), Options::default(), None));
+    cuModuleLoadData | cuModuleLoadFatBinary(out: Out, image: Bytes)
+        => then(next(out, image), || images::replace(out, Source::Image(image), Options::default(), None));
+    cuModuleLoadDataEx(out: Out, image: Bytes, count: u32, keys: Keys, values: Values) => then(
+        next(out, image, count, keys, values),
+        || images::replace(out, Source::Image(image), Options::of_compiler(keys, values, count), None),
+    );
+    cuLibraryLoadData | cuLibraryLoadFromFile(
+        out: Out, code: Bytes, keys: Keys, values: Values, count: u32, own_keys: Keys, own_values: Values, own: u32,
+    ) => then(next(out, code, keys, values, count, own_keys, own_values, own), || {
+        let source = if matches!(this, Function::cuLibraryLoadData) { Source::Image(code) } else { Source::File(code) };
+        let library = Some(Options::of_library(own_keys, own_values, own));
+        images::replace(out, source, Options::of_compiler(keys, values, count), library);
+    });
+
+    cuLinkCreate | cuLinkCreate_v2(count: u32, keys: Keys, values: Values, out: Out) => then(next(count, keys, values, out), || {
+        // SAFETY: the driver has just written it.
+        with_state(|state| state.links.begin(unsafe { out.read() }.unwrap_or(0), Options::of_compiler(keys, values, count)));
+    });
+    cuLinkAddData | cuLinkAddData_v2(
+        link: u64, kind: u32, data: Bytes, size: usize, name: Bytes, count: u32, keys: Keys, values: Values,
+    ) => then(next(link, kind, data, size, name, count, keys, values), || {
+        // SAFETY: the driver has just read it.
+        let bytes = (!data.is_null()).then(|| unsafe { std::slice::from_raw_parts(data, size) });
+        with_state(|state| state.links.add(link, kind, bytes.map(Vec::from), Options::of_compiler(keys, values, count)));
+    });
+    cuLinkAddFile | cuLinkAddFile_v2(link: u64, kind: u32, path: Bytes, count: u32, keys: Keys, values: Values)
+        => then(next(link, kind, path, count, keys, values), || {
+            // SAFETY: the driver has just accepted the path.
+            let bytes = || unsafe { Source::File(path).bytes() }.map(Vec::from);
+            with_state(|state| state.links.add(link, kind, bytes(), Options::of_compiler(keys, values, count)));
+        });
+    cuLinkComplete(link: u64, image: Out, size: Out) => then(next(link, image, size), || {
+        // SAFETY: the driver has just made the image, and written where it is.
+        let image = unsafe { image.read().and_then(|image| cuvet_ptx::image::at(image as Bytes)) };
+        image.and_then(|image| linker::complete(link, image));
+    });
+    cuLinkDestroy(link: u64) => {
+        with_state(|state| state.links.end(link));
+        next(link)
+    };
+
+    cuModuleGetFunctionCount | cuLibraryGetKernelCount(out: Pointer<u32>, container: u64) => then(next(out, container), || {
+        let is_library = matches!(this, Function::cuLibraryGetKernelCount);
+        own_functions(container, is_library).into_iter().for_each(|functions| out.replace(functions.len() as u32));
+    });
+    cuModuleEnumerateFunctions | cuLibraryEnumerateKernels(out: Out, room: u32, container: u64) => {
+        let is_library = matches!(this, Function::cuLibraryEnumerateKernels);
+        match own_functions(container, is_library).filter(|_| !out.is_null() && room > 0) {
+            Some(functions) => {
+                functions.into_iter().take(room as usize).enumerate().for_each(|(at, it)| out.at(at).replace(it));
+                0
+            }
+            None => next(out, room, container),
+        }
+    };
+    cuFuncSetAttribute(function: u64, attribute: u32, value: i32)
+        => for_both(function, |function| next(function, attribute, value));
+    cuKernelSetAttribute(attribute: u32, value: i32, kernel: u64, device: i32)
+        => for_both(kernel, |kernel| next(attribute, value, kernel, device));
+
+    cuLaunchKernel | cuLaunchKernel_ptsz(
+        function: u64, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32, stream: u64,
+        arguments: Arguments, extra: Arguments,
+    ) => {
+        let geometry = Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes };
+        let launch = |function, arguments, extra| next(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, extra);
+        submit(Request { stream, ..request(function, geometry, arguments, extra) }, launch)
+    };
+    cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(
+        function: u64, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32, stream: u64,
+        arguments: Arguments,
+    ) => {
+        let geometry = Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes };
+        let launch = |function, arguments, _| next(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments);
+        submit(Request { stream, cooperative: true, ..request(function, geometry, arguments, Pointer::NULL) }, launch)
+    };
+    cuLaunchKernelEx | cuLaunchKernelEx_ptsz(config: Pointer<Config>, function: u64, arguments: Arguments, extra: Arguments)
+        => configured(config, function, arguments, extra, |function, arguments, extra| next(config, function, arguments, extra));
+    cuGraphLaunch | cuGraphLaunch_ptsz(exec: u64, stream: u64) => {
+        launches::before_graph_launch();
+        next(exec, stream)
+    };
+
+    cuGraphAddKernelNode | cuGraphAddKernelNode_v2(out: Out, graph: u64, after: usize, count: u64, node: Out)
+        => set_node(Form::of(this), node, |node| next(out, graph, after, count, node));
+    cuGraphAddNode(out: Out, graph: u64, after: usize, count: u64, node: Out)
+        => set_node(Form::Any, node, |node| next(out, graph, after, count, node));
+    cuGraphAddNode_v2(out: Out, graph: u64, after: usize, edges: usize, count: u64, node: Out)
+        => set_node(Form::Any, node, |node| next(out, graph, after, edges, count, node));
+    cuGraphKernelNodeSetParams | cuGraphKernelNodeSetParams_v2 | cuGraphNodeSetParams(handle: u64, node: Out)
+        => set_node(Form::of(this), node, |node| next(handle, node));
+    cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2 | cuGraphExecNodeSetParams(
+        exec: u64, handle: u64, node: Out,
+    ) => set_node(Form::of(this), node, |node| next(exec, handle, node));
+    cuGraphKernelNodeGetParams | cuGraphKernelNodeGetParams_v2 | cuGraphNodeGetParams(handle: u64, node: Out)
+        => then(next(handle, node), || hide_twin(Form::of(this), node));
+}
+
+fn then(code: u32, on_success: impl FnOnce()) -> u32 {
+    if code == 0 {
+        crate::unnoticed::run(on_success);
+    }
+    code
+}
+
+fn request(function: u64, geometry: Geometry, arguments: Arguments, extra: Arguments) -> Request {
+    Request { function, geometry, arguments, extra, stream: 0, context: 0, cooperative: false, obstacle: None }
+}
+
+fn submit(request: Request, launch: impl Fn(u64, Arguments, Arguments) -> u32) -> u32 {
+    let plain = || launch(request.function, request.arguments, request.extra);
+    launches::submit(&request, |twin, arguments| launch(twin, arguments, Pointer::NULL), plain)
+}
+
+fn configured(
+    config: Pointer<Config>,
+    function: u64,
+    arguments: Arguments,
+    extra: Arguments,
+    launch: impl Fn(u64, Arguments, Arguments) -> u32,
+) -> u32 {
+    const COOPERATIVE: u32 = 2;
+    const DEVICE_UPDATABLE: u32 = 13;
+    // SAFETY: the driver is about to read the same.
+    let Some(config) = (unsafe { config.read() }) else { return launch(function, arguments, extra) };
+    // SAFETY: as above.
+    let attributes =
+        (0..config.attribute_count as usize).map_while(|index| unsafe { config.attributes.at(index).read() });
+    let has = |wanted| attributes.clone().any(|it| it.id == wanted && it.value[0] as u32 != 0);
+    let obstacle = has(DEVICE_UPDATABLE).then_some("the device may change its node's parameters");
+    let plain = request(function, config.geometry, arguments, extra);
+    submit(Request { stream: config.stream, cooperative: has(COOPERATIVE), obstacle, ..plain }, launch)
+}
+
+/// Sets an attribute of the program's kernel, and then of its twin.
+fn for_both(handle: u64, set: impl Fn(u64) -> u32) -> u32 {
+    then(set(handle), || {
+        with_state(|state| {
+            let twin = state.kernels.handles.get(&handle).and_then(|handle| handle.twin.as_ref().ok());
+            if let Some(twin) = twin.filter(|twin| set(twin.handle) != 0) {
+                state
+                    .kernels
+                    .retired
+                    .insert(twin.number, "its instrumented form does not take one of its attributes".into());
+            }
+        });
+    })
+}
+
+/// The functions of a module or library that are the program's; `None` if it has no others.
+fn own_functions(container: u64, is_library: bool) -> Option<Vec<u64>> {
+    let (counter, lister) = match is_library {
+        true => (Function::cuLibraryGetKernelCount, Function::cuLibraryEnumerateKernels),
+        false => (Function::cuModuleGetFunctionCount, Function::cuModuleEnumerateFunctions),
+    };
+    with_state(|state| state.kernels.has_twins(container)).filter(|has_twins| *has_twins)?;
+    as_shim(|| {
+        let mut count = 0u32;
+        own!((counter)(&raw mut count, container)).ok()?;
+        let mut functions = vec![0u64; count as usize];
+        let first = functions.as_mut_ptr();
+        own!((lister)(first, count, container)).ok()?;
+        functions.retain(|&function| !name_of(function, is_library).is_some_and(|name| name.ends_with(SUFFIX)));
+        Some(functions)
+    })?
+}
+
+/// The structures that describe a kernel node, as u64s.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    First,
+    /// With a `CUkernel` and a context.
+    Second,
+    /// `CUgraphNodeParams`, which holds the second form if its type is 0.
+    Any,
+}
+
+const ARGUMENTS_WORD: usize = 5;
+const KERNEL_WORD: usize = 7;
+const CONTEXT_WORD: usize = 8;
+
+impl Form {
+    fn of(function: Function) -> Self {
+        match function.name() {
+            name if !name.contains("Kernel") => Self::Any,
+            name if name.ends_with("_v2") => Self::Second,
+            _ => Self::First,
+        }
+    }
+
+    /// The structure, and the index in it of the kernel's function; `None` for another kind of node.
+    ///
+    /// # Safety
+    ///
+    /// `node` must be null or point to a structure of this form.
+    unsafe fn read(self, node: Out) -> Option<(Vec<u64>, usize)> {
+        let (length, first) = match self {
+            Self::First => (KERNEL_WORD, 0),
+            Self::Second => (CONTEXT_WORD + 1, 0),
+            Self::Any => (32, 2),
+        };
+        // SAFETY: the caller's promise.
+        let words: Vec<_> = (0..length).map(|index| unsafe { node.at(index).read() }).collect::<Option<_>>()?;
+        (self != Self::Any || words[0] as u32 == 0).then_some((words, first))
+    }
+}
+
+fn set_node(form: Form, node: Out, set: impl Fn(Out) -> u32) -> u32 {
+    // SAFETY: the driver is about to read the same.
+    let read = unsafe {
+        form.read(node).and_then(|(words, first)| Some((words, first, node.at(first).cast::<KernelNode>().read()?)))
+    };
+    let Some((mut words, first, KernelNode { function, geometry, arguments, extra })) = read else { return set(node) };
+    let is_kernel = function == 0 && form != Form::First;
+    let (handle, context) = if is_kernel { (first + KERNEL_WORD, words[first + CONTEXT_WORD]) } else { (first, 0) };
+    let request = Request { context, ..request(words[handle], geometry, arguments, extra) };
+    let instrumented = |twin, arguments: Arguments| {
+        words[handle] = twin;
+        words[first + ARGUMENTS_WORD..][..2].copy_from_slice(&[arguments.address(), 0]);
+        set(Pointer::to(words.as_ptr()))
+    };
+    launches::submit(&request, instrumented, || set(node))
+}
+
+/// The twin's own parameter comes last, so the rest are where the program expects them.
+fn hide_twin(form: Form, node: Out) {
+    // SAFETY: the driver has just written it.
+    let Some((words, first)) = (unsafe { form.read(node) }) else { return };
+    with_state(|state| {
+        node.at(first).replace(state.kernels.original(words[first], false));
+        if form != Form::First {
+            node.at(first + KERNEL_WORD).replace(state.kernels.original(words[first + KERNEL_WORD], true));
+        }
+    });
+}

@@ -1,0 +1,124 @@
+//! For the options that must act around a driver call, and not only record it.
+//!
+//! A layer gives a stand-in for each function that it needs. Wrappers call the outermost stand-in, and so record the
+//! program's own arguments. With no such option on, they call the driver directly.
+
+use crate::table::{self, Function};
+use crate::{driver, instrument};
+use cuvet_traces::CudaErrorKind;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// From the driver outwards.
+#[derive(Clone, Copy)]
+pub enum Layer {
+    Instrument,
+}
+
+/// By [`Layer`]: the stand-in for a function's name, if the layer is on and has one.
+const LAYERS: [fn(&str) -> Option<usize>; 1] = [instrument::stand_in];
+
+static INNER: [[AtomicUsize; table::COUNT]; LAYERS.len()] =
+    [const { [const { AtomicUsize::new(0) }; table::COUNT] }; LAYERS.len()];
+
+/// Puts the layers around the driver's function number `index`, which is at `address`, and gives the outermost.
+pub fn wrap(index: usize, address: usize) -> usize {
+    LAYERS.iter().zip(&INNER).fold(address, |inner, (stand_in, inners)| {
+        inners[index].store(inner, Ordering::Release);
+        stand_in(table::NAMES[index]).filter(|_| inner != 0).unwrap_or(inner)
+    })
+}
+
+pub fn inner(layer: Layer, function: Function) -> usize {
+    INNER[layer as usize][function as usize].load(Ordering::Acquire)
+}
+
+/// Declares a layer's stand-ins, and `find`, which gives one by name. In a body, `$next` is the function that it
+/// stands in for, and `$function` names that.
+macro_rules! stand_ins {
+    ($layer:ident, $next:ident, $function:ident; $($($name:ident)|+ ($($arguments:tt)*) => $body:expr;)*) => {
+        pub(super) fn find(name: &str) -> Option<usize> {
+            $($crate::interpose::stand_ins!(@each name $layer $next $function [$($name)+] ($($arguments)*) $body);)*
+            None
+        }
+    };
+    (@each $wanted:ident $layer:ident $next:ident $function:ident [$($name:ident)+] $arguments:tt $body:expr) => {
+        $($crate::interpose::stand_ins!(@one $wanted $layer $next $function $name $arguments $body);)+
+    };
+    (@one $wanted:ident $layer:ident $next:ident $function:ident $name:ident
+        ($($argument:ident: $type:ty),* $(,)?) $body:expr) => {
+        if $wanted == stringify!($name) {
+            extern "C-unwind" fn stand_in($($argument: $type),*) -> u32 {
+                type Inner = unsafe extern "C-unwind" fn($($type),*) -> u32;
+                let $function = $crate::table::Function::$name;
+                let inner = $crate::interpose::inner($crate::interpose::Layer::$layer, $function);
+                // SAFETY: a stand-in is only installed around a function, which has this signature.
+                let $next = |$($argument: $type),*| unsafe { std::mem::transmute::<usize, Inner>(inner)($($argument),*) };
+                $body
+            }
+            return Some(stand_in as *const () as usize);
+        }
+    };
+}
+
+/// Makes a call of the shim's own, inside [`recorder::as_shim`](crate::recorder::as_shim). The arguments must have the
+/// types of the function's signature.
+macro_rules! own {
+    ($function:ident($($argument:expr),*)) => {
+        $crate::interpose::own!(($crate::table::Function::$function)($($argument),*))
+    };
+    (($function:expr)($($argument:expr),*)) => {
+        $crate::interpose::call_at($function, |address| {
+            // SAFETY: the address is the driver's function, and each use passes what its signature asks for.
+            unsafe {
+                std::mem::transmute::<usize, unsafe extern "C" fn($($crate::decode::inferred!($argument)),*) -> u32>(
+                    address,
+                )($($argument),*)
+            }
+        })
+    };
+}
+pub(crate) use {own, stand_ins};
+
+pub type Outcome<T = ()> = Result<T, CudaErrorKind>;
+
+pub fn call_at(function: Function, call: impl FnOnce(usize) -> u32) -> Outcome {
+    match driver::address(function) {
+        0 => Err(CudaErrorKind::NotFound),
+        address => match call(address) {
+            0 => Ok(()),
+            code => Err(CudaErrorKind::from_code(code)),
+        },
+    }
+}
+
+/// Runs the shim's own calls so that they cannot invalidate a capture on this or any other thread.
+pub fn relaxed<T>(work: impl FnOnce() -> T) -> T {
+    const RELAXED: u32 = 2;
+    let mut mode = RELAXED;
+    let exchanged = own!(cuThreadExchangeStreamCaptureMode(&raw mut mode)).is_ok();
+    let outcome = work();
+    if exchanged {
+        _ = own!(cuThreadExchangeStreamCaptureMode(&raw mut mode));
+    }
+    outcome
+}
+
+pub fn current_context() -> Option<u64> {
+    let mut context = 0u64;
+    own!(cuCtxGetCurrent(&raw mut context)).ok().map(|()| context).filter(|&context| context != 0)
+}
+
+pub fn in_context<T>(context: u64, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    if current_context() == Some(context) {
+        return work();
+    }
+    own!(cuCtxPushCurrent_v2(context))?;
+    let (outcome, mut popped) = (work(), 0u64);
+    own!(cuCtxPopCurrent_v2(&raw mut popped)).and(outcome)
+}
+
+/// Whether work on `stream` would go into a graph, or invalidate the capture of another stream.
+pub fn is_capturing(stream: u64) -> bool {
+    let mut status = 0u32;
+    own!(cuStreamIsCapturing(stream, &raw mut status)) == Err(CudaErrorKind::StreamCaptureImplicit) || status != 0
+}

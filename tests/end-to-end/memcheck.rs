@@ -1,0 +1,179 @@
+//! `--instrument memcheck` on the simulated driver: planted faults beside their correct twins, by every route.
+
+use crate::harness::{Bench, stderr, stdout};
+use serde_json::{Value, json};
+
+pub fn with_program(name: &str) -> Bench {
+    let bench = Bench::with_simulated_driver();
+    bench.build(&format!("kernels/{name}.c"), name, &["-g", "-lcuda"]);
+    bench
+}
+
+/// Gives what the command printed, and the report.
+pub fn instrumented(bench: &Bench, options: &[&str], command: &[&str]) -> (String, Value) {
+    let recorded = bench.cuvet(&[&["record", "--instrument"], options, &["--"], command].concat());
+    assert!(recorded.status.success(), "{command:?}: {}", stderr(&recorded));
+    (stdout(&recorded), bench.analyze(&["trace.cuvet"]).1)
+}
+
+fn errors(report: &Value) -> Vec<&Value> {
+    report["findings"].as_array().unwrap().iter().filter(|it| it["level"] == "deny").collect()
+}
+
+pub fn blind_spots(report: &Value) -> Vec<&str> {
+    let entries = report["not_checked"].as_array().unwrap().iter();
+    entries.filter(|it| it["rule"] == "illegal-address").map(|it| it["why"].as_str().unwrap()).collect()
+}
+
+/// Checks that the correct twin is unchanged and fully checked, and gives the one finding of the faulty one.
+fn twins(bench: &Bench, program: &str, case: &str) -> (String, Value) {
+    let (printed, report) = instrumented(bench, &["memcheck"], &[program, case]);
+    assert_eq!(printed, stdout(&bench.run(&[program, case])), "{case}");
+    assert_eq!((errors(&report), blind_spots(&report)), (vec![], vec![]), "{case}");
+    assert_eq!(report["instrumentation"]["launches_checked"], report["summary"]["kernels"], "{case}");
+    let (printed, report) = instrumented(bench, &["memcheck"], &[program, case, "faulty"]);
+    let [finding] = errors(&report)[..] else { panic!("{case}: {report:#}") };
+    (printed, finding.clone())
+}
+
+#[test]
+fn each_planted_fault_makes_one_finding_and_its_twin_none() {
+    let bench = with_program("planted");
+    let mut found = String::new();
+    for case in stdout(&bench.run(&["./planted"])).lines() {
+        let (printed, finding) = twins(&bench, "./planted", case);
+        let place = match finding["related"].as_array().unwrap().iter().find(|it| it["role"] == "accessed") {
+            Some(related) => &related["location"],
+            None => &finding["location"],
+        };
+        assert_eq!((&place["file"], &place["line"]), (&json!("kernel.cu"), &json!(7)), "{case}");
+        // Only a misaligned access is left to end the context, as it would without cuvet.
+        assert_eq!(printed.starts_with("716 "), finding["rule"] == "misaligned", "{case}: {printed}");
+        assert_eq!(printed.starts_with("0 "), finding["rule"] == "illegal-address", "{case}: {printed}");
+        let made = if finding["details"]["skipped"] == true { "" } else { " (made)" };
+        found += &format!("{case}: {} x {}{made}\n", finding["count"], finding["message"].as_str().unwrap());
+    }
+    expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots/planted.txt")].assert_eq(&found);
+}
+
+#[test]
+fn a_finding_names_the_thread_the_address_and_the_allocation() {
+    let (_, finding) = twins(&with_program("planted"), "./planted", "unguarded-grid");
+    let details = &finding["details"];
+    assert_eq!((&details["block"], &details["thread"]), (&json!([1, 0, 0]), &json!([0, 0, 0])));
+    assert_eq!(
+        (&details["kernel"], &details["bytes"], &details["access"]),
+        (&json!("probe"), &json!(4), &json!("read"))
+    );
+    let number = |text: &Value| u64::from_str_radix(&text.as_str().unwrap()[2..], 16).unwrap();
+    assert_eq!(number(&details["address"]) - number(&details["allocation"]["address"]), 1000);
+    // A load and a store by each thread of 63 blocks.
+    assert_eq!(finding["count"], 2 * 63 * 250);
+    let roles: Vec<_> = finding["related"].as_array().unwrap().iter().map(|it| &it["role"]).collect();
+    assert_eq!(roles, ["launched", "allocated"]);
+}
+
+#[test]
+fn kernels_are_checked_however_they_are_loaded_and_launched() {
+    let bench = with_program("routes");
+    let routes = stdout(&bench.run(&["./routes"]));
+    assert_eq!(routes.lines().count(), 19);
+    for route in routes.lines() {
+        let (_, finding) = twins(&bench, "./routes", route);
+        assert!(finding["message"].as_str().unwrap().contains("writes 4 bytes past the end of its"), "{route}");
+        let launches = match route {
+            "captured" | "graph_node" | "library_node" => 3,
+            "threads" => 100,
+            _ => 1,
+        };
+        assert_eq!(finding["count"], launches, "{route}");
+    }
+}
+
+#[test]
+fn the_original_runs_where_the_instrumented_kernel_cannot() {
+    let (routes, body) = (with_program("routes"), with_program("body"));
+    for (bench, variable, command, why) in [
+        (&routes, "CUVET_SIM_REFUSE_LOAD=__cuvet", &["./routes", "from_text"][..], "refused its rewritten module"),
+        (&routes, "CUVET_SIM_REFUSE_LOAD=__cuvet", &["./routes", "library_kernel"], "refused its rewritten module"),
+        (&routes, "CUVET_SIM_REFUSE_LOAD=__cuvet", &["./routes", "captured"], "refused its rewritten module"),
+        (&routes, "CUVET_SIM_REFUSE_LOAD=__cuvet", &["./routes", "linked"], "rewritten"),
+        (&routes, "CUVET_KERNEL=^other$", &["./routes", "graph_node"], "does not match --kernel"),
+        (
+            &body,
+            "CUVET_SIM_REFUSE_LAUNCH=__cuvet",
+            &["./body", "", "red.global.add.u32 [%p], 1;"],
+            "too many registers",
+        ),
+    ] {
+        let (printed, report) = instrumented(bench, &["memcheck"], &[&["env", variable], command].concat());
+        assert_eq!(printed, stdout(&bench.run(command)), "{command:?}");
+        assert_eq!(report["instrumentation"]["launches_checked"], 0);
+        assert_eq!(report["instrumentation"]["launches_not_checked"], report["summary"]["kernels"]);
+        assert!(
+            errors(&report).is_empty() && matches!(blind_spots(&report)[..], [spot] if spot.contains(why)),
+            "{report:#}"
+        );
+    }
+}
+
+#[test]
+fn kernels_of_nvidias_libraries_are_never_rewritten() {
+    let bench = Bench::with_simulated_driver();
+    bench.library("kernels/routes.c", "libcublas.so.13", &["-lcuda"]);
+    bench.run(&["cc", "-o", "user", "./libcublas.so.13"]);
+    let (printed, report) = instrumented(&bench, &["memcheck"], &["./user", "from_text"]);
+    assert_eq!(printed, "1\n");
+    assert!(matches!(blind_spots(&report)[..], [spot] if spot.contains("NVIDIA's libraries")), "{report:#}");
+}
+
+#[test]
+fn what_memcheck_cannot_see_runs_unchanged_and_is_listed() {
+    let bench = with_program("body");
+    let heap = ".extern .func (.param .b64 block) malloc(.param .b64 bytes);";
+    let on_heap = "mov.u64 %y, 8; call (%x), malloc, (%y); st.u32 [%x], 41; ld.u32 %r0, [%x]; st.global.u32 [%p], %r0;";
+    let callee = ".func set(.param .b64 to) { .reg .b64 %t; ld.param.b64 %t, [to]; st.u32 [%t], 41; ret; }";
+    let indirect = "mov.u64 %x, set; form: .callprototype _ (.param .b64 _); call %x, (%p), form;";
+    for (command, why) in [
+        (["./body", heap, on_heap, ""], "768 accesses in `probe` at kernel.cu:7: the memory is not in the trace"),
+        (["./body", callee, indirect, ""], "in `probe`: the functions that it calls through pointers"),
+        (["./body", "", "st.global.u32 [%p], 41;", "unwaited"], "the program ended without waiting"),
+    ] {
+        let (printed, report) = instrumented(&bench, &["memcheck"], &command);
+        assert_eq!(printed, if command[3].is_empty() { "41\n" } else { "" });
+        assert!(
+            errors(&report).is_empty() && matches!(blind_spots(&report)[..], [spot] if spot.contains(why)),
+            "{report:#}"
+        );
+    }
+    // An overrun of a parameter's own block is certain all the same, and is found even if nothing waits for it.
+    for ending in ["", "unwaited"] {
+        let (_, report) =
+            instrumented(&bench, &["memcheck"], &["./body", heap, "st.global.u32 [%p+16384], 1;", ending]);
+        assert_eq!(errors(&report).len(), 1, "{report:#}");
+    }
+}
+
+#[test]
+fn local_constant_and_parameter_memory_raise_no_alarm() {
+    let bench = with_program("body");
+    let declarations = ".const .align 4 .u32 fixed = 20; .global .align 4 .u32 kept = 21;
+        .func (.param .b32 word) load(.param .b64 from) {
+            .reg .b64 %t; .reg .b32 %w; ld.param.b64 %t, [from]; ld.u32 %w, [%t]; st.param.b32 [word], %w; ret; }";
+    let body = ".local .align 4 .b8 own[8]; cvta.local.u64 %x, own; st.u32 [%x+4], 1; add.s64 %x, %x, 4;
+        call (%r0), load, (%x); cvta.const.u64 %x, fixed; call (%r1), load, (%x); add.u32 %r0, %r0, %r1;
+        cvta.global.u64 %x, kept; call (%r1), load, (%x); add.u32 %r0, %r0, %r1; st.global.u32 [%p], %r0;";
+    let (printed, report) = instrumented(&bench, &["memcheck"], &["./body", declarations, body]);
+    assert_eq!((printed.as_str(), errors(&report), blind_spots(&report)), ("42\n", vec![], vec![]));
+}
+
+/// The CUDA runtime can allocate through its private tables, so nothing is skipped in a process that has them.
+#[test]
+fn where_memory_may_be_unlisted_an_access_is_made_and_its_fault_is_the_same_finding() {
+    let bench = with_program("body");
+    let wild = "mov.u64 %x, 0x123456789000; st.global.u32 [%x], 1;";
+    let (printed, report) = instrumented(&bench, &["memcheck"], &["./body", "", wild, "private"]);
+    let [finding] = errors(&report)[..] else { panic!("{report:#}") };
+    assert_eq!((printed.as_str(), &finding["location"]["line"]), ("faulted\n", &json!(7)));
+    assert_eq!(finding["details"]["reported_by"]["function"], "cuCtxSynchronize");
+}
