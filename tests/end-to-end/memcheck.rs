@@ -91,6 +91,23 @@ fn kernels_are_checked_however_they_are_loaded_and_launched() {
 }
 
 #[test]
+fn a_pools_regions_are_allocations_of_their_own() {
+    let bench = with_program("pooled");
+    for (case, message) in [
+        ("neighbour", "writes 4 bytes past the end of its pool region"),
+        ("hole", "writes 4 bytes past the end of the nearest pool region"),
+        ("freed", "writes freed memory"),
+    ] {
+        let (_, finding) = twins(&bench, "./pooled", case);
+        assert_eq!(finding["message"], format!("kernel `probe` {message}"));
+        assert_eq!(
+            (&finding["details"]["allocation"]["bytes"], &finding["details"]["skipped"]),
+            (&json!(1000), &json!(false))
+        );
+    }
+}
+
+#[test]
 fn the_original_runs_where_the_instrumented_kernel_cannot() {
     let (routes, body) = (with_program("routes"), with_program("body"));
     for (bench, variable, command, why) in [
@@ -134,7 +151,11 @@ fn what_memcheck_cannot_see_runs_unchanged_and_is_listed() {
     let on_heap = "mov.u64 %y, 8; call (%x), malloc, (%y); st.u32 [%x], 41; ld.u32 %r0, [%x]; st.global.u32 [%p], %r0;";
     let callee = ".func set(.param .b64 to) { .reg .b64 %t; ld.param.b64 %t, [to]; st.u32 [%t], 41; ret; }";
     let indirect = "mov.u64 %x, set; form: .callprototype _ (.param .b64 _); call %x, (%p), form;";
+    let recursive = ".func down(.param .b64 to, .param .b32 depth) { .reg .b64 %t; .reg .b32 %d; .reg .pred %go;
+        ld.param.b64 %t, [to]; ld.param.b32 %d, [depth]; setp.ne.u32 %go, %d, 0; sub.u32 %d, %d, 1;
+        @%go call down, (%t, %d); st.u32 [%t], 41; ret; }";
     for (command, why) in [
+        (["./body", recursive, "call down, (%p, 2);", ""], "in `probe`: the function `down`, which it calls"),
         (["./body", heap, on_heap, ""], "768 accesses in `probe` at kernel.cu:7: the memory is not in the trace"),
         (["./body", callee, indirect, ""], "in `probe`: the functions that it calls through pointers"),
         (["./body", "", "st.global.u32 [%p], 41;", "unwaited"], "the program ended without waiting"),

@@ -168,6 +168,16 @@ impl Memory {
         self.live.range(..=address).next_back().map(|(_, live)| &live.block)
     }
 
+    /// The live and freed regions on either side of `address`, in the innermost pool that holds it.
+    pub fn regions_near(&self, address: u64) -> impl Iterator<Item = &Block> {
+        self.heaps.around(address).last().into_iter().flat_map(move |heap| {
+            let live =
+                heap.regions.range(..=address).next_back().into_iter().chain(heap.regions.range(address..).next());
+            let freed = heap.vacancies.range(..=address).next_back();
+            live.map(|(_, it)| &*it.block).chain(freed.map(|(_, it)| &*it.block))
+        })
+    }
+
     /// The live and freed blocks on either side of `address`.
     pub fn blocks_near(&self, address: u64) -> impl Iterator<Item = &Block> {
         let live = self.live.range(..=address).next_back().into_iter().chain(self.live.range(address..).next());

@@ -144,18 +144,15 @@ fn nearest<'p>(process: &'p Process, launched: &Launched, fault: &Fault) -> Opti
     let (address, launch) = (fault.address, launched.site.number);
     let existed = |block: &&Block| block.made.number < launch;
     let was_live = |block: &&Block| block.freed.get().is_none_or(|freed| freed.number > launch);
-    if let Some((start, end)) = fault.bounds {
-        // Bounds can span two blocks that lie side by side.
-        let inside = address.clamp(start, end.saturating_sub(1).max(start));
-        let block = process.memory.live_at(inside).or_else(|| process.memory.freed_at(inside));
-        return block.map(|block| &**block).filter(existed).filter(was_live);
-    }
-    let candidates = process
-        .memory
-        .blocks_near(address)
-        .filter(existed)
-        .filter(|block| was_live(block) || distance(block, address) == 0);
-    candidates.min_by_key(|block| distance(block, address))
+    // Bounds can span two blocks that lie side by side.
+    let address = fault.bounds.map_or(address, |(start, end)| address.clamp(start, end.saturating_sub(1).max(start)));
+    let is_candidate = |block: &&Block| match (distance(block, address), fault.bounds) {
+        (0, None) => existed(block),
+        (0, _) | (_, None) => existed(block) && was_live(block),
+        _ => false,
+    };
+    let region = process.memory.regions_near(address).filter(is_candidate).min_by_key(|it| distance(it, address));
+    region.or_else(|| process.memory.blocks_near(address).filter(is_candidate).min_by_key(|it| distance(it, address)))
 }
 
 fn distance(block: &Block, address: u64) -> u64 {

@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::panic::catch_unwind;
 
 use cuvet_ptx::image::{MAX_UNPACKED_BYTES, Unusable, usable_ptx};
+use cuvet_ptx::rewrite::{Tools, UserTool, instrument};
 use cuvet_ptx::syntax::{Block, Item, Span, Statement};
 use fastrand::Rng;
 use images::*;
@@ -33,6 +34,12 @@ L:  { proto: .callprototype (.param .b32 _) _ (.param .b32 _); call.uni (r), %rd
 }
 .section .debug_str { $L__info: .b8 107, 0 }
 "#;
+
+const KERNEL: &str = ".version 7.0 .target sm_80 .address_size 64 .global .u32 g[4]; .extern .shared .b8 d[];
+.func cuvet_at_exit(.param .b64 c, .param .b32 s) { .reg .b64 a; ld.param.b64 a, [c]; atom.add.u32 _, [a+4], 1; exit; }
+.entry k(.param .u64 p, .param .align 8 .b8 s[16]) { .reg .b64 %d<3>; .reg .b32 %r<2>; .reg .pred q; .shared .u32 t[2];
+ld.param.v2.u64 {%d0, %d1}, [s+0]; ld.param.u64 %d2, [p]; L: mad.wide.u32 %d2, %r0, 4, %d2; @q st.global.v2.u32 [%d2], {1, 2};
+mov.u32 %r1, t; cp.async.ca.shared.global [%r1], [g+4], 4, q; ld.u8 %r0, [d]; call cuvet_at_exit, (%d1, 0); @!q bra L; }";
 
 const WORDS: &str = "{ } ( ) [ ] < > ; , : :: \" \\ /* */ // \n \0 @ ! | + - / % << = . é .entry .func .reg .param \
     .align .v4 .loc .version .section .extern 0 0x 0f 1e 64 4294967296 9223372036854775808 18446744073709551616";
@@ -142,6 +149,16 @@ fn read(image: &[u8]) -> (Result<(), Unusable>, usize) {
 #[test]
 fn mutated_text() {
     fuzz(&[MODULE.into()], parses);
+}
+
+#[test]
+fn mutated_kernels_are_rewritten_or_refused() {
+    fn rewrites(bytes: &[u8]) -> bool {
+        let source = &*String::from_utf8_lossy(bytes);
+        let tools = Tools { memcheck: true, count: true, trace: true, user: UserTool::new(source).ok() };
+        instrument(source, &tools, &|_| true).is_ok_and(|rewritten| !rewritten.kernels.is_empty())
+    }
+    fuzz(&[MODULE.into(), KERNEL.into()], rewrites);
 }
 
 #[test]

@@ -64,7 +64,9 @@ impl<'m> Outline<'m> {
         let is_copyable = |body: &Body| {
             !body.function.is_entry && !keeps_state(body) && (follows_all_calls || !declares(body, "shared"))
         };
-        let copyable = bodies.iter().enumerate().filter(|(_, body)| is_copyable(body));
+        // Probes make frames larger, and the driver cannot size the stack of a recursion to match.
+        let bounded = without_recursion(&bodies);
+        let copyable = bodies.iter().enumerate().filter(|&(index, body)| bounded[index] && is_copyable(body));
         let copyable = copyable.map(|(index, body)| (body.function.name, index)).collect();
         let addressed = addressed(source, module, &globals, &bodies);
         let mut this =
@@ -149,6 +151,28 @@ impl<'m> Outline<'m> {
 /// Whether the function has variables of its own that outlast a launch.
 pub fn keeps_state(body: &Body) -> bool {
     declares(body, "global")
+}
+
+/// For each function, whether every chain of direct calls from it ends.
+fn without_recursion(bodies: &[Body]) -> Vec<bool> {
+    let by_name: HashMap<_, _> = bodies.iter().enumerate().map(|(index, body)| (body.function.name, index)).collect();
+    let (mut callers, mut open_calls) = (vec![Vec::new(); bodies.len()], vec![0usize; bodies.len()]);
+    for (caller, body) in bodies.iter().enumerate() {
+        for callee in
+            body.steps.iter().filter_map(|step| step.callee()).flat_map(names).filter_map(|name| by_name.get(name))
+        {
+            callers[*callee].push(caller);
+            open_calls[caller] += 1;
+        }
+    }
+    let mut ended: Vec<_> = (0..bodies.len()).filter(|&index| open_calls[index] == 0).collect();
+    while let Some(callee) = ended.pop() {
+        for &caller in &callers[callee] {
+            open_calls[caller] -= 1;
+            ended.extend((open_calls[caller] == 0).then_some(caller));
+        }
+    }
+    open_calls.into_iter().map(|calls| calls == 0).collect()
 }
 
 fn declares(body: &Body, space: &str) -> bool {

@@ -120,6 +120,7 @@ impl State {
             return Err("its instrumented form needs too many registers for the size of the launch".into());
         }
         self.update_tables();
+        self.ranges.regions.launched(context, request.stream);
 
         self.launches = self.launches.wrapping_add(1);
         let value = |word: &Word| {

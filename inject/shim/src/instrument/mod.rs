@@ -13,6 +13,7 @@ mod launches;
 mod linker;
 mod observe;
 mod ranges;
+mod regions;
 mod ring;
 mod stand_ins;
 
@@ -57,7 +58,17 @@ pub fn is_on() -> bool {
 
 pub fn pool_changed(change: PoolChange) {
     if choices::get().is_some() {
-        with_state(|state| state.ranges.regions.change(change));
+        with_state(|state| {
+            state.ranges.regions.change(change);
+            state.ranges.note_unlisted_memory();
+            state.ranges.generation += 1;
+            // A running kernel may be handed the address.
+            if matches!(change, PoolChange::RegionRegistered { .. } | PoolChange::RegionResized { .. })
+                && state.ranges.regions.is_busy()
+            {
+                state.update_tables();
+            }
+        });
     }
 }
 

@@ -77,6 +77,14 @@ impl State {
             Op::GreenContextConvert { context, .. } => _ = self.green_contexts.insert(context),
             Op::StreamCreate { stream, green: 0, .. } => self.streams.extend(current_context().map(|it| (stream, it))),
             Op::StreamCreate { stream, .. } => _ = self.streams.remove(&stream),
+            Op::CaptureBegin { .. } | Op::GraphCreate { .. } => self.ranges.regions.has_graphs = true,
+            Op::ContextSynchronize { context } => {
+                self.waited(Some(context).filter(|&it| it != 0).or_else(current_context), None)
+            }
+            // A default stream's handle may mean another stream to each thread.
+            Op::StreamSynchronize { stream: stream @ 3.. } => {
+                self.waited(self.streams.get(&stream).copied(), Some(stream))
+            }
             _ => {}
         }
         let ended = match *op {
@@ -92,6 +100,10 @@ impl State {
             self.streams.retain(|_, owner| *owner != context);
             self.ranges.departing.retain(|departing| departing.context != context);
         }
+    }
+
+    fn waited(&mut self, context: Option<u64>, stream: Option<u64>) {
+        self.ranges.generation += u64::from(context.is_some_and(|context| self.ranges.regions.waited(context, stream)));
     }
 
     fn follow_code(&mut self, op: &Op) {

@@ -1,8 +1,8 @@
 //! The memory that kernels may use, and the bounds that go with a launch's pointers.
 
+use super::regions::Regions;
 use cuvet_ptx::rewrite::layout::table;
 use cuvet_ptx::rewrite::{Class, Word};
-use cuvet_traces::PoolChange;
 use std::collections::BTreeMap;
 
 pub type Range = (u64, u64);
@@ -42,45 +42,46 @@ pub struct Ranges {
     merged: (u64, Vec<Range>),
 }
 
-/// What pools have handed out. The host frees one before the device is done with it, so they only narrow bounds.
-#[derive(Default)]
-pub struct Regions {
-    ends: BTreeMap<u64, u64>,
-    layouts: Vec<cuvet_traces::Heap>,
+/// Removes what overlaps the range from a map by start, and gives it.
+pub fn evict<T>(map: &mut BTreeMap<u64, T>, (start, end): Range, end_of: impl Fn(&T) -> u64) -> Vec<Range> {
+    let overlapping = map.range(..end).rev().map(|(start, it)| (*start, end_of(it)));
+    let found: Vec<_> = overlapping.take_while(|found| found.1 > start).collect();
+    found.iter().for_each(|(start, _)| _ = map.remove(start));
+    found
 }
 
-impl Regions {
-    pub fn change(&mut self, change: PoolChange) {
-        match change {
-            PoolChange::HeapRegistered { heap, layout: true, .. } => self.layouts.push(heap),
-            PoolChange::HeapUnregistered { heap } | PoolChange::HeapReset { heap } => {
-                let end = if heap.bytes == 0 { u64::MAX } else { heap.address.saturating_add(heap.bytes) };
-                self.ends.retain(|start, _| !(heap.address..end).contains(start));
-            }
-            PoolChange::RegionRegistered { heap, .. } if self.layouts.iter().any(|it| it.address == heap.address) => {}
-            PoolChange::RegionRegistered { address, bytes, .. } | PoolChange::RegionResized { address, bytes } => {
-                // The innermost of nested pools takes the place of the region that it lies in.
-                let end = address.saturating_add(bytes);
-                evict(&mut self.ends, (address, end), |end| *end);
-                self.ends.insert(address, end);
-            }
-            PoolChange::RegionUnregistered { address } => _ = self.ends.remove(&address),
-            _ => {}
+/// Sorts ranges, and joins those that touch.
+pub fn merge(mut all: Vec<Range>) -> Vec<Range> {
+    all.sort();
+    all.dedup_by(|next, kept| {
+        let touches = next.0 <= kept.1;
+        kept.1 = if touches { kept.1.max(next.1) } else { kept.1 };
+        touches
+    });
+    all
+}
+
+/// Both are merged.
+pub fn without(all: &[Range], holes: &[Range]) -> Vec<Range> {
+    let mut rest = Vec::new();
+    for &(mut start, end) in all {
+        for hole in holes[holes.partition_point(|hole| hole.1 <= start)..].iter().take_while(|hole| hole.0 < end) {
+            rest.push((start, hole.0));
+            start = hole.1;
         }
+        rest.push((start, end));
     }
-}
-
-fn evict<T>(map: &mut BTreeMap<u64, T>, (start, end): Range, end_of: impl Fn(&T) -> u64) {
-    while let Some((&found, _)) = map.range(..end).next_back().filter(|(_, it)| end_of(it) > start) {
-        map.remove(&found);
-    }
+    rest.retain(|(start, end)| start < end);
+    rest
 }
 
 impl Ranges {
     pub fn add(&mut self, start: u64, block: Block) {
         evict(&mut self.live, (start, block.end), |block| block.end);
         evict(&mut self.lasting, (start, block.end), |end| *end);
-        evict(&mut self.regions.ends, (start, block.end), |end| *end);
+        if block.is_exact {
+            self.regions.forget((start, block.end));
+        }
         self.live.insert(start, block);
         self.generation += 1;
     }
@@ -136,14 +137,8 @@ impl Ranges {
         if self.merged.0 != self.generation {
             let live = self.live.iter().map(|(start, block)| (*start, block.end));
             let others = self.lasting.iter().map(|(start, end)| (*start, *end));
-            let mut all: Vec<_> = live.chain(others).chain(self.departing.iter().map(|it| it.range)).collect();
-            all.sort();
-            all.dedup_by(|next, kept| {
-                let touches = next.0 <= kept.1;
-                kept.1 = if touches { kept.1.max(next.1) } else { kept.1 };
-                touches
-            });
-            self.merged = (self.generation, all);
+            let all = merge(live.chain(others).chain(self.departing.iter().map(|it| it.range)).collect());
+            self.merged = (self.generation, without(&all, &self.regions.holes()));
         }
         &self.merged.1
     }
@@ -197,18 +192,11 @@ impl Ranges {
                 self.reservations.range(..=pointer).next_back().map(|(a, b)| (*a, *b)).filter(|it| pointer < it.1)?
             }
         };
-        let (regions, pair) = (&self.regions.ends, |(start, end): (&u64, &u64)| (*start, *end));
-        Some(match regions.range(..=pointer).next_back().map(pair).filter(|region| pointer < region.1) {
-            Some(region) => {
-                let before = regions.range(..region.0).next_back().map(pair);
-                widened(pointer, region, before, regions.range(region.1..).next().map(pair))
-            }
-            None => outer,
-        })
+        Some(self.regions.reach_of(pointer).unwrap_or(outer))
     }
 }
 
-fn widened(pointer: u64, (start, end): Range, before: Option<Range>, after: Option<Range>) -> Range {
+pub fn widened(pointer: u64, (start, end): Range, before: Option<Range>, after: Option<Range>) -> Range {
     let before = before.filter(|before| before.1 == pointer);
     let after = after.filter(|after| after.0 - pointer <= pointer - start);
     (before.map_or(start, |before| before.0), after.map_or(end, |after| after.1))
