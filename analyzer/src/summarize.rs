@@ -54,6 +54,8 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         not_checked
             .extend([&ILLEGAL_ADDRESS, &MISALIGNED].map(|rule| NotChecked { rule: rule.name, why: why.clone() }));
     }
+    let unguarded = crate::replay::redzones::blind_spots(&totals.redzones);
+    not_checked.extend(unguarded.map(|why| NotChecked { rule: ILLEGAL_ADDRESS.name, why }));
     let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
     let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
     let no_evidence = if totals.traces_without_calls > 0 {

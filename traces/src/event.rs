@@ -259,6 +259,12 @@ pub enum Fact<'a> {
     },
     /// What instrumentation did or saw.
     Probe(#[serde(borrow)] crate::Probe<'a>),
+    /// What `--redzone` did or saw.
+    Redzone(#[serde(borrow)] crate::Redzone<'a>),
+    /// With `--gpu-times`: the work of one call has no [`Fact::Execution`]. `why` is a phrase for the user.
+    Untimed {
+        why: &'a str,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,

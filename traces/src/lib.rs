@@ -7,6 +7,7 @@ mod op;
 mod pool_change;
 mod probe;
 mod record;
+mod redzone;
 mod runtime_errors;
 #[doc(hidden)]
 pub mod spool;
@@ -22,3 +23,4 @@ pub use files::{ReadError, Writer, read, read_opened};
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};
 pub use pool_change::{Heap, PoolChange};
 pub use probe::{Fault, FaultKind, Probe, Traffic};
+pub use redzone::{Damage, Redzone};

@@ -1,4 +1,4 @@
-//! What `--instrument` and `--redzone` see inside kernels.
+//! What `--instrument` sees inside kernels.
 //!
 //! The order of variants and fields is the file format: only append variants.
 

@@ -34,6 +34,17 @@ pub enum Record<'a> {
     Origin(Origin),
     /// In a packed file: the last record.
     End,
+    /// In a spool: the thread's previous call has events around its work.
+    Timed {
+        ticket: u64,
+    },
+    /// In a spool: what those events measured. The start is on `CLOCK_MONOTONIC`.
+    DeviceTime {
+        ticket: u64,
+        device: i32,
+        start_ns: u64,
+        duration: u64,
+    },
     #[serde(other)]
     Unknown,
 }

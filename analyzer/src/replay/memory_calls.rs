@@ -42,6 +42,7 @@ impl Process {
             Op::PhysicalRelease { handle } => self.memory.release_physical(handle, step.ledger),
             Op::Map { address, bytes, handle, .. } => {
                 self.memory.make_room(address, bytes, &step.site, step.ledger);
+                self.redzones.allocated(Kind::Mapping);
                 let physical = self.memory.map_physical(handle);
                 let block = block(step, address, bytes, Kind::Mapping, physical.is_some_and(|(_, on_host)| on_host));
                 let block = self.memory.insert(block, Ties { physical: physical.map(|(id, _)| id), ..Ties::default() });
@@ -117,6 +118,7 @@ impl Process {
         pool: Option<Pool>,
         ties: Ties,
     ) -> Rc<Block> {
+        self.redzones.allocated(kind);
         self.memory.make_room(address, bytes, &step.site, step.ledger);
         let charge = pool.map(|pool| self.charge(step, pool, kind, bytes));
         let block = block(step, address, bytes, kind, pool == Some(Pool::Pinned));

@@ -33,6 +33,7 @@ impl Totals {
             annotations,
             ranks,
             probes,
+            redzones,
         } = later;
         self.processes += processes;
         self.calls += calls;
@@ -63,6 +64,7 @@ impl Totals {
         self.annotations.absorb(annotations);
         self.ranks.extend(ranks);
         self.probes.absorb(probes);
+        super::redzones::absorb(&mut self.redzones, redzones);
     }
 }
 

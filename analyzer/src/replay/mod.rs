@@ -25,6 +25,7 @@ mod pool_calls;
 mod pool_uses;
 mod probes;
 mod ranges;
+pub mod redzones;
 mod rhythm;
 mod runners;
 mod runs;
@@ -130,6 +131,8 @@ pub trait Observer {
     }
     /// More accesses were like the one of this kernel, site and kind.
     fn more_bad_accesses(&mut self, _process: &Process, _like: (u32, u32, FaultKind), _count: u64) {}
+    /// Something has written past the end of a block, into the canary of `--redzone`.
+    fn canary_damaged(&mut self, _process: &Process, _breach: &redzones::Breach) {}
     fn process_ended(&mut self, process: &Process);
 }
 
@@ -168,6 +171,7 @@ pub struct Totals {
     pub annotations: ranges::Annotations,
     pub ranks: crate::rules::Ranks,
     pub probes: crate::instrumentation::Figures,
+    pub redzones: redzones::Unchecked,
 }
 
 /// What replay keeps only when it is asked to.
@@ -217,6 +221,7 @@ pub struct Process {
     marked_steps: u64,
     descriptions: pool_calls::Descriptions,
     probes: probes::Probes,
+    pub redzones: redzones::Redzones,
     levels: FxHashMap<Pool, ledger::Charge>,
 }
 
@@ -381,10 +386,14 @@ impl Replay {
                     Some(failures::KernelLimits { handle, threads_per_block, dynamic_shared_bytes });
             }
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
-            Fact::Command { .. } => {}
+            Fact::Command { .. } | Fact::Untimed { .. } => {}
             Fact::Probe(probe) => {
                 totals.unknown_records +=
                     u64::from(!process(&mut self.processes, origin).probe(origin.thread, probe, observer));
+            }
+            &Fact::Redzone(fact) => {
+                totals.unknown_records +=
+                    u64::from(!process(&mut self.processes, origin).redzone(origin.thread, fact, observer));
             }
             &Fact::Rank { rank } => process(&mut self.processes, origin).rank = Some(rank),
             &Fact::Options { hash_uploads, .. } => process(&mut self.processes, origin).usage.has_hashes = hash_uploads,
@@ -436,6 +445,7 @@ impl Replay {
         self.totals.marked_steps += if process.calls > 0 { process.marked_steps } else { 0 };
         process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
+        process.sum_redzones(&mut self.totals.redzones);
         process.sum_probes(&mut self.totals.probes);
         self.totals.undecided_queries += process.runs.undecided_queries();
         process.levels.into_values().for_each(|charge| self.ledger.refund(charge));

@@ -89,6 +89,7 @@ impl Process {
             self.start_run(step, kernel, point);
             self.count_kernel(step, kernel);
             self.cover(step, kernel, &self.probes.coverage.clone(), point);
+            self.redzones.launched(kernel, &step.site, point, launch.parameters);
             self.note_kernel(step, kernel, launch.into(), launch.stream);
             let latest = &mut self.runners[kernel].latest_parameters;
             latest.clear();

@@ -47,6 +47,8 @@ pub struct Rows {
     lacks_results: bool,
     submitted: u64,
     unmatched_executions: u64,
+    /// How many calls `--gpu-times` could not time, by the reason.
+    untimed: BTreeMap<String, u64>,
 }
 
 /// What is known once the last row is out.
@@ -61,8 +63,17 @@ impl Rows {
     pub fn new(options: Options) -> Self {
         let mut analyzer = Analyzer::new(options);
         analyzer.replay.keep_journal();
-        let (names, processes, pending) = Default::default();
-        Self { analyzer, names, processes, pending, lacks_results: false, submitted: 0, unmatched_executions: 0 }
+        let (names, processes, pending, untimed) = Default::default();
+        Self {
+            analyzer,
+            names,
+            processes,
+            pending,
+            lacks_results: false,
+            submitted: 0,
+            unmatched_executions: 0,
+            untimed,
+        }
     }
 
     pub fn feed(&mut self, origin: Origin, event: &Event, visit: &mut dyn FnMut(Row)) {
@@ -102,6 +113,9 @@ impl Rows {
         if self.unmatched_executions > 0 {
             let times = crate::words::count(self.unmatched_executions, "device time");
             omissions.push(format!("{times} could not be matched to a call"));
+        }
+        for (why, &calls) in &self.untimed {
+            omissions.push(format!("the work of {} has no device time: {why}", crate::words::count(calls, "call")));
         }
         Outcome { report: self.analyzer.finish(), omissions }
     }
@@ -150,6 +164,7 @@ impl Rows {
             Fact::Rank { rank } => Rc::make_mut(&mut self.process(origin).process).rank = Some(rank),
             Fact::ProcessEnd { .. } => self.processes.remove(&origin.process).into_iter().for_each(|it| it.end(visit)),
             Fact::Lacks { aspect: Aspect::Results, .. } => self.lacks_results = true,
+            Fact::Untimed { why } => *self.untimed.entry(why.to_owned()).or_default() += 1,
             Fact::RangeStart { id, name, time, step } => self.process(origin).start_range(origin, id, name, time, step),
             Fact::RangeEnd { id, time } => self.process(origin).end_range(id, time, visit),
             Fact::MemoryLevel { time, stack, .. } => {

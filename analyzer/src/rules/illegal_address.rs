@@ -31,6 +31,7 @@ rule! {
     ///
     /// Inside a kernel, an index that is out of bounds shows only if the device faults, or with `--instrument
     /// memcheck`. That names the thread, the address, the nearest allocation and the kernel's source line.
+    /// With `--redzone`, a write just past an allocation shows for any kernel, with the launches that can have made it.
     ///
     /// ## Why it matters
     ///

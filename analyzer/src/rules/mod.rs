@@ -23,6 +23,7 @@ mod libraries;
 mod misaligned;
 mod outer_loops;
 mod over_budget;
+mod overrun_canary;
 mod per_run;
 pub mod range_budget;
 mod ranks;
@@ -102,6 +103,7 @@ pub struct Rules {
     pub loops: residency::Loops,
     findings: findings::Findings,
     bad_accesses: bad_access::BadAccesses,
+    canaries: overrun_canary::Canaries,
     illegal_address: illegal_address::IllegalAddress,
     invalid_handle: invalid_handle::InvalidHandle,
     stream_race: stream_race::StreamRace,
@@ -117,6 +119,7 @@ impl Rules {
             loops: residency::Loops::default(),
             findings,
             bad_accesses: Default::default(),
+            canaries: Default::default(),
             illegal_address,
             invalid_handle,
             stream_race,
@@ -168,6 +171,7 @@ impl Observer for Rules {
     }
 
     fn access(&mut self, at: &Moment, access: &Access) {
+        self.canaries.access(at.process, access, &mut self.findings);
         if !misaligned::explains(at) {
             self.illegal_address.access(at, access, &mut self.findings);
         }
@@ -209,7 +213,15 @@ impl Observer for Rules {
     }
 
     fn bad_access(&mut self, process: &Process, launched: &Launched, fault: &Fault) -> bool {
-        self.bad_accesses.judge(process, launched, fault, &self.illegal_address, &mut self.findings)
+        let is_wrong = self.bad_accesses.judge(process, launched, fault, &self.illegal_address, &mut self.findings);
+        if is_wrong {
+            self.canaries.bad_access(process, fault, &mut self.findings);
+        }
+        is_wrong
+    }
+
+    fn canary_damaged(&mut self, process: &Process, breach: &crate::replay::redzones::Breach) {
+        self.canaries.judge(process, breach, &mut self.findings);
     }
 
     fn more_bad_accesses(&mut self, process: &Process, like: (u32, u32, FaultKind), count: u64) {
@@ -226,6 +238,7 @@ impl Observer for Rules {
         self.loops.add(process, &self.options);
         self.illegal_address.forget(process);
         self.bad_accesses.forget(process);
+        self.canaries.forget(process);
         self.failed_call.process_ended(process, &mut self.findings);
         self.libraries.process_ended(process, &mut self.findings);
     }

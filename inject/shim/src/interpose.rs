@@ -11,11 +11,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 /// From the driver outwards.
 #[derive(Clone, Copy)]
 pub enum Layer {
+    Times,
+    Redzone,
     Instrument,
 }
 
 /// By [`Layer`]: the stand-in for a function's name, if the layer is on and has one.
-const LAYERS: [fn(&str) -> Option<usize>; 1] = [instrument::stand_in];
+const LAYERS: [fn(&str) -> Option<usize>; 3] = [crate::times::stand_in, crate::redzone::stand_in, instrument::stand_in];
 
 static INNER: [[AtomicUsize; table::COUNT]; LAYERS.len()] =
     [const { [const { AtomicUsize::new(0) }; table::COUNT] }; LAYERS.len()];

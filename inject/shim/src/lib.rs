@@ -7,6 +7,7 @@
 
 mod arch;
 mod bypass;
+mod contexts;
 mod decode;
 mod driver;
 mod instrument;
@@ -14,11 +15,14 @@ mod interpose;
 mod libraries;
 mod lifecycle;
 mod loader;
+mod locked;
 mod nvtx;
 mod recorder;
+mod redzone;
 mod settings;
 mod stacks;
 mod table;
+mod times;
 mod unnoticed;
 mod wrapper;
 

@@ -19,6 +19,8 @@ pub struct Settings {
     pub stacks: bool,
     pub libraries: Result<Vec<Library>, UnknownLibrary>,
     pub instrument: Option<Instrument>,
+    pub redzone: Option<String>,
+    pub gpu_times: bool,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
 }
@@ -55,6 +57,8 @@ pub fn get() -> &'static Settings {
                 records: text(c"CUVET_PROBE_RECORDS"),
                 folder: std::env::current_dir().unwrap_or_default(),
             }),
+            redzone: text(c"CUVET_REDZONE"),
+            gpu_times: is_on(c"CUVET_GPU_TIMES"),
             first_pid: std::process::id(),
         }
     })

@@ -120,7 +120,7 @@ impl<W: Write> Dump<'_, W> {
             _ => {}
         }
         let (mut kind, mut details) = split_variant(serde_json::to_value(fact)?);
-        if let Fact::Probe(_) = fact {
+        if let Fact::Probe(_) | Fact::Redzone(_) = fact {
             let inner = split_variant(details);
             (kind, details) = (format!("{kind}_{}", inner.0), inner.1);
         }

@@ -41,6 +41,12 @@ pub struct Options {
     sync_launches: bool,
     #[command(flatten)]
     instrument: crate::instrument_options::InstrumentOptions,
+    /// Put a canary of this size after each allocation, to catch any kernel that writes past the end
+    #[arg(long, value_name = "SIZE", value_parser = redzone)]
+    redzone: Option<u64>,
+    /// Measure device time for launches, copies and fills, with events
+    #[arg(long)]
+    gpu_times: bool,
     /// Take no call stacks: calls cost less, and findings name no source line
     #[arg(long)]
     no_stacks: bool,
@@ -58,6 +64,11 @@ const LIBRARIES: &str = "CUVET_LIBRARIES";
 
 fn library_list(list: &str) -> Result<String, UnknownLibrary> {
     Library::parse_list(list).map(|_| list.into())
+}
+
+fn redzone(size: &str) -> Result<u64, &'static str> {
+    let bytes = parse_size::parse_size(size.trim()).ok().filter(|bytes| (1..=1 << 20).contains(bytes));
+    bytes.ok_or("give a size from 1 byte to 1MiB, such as 256 or 4KiB")
 }
 
 impl Args {
@@ -86,6 +97,8 @@ pub fn record(args: &Args) -> Result<Ending> {
     } else if let Some(list) = std::env::var_os(LIBRARIES).filter(|list| !list.is_empty()) {
         library_list(&list.to_string_lossy()).context(LIBRARIES)?;
     }
+    command.envs(args.options.redzone.map(|bytes| ("CUVET_REDZONE", bytes.to_string())));
+    command.envs(args.options.gpu_times.then_some(("CUVET_GPU_TIMES", "1")));
     args.options.instrument.apply(&mut command)?;
     if args.diverted {
         command.stdout(std::io::stderr());

@@ -1,5 +1,6 @@
 //! Merges the threads and processes of a folder of spools into one stream of events.
 
+use super::device_times::DeviceTimes;
 use super::spool_file::SpoolFile;
 use super::spool_thread::ThreadCursor;
 use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap};
@@ -80,6 +81,7 @@ struct ProcessCursor<'a> {
     /// Threads by the tick of their next frame. One that has not been loaded yet is here by when its chunk began.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     names: FunctionNames,
+    times: DeviceTimes,
     /// For each thread, the start of its last call.
     last_starts: Vec<Option<u64>>,
     latest: u64,
@@ -97,6 +99,7 @@ impl<'a> ProcessCursor<'a> {
             threads: chunks.into_values().map(ThreadCursor::new).collect(),
             queue,
             names: FunctionNames::default(),
+            times: DeviceTimes::default(),
             latest: spool.identity.opened_unix_ns,
             spool,
         }
@@ -128,6 +131,7 @@ impl<'a> ProcessCursor<'a> {
                         self.latest = self.latest.max(end);
                         self.last_starts[index] = Some(frame.start);
                         let duration = end.saturating_sub(start);
+                        self.times.call(index, &op);
                         emit(visit, origin, Event::Call(Call { function, start, duration, code, stack, op }))?;
                     }
                     Record::Function { number, name } => {
@@ -144,6 +148,14 @@ impl<'a> ProcessCursor<'a> {
                             _ => {}
                         }
                         emit(visit, origin, Event::Fact(fact))?;
+                    }
+                    Record::Timed { ticket } => self.times.timed(index, ticket),
+                    Record::DeviceTime { ticket, device, start_ns, duration } => {
+                        let start = self.spool.unix_ns_of_monotonic(start_ns);
+                        if let Some(execution) = self.times.execution(ticket, device, start, duration) {
+                            self.latest = self.latest.max(start.saturating_add(duration));
+                            emit(visit, origin, Event::Fact(execution))?;
+                        }
                     }
                     _ => emit(visit, origin, Event::Fact(Fact::Unknown))?,
                 }
@@ -174,6 +186,7 @@ impl<'a> ProcessCursor<'a> {
                 emit(visit, origin, Event::Fact(Fact::Unfinished { function, start: self.spool.unix_ns(start) }))?;
             }
         }
+        self.times.missing().try_for_each(|fact| emit(visit, self.origin, Event::Fact(fact)))?;
         if let Some(reason) = self.spool.gap(made_calls) {
             emit_gap(visit, self.origin, &reason)?;
         }

@@ -1,6 +1,7 @@
 //! Reading traces in both their forms, a packed file and a folder of spools, and writing packed files.
 
 mod block;
+mod device_times;
 mod folder;
 mod packed;
 mod spool_file;

@@ -50,7 +50,9 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
                 Record::Origin(next) => origin = next,
                 Record::End if records.is_empty() && blocks.at_end()? => return Ok(()),
                 Record::End => return Err(blocks.corrupt("data follows the end of the trace").into()),
-                Record::Unknown => emit(visit, origin, Event::Fact(Fact::Unknown))?,
+                Record::Timed { .. } | Record::DeviceTime { .. } | Record::Unknown => {
+                    emit(visit, origin, Event::Fact(Fact::Unknown))?
+                }
             }
         }
     }

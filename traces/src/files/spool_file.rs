@@ -117,8 +117,11 @@ impl SpoolFile {
     }
 
     pub fn end_unix_ns(&self) -> Option<u64> {
-        let since_opened = self.end?.at.monotonic_ns.saturating_sub(self.identity.opened.monotonic_ns);
-        Some(self.identity.opened_unix_ns.saturating_add(since_opened))
+        Some(self.unix_ns_of_monotonic(self.end?.at.monotonic_ns))
+    }
+
+    pub fn unix_ns_of_monotonic(&self, monotonic_ns: u64) -> u64 {
+        self.identity.opened_unix_ns.saturating_add(monotonic_ns.saturating_sub(self.identity.opened.monotonic_ns))
     }
 
     pub fn ending(&self) -> Ending {

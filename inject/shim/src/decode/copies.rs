@@ -102,6 +102,31 @@ impl<Word: Into<u64> + Copy> Side3d<Word> {
     }
 }
 
+/// A copy's destination and source, and its width, height and depth.
+pub type Shape = ([Place; 2], [u64; 3]);
+
+impl<Word: Into<u64> + Copy> Copy2d<Word> {
+    pub fn shape(&self) -> Option<Shape> {
+        let dst = Base {
+            memory_type: self.dst_memory_type,
+            host: self.dst_host,
+            device: self.dst_device,
+            array: self.dst_array,
+        };
+        let place =
+            |base: &Base<Word>, [x, y]: [Word; 2], pitch: Word| base.place([x.into(), y.into(), 0], pitch.into(), 0);
+        let places = [place(&dst, self.dst_at, self.dst_pitch)?, place(&self.src, self.src_at, self.src_pitch)?];
+        let [width, height] = self.extent.map(Into::into);
+        Some((places, [width, height, 1]))
+    }
+}
+
+impl<Word: Into<u64> + Copy> Copy3d<Word> {
+    pub fn shape(&self) -> Option<Shape> {
+        Some(([self.dst.place()?, self.src.place()?], self.extent.map(Into::into)))
+    }
+}
+
 impl Operand {
     fn place(&self, [width, height, _]: [u64; 3]) -> Option<Place> {
         let [row, layer, _] = self.shape;
@@ -122,23 +147,13 @@ impl<'t> Call<'t> {
     }
 
     pub fn copy_2d<Word: Into<u64> + Copy>(&mut self, copy: Pointer<Copy2d<Word>>, queue: Queue) -> Option<Op<'t>> {
-        let copy = self.input(copy)?;
-        let dst = Base {
-            memory_type: copy.dst_memory_type,
-            host: copy.dst_host,
-            device: copy.dst_device,
-            array: copy.dst_array,
-        };
-        let place =
-            |base: &Base<Word>, [x, y]: [Word; 2], pitch: Word| base.place([x.into(), y.into(), 0], pitch.into(), 0);
-        let places = [place(&dst, copy.dst_at, copy.dst_pitch)?, place(&copy.src, copy.src_at, copy.src_pitch)?];
-        let [width, height] = copy.extent.map(Into::into);
-        Some(Op::Copy(self.transfer(places, [width, height, 1], queue)))
+        let (places, extent) = self.input(copy)?.shape()?;
+        Some(Op::Copy(self.transfer(places, extent, queue)))
     }
 
     pub fn copy_3d<Word: Into<u64> + Copy>(&mut self, copy: Pointer<Copy3d<Word>>, queue: Queue) -> Option<Transfer> {
-        let copy = self.input(copy)?;
-        Some(self.transfer([copy.dst.place()?, copy.src.place()?], copy.extent.map(Into::into), queue))
+        let (places, extent) = self.input(copy)?.shape()?;
+        Some(self.transfer(places, extent, queue))
     }
 
     pub fn copy_batch(&mut self, [dsts, srcs, sizes]: [Pointer<u64>; 3], count: u64, stream: u64) -> Option<Op<'t>> {

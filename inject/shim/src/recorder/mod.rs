@@ -15,7 +15,7 @@ pub use writer::Writer;
 use crate::decode::{Call, Options, ThreadKnowledge};
 use crate::stacks::{self, Stacks};
 use crate::table::{self, Function};
-use crate::{driver, instrument, unnoticed};
+use crate::{driver, instrument, redzone, times, unnoticed};
 use cuvet_traces::spool::{Record, ordered_by_end};
 use cuvet_traces::{Fact, Op};
 use process::{Process, RECORDING};
@@ -199,6 +199,16 @@ pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
         }
         call.writer.write(start, end, ordered_by_end(code, op), &record);
         call.writer.clear_pending();
+        let Record::Call { op, .. } = &record else { return None };
+        if times::is_on() {
+            times::observe(op, code, &mut |record| {
+                let now = clock::ticks();
+                call.writer.write(now, now, false, &record);
+            });
+        }
+        if redzone::is_on() && code == 0 {
+            redzone::observe(function, op, &mut |fact| call.writer.write_fact(clock::ticks(), fact));
+        }
         Some(())
     });
 }

@@ -15,6 +15,12 @@ impl Notes<'_> {
         self.thread.writer.write_fact(self.now, fact);
     }
 
+    /// Writes a record as of this very moment, and so after any that another thread has already written.
+    pub fn record(&mut self, record: &cuvet_traces::spool::Record) {
+        let now = clock::ticks();
+        self.thread.writer.write(now, now, false, record);
+    }
+
     /// The number of the caller's stack, or 0.
     pub fn stack(&mut self) -> u32 {
         let Thread { writer, stacks, .. } = self.thread;
