@@ -9,19 +9,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from cases import SOURCES as SOURCES
 from cases import Program
+from checks import MissingError
 from cuvet_cli import Command, Cuvet, output, run
 
-SOURCES = Path(__file__).parent / "programs"
 COMPILE_LIMIT_SECONDS = 90
 
 # Neither embeds PTX, so a kernel's parameter layout can only come from the driver's queries.
 THIS_GPU = "-arch=native"
 SM_90 = "-gencode=arch=compute_90,code=sm_90"
-
-
-class MissingError(Exception):
-    """This machine lacks a compiler or framework."""
 
 
 def require_modules(program: Program) -> None:
@@ -46,10 +43,10 @@ def command_for(program: Program, binary: Path, architecture: str, c_flags: Sequ
     source = SOURCES / program.source
     if source.suffix == ".py":
         return [sys.executable, source]
+    binary.parent.mkdir(exist_ok=True)
     if program.is_twin:
         if shutil.which("cc") is None:
             raise MissingError("cc is not on PATH")
-        binary.parent.mkdir(exist_ok=True)
         output(run(["cc", "-O1", "-pthread", "-o", binary, source, *c_flags], limit=COMPILE_LIMIT_SECONDS))
         return [binary]
     nvcc = shutil.which("nvcc")
@@ -64,6 +61,8 @@ def command_for(program: Program, binary: Path, architecture: str, c_flags: Sequ
 
 def scenarios(program: Program) -> set[str]:
     """The scenarios that the source defines; raises `SyntaxError` if a Python source does not parse."""
+    if program.listing:
+        return set(program.listed())
     if program.is_twin:
         return {"correct", "faulty"}
     source = SOURCES / program.source

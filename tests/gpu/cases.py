@@ -1,8 +1,11 @@
 """The programs of the GPU suite and its cases. A new case is one row of `CASES`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import inside_kernels as inside
 from checks import (
     Check,
     agrees_with_profiler,
@@ -18,6 +21,8 @@ from checks import (
     works_inside,
 )
 
+SOURCES = Path(__file__).parent / "programs"
+
 
 @dataclass(frozen=True)
 class Program:
@@ -29,6 +34,11 @@ class Program:
     record_flags: Sequence[str] = ()
     tolerated: frozenset[str] = frozenset()
     """Rules that may fire in any case, since the framework's habits decide."""
+    listing: str | None = None
+    """The pattern that finds the scenarios' names in the source, where each of them is a case."""
+
+    def listed(self) -> list[str]:
+        return re.findall(self.listing, (SOURCES / self.source).read_text()) if self.listing else []
 
     @property
     def is_twin(self) -> bool:
@@ -47,13 +57,22 @@ class Case:
     label: str | None = None
     """Tells apart the cases that share a scenario."""
     question: int | None = None
+    procedure: inside.Procedure | None = None
+    """Takes the place of the usual runs and checks."""
 
     @property
     def name(self) -> str:
         return f"{self.program}/{self.label or self.scenario}"
 
     @property
+    def is_timed(self) -> bool:
+        return self.program == "speed"
+
+    @property
     def runs_alone(self) -> bool:
+        # Memcheck leaves a misaligned access to fault the device.
+        if self.is_timed or (self.procedure and self.scenario.startswith("misaligned")):
+            return True
         # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
         return self.scenario == "device-fault" or (self.scenario, self.finding) == ("faulty", ILLEGAL)
 
@@ -85,6 +104,9 @@ TWINS = {
     "growing_cache": "leak",
 }
 
+WITH_PTX = ["-lineinfo", "-gencode=arch=compute_90,code=compute_90"]
+TABLE_ROW = r'\{"([a-z-]+)", \w+[,}]'
+
 PROGRAMS = {
     "driver": Program("driver_cases.py"),
     "nvcc": Program("runtime_cases.cu"),
@@ -100,6 +122,12 @@ PROGRAMS = {
         tolerated=HABITS,
     ),
     **{f"c/{name}": Program(f"../../programs/faults/{name}.c", record_flags=["--hash-uploads"]) for name in TWINS},
+    "memcheck/planted": Program("../../programs/kernels/planted.c", listing=TABLE_ROW),
+    "memcheck/routes": Program("../../programs/kernels/routes.c", listing=r"ROUTE\((?!name\))(\w+)\)"),
+    "memcheck/nvcc": Program("kernel_faults.cu", nvcc_flags=WITH_PTX, listing=TABLE_ROW),
+    "redzone/driver": Program("../../programs/kernels/guarded.c", listing=r"TWIN\((?!name\))(\w+)\)"),
+    "redzone/cubin": Program("kernel_faults.cu"),
+    "speed": Program("kernel_speed.cu", nvcc_flags=WITH_PTX, listing=TABLE_ROW),
 }
 
 QUESTIONS = {
@@ -115,6 +143,20 @@ TORCH_ALLOCATOR = ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]  # its new a
 EXPANDABLE = dict.fromkeys(TORCH_ALLOCATOR, "expandable_segments:True")
 STREAM_ORDERED = dict.fromkeys(TORCH_ALLOCATOR, "backend:cudaMallocAsync")
 UNPOOLED = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+
+
+def each_scenario(program: str, procedure: inside.Procedure) -> list[Case]:
+    return [Case(program, scenario, procedure=procedure) for scenario in PROGRAMS[program].listed()]
+
+
+def marked_fault(scenario: str) -> Case:
+    """Memcheck must name the line that is marked with the scenario or, if none is, stay silent."""
+    source = PROGRAMS["memcheck/nvcc"].source
+    for number, line in enumerate((SOURCES / source).read_text().splitlines(), 1):
+        if scenario in line.partition("// fault: ")[2].split(", "):
+            return Case("memcheck/nvcc", scenario, procedure=inside.finds((source, number)))
+    return Case("memcheck/nvcc", scenario, procedure=inside.leaves_alone)
+
 
 CASES = [
     Case("driver", "clean", None, [ONE_UPLOAD_ONE_READBACK, describes_every_launch]),
@@ -191,4 +233,14 @@ CASES = [
         for name, rule in TWINS.items()
         for scenario, finding in (("correct", None), ("faulty", rule))
     ),
+    #
+    *each_scenario("memcheck/planted", inside.finds(("kernel.cu", 7))),
+    *each_scenario("memcheck/routes", inside.finds()),
+    *map(marked_fault, PROGRAMS["memcheck/nvcc"].listed()),
+    Case("memcheck/planted", "unguarded-grid", label="tool-count", procedure=inside.counts_the_bytes),
+    Case("memcheck/planted", "unguarded-grid", label="tool-trace", procedure=inside.traces_the_sectors),
+    *each_scenario("redzone/driver", inside.redzone_finds),
+    Case("redzone/cubin", "overrun-store", procedure=inside.redzone_finds_without_ptx),
+    *each_scenario("speed", inside.compares_speed),
+    Case("speed", "matmul", label="gpu-times", procedure=inside.times_agree),
 ]

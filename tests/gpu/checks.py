@@ -14,6 +14,10 @@ class MismatchError(Exception):
     """A recording is not what the case expects."""
 
 
+class MissingError(Exception):
+    """This machine lacks a compiler, framework or tool."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     calls: list[Json]

@@ -10,6 +10,7 @@ from pathlib import Path
 from cases import BUDGET, PROGRAMS, Case
 from checks import Evidence, require
 from cuvet_cli import Command, CommandError, Cuvet, Finished, Json, json_lines, output, rules, run
+from inside_kernels import Trial
 
 COMMAND_LIMIT_SECONDS = 150
 WARNING_RULES = {"sync-per-run", "alloc-per-run", "upload-per-run", "leak"}
@@ -29,6 +30,13 @@ class Runner:
         command = program if traits.is_twin and case.scenario == "correct" else [*program, case.scenario]
         env = {**self.env, **traits.env, **case.env}
         trace, log = folder / "trace.cuvet", folder / "log.txt"
+        if case.procedure:
+            # A program may leave files where it runs.
+            return case.procedure(
+                Trial(
+                    self.cuvet, self.driver, command, folder, lambda it: self._run(["env", "-C", folder, *it], env, log)
+                )
+            )
 
         # Only `record` can choose a driver, so with one there is no run without cuvet to compare with.
         plain = None if self.driver else output(self._run(command, env, log))

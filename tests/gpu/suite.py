@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from typing import Literal
 
 import build
 from cases import CASES, PROGRAMS, QUESTIONS, Case
-from checks import MismatchError, require
+from checks import MismatchError, MissingError, require
 from cuvet_cli import Command, CommandError, Cuvet
+from inside_kernels import SANITIZER
 from runner import Runner
 
 TARGET = Path(__file__).resolve().parents[2] / "target"
@@ -35,7 +37,7 @@ class Row:
 
     def __str__(self) -> str:
         summary = self.detail.partition("\n")[0][:160]
-        return f"{self.status:<8}{self.case.name:<34}{self.seconds:>4.0f} s  {summary}"
+        return f"{self.status:<8}{self.case.name:<42}{self.seconds:>4.0f} s  {summary}"
 
 
 def attempt(case: Case, work: Callable[[Case], str]) -> Row:
@@ -43,7 +45,7 @@ def attempt(case: Case, work: Callable[[Case], str]) -> Row:
     status: Literal["pass", "FAIL", "MISSING"]
     try:
         status, detail = "pass", work(case)
-    except build.MissingError as error:
+    except MissingError as error:
         status, detail = "MISSING", str(error)
     except (MismatchError, CommandError) as error:
         status, detail = "FAIL", str(error)
@@ -122,6 +124,14 @@ def answers(rows: Sequence[Row]) -> str:
     return "\n".join(lines)
 
 
+def comparison(rows: Sequence[Row]) -> str:
+    """How compute-sanitizer did on the planted faults that memcheck found."""
+    said = Counter(row.detail.partition("; ")[2] for row in rows if row.status == "pass" and not row.case.is_timed)
+    return "".join(
+        f"\nOn {count} faults that memcheck found: {text}" for text, count in said.items() if SANITIZER in text
+    )
+
+
 def save(rows: Sequence[Row], text: str, out: Path) -> None:
     (out / "results.txt").write_text(text + "\n")
     with tarfile.open(out / "gpu-suite.tar.gz", "w:gz") as archive:
@@ -136,7 +146,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
     add("--cuvet", metavar="PATH", help="default: the one in target/release, target/debug or on PATH")
     add("--out", type=Path, metavar="DIR", help="for traces and logs; default: $OUT, else target/gpu-suite")
     add("--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))), help="cases at a time")
-    add("--driver", metavar="PATH|sim", help="passed to `cuvet record`; only 'driver/*' and 'c/*' can run on sim")
+    add("--driver", metavar="PATH|sim", help="passed to `cuvet record`; only the driver API's cases can run on sim")
     add("--compile-only", action="store_true", help="compile or parse the programs and run nothing; needs no GPU")
     options = parser.parse_args()
 
@@ -153,6 +163,8 @@ def parse_options() -> tuple[argparse.Namespace, list[Case]]:
         if found is None:
             parser.error(f"no executable at {', '.join(places)}: build cuvet, or name it with --cuvet")
         options.cuvet = Path(found).resolve()
+    if options.driver not in (None, "sim"):
+        options.driver = str(Path(options.driver).absolute())
     chosen = [case for case in CASES if any(fnmatch.fnmatch(case.name, p) for p in options.patterns or ["*"])]
     return options, chosen
 
@@ -166,7 +178,7 @@ def main() -> int:
         else:
             rows = run_cases(cases, Path(scratch), options)
             driver = f"the driver {options.driver}, with no unrecorded run" if options.driver else "the system's driver"
-            text = f"{options.cuvet} on {driver}\n\n{table(rows)}\n\n{answers(rows)}"
+            text = f"{options.cuvet} on {driver}\n\n{table(rows)}{comparison(rows)}\n\n{answers(rows)}"
             print(f"{text}\n\nTraces and logs: {options.out}", flush=True)
             save(rows, text, options.out)
     return 0 if all(row.status == "pass" for row in rows) else 1

@@ -1,6 +1,8 @@
 """The GPU suite's own logic, as far as it runs without a GPU."""
 
 import dataclasses
+import json
+import subprocess
 import sys
 import tarfile
 import time
@@ -11,8 +13,9 @@ import pytest
 
 import build
 import checks
+import inside_kernels
 from cases import CASES, PROGRAMS, TWINS, Case
-from cuvet_cli import CommandError, Finished, output, run
+from cuvet_cli import Command, CommandError, Finished, output, run
 from runner import Runner
 from stack import CUVET, REAL_DRIVER_ENV, TOOLKIT
 
@@ -41,6 +44,41 @@ def test_the_driver_cases_pass_on_the_simulated_driver_and_are_saved(tmp_path: P
 
 def test_the_c_programs_and_their_twins_pass_on_the_simulated_driver(tmp_path: Path) -> None:
     assert f"{2 * len(TWINS)} passed, 0 failed, 0 missing" in output(suite(tmp_path, "--driver", "sim", "c/*"))
+
+
+def test_the_cases_inside_kernels_pass_on_the_simulated_driver(tmp_path: Path) -> None:
+    names = ["planted/tool-*", "planted/shared-store", "planted/freed-argument", "routes/from_file"]
+    patterns = [*(f"memcheck/{name}" for name in names), "redzone/driver/freed_on_stream"]
+    printed = output(suite(tmp_path, "--driver", "sim", *patterns))
+    assert "6 passed, 0 failed, 0 missing" in printed
+    assert "On 3 faults that memcheck found: compute-sanitizer was not run" in printed
+
+
+def test_speed_is_judged_against_both_targets_and_needs_the_sanitizer(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    report = {"complete": True, "summary": {"kernels": 1}, "findings": []}
+    coverage = {"launches_not_checked": 0, "not_checked_because": []}
+    timed = "checksum 5 launches 10 milliseconds {}\n"
+    answers = {
+        "program": timed.format(2),
+        "record": timed.format(3),
+        "analyze": json.dumps({**report, "instrumentation": coverage}),
+        "--tool": timed.format(60) + "========= ERROR SUMMARY: 0 errors\n",
+    }
+
+    def answer(command: Command) -> Finished:
+        return subprocess.CompletedProcess(command, 0, answers[str(command[:2][-1])], "")
+
+    trial = inside_kernels.Trial(CUVET, None, ["program"], tmp_path, answer)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(checks.MissingError, match=r"1\.50x that \(MISSES 1\.3x\); .* not on PATH"):
+        inside_kernels.compares_speed(trial)
+    (tmp_path / "compute-sanitizer").touch(0o755)
+    assert inside_kernels.compares_speed(trial).endswith("20.0x as fast as compute-sanitizer (meets 10x)")
+    answers["--tool"] = "========= Error: Device not supported\n========= ERROR SUMMARY: 1 error\n"
+    with pytest.raises(checks.MissingError, match="did not work"):
+        inside_kernels.compares_speed(trial)
 
 
 def test_a_missing_framework_is_no_pass(tmp_path: Path) -> None:

@@ -1,17 +1,5 @@
 // The CUDA runtime, linked statically. The argument names a scenario.
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <vector>
-
-#define OK(call)                                                         \
-    do {                                                                 \
-        cudaError_t error = (call);                                      \
-        if (error != cudaSuccess) {                                      \
-            fprintf(stderr, "%s: %s\n", #call, cudaGetErrorName(error)); \
-            exit(1);                                                     \
-        }                                                                \
-    } while (0)
+#include "runtime.cuh"
 
 constexpr int STEPS = 20;
 constexpr size_t BYTES = 2 << 20;
@@ -126,10 +114,7 @@ static void over_budget() {
     OK(cudaMalloc(&large, OVER_BUDGET_BYTES));
 }
 
-static const struct {
-    const char *name;
-    void (*run)();
-} SCENARIOS[] = {
+static const Scenario SCENARIOS[] = {
     {"clean", clean},
     {"pipeline", pipeline},
     {"first-launch", first_launch},
@@ -141,14 +126,4 @@ static const struct {
     {"over-budget", over_budget},
 };
 
-int main(int argc, char **argv) {
-    for (const auto &scenario : SCENARIOS) {
-        if (argc == 2 && !strcmp(argv[1], scenario.name)) {
-            scenario.run();
-            return 0;
-        }
-    }
-    fprintf(stderr, "usage: %s SCENARIO, one of:\n", argv[0]);
-    for (const auto &scenario : SCENARIOS) fprintf(stderr, "  %s\n", scenario.name);
-    return 2;
-}
+int main(int argc, char **argv) { return run_scenario(SCENARIOS, argc, argv); }
