@@ -158,10 +158,11 @@ fn what_memcheck_cannot_see_runs_unchanged_and_is_listed() {
         (["./body", recursive, "call down, (%p, 2);", ""], "in `probe`: the function `down`, which it calls"),
         (["./body", heap, on_heap, ""], "768 accesses in `probe` at kernel.cu:7: the memory is not in the trace"),
         (["./body", callee, indirect, ""], "in `probe`: the functions that it calls through pointers"),
+        (["./body", "", "st.global.u32 [%p], 41;", "held"], "in 2 launches of `probe`: the program makes streams wait"),
         (["./body", "", "st.global.u32 [%p], 41;", "unwaited"], "the program ended without waiting"),
     ] {
         let (printed, report) = instrumented(&bench, &["memcheck"], &command);
-        assert_eq!(printed, if command[3].is_empty() { "41\n" } else { "" });
+        assert_eq!(printed, if command[3] == "unwaited" { "" } else { "41\n" });
         assert!(
             errors(&report).is_empty() && matches!(blind_spots(&report)[..], [spot] if spot.contains(why)),
             "{report:#}"
@@ -172,6 +173,28 @@ fn what_memcheck_cannot_see_runs_unchanged_and_is_listed() {
         let (_, report) =
             instrumented(&bench, &["memcheck"], &["./body", heap, "st.global.u32 [%p+16384], 1;", ending]);
         assert_eq!(errors(&report).len(), 1, "{report:#}");
+    }
+}
+
+#[test]
+fn a_later_modules_variable_is_valid_and_a_reset_contexts_memory_is_not() {
+    let bench = with_program("lifetimes");
+    let (printed, report) = instrumented(&bench, &["memcheck", "--kernel", "probe"], &["./lifetimes", "later-module"]);
+    assert_eq!((printed.as_str(), errors(&report)), ("42\n", vec![]));
+    let (_, report) = instrumented(&bench, &["memcheck"], &["./lifetimes", "reset"]);
+    assert_eq!(errors(&report)[0]["message"], "kernel `probe` reads freed memory");
+}
+
+#[test]
+fn hidden_variables_and_vector_registers_raise_no_alarm() {
+    let bench = with_program("body");
+    let declarations = ".shared .align 4 .b8 tile[64]; .func note { st.shared.u32 [tile], 1; ret; }";
+    let hiding = ".shared .align 4 .b8 tile[256]; call note; mov.u32 %r0, tile; mul.lo.u32 %r0, %r0, 1;
+        st.shared.u32 [%r0+252], 5; ld.shared.u32 %r0, [tile+252]; st.global.u32 [%p], %r0;";
+    let parts = ".reg .v2 .b64 %v; mov.b64 %v.x, %p; mov.b64 %v.y, %q; mov.b64 %x, %v.x; st.global.u32 [%x], 5;";
+    for command in [["./body", declarations, hiding], ["./body", "", parts]] {
+        let (printed, report) = instrumented(&bench, &["memcheck"], &command);
+        assert_eq!((printed.as_str(), errors(&report)), ("5\n", vec![]), "{command:?}");
     }
 }
 

@@ -17,7 +17,7 @@ import pytest
 
 from corpus import architecture
 from cuvet_cli import Command, Json, json_lines, output, run
-from stack import CUVET, PROGRAMS, TARGET, TOOLKIT, Recording
+from stack import CUVET, PROGRAMS, STACK, TARGET, TOOLKIT, Recording
 
 INSTRUMENT = TARGET / "debug/examples/instrument"
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/first_thread.ptx"
@@ -27,8 +27,10 @@ SASS_BYTES = 16
 
 def assemble(ptx: Path, tools: str, folder: Path) -> dict[str, tuple[int, int]]:
     """Each kernel's registers and SASS instructions. Every kernel must have got a twin."""
+    # Assembling twins of all of CUB and Thrust with -G takes minutes.
+    part = "SingleTile" if "templates-debug" in ptx.name else ""
     rewritten, cubin = folder / ptx.name, folder / f"{ptx.name}.cubin"
-    rewritten.write_text(output(run([INSTRUMENT, ptx, tools])))
+    rewritten.write_text(output(run([INSTRUMENT, ptx, tools, part])))
     assembled = run([TOOLKIT / "bin/ptxas", "-v", f"-arch={architecture(ptx)}", "-o", cubin, rewritten])
     output(assembled)
     assert [it for it in re.findall("warning.*", assembled.stderr) if "Stack size" not in it] == [], ptx.name
@@ -36,7 +38,9 @@ def assemble(ptx: Path, tools: str, folder: Path) -> dict[str, tuple[int, int]]:
     sections = output(run(["readelf", "--wide", "--sections", cubin]))
     sizes = dict(re.findall(r"\.text\.(\S+) +PROGBITS +\w+ \w+ (\w+)", sections))
     names = re.findall(r"\.entry\s+([\w$]+)", ptx.read_text())
-    assert set(registers) == {name + suffix for name in names for suffix in ("", TWIN)}, ptx.name
+    twins = [name + TWIN for name in names if part in name]
+    assert twins
+    assert set(registers) == {*names, *twins}, ptx.name
     return {name: (int(used), int(sizes[name], 16) // SASS_BYTES) for name, used in registers.items()}
 
 
@@ -59,6 +63,20 @@ def test_ptxas_takes_the_corpus_with_memcheck(corpus: list[Path], tmp_path: Path
 def test_ptxas_takes_the_corpus_with_all_tools(corpus: list[Path], tmp_path: Path) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assert all(pool.map(lambda ptx: assemble(ptx, f"memcheck,count,trace,{EXAMPLE}", tmp_path), corpus))
+
+
+def test_a_product_is_still_fused_across_a_probe(tmp_path: Path) -> None:
+    source, ptx, rewritten = tmp_path / "fused.cu", tmp_path / "fused.ptx", tmp_path / "rewritten.ptx"
+    source.write_text(
+        'extern "C" __global__ void fused(float *a, float *b, float *c, float *out) {'
+        "  int i = threadIdx.x; float product = a[i] * b[i]; out[i] = product - c[i]; }"
+    )
+    output(run([TOOLKIT / "bin/nvcc", "-ptx", "-arch=sm_90", "-o", ptx, source]))
+    assert "mul.f32" in ptx.read_text()
+    rewritten.write_text(output(run([INSTRUMENT, ptx, "memcheck,trace"])))
+    output(run([TOOLKIT / "bin/ptxas", "-arch=sm_90", "-o", tmp_path / "fused.cubin", rewritten]))
+    (disassembler,) = STACK.glob("venv/lib/*/site-packages/triton/backends/nvidia/bin/nvdisasm")
+    assert re.findall(r"\bF(?:FMA|MUL|ADD)\b", output(run([disassembler, tmp_path / "fused.cubin"]))) == ["FFMA"] * 2
 
 
 def test_with_no_tool_the_rewrite_is_the_source(corpus: list[Path]) -> None:

@@ -130,7 +130,7 @@ fn is_proven(fault: &Fault, block: Option<&Block>) -> bool {
     let starts_inside = |block: &Block| (block.start..block.end()).contains(&fault.address);
     match fault.kind {
         FaultKind::Neighbour | FaultKind::Misaligned => true,
-        _ if fault.skipped || fault.bounds.is_some() || fault.address < NULL_PAGE_END => true,
+        _ if fault.skipped || fault.in_shared || fault.bounds.is_some() || fault.address < NULL_PAGE_END => true,
         FaultKind::Outside => !fault.mapped && block.is_some_and(|block| shares_page(block) || starts_inside(block)),
         _ => false,
     }

@@ -1,4 +1,6 @@
-//! Prints a PTX file as `--instrument` rewrites it: `cargo run -p cuvet-ptx --example instrument -- FILE [LIST]`
+//! Prints a PTX file as `--instrument` rewrites it: `cargo run -p cuvet-ptx --example instrument -- FILE [LIST] [PART]`
+//!
+//! With PART, only the kernels with that in their names get a twin.
 
 use cuvet_ptx::rewrite::{Tools, UserTool, instrument};
 use std::fs::read_to_string;
@@ -11,7 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if let Some(path) = path {
         tools.user = Some(UserTool::new(&read_to_string(path)?)?);
     }
-    let rewritten = instrument(&source, &tools, &|_| true)?;
+    let part = arguments.next().unwrap_or_default();
+    let rewritten = instrument(&source, &tools, &|name| name.contains(&part))?;
     for (name, why) in &rewritten.left_out {
         why.inspect(|why| eprintln!("{name} has no twin: {why}"));
     }

@@ -1,5 +1,6 @@
 /* `body DECLARATIONS BODY [ENDING]` runs two blocks of 64 threads on zeroed blocks p and q of 16 KiB, three times, and
-   prints the first word of p. ENDING is `unwaited`, or `private` to ask for the driver's private tables first. */
+   prints the first word of p. ENDING is `unwaited`, `private` to ask for the driver's private tables first,
+   or `held` to make the stream wait for a value after each launch. */
 #include "kit.h"
 #include <dlfcn.h>
 
@@ -19,6 +20,7 @@ int main(int count, char **words) {
     for (int time = 0; time < 3; time++) {
         CHECK(cuLaunchKernel(probe, 2, 1, 1, 64, 1, 1, 0, stream, PARAMETERS(given), NULL));
         if (strcmp(ending, "unwaited") == 0) return 0;
+        if (strcmp(ending, "held") == 0) CHECK(cuStreamWaitValue32_v2(stream, given.q, 0, 0));
         if (cuCtxSynchronize() != 0) return puts("faulted") < 0;
     }
     printf("%u\n", word_at(given.p));

@@ -20,6 +20,7 @@ int cuFuncSetAttribute(Handle function, int attribute, int value);
 int cuLaunchKernelEx(const void *config, Handle function, void **parameters, void **extra);
 int cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags);
 int cuMemHostGetDevicePointer_v2(Address *address, void *pointer, unsigned flags);
+int cuStreamWaitValue32_v2(Handle stream, Address address, unsigned value, unsigned flags);
 int cuDevicePrimaryCtxReset_v2(int device);
 int cuGraphCreate(Handle *graph, unsigned flags);
 int cuGraphAddKernelNode_v2(Handle *node, Handle graph, const Handle *after, size_t count, const void *parameters);

@@ -19,6 +19,8 @@ pub enum Symbol<'m> {
 pub struct Step<'m> {
     pub instruction: &'m Instruction<'m>,
     pub starts_block: bool,
+    /// In an inner block, where names may mean something else.
+    pub is_nested: bool,
     /// The file's number and the line, from `.loc`.
     pub place: Option<(u64, u32)>,
     symbols: Vec<(&'m str, Symbol<'m>)>,
@@ -180,7 +182,13 @@ impl<'m> Reader<'m, '_> {
         }
         let used = instruction.operands.iter().flat_map(names);
         let symbols = used.filter_map(|name| Some((name, self.resolve(name)?))).collect();
-        self.body.steps.push(Step { instruction, starts_block, place: self.place, symbols });
+        self.body.steps.push(Step {
+            instruction,
+            starts_block,
+            is_nested: self.scopes.len() > Self::OUTER_SCOPES,
+            place: self.place,
+            symbols,
+        });
     }
 
     fn resolve(&mut self, name: &'m str) -> Option<Symbol<'m>> {

@@ -5,6 +5,7 @@ use super::body::{Body, Step, Symbol, variable_bytes};
 use super::layout::{ACCESS_COUNTERS, launch};
 use super::outline::{Outline, Traits};
 use super::probe::{AccessPoint, Probe};
+use super::products::Products;
 use super::{Class, Point, SUFFIX, Site};
 use crate::syntax::{Guard, OperandKind, Span};
 use std::collections::BTreeMap;
@@ -113,9 +114,15 @@ impl<'m> Copier<'m, '_> {
             let opcodes = opcodes.into_iter().map(|(opcode, count)| (opcode.to_owned(), count)).collect();
             let site = self.site(body, block.first(), 1, Point::Block { opcodes });
             edits.insert(block[0].instruction.span.start, self.each(|probe| probe.block(site, block.len())));
+            let mut products = Products::default();
             for step in block {
+                for text in products.follow(step) {
+                    edits.insert(step.instruction.span.start, format!("{}\n", &self.module.source[text]));
+                }
                 self.exit(body, step, &mut edits);
-                self.accesses(body, step, site, &mut edits);
+                if self.accesses(body, step, site, &mut edits) {
+                    products.probed();
+                }
                 self.call(step, &mut edits);
             }
         }
@@ -135,7 +142,8 @@ impl<'m> Copier<'m, '_> {
         }
     }
 
-    fn accesses(&mut self, body: &Body<'m>, step: &Step<'m>, block: u32, edits: &mut Edits) {
+    /// Gives whether it added a probe.
+    fn accesses(&mut self, body: &Body<'m>, step: &Step<'m>, block: u32, edits: &mut Edits) -> bool {
         let (instruction, mut code) = (step.instruction, String::new());
         let skip = format!("$__cuvet_after{}", self.sites.counters);
         for access in &accesses(self.module.source, step).unwrap_or_default() {
@@ -148,10 +156,12 @@ impl<'m> Copier<'m, '_> {
                 code += &format!("{{\n{}{probes}}}\n", describe_access(step, access));
             }
         }
-        if !code.is_empty() {
+        let is_probed = !code.is_empty();
+        if is_probed {
             edits.insert(instruction.span.start, code);
             edits.insert(instruction.span.end, format!("\n{skip}:\n"));
         }
+        is_probed
     }
 
     fn call(&self, step: &Step<'m>, edits: &mut Edits) {

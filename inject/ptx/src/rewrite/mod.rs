@@ -7,6 +7,7 @@ mod copy;
 pub mod layout;
 mod outline;
 mod probe;
+mod products;
 mod provenance;
 mod tools;
 

@@ -98,6 +98,9 @@ impl<'m> Outline<'m> {
             pending.extend(traits.callees.iter().filter(|&&callee| all.callees.insert(callee)));
             all.blind_spots.extend(traits.blind_spots.iter().cloned());
             all.has_other_shared |= traits.has_other_shared || declares(&self.bodies[index], "shared");
+            // The kernel cannot name a variable that one of its own hides.
+            all.has_other_shared |=
+                self.bodies[kernel].variables.iter().any(|(own, _)| traits.shared.contains_key(own.name));
             all.shared.extend(&traits.shared);
             all.fixes_registers |= traits.fixes_registers;
             all.may_wait |= traits.may_wait;

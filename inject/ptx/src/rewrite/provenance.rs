@@ -166,7 +166,8 @@ impl<'m> Provenance<'m> {
 
     fn named(&mut self, step: &Step<'m>, name: &str) -> Option<Value> {
         Some(match step.symbol(name) {
-            Some(Symbol::Register { id, .. }) => return self.register(id),
+            // Not a vector, whose parts would pass for one another.
+            Some(Symbol::Register { id, bytes: 1.. }) => return self.register(id),
             Some(Symbol::Variable { declaration, nested: false })
                 if declaration.space != "global" || variable_bytes(declaration).is_some() =>
             {

@@ -29,6 +29,7 @@ struct Head {
 
 impl State {
     pub(super) fn collect(&mut self, depth: Depth, sink: Sink) {
+        let depth = if self.has_withdrawn { Depth::HostOnly } else { depth };
         let own_memory = |devices: &super::FxHashMap<u64, Device>, at| devices.values().any(|device| device.owns(at));
         for context in self.devices.keys().copied().collect::<Vec<_>>() {
             while let Some(words) = self.devices.get_mut(&context).and_then(|it| it.rings[log::FAULTS].as_mut()?.next())

@@ -108,14 +108,21 @@ pub fn replace(out: Pointer<u64>, source: Source, mut compiler: Options, mut lib
     let Some((handle, code)) = as_shim(|| {
         let prepared = linked.unwrap_or_else(|| rewritten(bytes.as_deref().unwrap_or_default(), is_library));
         let (Some(image), code) = prepared else { return (original, prepared.1) };
-        match load(&image, &mut compiler, library.as_mut()) {
+        let unload =
+            |handle: u64| _ = if is_library { own!(cuLibraryUnload(handle)) } else { own!(cuModuleUnload(handle)) };
+        let refused = |error| format!("the driver refused its rewritten module with {error}");
+        let loaded = load(&image, &mut compiler, library.as_mut()).map_err(refused).and_then(|handle| {
+            let fits = in_some_context(|| takes_same_blocks(&code, [original, handle], is_library)).map_err(refused);
+            let smaller =
+                "compiled from its PTX, a kernel of its module would take fewer threads than it was built for";
+            fits.and_then(|fits| fits.then_some(handle).ok_or(smaller.to_owned())).inspect_err(|_| unload(handle))
+        });
+        match loaded {
             Ok(handle) => {
-                _ = if is_library { own!(cuLibraryUnload(original)) } else { own!(cuModuleUnload(original)) };
+                unload(original);
                 (handle, code)
             }
-            Err(error) => {
-                (original, code.without_twins(format!("the driver refused its rewritten module with {error}")))
-            }
+            Err(why) => (original, code.without_twins(why)),
         }
     }) else {
         return;
@@ -182,19 +189,34 @@ fn load(image: &[u8], compiler: &mut Options, library: Option<&mut Options>) -> 
     let Some((own_keys, own_values, own_count)) = library.map(Options::raw) else {
         return own!(cuModuleLoadDataEx(&raw mut handle, image, count, keys, values)).map(|()| handle);
     };
-    own!(cuLibraryLoadData(&raw mut handle, image, keys, values, count, own_keys, own_values, own_count))?;
-    // A library is compiled on first use, which would be too late to fall back.
-    let mut module = 0u64;
-    let compiled = in_some_context(|| own!(cuLibraryGetModule(&raw mut module, handle)));
-    compiled.inspect_err(|_| _ = own!(cuLibraryUnload(handle))).map(|()| handle)
+    own!(cuLibraryLoadData(&raw mut handle, image, keys, values, count, own_keys, own_values, own_count))
+        .map(|()| handle)
 }
 
-fn in_some_context(work: impl FnOnce() -> Outcome) -> Outcome {
+/// The original build may have limited registers by an option that its PTX does not hold. This also compiles a
+/// library, which would otherwise happen on first use, too late to fall back.
+fn takes_same_blocks(code: &Code, [original, rewritten]: [u64; 2], is_library: bool) -> Outcome<bool> {
+    const MAX_THREADS_PER_BLOCK: u32 = 0;
+    let module_of = |handle: u64| {
+        let mut module = handle;
+        if is_library { own!(cuLibraryGetModule(&raw mut module, handle)) } else { Ok(()) }.map(|()| module)
+    };
+    let most_threads = |module: u64, name: &str| {
+        let (mut function, mut threads, name) = (0u64, 0u32, format!("{name}\0"));
+        own!(cuModuleGetFunction(&raw mut function, module, name.as_ptr()))?;
+        own!(cuFuncGetAttribute(&raw mut threads, MAX_THREADS_PER_BLOCK, function)).map(|()| threads)
+    };
+    let (original, rewritten) = (module_of(original)?, module_of(rewritten)?);
+    Ok(code.names().all(|name| most_threads(rewritten, name).ok() >= most_threads(original, name).ok()))
+}
+
+fn in_some_context<T>(work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     if current_context().is_some() {
         return work();
     }
     // Not the primary context, whose flags the program may have yet to set.
     let mut context = 0u64;
     own!(cuCtxCreate_v2(&raw mut context, 0u32, 0i32))?;
-    work().and(own!(cuCtxDestroy_v2(context)))
+    let outcome = work();
+    own!(cuCtxDestroy_v2(context)).and(outcome)
 }

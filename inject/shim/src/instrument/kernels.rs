@@ -1,7 +1,7 @@
 //! Pairs each of the program's kernel handles with its twin's.
 
 use super::State;
-use crate::interpose::{Outcome, current_context, own};
+use crate::interpose::{Outcome, current_context, in_context, own};
 use crate::table::Function;
 use cuvet_ptx::rewrite::{Kernel, Rewritten, SUFFIX};
 use rustc_hash::FxHashMap;
@@ -38,6 +38,10 @@ impl Code {
             left_out.into_iter().map(|(name, why)| (name, Err(why.unwrap_or("it does not match --kernel").into())));
         let variables = variables.into_iter().filter_map(|name| CString::new(name).ok()).collect();
         Self { kernels: twins.chain(others).collect(), opaque: None, variables, uses_heap }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.kernels.keys().map(String::as_str)
     }
 
     pub fn has_twins(&self) -> bool {
@@ -116,21 +120,21 @@ impl State {
         self.devices.values_mut().for_each(|device| _ = device.listed_modules.remove(&owner));
     }
 
-    /// Lists the variables that all loaded code has in the current context. Kernels find those of their own module
+    /// Lists the variables that all loaded code has in a context. Kernels find those of their own module
     /// themselves, but may be handed another's. `running` is the code of the kernel at hand.
     pub(super) fn list_variables(&mut self, context: u64, running: u64) {
         let Some(device) = self.devices.get_mut(&context) else { return };
         // A library that has not run in this context is not loaded into it yet.
         let present = |(owner, it): &(&u64, &Loaded)| it.context == Some(context) || **owner == running;
-        if device.listed_modules.contains(&running) {
-            return;
-        }
-        for (&owner, loaded) in self.kernels.loaded.iter().filter(present) {
+        for (&owner, loaded) in
+            self.kernels.loaded.iter().filter(|(_, it)| !it.code.variables.is_empty()).filter(present)
+        {
             let query = if loaded.is_library { Function::cuLibraryGetGlobal } else { Function::cuModuleGetGlobal_v2 };
             for name in device.listed_modules.insert(owner).then_some(&loaded.code.variables).into_iter().flatten() {
                 let (mut address, mut bytes) = (0u64, 0u64);
-                if own!((query)(&raw mut address, &raw mut bytes, owner, name.as_ptr())).is_ok() {
-                    self.ranges.add_lasting((address, address + bytes));
+                match in_context(context, || own!((query)(&raw mut address, &raw mut bytes, owner, name.as_ptr()))) {
+                    Ok(()) => self.ranges.add_lasting((address, address + bytes)),
+                    Err(_) => self.ranges.note_unlisted_memory(),
                 }
             }
         }

@@ -3,7 +3,7 @@
 use super::collect::Depth;
 use super::device::Device;
 use super::kernels::{Handle, Twin, Why};
-use super::{State, choices, with_recorded_state, with_state};
+use super::{State, choices, with_recorded_state, withdrawal};
 use crate::decode::Pointer;
 use crate::decode::launches::{Arguments, Geometry};
 use crate::interpose::{Outcome, current_context, in_context, own};
@@ -66,16 +66,20 @@ pub fn submit(request: &Request, instrumented: impl FnOnce(u64, Arguments) -> u3
 pub fn before_graph_launch() {
     let recorded = with_recorded_state(|state, sink| {
         state.collect(Depth::Logs, sink);
+        let contexts: Vec<_> = state.devices.keys().copied().collect();
+        contexts.into_iter().for_each(|context| state.list_variables(context, 0));
         state.update_tables();
     });
     if recorded.is_none() {
-        // Allocations go unseen once the recording has stopped, so no access may be skipped any more.
-        with_state(|state| state.devices.values_mut().for_each(|device| _ = device.write_table(&[1, 0, 0, u64::MAX])));
+        withdrawal::after_recording_has_stopped();
     }
 }
 
 impl State {
     pub(super) fn update_tables(&mut self) {
+        if self.has_withdrawn {
+            return;
+        }
         let before = self.ranges.departing.len();
         self.ranges.departing.retain(|departing| {
             let has_happened = own!(cuEventQuery(departing.event)).is_ok();
@@ -98,6 +102,9 @@ impl State {
             self.ranges.note_unlisted_memory();
         }
         let twin = twin?;
+        if self.has_withdrawn {
+            return Err(withdrawal::HELD_STREAM.into());
+        }
         request
             .obstacle
             .map(Why::from)

@@ -16,6 +16,7 @@ mod ranges;
 mod regions;
 mod ring;
 mod stand_ins;
+mod withdrawal;
 
 pub use observe::observe;
 
@@ -39,6 +40,7 @@ struct State {
     primary_contexts: FxHashMap<i32, u64>,
     launches: u32,
     announced: bool,
+    has_withdrawn: bool,
 }
 
 /// Where the facts of a piece of work go.

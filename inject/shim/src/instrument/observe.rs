@@ -98,7 +98,7 @@ impl State {
             self.devices.remove(&context);
             self.kernels.end_context(context);
             self.streams.retain(|_, owner| *owner != context);
-            self.ranges.departing.retain(|departing| departing.context != context);
+            self.ranges.end_context(context);
         }
     }
 
@@ -122,7 +122,7 @@ impl State {
     /// Gives whether more memory may have become valid.
     fn follow_memory(&mut self, op: &Op, asked: u64, born: u64) -> bool {
         let span = |address: u64, bytes: u64| (address, address.saturating_add(bytes));
-        let block = |(_, end): Range, is_exact| Block { end, is_exact, born, alias: None };
+        let block = |(_, end): Range, is_exact, context| Block { end, is_exact, born, context, alias: None };
         match *op {
             Op::Alloc(Alloc { bytes: 0, memory: Memory::Imported, .. }) => self.ranges.note_unlisted_memory(),
             Op::Alloc(Alloc { bytes: 0, .. }) => return false,
@@ -131,9 +131,12 @@ impl State {
                     self.ranges.add_lasting(span(address, bytes))
                 }
                 Memory::Imported => self.ranges.add_lasting(span(address, bytes)),
-                _ => self.ranges.add(address, block(span(address, bytes), memory != Memory::Registered)),
+                Memory::StreamOrdered { .. } => self.ranges.add(address, block(span(address, bytes), true, None)),
+                _ => self
+                    .ranges
+                    .add(address, block(span(address, bytes), memory != Memory::Registered, current_context())),
             },
-            Op::Map { address, bytes, .. } => self.ranges.add(address, block(span(address, bytes), false)),
+            Op::Map { address, bytes, .. } => self.ranges.add(address, block(span(address, bytes), false, None)),
             Op::HostAlias { host, device } if host != device => self.ranges.add_alias(host, device),
             Op::Global { address: address @ 1.., bytes: bytes @ 1.., .. }
             | Op::NodeAdd { work: Node::Alloc { address, bytes, .. }, .. } => {

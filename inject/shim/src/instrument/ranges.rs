@@ -15,6 +15,8 @@ pub struct Block {
     pub is_exact: bool,
     /// When its allocation returned.
     pub born: u64,
+    /// The context that it dies with, if any.
+    pub context: Option<u64>,
     /// Where else the device sees it.
     pub alias: Option<u64>,
 }
@@ -87,6 +89,7 @@ impl Ranges {
     }
 
     pub fn add_lasting(&mut self, (start, end): Range) {
+        self.generation += evict(&mut self.live, (start, end), |block| block.end).len() as u64;
         let known = self.lasting.entry(start).or_default();
         self.generation += u64::from(*known < end);
         *known = end.max(*known);
@@ -113,6 +116,12 @@ impl Ranges {
     pub fn unmap(&mut self, (start, end): Range, asked: u64) {
         let starts: Vec<_> = self.live.range(start..end).map(|(start, _)| *start).collect();
         starts.into_iter().for_each(|start| _ = self.remove(start, asked));
+    }
+
+    pub fn end_context(&mut self, context: u64) {
+        self.live.retain(|_, block| block.context != Some(context));
+        self.departing.retain(|departing| departing.context != context);
+        self.generation += 1;
     }
 
     pub fn reserve(&mut self, (start, end): Range) {

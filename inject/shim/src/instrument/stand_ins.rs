@@ -3,7 +3,7 @@
 use super::images::{self, Options, Source};
 use super::kernels::name_of;
 use super::launches::{self, Request};
-use super::{as_shim, linker, with_state};
+use super::{as_shim, linker, with_state, withdrawal};
 use crate::decode::Pointer;
 use crate::decode::graphs::KernelNode;
 use crate::decode::launches::{Arguments, Config, Geometry};
@@ -15,6 +15,8 @@ type Out = Pointer<u64>;
 type Keys = Pointer<u32>;
 type Values = Pointer<usize>;
 type Bytes = *const u8;
+
+const DEVICE_UPDATABLE: u32 = 13;
 
 stand_ins! {
     Instrument, next, this;
@@ -103,7 +105,20 @@ stand_ins! {
         launches::before_graph_launch();
         next(exec, stream)
     };
+    cuStreamWaitValue32 | cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 | cuStreamWaitValue32_v2_ptsz
+    | cuStreamWaitValue64 | cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 | cuStreamWaitValue64_v2_ptsz
+    | cuStreamBatchMemOp | cuStreamBatchMemOp_ptsz | cuStreamBatchMemOp_v2 | cuStreamBatchMemOp_v2_ptsz
+    | cuWaitExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync_ptsz(a: u64, b: u64, c: u64, d: u64) => {
+        withdrawal::before_holding_a_stream();
+        next(a, b, c, d)
+    };
 
+    cuGraphKernelNodeSetAttribute(node: u64, attribute: u32, value: usize) => {
+        if attribute == DEVICE_UPDATABLE {
+            withdrawal::from_node(node, KERNEL_WORD);
+        }
+        next(node, attribute, value)
+    };
     cuGraphAddKernelNode | cuGraphAddKernelNode_v2(out: Out, graph: u64, after: usize, count: u64, node: Out)
         => set_node(Form::of(this), node, |node| next(out, graph, after, count, node));
     cuGraphAddNode(out: Out, graph: u64, after: usize, count: u64, node: Out)
@@ -143,7 +158,6 @@ fn configured(
     launch: impl Fn(u64, Arguments, Arguments) -> u32,
 ) -> u32 {
     const COOPERATIVE: u32 = 2;
-    const DEVICE_UPDATABLE: u32 = 13;
     // SAFETY: the driver is about to read the same.
     let Some(config) = (unsafe { config.read() }) else { return launch(function, arguments, extra) };
     // SAFETY: as above.

@@ -44,7 +44,7 @@ impl<'m> Probe<'m> for Memcheck<'m> {
         let variables = module.addressed.iter().map(|variable| {
             format!(
                 "cvta.{}.u64 %start, {}; add.u64 %end, %start, {}; setp.ge.u64 %in, %__cuvet_first, %start;\n\
-                 setp.lt.and.u64 %in, %__cuvet_last, %end, %in; @%in bra $__cuvet_in_variable;\n",
+                 setp.lt.and.u64 %in, %__cuvet_first, %end, %in; @%in bra $__cuvet_in_variable;\n",
                 variable.space,
                 variable.name,
                 variable_bytes(variable).unwrap_or(0)
