@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod damage;
+mod disk;
 mod extras;
 mod faults;
 mod gate;

@@ -18,6 +18,7 @@ from checks import (
     initializes_through_wrappers,
     is_inside,
     loads_through_library_calls,
+    slows_by_at_most,
     works_inside,
 )
 
@@ -74,7 +75,8 @@ class Case:
         if self.is_timed or (self.procedure and self.scenario.startswith("misaligned")):
             return True
         # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
-        return self.scenario == "device-fault" or (self.scenario, self.finding) == ("faulty", ILLEGAL)
+        # A timed case needs a quiet machine.
+        return self.scenario in ("device-fault", "launch-bound") or (self.scenario, self.finding) == ("faulty", ILLEGAL)
 
 
 BUDGET = "1GiB"
@@ -194,6 +196,7 @@ CASES = [
     Case("torch", "sparse", None, [works_inside("cusparse"), calls("cusparseSpMM")], label="cusparse"),
     Case("torch", "collective", None, [calls("ncclAllReduce"), calls("ncclAllGather")], label="nccl"),
     Case("torch", "profiled"),
+    Case("torch", "launch-bound", None, [slows_by_at_most(percent=2)]),
     Case("torch", "readback", READBACK),
     Case("torch", "readback", READBACK, [fails_the_gate_at("torch_cases.py", "largest.item()")], label="gate"),
     Case("torch", "ranges", READBACK, [is_inside("serve", "decode")]),

@@ -1,6 +1,7 @@
 """Runs one case: without cuvet, then with it, then the analyzer and the checks."""
 
 import json
+import re
 import shlex
 import time
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from cuvet_cli import Command, CommandError, Cuvet, Finished, Json, json_lines, 
 from inside_kernels import Trial
 
 COMMAND_LIMIT_SECONDS = 150
+TIMED_ROUNDS = 3
 WARNING_RULES = {"sync-per-run", "alloc-per-run", "upload-per-run", "leak"}
 
 
@@ -61,7 +63,16 @@ class Runner:
             judged: Json = json.loads(output(self._run(self.cuvet.check(trace, baseline), {}, log), statuses=(1,)))
             return judged
 
-        notes = [check(Evidence(calls, report, profile, gate)) for check in case.checks]
+        def step_seconds() -> dict[str, float]:
+            ways: dict[str, Command] = {
+                "plain": command,
+                "cuvet": self.cuvet.record(trace, command, self.driver),
+                "profiler": [*command, "--profile", folder / "torch-profiler.json"],
+            }
+            rounds = [{way: self._time(words, env, log) for way, words in ways.items()} for _ in range(TIMED_ROUNDS)]
+            return {way: min(times[way] for times in rounds) for way in ways}
+
+        notes = [check(Evidence(calls, report, profile, gate, step_seconds)) for check in case.checks]
         require(report["complete"], "the trace is incomplete")
         require(report["simulated"] == (self.driver == "sim"), f"the trace has simulated = {report['simulated']}")
         require(
@@ -76,6 +87,13 @@ class Runner:
         must_fail = bool(expected - WARNING_RULES)
         require(analysis.returncode == must_fail, f"analyze exited with {analysis.returncode}")
         return "; ".join([case.finding or "no finding", *notes])
+
+    def _time(self, command: Command, env: Mapping[str, str], log: Path) -> float:
+        finished = self._run(command, env, log)
+        output(finished)
+        told = re.findall(r"^seconds a step: (.+)$", finished.stderr, re.MULTILINE)
+        require(told, "the program did not tell the time of a step")
+        return float(told[0])
 
     def _limit(self) -> float:
         left = self.deadline - time.monotonic()

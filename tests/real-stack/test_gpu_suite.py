@@ -148,6 +148,16 @@ def test_a_librarys_call_counts_only_if_it_succeeded_and_launched() -> None:
             checks.works_inside("cublas")(wrong)
 
 
+def test_a_slowdown_is_judged_against_the_plain_run() -> None:
+    def evidence(cuvet: float) -> checks.Evidence:
+        return checks.Evidence([], {}, dict, step_seconds=lambda: {"plain": 1e-3, "cuvet": cuvet, "profiler": 1.5e-3})
+
+    check = checks.slows_by_at_most(percent=2)
+    assert check(evidence(1.01e-3)) == "a step takes 1000 us; cuvet adds 1.0%, torch.profiler 50.0%"
+    with pytest.raises(checks.MismatchError, match=r"cuvet adds 3\.0%"):
+        check(evidence(1.03e-3))
+
+
 def test_every_scenario_has_a_case() -> None:
     defined = {(program.source, name) for program in PROGRAMS.values() for name in build.scenarios(program)}
     assert defined == {(PROGRAMS[case.program].source, case.scenario) for case in CASES}

@@ -13,6 +13,7 @@ mod rows;
 #[cfg(feature = "tables")]
 mod table_folder;
 mod text;
+mod upkeep;
 
 use clap::{CommandFactory, Parser};
 use std::io::{self, Write};

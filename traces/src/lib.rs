@@ -2,6 +2,7 @@
 
 mod error_kind;
 mod event;
+mod hot;
 pub mod library;
 mod op;
 mod pool_change;

@@ -4,14 +4,15 @@ use crate::{Fact, Op, Origin};
 use bincode::config::Configuration;
 use serde::{Deserialize, Serialize};
 
-/// The version of both the spool and the packed format.
-pub const VERSION: u32 = 1;
-
 /// Little-endian, with variable-length integers.
 pub const ENCODING: Configuration = bincode::config::standard();
 
 /// The shim records a call with larger arguments than this as a loss.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// The number of [`Record::Call`].
+#[cfg(feature = "files")]
+pub const CALL: u32 = 0;
 
 /// The order of variants and fields is the file format: only append variants.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -56,13 +57,6 @@ pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Option<T> {
     let (value, used) = bincode::serde::borrow_decode_from_slice(bytes, ENCODING).ok()?;
     *bytes = &bytes[used..];
     Some(value)
-}
-
-/// Takes one length-prefixed frame off the front of `bytes`.
-#[cfg(feature = "files")]
-#[inline]
-pub fn take_frame<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    take(bytes)
 }
 
 /// Writes `value` as a frame at the start of `room`, and returns the frame's length, or `None` if it does not fit.

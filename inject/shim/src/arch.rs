@@ -43,6 +43,24 @@ pub fn registers() -> crate::stacks::Registers {
     crate::stacks::Registers { instruction: usize::wrapping_sub(instruction, 1), stack, base }
 }
 
+/// Proof that the processor has an instruction for CRC-32C.
+#[derive(Clone, Copy)]
+pub struct Crc32c(());
+
+impl Crc32c {
+    pub fn detect() -> Option<Self> {
+        is_x86_feature_detected!("sse4.2").then_some(Self(()))
+    }
+
+    /// Takes a word into `state`, whose low half is the complement of the checksum.
+    #[inline(always)]
+    pub fn step(self, mut state: u64, word: u64) -> u64 {
+        // SAFETY: the processor has the instruction. The intrinsic would not be inlined into code that may lack it.
+        unsafe { std::arch::asm!("crc32 {}, {}", inout(reg) state, in(reg) word, options(pure, nomem, nostack)) };
+        state
+    }
+}
+
 /// Continues a CRC-32C. For one record's few bytes, the crate's alignment and striping cost more than the sum itself.
 #[inline(always)]
 pub fn continue_checksum(checksum: u32, bytes: &[u8]) -> u32 {

@@ -21,6 +21,8 @@ pub struct Settings {
     pub instrument: Option<Instrument>,
     pub redzone: Option<String>,
     pub gpu_times: bool,
+    /// The limit on the bytes in the folder, or else the text that was given for one and is no size.
+    pub max_size: Option<Result<u64, String>>,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
 }
@@ -59,6 +61,7 @@ pub fn get() -> &'static Settings {
             }),
             redzone: text(c"CUVET_REDZONE"),
             gpu_times: is_on(c"CUVET_GPU_TIMES"),
+            max_size: variable(c"CUVET_MAX_SIZE").map(|text| size(&text.to_string_lossy())),
             first_pid: std::process::id(),
         }
     })
@@ -68,6 +71,10 @@ pub fn get() -> &'static Settings {
 pub fn rank() -> Option<u32> {
     let names = [c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMIX_RANK", c"PMI_RANK", c"SLURM_PROCID"];
     names.into_iter().find_map(|name| variable(name)?.to_str()?.trim().parse().ok())
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    parse_size::parse_size(text.trim()).ok().filter(|&bytes| bytes > 0).ok_or_else(|| text.into())
 }
 
 fn is_on(name: &CStr) -> bool {
@@ -88,6 +95,11 @@ pub fn if_loaded() -> Option<&'static Settings> {
 }
 
 impl Settings {
+    /// Whether an option needs to see every call.
+    pub fn observes_calls(&self) -> bool {
+        self.options.any() || self.instrument.is_some() || self.redzone.is_some() || self.gpu_times
+    }
+
     /// Makes children that start in another directory write to the same folder.
     pub fn export_folder(&self) {
         type Setenv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;

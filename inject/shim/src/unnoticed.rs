@@ -55,17 +55,31 @@ pub fn tell(message: &str) {
     });
 }
 
+/// Where this thread's `errno` is. The raw pointer keeps the value on its thread.
+#[derive(Clone, Copy)]
+pub struct Errno(*mut c_int);
+
+impl Default for Errno {
+    #[inline(always)]
+    fn default() -> Self {
+        // SAFETY: has no preconditions.
+        Self(unsafe { libc::__errno_location() })
+    }
+}
+
 /// Puts `errno` back when dropped.
 pub struct SavedErrno(*mut c_int, c_int);
 
 impl SavedErrno {
     #[inline(always)]
     pub fn new() -> Self {
+        Self::of(Errno::default())
+    }
+
+    #[inline(always)]
+    pub fn of(Errno(errno): Errno) -> Self {
         // SAFETY: this thread's `errno` lives as long as the thread.
-        unsafe {
-            let errno = libc::__errno_location();
-            Self(errno, *errno)
-        }
+        Self(errno, unsafe { *errno })
     }
 }
 

@@ -13,6 +13,10 @@ pub fn lacking(function: Function) -> u32 {
     NOT_FOUND
 }
 
+pub const fn has_per_thread_suffix(name: &str) -> bool {
+    matches!(name.as_bytes(), [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's'])
+}
+
 pub struct Wrapper(pub *const ());
 
 // SAFETY: the address of a function.
@@ -38,15 +42,23 @@ macro_rules! wrapper {
             // SAFETY: the driver's function has the signature in the table, or the address is 0.
             let real = unsafe { std::mem::transmute::<usize, Option<Real>>($crate::driver::target(FUNCTION)) };
             let Some(real) = real else { return $crate::wrapper::lacking(FUNCTION) };
-            let start = $crate::recorder::begin(FUNCTION);
+            use $crate::recorder::{self, quick};
+            const IS_QUICK: bool = quick::is_for(stringify!($name));
+            let start = if IS_QUICK { recorder::begin_inline(FUNCTION) } else { recorder::begin(FUNCTION) };
             // SAFETY: the program's own call.
             let code = unsafe { real($($argument),*) };
-            if let Some(start) = start {
-                $crate::recorder::finish(FUNCTION, start, code, &|$call, op| {
-                    // What is there has nothing to drop.
-                    std::mem::forget(std::mem::replace(op, $op));
-                    Some(())
-                });
+            let Some(start) = start else { return code };
+            let decode = recorder::decoder(#[inline(always)] move |$call, op| {
+                // What is there has nothing to drop.
+                std::mem::forget(std::mem::replace(op, $op));
+                Some(())
+            });
+            if const { FUNCTION.is_opaque() } {
+                quick::finish_opaque(FUNCTION, start, code);
+            } else if IS_QUICK {
+                quick::finish(FUNCTION, start, code, decode);
+            } else {
+                recorder::finish(FUNCTION, start, code, &decode);
             }
             code
         }
@@ -77,9 +89,19 @@ macro_rules! hooks {
                 NAMES[self as usize]
             }
 
+            pub const fn is_opaque(self) -> bool {
+                const DECODED: usize = [$($(Function::$name,)+)*].len();
+                self as usize >= DECODED
+            }
+
             /// Whether stream 0 is the per-thread stream to this function.
+            #[inline(always)]
             pub fn is_per_thread(self) -> bool {
-                matches!(self.name().as_bytes(), [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's'])
+                static PER_THREAD: [bool; COUNT] = [
+                    $($($crate::wrapper::has_per_thread_suffix(stringify!($name)),)+)*
+                    $($crate::wrapper::has_per_thread_suffix(stringify!($opaque)),)*
+                ];
+                PER_THREAD[self as usize]
             }
         }
 

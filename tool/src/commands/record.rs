@@ -1,7 +1,7 @@
 //! `cuvet record`: runs a command under the shim, and packs what it leaves.
 
 use crate::packing::Destination;
-use crate::{injected, launcher, tell};
+use crate::{injected, launcher, tell, upkeep};
 use anyhow::{Context, Result};
 use cuvet_traces::library::{Library, UnknownLibrary};
 use cuvet_traces::spool::Folder;
@@ -53,6 +53,9 @@ pub struct Options {
     /// The libraries to record beside the driver: some of nvrtc, cublas, cusparse, cutensor and nccl [default: all]
     #[arg(long, value_name = "LIST|none", value_parser = library_list)]
     libraries: Option<String>,
+    /// Stop recording, and mark the trace incomplete, before it takes more of the disk than this; the command runs on
+    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
+    max_size: Option<u64>,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
@@ -69,6 +72,13 @@ fn library_list(list: &str) -> Result<String, UnknownLibrary> {
 fn redzone(size: &str) -> Result<u64, &'static str> {
     let bytes = parse_size::parse_size(size.trim()).ok().filter(|bytes| (1..=1 << 20).contains(bytes));
     bytes.ok_or("give a size from 1 byte to 1MiB, such as 256 or 4KiB")
+}
+
+fn size_limit(text: &str) -> Result<u64, String> {
+    match parse_size::parse_size(text.trim()) {
+        Ok(0) => Err("a limit must be at least 1 byte; leave the option out for no limit".to_owned()),
+        outcome => outcome.map_err(|error| format!("{error}; give bytes, or a size such as 500MiB or \"10 GB\"")),
+    }
 }
 
 impl Args {
@@ -100,6 +110,7 @@ pub fn record(args: &Args) -> Result<Ending> {
     command.envs(args.options.redzone.map(|bytes| ("CUVET_REDZONE", bytes.to_string())));
     command.envs(args.options.gpu_times.then_some(("CUVET_GPU_TIMES", "1")));
     args.options.instrument.apply(&mut command)?;
+    command.envs(args.options.max_size.map(|bytes| ("CUVET_MAX_SIZE", bytes.to_string())));
     if args.diverted {
         command.stdout(std::io::stderr());
     }
@@ -130,7 +141,7 @@ pub fn record(args: &Args) -> Result<Ending> {
     };
     let spools = spools.keep();
     destination.discard_old();
-    let ending = launcher::wait(&mut child)?;
+    let ending = upkeep::during(&spools, || launcher::wait(&mut child))?;
     folder.note_reaped(child.id(), ending);
     launcher::allow_interruption();
     let survivors = await_survivors(&spools, Duration::from_secs(args.options.linger));

@@ -1,12 +1,13 @@
 //! The container of a packed file: a header, then checksummed blocks of two compressed columns.
 
 use super::{ReadError, field};
-use crate::record::VERSION;
 use std::io::{self, Read, Write};
 use std::path::Path;
+use zstd::zstd_safe::CParameter;
 
 /// The high bit and the line ending show a file that was mangled as text.
 pub const MAGIC: [u8; 8] = *b"\x89CUVET\r\n";
+const VERSION: u32 = 1;
 
 /// Bounds what a reader allocates for one column, stored or plain.
 const MAX_COLUMN_BYTES: usize = 64 << 20;
@@ -30,7 +31,11 @@ impl<W: Write> BlockWriter<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         output.write_all(&MAGIC)?;
         output.write_all(&VERSION.to_le_bytes())?;
-        Ok(Self { output, compressor: zstd::bulk::Compressor::new(ZSTD_LEVEL)?, checksum: 0 })
+        let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+        // Records repeat whole, and far apart. Fewer and longer matches are smaller, and faster to read.
+        compressor.set_parameter(CParameter::MinMatch(7))?;
+        compressor.set_parameter(CParameter::WindowLog(22))?;
+        Ok(Self { output, compressor, checksum: 0 })
     }
 
     pub fn write(&mut self, columns: &Columns) -> io::Result<()> {
@@ -73,7 +78,7 @@ impl<'a, R: Read> BlockReader<'a, R> {
         let offset = MAGIC.len() as u64;
         let mut reader = Self { path, input, decompressor, checksum: 0, stored: Vec::new(), block_offset: 0, offset };
         if reader.fetch(4)? {
-            ReadError::check_version(path, u32::from_le_bytes(field(&reader.stored, 0)))?;
+            ReadError::check_version(path, u32::from_le_bytes(field(&reader.stored, 0)), VERSION)?;
         }
         Ok(reader)
     }

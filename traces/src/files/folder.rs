@@ -1,10 +1,11 @@
 //! Merges the threads and processes of a folder of spools into one stream of events.
 
+use super::chunk::lock;
 use super::device_times::DeviceTimes;
 use super::spool_file::SpoolFile;
 use super::spool_thread::ThreadCursor;
 use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap};
-use crate::record::{Record, take};
+use crate::record::Record;
 use crate::{Call, Event, Fact, Op, Origin, spool};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -26,7 +27,18 @@ pub fn spools_in(folder: &Path) -> Result<Vec<PathBuf>, ReadError> {
     }
 }
 
-pub fn read(paths: &[PathBuf], visit: &mut Visitor) -> Result<(), Stop> {
+pub fn read(folder: &Path, visit: &mut Visitor) -> Result<(), Stop> {
+    // Where there are no locks, no chunk is moved either.
+    let _no_moves = lock(folder, libc::LOCK_SH);
+    merge(&spools_in(folder)?, visit)
+}
+
+pub fn read_one(spool: &Path, visit: &mut Visitor) -> Result<(), Stop> {
+    let _no_moves = lock(Path::new(".").join(spool).parent().unwrap_or(spool), libc::LOCK_SH);
+    merge(&[spool.into()], visit)
+}
+
+fn merge(paths: &[PathBuf], visit: &mut Visitor) -> Result<(), Stop> {
     let mut spools = Vec::new();
     for path in paths {
         match SpoolFile::open(path)? {
@@ -120,7 +132,7 @@ impl<'a> ProcessCursor<'a> {
             if let Some(frame) = &thread.frame {
                 let origin = Origin { thread: thread.thread, tid: thread.tid, ..self.origin };
                 let corrupt = |what| ReadError::corrupt(self.path, thread.offset, what);
-                match take(&mut thread.record(frame)).ok_or_else(|| corrupt("a record cannot be decoded"))? {
+                match thread.record(frame).ok_or_else(|| corrupt("a record cannot be decoded"))? {
                     Record::Call { function, code, stack, op } => {
                         if changes_live_memory(&op) && self.spool.unix_ns(frame.order) > others_next {
                             return Ok(Some(self.spool.unix_ns(frame.order)));
@@ -177,8 +189,9 @@ impl<'a> ProcessCursor<'a> {
         let mut made_calls = false;
         for (thread, last_start) in std::mem::take(&mut self.threads).iter().zip(&self.last_starts) {
             made_calls |= last_start.is_some() || thread.pending.is_some();
-            // The process can die between publishing a call and clearing its note.
-            let Some((number, start)) = thread.pending.filter(|&(_, start)| Some(start) != *last_start) else {
+            // The process can die between publishing a call and clearing its note, and a stopped one clears none.
+            let pending = thread.pending.filter(|_| !self.spool.was_stopped());
+            let Some((number, start)) = pending.filter(|&(_, start)| Some(start) != *last_start) else {
                 continue;
             };
             if let Some(function) = self.names.get(number) {

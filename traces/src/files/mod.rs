@@ -1,13 +1,17 @@
 //! Reading traces in both their forms, a packed file and a folder of spools, and writing packed files.
 
+mod archiver;
 mod block;
+mod chunk;
 mod device_times;
 mod folder;
+mod hot_calls;
 mod packed;
 mod spool_file;
 mod spool_thread;
 mod writer;
 
+pub use archiver::{Archiver, Pass};
 pub use writer::Writer;
 
 use crate::{Event, Origin};
@@ -24,11 +28,7 @@ use std::path::{Path, PathBuf};
 /// The trace is incomplete exactly if it yields a [`Fact::Gap`](crate::Fact::Gap), as a cut-off file does after what
 /// it holds. Damage is an error, which can come after some events.
 pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()>) -> Result<(), ReadError> {
-    let outcome = if path.is_dir() {
-        folder::spools_in(path).map_err(Stop::from).and_then(|spools| folder::read(&spools, visit))
-    } else {
-        packed::read(path, visit)
-    };
+    let outcome = if path.is_dir() { folder::read(path, visit) } else { packed::read(path, visit) };
     settle(outcome)
 }
 
@@ -66,9 +66,8 @@ pub enum ReadError {
     )]
     NoSpools { path: PathBuf },
     #[error(
-        "{path} has format version {version}, and this cuvet reads up to {}: upgrade cuvet, or, if none newer wrote \
-         it, the file is corrupt",
-        crate::record::VERSION
+        "{path} has format version {version}, which this cuvet does not read: upgrade cuvet, or, if none newer wrote \
+         it, the file is corrupt"
     )]
     Version { path: PathBuf, version: u32 },
     #[error("{path} is corrupt near byte {offset}: {what}; copy or record it again")]
@@ -85,11 +84,8 @@ impl ReadError {
         Self::Corrupt { path: path.into(), offset, what }
     }
 
-    fn check_version(path: &Path, version: u32) -> Result<(), Self> {
-        match version {
-            1..=crate::record::VERSION => Ok(()),
-            _ => Err(Self::Version { path: path.into(), version }),
-        }
+    fn check_version(path: &Path, version: u32, newest: u32) -> Result<(), Self> {
+        (1..=newest).contains(&version).then_some(()).ok_or_else(|| Self::Version { path: path.into(), version })
     }
 }
 
@@ -109,7 +105,12 @@ impl From<ReadError> for Stop {
 
 #[inline]
 fn emit(visit: &mut Visitor, origin: Origin, event: Event) -> Result<(), Stop> {
-    match visit(origin, &event) {
+    lend(visit, origin, &event)
+}
+
+#[inline]
+fn lend(visit: &mut Visitor, origin: Origin, event: &Event) -> Result<(), Stop> {
+    match visit(origin, event) {
         ControlFlow::Continue(()) => Ok(()),
         ControlFlow::Break(()) => Err(Stop::Asked),
     }

@@ -1,11 +1,13 @@
 //! Reads the events of a packed file, front to back.
 
 use super::block::{self, BlockReader, Columns};
-use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap, folder};
-use crate::record::{Record, take, take_frame};
-use crate::{Call, Event, Fact, Origin, spool};
+use super::hot_calls::{self, counted, field};
+use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap, folder, lend};
+use crate::record::{CALL, Record, take};
+use crate::{Call, Event, Fact, Op, Origin, spool};
 use std::fs::File;
 use std::io::Read;
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 pub fn read(path: &Path, visit: &mut Visitor) -> Result<(), Stop> {
@@ -18,7 +20,7 @@ pub fn read_opened(path: &Path, mut file: impl Read, visit: &mut Visitor) -> Res
     match magic.as_slice() {
         [] => Err(ReadError::Empty { path: path.into() }.into()),
         magic if magic == block::MAGIC => read_blocks(BlockReader::new(path, file)?, visit),
-        magic if magic == spool::MAGIC => folder::read(&[path.into()], visit),
+        magic if magic == spool::MAGIC => folder::read_one(path, visit),
         magic if block::MAGIC.starts_with(magic) => {
             Err(ReadError::corrupt(path, magic.len() as u64, "it is cut off inside its header").into())
         }
@@ -34,15 +36,28 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
     while blocks.read(&mut columns)? {
         let (mut records, mut times) = (columns.records.as_slice(), columns.times.as_slice());
         while !records.is_empty() {
-            let record = take_frame(&mut records).and_then(|mut frame| take(&mut frame));
-            match record.ok_or_else(|| blocks.corrupt("a record cannot be decoded"))? {
-                Record::Call { function, code, stack, op } => {
-                    let function = names.get(function).ok_or_else(|| blocks.corrupt("a call has no function"))?;
-                    let (gap, duration) = take(&mut times).ok_or_else(|| blocks.corrupt("a call has no time"))?;
-                    let start = previous_end.wrapping_add_signed(gap);
-                    previous_end = start.wrapping_add(duration);
-                    emit(visit, origin, Event::Call(Call { function, start, duration, code, stack, op }))?;
+            let undecodable = || blocks.corrupt("a record cannot be decoded");
+            let mut frame = counted(&mut records).ok_or_else(undecodable)?;
+            if let Some((function, code, stack, mut arguments)) = call_in(frame) {
+                let function = names.get(function).ok_or_else(|| blocks.corrupt("a call has no function"))?;
+                let (gap, duration) =
+                    field(&mut times).zip(field(&mut times)).ok_or_else(|| blocks.corrupt("a call has no time"))?;
+                let start = previous_end.wrapping_add_signed(gap);
+                previous_end = start.wrapping_add(duration);
+                let call = |op| Event::Call(Call { function, start, duration, code, stack, op });
+                // A hot call owns nothing.
+                let mut event = ManuallyDrop::new(call(Op::None));
+                if let Event::Call(Call { op, .. }) = &mut *event
+                    && hot_calls::decode(arguments, op).is_some()
+                {
+                    lend(visit, origin, &event)?;
+                } else {
+                    emit(visit, origin, call(take(&mut arguments).ok_or_else(undecodable)?))?;
                 }
+                continue;
+            }
+            match take(&mut frame).ok_or_else(undecodable)? {
+                Record::Call { .. } => return Err(undecodable().into()),
                 Record::Function { number, name } => {
                     names.define(number, name).ok_or_else(|| blocks.corrupt("a function's number is too high"))?;
                 }
@@ -57,4 +72,11 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
         }
     }
     emit_gap(visit, Origin::default(), &format!("the file is cut off after {} bytes", blocks.offset()))
+}
+
+/// The function, code and stack of a [`Record::Call`], and the bytes of its `Op`.
+#[inline(always)]
+fn call_in(mut frame: &[u8]) -> Option<(u32, u32, u32, &[u8])> {
+    field(&mut frame).filter(|&kind: &u32| kind == CALL)?;
+    Some((field(&mut frame)?, field(&mut frame)?, field(&mut frame)?, frame))
 }

@@ -1,14 +1,16 @@
 //! Opens one spool: checks its header, finds its chunks, and says what is missing from it.
 
-use super::spool_thread::Chunk;
+use super::chunk::{Chunk, skip_holes};
 use super::{ReadError, field};
 use crate::Ending;
-use crate::spool::{ChunkHead, Description, End, Identity, MAGIC, Moment, PAGE, chunk, header, unseal};
+use crate::spool::{Description, End, Identity, MAGIC, Moment, PAGE, VERSION, chunk, header, stop_reason, unseal};
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+const MISSING: &str = "a chunk is missing from it and from any .archive file beside it";
 
 pub struct SpoolFile {
     pub identity: Identity,
@@ -36,7 +38,7 @@ impl SpoolFile {
         if page[..MAGIC.len()] != MAGIC {
             return Err(ReadError::Foreign { path: path.into() });
         }
-        ReadError::check_version(path, u32::from_le_bytes(field(&page, header::VERSION)))?;
+        ReadError::check_version(path, u32::from_le_bytes(field(&page, header::VERSION)), VERSION)?;
         let damaged = || ReadError::corrupt(path, 0, "the header fails its checksum");
         let description: Description = unseal(&page[header::DESCRIPTION..]).ok_or_else(damaged)?;
         // After the header, so that a spool that is still growing is not taken for one that is cut off.
@@ -54,7 +56,7 @@ impl SpoolFile {
         };
         let found = spool.find_chunks(path, &file, length)?;
         if !spool.cut_off && found < u64::from_le_bytes(field(&page, header::CHUNKS)) {
-            return Err(ReadError::corrupt(path, header::CHUNKS as u64, "a chunk is missing"));
+            return Err(ReadError::corrupt(path, header::CHUNKS as u64, MISSING));
         }
         spool.calibrate();
         Ok(Some(spool))
@@ -62,34 +64,32 @@ impl SpoolFile {
 
     fn find_chunks(&mut self, path: &Path, file: &File, length: u64) -> Result<u64, ReadError> {
         let (mut offset, mut found) = (PAGE as u64, 0);
-        let mut bytes = [0; chunk::FRAMES];
-        while let Some(available) = length.checked_sub(offset + chunk::FRAMES as u64) {
-            file.read_exact_at(&mut bytes, offset).map_err(ReadError::io(path))?;
-            let magic = u32::from_le_bytes(field(&bytes, 0));
-            if magic == 0 {
-                // Space that a thread claimed and never began.
-                offset += PAGE as u64;
-                continue;
+        let mut archived = Chunk::all_archived(path)?.into_iter().take_while(|chunk| chunk.offset < length).peekable();
+        let mut header = [0; chunk::FRAMES];
+        loop {
+            let chunk = if let Some(chunk) = archived.next_if(|chunk| chunk.offset <= offset) {
+                chunk
+            } else {
+                let Some(available) = length.checked_sub(offset.saturating_add(chunk::FRAMES as u64)) else { break };
+                file.read_exact_at(&mut header, offset).map_err(ReadError::io(path))?;
+                if header.starts_with(&[0; 4]) {
+                    // Space that no thread began a chunk in, or whose chunk is in the archive.
+                    offset = skip_holes(file, offset + PAGE as u64, length);
+                    continue;
+                }
+                let mut chunk = Chunk::parse(offset, &header)
+                    .ok_or_else(|| ReadError::corrupt(path, offset, "a chunk's header fails its checksum"))?;
+                if u64::from(chunk.length) > available {
+                    (self.cut_off, chunk.length, chunk.checksum) = (true, available as u32, None);
+                }
+                chunk
+            };
+            let chunks = self.threads.entry(chunk.head.thread).or_default();
+            if chunks.len() != chunk.head.sequence as usize {
+                return Err(ReadError::corrupt(path, chunk.offset, MISSING));
             }
-            let commit = u64::from_le_bytes(field(&bytes, chunk::COMMIT));
-            let committed = commit & u64::from(u32::MAX);
-            let head = unseal::<ChunkHead>(&bytes[chunk::HEAD..chunk::COMMIT])
-                .filter(|head| magic == chunk::MAGIC && committed + chunk::FRAMES as u64 <= head.bytes.into())
-                .ok_or_else(|| ReadError::corrupt(path, offset, "a chunk's header fails its checksum"))?;
-            let chunks = self.threads.entry(head.thread).or_default();
-            if chunks.len() != head.sequence as usize {
-                return Err(ReadError::corrupt(path, offset, "a chunk is missing"));
-            }
-            self.cut_off |= committed > available;
-            let pending = u32::from_le_bytes(field(&bytes, chunk::PENDING_FUNCTION)).checked_sub(1);
-            chunks.push_back(Chunk {
-                offset,
-                head,
-                length: committed.min(available) as usize,
-                checksum: (committed <= available).then_some((commit >> 32) as u32),
-                pending: pending.map(|number| (number, u64::from_le_bytes(field(&bytes, chunk::PENDING_START)))),
-            });
-            offset += u64::from(head.bytes);
+            offset = offset.max(chunk.end());
+            chunks.push_back(chunk);
             found += 1;
         }
         Ok(found)
@@ -128,13 +128,17 @@ impl SpoolFile {
         self.end.map_or(Ending::Unseen, |end| end.ending)
     }
 
+    /// Whether the process ran on unrecorded.
+    pub fn was_stopped(&self) -> bool {
+        stop_reason(self.lost).is_some()
+    }
+
     /// Why the spool is not the whole story of its process, if it is not.
     pub fn gap(&self, made_calls: bool) -> Option<String> {
         // A pool ends its workers with SIGTERM as a matter of course, Python's spawned ones too.
         let worker = self.identity.forked || self.command.iter().any(|word| word == "--multiprocessing-fork");
-        let errno = (self.lost & !header::SKIPPED_CALL) as i32;
         let what = match self.ending() {
-            _ if errno != 0 => format!("stopped being recorded: {}", io::Error::from_raw_os_error(errno)),
+            _ if self.was_stopped() => format!("stopped being recorded: {}", stop_reason(self.lost)?),
             _ if self.lost != 0 => "made calls that went unrecorded, as a signal handler interrupted the shim".into(),
             _ if self.cut_off => "has a spool that is cut off".into(),
             _ if !made_calls => return None,

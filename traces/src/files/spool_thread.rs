@@ -1,24 +1,13 @@
 //! Walks the frames of one thread through its chunks in a spool.
 
 use super::ReadError;
-use crate::record::{take, take_frame};
-use crate::spool::{ChunkHead, Timing, chunk};
+use super::chunk::Chunk;
+use super::hot_calls::{counted, field};
+use crate::record::{Record, take};
+use crate::spool::{ChunkHead, Timing, fixed};
 use std::collections::VecDeque;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-
-/// A chunk's header, as it was when the spool was opened.
-pub struct Chunk {
-    pub offset: u64,
-    pub head: ChunkHead,
-    pub length: usize,
-    /// `None` if the file ends inside the frames, which leaves them unchecked.
-    pub checksum: Option<u32>,
-    /// The function number and start of a call that had not returned.
-    pub pending: Option<(u32, u64)>,
-}
 
 /// A frame's times in ticks, and where its record lies in the loaded chunk.
 pub struct Frame {
@@ -26,6 +15,7 @@ pub struct Frame {
     pub duration: u64,
     pub order: u64,
     record: Range<usize>,
+    is_fixed: bool,
 }
 
 pub struct ThreadCursor {
@@ -51,8 +41,10 @@ impl ThreadCursor {
         Self { thread, tid, frame, pending, offset: 0, chunks, frames, position: 0, cut_off: false, previous_end: 0 }
     }
 
-    pub fn record(&self, frame: &Frame) -> &[u8] {
-        &self.frames[frame.record.clone()]
+    #[inline(always)]
+    pub fn record(&self, frame: &Frame) -> Option<Record<'_>> {
+        let mut bytes = &self.frames[frame.record.clone()];
+        if frame.is_fixed { fixed::take(bytes) } else { take(&mut bytes) }
     }
 
     /// Moves `frame` on to the next one, or to `None` after the last.
@@ -65,35 +57,40 @@ impl ThreadCursor {
             };
             self.load(path, &chunk)?;
         }
-        let mut rest = &self.frames[self.position..];
-        let parsed = take_frame(&mut rest).and_then(|mut body| Some((take::<Timing>(&mut body)?, body.len())));
-        let Some((timing, record_length)) = parsed else {
+        let rest = &self.frames[self.position..];
+        let is_fixed = rest[0] == fixed::MARK;
+        let parsed =
+            if is_fixed { fixed::measure(rest).map(|(timing, length)| (timing, 0..length)) } else { split(rest) };
+        let Some((timing, record)) = parsed else {
             return match self.cut_off {
                 true => Ok(()),
                 false => Err(ReadError::corrupt(path, self.offset, "a frame cannot be decoded")),
             };
         };
-        self.position = self.frames.len() - rest.len();
+        let record = self.position + record.start..self.position + record.end;
+        self.position = record.end;
         let start = self.previous_end.wrapping_add_signed(timing.gap);
         let duration = timing.duration_and_order >> 1;
         self.previous_end = start.wrapping_add(duration);
         let order = if timing.duration_and_order & 1 == 1 { self.previous_end } else { start };
-        self.frame = Some(Frame { start, duration, order, record: self.position - record_length..self.position });
+        self.frame = Some(Frame { start, duration, order, record, is_fixed });
         Ok(())
     }
 
     fn load(&mut self, path: &Path, chunk: &Chunk) -> Result<(), ReadError> {
-        self.frames.resize(chunk.length, 0);
-        // Opened anew for each chunk: a folder can hold more spools than a process may have descriptors.
-        File::open(path)
-            .and_then(|file| file.read_exact_at(&mut self.frames, chunk.offset + chunk::FRAMES as u64))
-            .map_err(ReadError::io(path))?;
-        if chunk.checksum.is_some_and(|checksum| checksum != crc32c::crc32c(&self.frames)) {
-            return Err(ReadError::corrupt(path, chunk.offset, "a chunk fails its checksum"));
-        }
+        chunk.load(path, &mut self.frames)?;
         (self.offset, self.position, self.previous_end) = (chunk.offset, 0, 0);
         self.cut_off = chunk.checksum.is_none();
         self.pending = chunk.pending.filter(|_| self.chunks.is_empty());
         Ok(())
     }
+}
+
+/// The timing of the ordinary frame at the start of `frames`, and where its record lies.
+fn split(frames: &[u8]) -> Option<(Timing, Range<usize>)> {
+    let mut rest = frames;
+    let mut body = counted(&mut rest)?;
+    let timing = Timing { gap: field(&mut body)?, duration_and_order: field(&mut body)? };
+    let end = frames.len() - rest.len();
+    Some((timing, end - body.len()..end))
 }

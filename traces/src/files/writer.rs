@@ -1,13 +1,13 @@
 //! Writes events to a packed file.
 
 use super::block::{BlockWriter, Columns};
-use crate::record::{ENCODING, MAX_RECORD_BYTES, Record, put_frame};
+use crate::record::{CALL, ENCODING, MAX_RECORD_BYTES, Record, put_frame};
 use crate::{Event, Origin};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
 const SMALLEST_BLOCK: usize = 512;
-const LARGEST_BLOCK: usize = 1 << 20;
+const LARGEST_BLOCK: usize = 4 << 20;
 
 /// Writes a packed trace. Without [`finish`](Self::finish), what it leaves reads as cut off.
 pub struct Writer<W> {
@@ -15,7 +15,7 @@ pub struct Writer<W> {
     columns: Columns,
     frame: Vec<u8>,
     plain_bytes_written: usize,
-    functions: HashMap<Box<str>, u32>,
+    functions: FxHashMap<Box<str>, u32>,
     origin: Origin,
     previous_end: u64,
 }
@@ -28,7 +28,7 @@ impl<W: Write> Writer<W> {
             // Zeroed pages cost nothing until they are used.
             frame: vec![0; MAX_RECORD_BYTES],
             plain_bytes_written: 0,
-            functions: HashMap::new(),
+            functions: FxHashMap::default(),
             origin: Origin::default(),
             previous_end: 0,
         })
@@ -42,7 +42,8 @@ impl<W: Write> Writer<W> {
         match event {
             Event::Call(call) => {
                 let function = self.function_number(call.function)?;
-                self.put(&Record::Call { function, code: call.code, stack: call.stack, op: call.op.clone() })?;
+                // The bytes of a `Record::Call`, without a copy of the `Op`.
+                self.put(&(CALL, function, call.code, call.stack, &call.op))?;
                 let gap = call.start.wrapping_sub(self.previous_end) as i64;
                 bincode::serde::encode_into_std_write((gap, call.duration), &mut self.columns.times, ENCODING)
                     .map_err(io::Error::other)?;
@@ -76,7 +77,7 @@ impl<W: Write> Writer<W> {
         Ok(number)
     }
 
-    fn put(&mut self, record: &Record) -> io::Result<()> {
+    fn put(&mut self, record: &impl serde::Serialize) -> io::Result<()> {
         let length = put_frame(record, &mut self.frame).ok_or_else(|| io::Error::other("an event is over 16 MiB"))?;
         self.columns.records.extend_from_slice(&self.frame[..length]);
         Ok(())

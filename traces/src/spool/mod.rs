@@ -2,16 +2,22 @@
 //!
 //! This module is how the shim and the launcher share that layout with the reader; it is not a stable interface.
 
+pub mod fixed;
 mod folder;
+mod quota;
 
-pub use crate::record::{MAX_RECORD_BYTES, Record, VERSION, put_frame};
+#[cfg(feature = "files")]
+pub use crate::files::{Archiver, Pass};
+pub use crate::record::{MAX_RECORD_BYTES, Record, put_frame};
 pub use folder::{Folder, host_name, monotonic_ns};
+pub use quota::Quota;
 
 use crate::library::{LibraryCall, LibraryOp};
 use crate::{Ending, Op};
 use serde::{Deserialize, Serialize};
 
 pub const MAGIC: [u8; 8] = *b"CUVETSPL";
+pub const VERSION: u32 = 2;
 pub const EXTENSION: &str = "spool";
 
 /// The file's header takes one page, and chunks are whole pages.
@@ -20,8 +26,9 @@ pub const PAGE: usize = 4096;
 /// Offsets in the file's header.
 pub mod header {
     pub const VERSION: usize = 8;
-    /// u32: the `errno` that stopped the recording, or 0, plus [`SKIPPED_CALL`].
+    /// u32: the `errno` that stopped the recording, or [`SIZE_LIMIT`], or 0; plus [`SKIPPED_CALL`].
     pub const LOST: usize = 12;
+    pub const SIZE_LIMIT: u32 = 1 << 30;
     /// Set if a thread made a call while it was in the middle of recording another.
     pub const SKIPPED_CALL: u32 = 1 << 31;
     /// u64: how many chunks have been begun.
@@ -44,11 +51,22 @@ pub mod chunk {
     pub const HEAD: usize = 4;
     /// u64: the length of the finished frames in its low half and their CRC-32C in its high half.
     pub const COMMIT: usize = 40;
-    /// u64: 1 + the number of the function that the thread is in, or 0.
+    /// u32: 1 + the number of the function that the thread is in, or 0.
     pub const PENDING_FUNCTION: usize = 48;
+    /// u32: 1 once the thread will store nothing more in the chunk.
+    pub const CLOSED: usize = 52;
     /// u64: the ticks at which that call began.
     pub const PENDING_START: usize = 56;
     pub const FRAMES: usize = 64;
+}
+
+/// Why the recording of a process stopped, if its [`header::LOST`] says that it did.
+pub fn stop_reason(lost: u32) -> Option<String> {
+    match lost & !header::SKIPPED_CALL {
+        0 => None,
+        header::SIZE_LIMIT => Some("the recording reached its size limit (--max-size or CUVET_MAX_SIZE)".into()),
+        errno => Some(std::io::Error::from_raw_os_error(errno as i32).to_string()),
+    }
 }
 
 /// One moment on both the shim's clock and `CLOCK_MONOTONIC`. Two of them give the length of a tick.

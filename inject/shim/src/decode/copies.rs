@@ -183,10 +183,12 @@ impl<'t> Call<'t> {
         Transfer { dst, src, width, height, depth, stream: self.stream(queue.unwrap_or(0)), blocking: queue.is_none() }
     }
 
+    #[inline(always)]
     pub fn fill<Word: Into<u64>, Value: Into<u32>>(&self, to: Word, value: Value, count: Word, queue: Queue) -> Op<'t> {
         self.fill_2d(to.into(), 0, value, [count.into(), 1], queue)
     }
 
+    #[inline(always)]
     pub fn fill_2d<Word: Into<u64>, Value: Into<u32>>(
         &self,
         to: Word,

@@ -33,6 +33,8 @@ struct Known {
     handles: FxHashMap<u64, Handle>,
     libraries: FxHashSet<u64>,
     library_of_module: FxHashMap<u64, u64>,
+    /// By owner, the handles and modules that are or once were its own, so that unloading it need not look at all.
+    owned: FxHashMap<u64, Vec<u64>>,
     /// By module, for a driver older than CUDA 12.4, which cannot be asked for a layout.
     signatures: FxHashMap<u64, Vec<EntrySignature>>,
 }
@@ -103,7 +105,7 @@ impl Registry {
             let parameter_bytes = ends.max().unwrap_or(0);
             let parameters = parameters.filter(|_| parameter_bytes <= MAX_PARAMETER_BYTES);
             let kernel = Arc::new(Kernel { name, parameters, parameter_bytes });
-            registry.handles.entry(handle).or_default().kernel.insert(kernel).clone()
+            registry.entry(handle, 0).kernel.insert(kernel).clone()
         })
     }
 }
@@ -117,11 +119,12 @@ impl Known {
                 _ = if library { self.libraries.insert(module) } else { self.libraries.remove(&module) };
                 self.library_of_module.remove(&module);
                 // The handle's last life may have ended in a call that another thread has yet to return from.
-                let before = self.handles.len();
-                self.handles.retain(|_, handle| handle.owner != module);
-                return self.handles.len() != before;
+                return self.forget_owned_by(module);
             }
-            Op::LibraryModule { library, module } => _ = self.library_of_module.insert(module, library),
+            Op::LibraryModule { library, module } if self.library_of_module.get(&module) != Some(&library) => {
+                self.library_of_module.insert(module, library);
+                self.owned.entry(library).or_default().push(module);
+            }
             Op::FunctionGet { function, module, name } => return self.add(function, module, Some(name)),
             Op::FunctionList { module, ref functions } => {
                 return functions.iter().filter(|&&function| self.add(function, module, None)).count() > 0;
@@ -133,8 +136,8 @@ impl Known {
             Op::ModuleUnload { module } => {
                 self.libraries.remove(&module);
                 self.signatures.remove(&module);
-                self.library_of_module.retain(|_, library| *library != module);
-                self.handles.retain(|_, handle| handle.owner != module && handle.owner != 0);
+                self.forget_owned_by(module);
+                self.forget_owned_by(0);
                 return true;
             }
             _ if may_end_context(op) => {
@@ -155,9 +158,34 @@ impl Known {
     }
 
     fn put(&mut self, handle: u64, new: Handle) -> bool {
-        let old = self.handles.entry(handle).or_default();
+        if self.handles.get(&handle).is_some_and(|old| old.owner != new.owner) {
+            self.owned.entry(new.owner).or_default().push(handle);
+        }
+        let old = self.entry(handle, new.owner);
         let same = old.owner == new.owner && old.family == new.family && (new.name.is_none() || old.name == new.name);
         !same && std::mem::replace(old, new).kernel.is_some()
+    }
+
+    /// What is known of `handle`, which becomes `owner`'s if that is nothing.
+    fn entry(&mut self, handle: u64, owner: u64) -> &mut Handle {
+        self.handles.entry(handle).or_insert_with(|| {
+            self.owned.entry(owner).or_default().push(handle);
+            Handle { owner, ..Handle::default() }
+        })
+    }
+
+    /// Returns whether `owner` had any kernel.
+    fn forget_owned_by(&mut self, owner: u64) -> bool {
+        let before = self.handles.len();
+        for handle in self.owned.remove(&owner).unwrap_or_default() {
+            if self.handles.get(&handle).is_some_and(|handle| handle.owner == owner) {
+                self.handles.remove(&handle);
+            }
+            if self.library_of_module.get(&handle) == Some(&owner) {
+                self.library_of_module.remove(&handle);
+            }
+        }
+        self.handles.len() != before
     }
 
     fn layout_from_ptx(&self, module: u64, name: &str) -> Option<Vec<Parameter>> {
@@ -213,24 +241,28 @@ impl Call<'_> {
     /// Makes sure that this thread has described `handle`, which the driver has just accepted.
     #[inline(always)]
     pub(super) fn describe_kernel(&mut self, handle: u64) {
-        let generation = self.shared.kernels.generation.load(Ordering::Acquire);
-        if self.own.kernels.generation != generation || !self.own.kernels.kernels.contains_key(&handle) {
-            self.describe_new_kernel(handle, generation);
+        if self.kernel(handle).is_none() {
+            self.describe_new_kernel(handle);
         }
     }
 
+    /// What this thread has described `handle` as, unless that may have changed.
     #[inline(always)]
     pub(super) fn kernel(&self, handle: u64) -> Option<&Kernel> {
-        self.own.kernels.kernels.get(&handle).map(Arc::as_ref)
+        let Cache { generation, kernels } = &self.own.kernels;
+        let is_current = *generation == self.shared.kernels.generation.load(Ordering::Acquire);
+        kernels.get(&handle).filter(|_| is_current).map(Arc::as_ref)
     }
 
     #[cold]
-    fn describe_new_kernel(&mut self, handle: u64, generation: u64) {
+    pub(super) fn describe_new_kernel(&mut self, handle: u64) -> Arc<Kernel> {
+        let generation = self.shared.kernels.generation.load(Ordering::Acquire);
         if self.own.kernels.generation != generation {
             self.own.kernels = Cache { generation, ..Cache::default() };
         }
         let kernel = self.shared.kernels.kernel(handle);
         self.note(Fact::Kernel { handle, name: kernel.name.as_deref(), parameters: kernel.parameters.clone() });
-        self.own.kernels.kernels.insert(handle, kernel);
+        self.own.kernels.kernels.insert(handle, kernel.clone());
+        kernel
     }
 }

@@ -122,19 +122,28 @@ impl<'t> Call<'t> {
         if !self.succeeded {
             return None;
         }
-        self.describe_kernel(function);
-        let kernel = self.kernel(function).filter(|_| !arguments.is_null())?;
+        let new_kernel;
+        let kernel = match self.kernel(function) {
+            Some(kernel) => kernel,
+            None => {
+                new_kernel = self.describe_new_kernel(function);
+                &*new_kernel
+            }
+        };
+        let kernel = Some(kernel).filter(|_| !arguments.is_null())?;
         let (parameters, start) = (kernel.parameters.as_ref()?, buffer.len());
         buffer.resize(start + kernel.parameter_bytes, 0);
-        for (index, parameter) in parameters.iter().enumerate() {
-            let value = self.input(arguments.at(index)).and_then(|value| self.bytes(value, parameter.size as usize));
-            let target = &mut buffer[start + parameter.offset as usize..];
-            match value {
-                // The common sizes are a move each, not a call of `memcpy`.
-                Some(value) if value.len() == 8 => target[..8].copy_from_slice(&value[..8]),
-                Some(value) if value.len() == 4 => target[..4].copy_from_slice(&value[..4]),
-                Some(value) => target[..value.len()].copy_from_slice(value),
-                None => {}
+        let buffer = &mut buffer[start..];
+        for (parameter, pointer) in parameters.iter().zip(self.accepted_list(arguments, parameters.len())?) {
+            let (offset, size) = (parameter.offset as usize, parameter.size as usize);
+            let Some(value) = pointer.bytes(size) else { continue };
+            // The common sizes are a move each. Left to `copy_from_slice`, they would all become one call of `memcpy`.
+            if let Ok(word) = value.try_into() {
+                *buffer[offset..].first_chunk_mut::<8>()? = word;
+            } else if let Ok(half_word) = value.try_into() {
+                *buffer[offset..].first_chunk_mut::<4>()? = half_word;
+            } else {
+                buffer[offset..offset + size].copy_from_slice(value);
             }
         }
         Some(())

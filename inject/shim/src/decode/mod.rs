@@ -65,7 +65,7 @@ impl<'t> Call<'t> {
     }
 
     /// The stream that this function means by `handle`.
-    #[inline]
+    #[inline(always)]
     pub fn stream(&self, handle: u64) -> u64 {
         const PER_THREAD_STREAM: u64 = 2;
         if handle == 0 && self.function.is_per_thread() { PER_THREAD_STREAM } else { handle }

@@ -8,6 +8,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 const PAGE: usize = 4096;
+const USER_SPACE_END: usize = 1 << 56;
 const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_LIST_ITEMS: u64 = 1 << 20;
 
@@ -68,10 +69,33 @@ impl<T> Pointer<T> {
     }
 }
 
+/// A pointer that the driver has followed, in a call that succeeded.
+pub struct Accepted<'t>(usize, PhantomData<&'t [u8]>);
+
+impl<'t> Accepted<'t> {
+    #[inline(always)]
+    pub fn bytes(self, length: usize) -> Option<&'t [u8]> {
+        // SAFETY: the driver has just read them, and the program keeps them until the wrapper returns.
+        (PAGE..USER_SPACE_END)
+            .contains(&self.0)
+            .then(|| unsafe { std::slice::from_raw_parts(self.0 as *const u8, length) })
+    }
+}
+
 impl<'t> Call<'t> {
+    /// The `count` pointers at `first`, if the call succeeded.
+    #[inline(always)]
+    pub fn accepted_list(
+        &self,
+        first: Pointer<Text>,
+        count: usize,
+    ) -> Option<impl Iterator<Item = Accepted<'t>> + use<'t>> {
+        let list = self.bytes(first.cast(), count * size_of::<usize>()).filter(|_| self.succeeded)?;
+        Some(list.as_chunks().0.iter().map(|pointer| Accepted(usize::from_ne_bytes(*pointer), PhantomData)))
+    }
+
     #[inline(always)]
     fn can_read(&self, address: usize, length: usize) -> bool {
-        const USER_SPACE_END: usize = 1 << 56;
         (PAGE..USER_SPACE_END).contains(&address)
             && length < USER_SPACE_END
             && (self.succeeded || readable(address, length))

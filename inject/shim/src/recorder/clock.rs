@@ -14,7 +14,12 @@ pub fn choose() {
 
 #[inline(always)]
 pub fn ticks() -> u64 {
-    if USE_CYCLES.load(Ordering::Relaxed) { arch::cycles() } else { monotonic_ns() }
+    if USE_CYCLES.load(Ordering::Relaxed) { arch::cycles() } else { slow_ticks() }
+}
+
+#[cold]
+fn slow_ticks() -> u64 {
+    monotonic_ns()
 }
 
 /// The tightest of a few tries, since the thread may be preempted between the two clocks.

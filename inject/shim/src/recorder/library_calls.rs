@@ -1,6 +1,6 @@
 //! Records the calls of libraries, and says which driver calls were made inside them.
 
-use super::{Thread, Writer, attach, clock, exclusively};
+use super::{Span, Thread, Writer, attach, clock, exclusively};
 use crate::libraries::Hook;
 use crate::{table, unnoticed};
 use cuvet_traces::library::{LibraryCall, LibraryOp};
@@ -20,8 +20,14 @@ impl State {
     /// Comes before each driver call.
     #[inline(always)]
     pub fn announce(&mut self, writer: &mut Writer) {
-        if let Some((hook, start)) = self.unannounced {
-            self.unannounced = None;
+        if self.unannounced.is_some() {
+            self.write_announcement(writer);
+        }
+    }
+
+    #[cold]
+    fn write_announcement(&mut self, writer: &mut Writer) {
+        if let Some((hook, start)) = self.unannounced.take() {
             writer.write_fact(start, Fact::InsideLibrary { library: hook.library, function: hook.name });
         }
     }
@@ -37,7 +43,7 @@ fn ready_for<'t>(thread: &'t mut Option<Thread>, hook: &Hook) -> Option<&'t mut 
     }
     let prepared = unnoticed::run(|| {
         let (thread, now) = (attach(thread)?, clock::ticks());
-        thread.writer.write(now, now, false, &Record::Function { number: number_of(hook), name: hook.name });
+        thread.writer.write(Span::at(now), &Record::Function { number: number_of(hook), name: hook.name });
         thread.library.named.insert(hook.number);
         Some(thread)
     });
@@ -66,9 +72,7 @@ pub fn finish(hook: &Hook, start: u64, status: Option<u32>, decode: impl FnOnce(
         let stack = if writer.process().takes_stacks && !is_plain { stacks.take(writer, start) } else { 0 };
         let op = Op::Library(LibraryCall { library: hook.library, status, op });
         writer.write(
-            start,
-            end,
-            ordered_by_end(0, &op),
+            Span::new(start, end, ordered_by_end(0, &op)),
             &Record::Call { function: number_of(hook), code: 0, stack, op },
         );
         writer.clear_pending();

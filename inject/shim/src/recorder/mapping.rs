@@ -1,5 +1,6 @@
 //! A part of the spool, mapped shared: what is stored there outlives the process, however it dies.
 
+use cuvet_traces::spool::PAGE;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -8,7 +9,8 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-static ZEROS: [u8; 256 << 10] = [0; 256 << 10];
+/// As long as a usual chunk: the page cache takes pages no larger than one write.
+static ZEROS: [u8; 512 << 10] = [0; 512 << 10];
 
 pub struct Mapping {
     start: *mut u8,
@@ -24,6 +26,7 @@ impl Mapping {
     /// Every block is claimed here, where a full disk is an error and not a SIGBUS. No descriptor stays open, so the
     /// program has none to trip over or to close.
     pub fn extend(path: &Path, offset: u64, length: usize, contents: &[u8]) -> io::Result<Self> {
+        assert!(length >= PAGE);
         check_size_limit(offset + length as u64)?;
         let file = File::options().read(true).write(true).open(path)?;
         // Written, not `fallocate`d: that claims the same blocks, but makes the pages cost three times as much to map.
@@ -53,14 +56,15 @@ impl Mapping {
 
     #[inline(always)]
     pub fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(8) && offset + 8 <= self.length);
-        // SAFETY: aligned and inside the mapping.
+        assert!(offset.is_multiple_of(8) && offset < PAGE);
+        // SAFETY: aligned and inside the mapping's first page.
         unsafe { AtomicU64::from_ptr(self.start.add(offset).cast()) }
     }
 
+    #[inline(always)]
     pub fn half_word(&self, offset: usize) -> &AtomicU32 {
-        assert!(offset.is_multiple_of(4) && offset + 4 <= self.length);
-        // SAFETY: aligned and inside the mapping.
+        assert!(offset.is_multiple_of(4) && offset < PAGE);
+        // SAFETY: aligned and inside the mapping's first page.
         unsafe { AtomicU32::from_ptr(self.start.add(offset).cast()) }
     }
 
@@ -80,7 +84,7 @@ impl Drop for Mapping {
 }
 
 /// Growing a file past `ulimit -f` would kill the program with SIGXFSZ.
-fn check_size_limit(size: u64) -> io::Result<()> {
+pub fn check_size_limit(size: u64) -> io::Result<()> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: `limit` is writable.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };

@@ -6,6 +6,7 @@ pub mod library_calls;
 mod mapping;
 mod notes;
 mod process;
+pub mod quick;
 mod writer;
 
 pub use notes::annotate;
@@ -24,6 +25,7 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+use writer::Span;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Activity {
@@ -54,6 +56,9 @@ struct Thread {
     /// A bit for each function whose name this thread has written.
     named: [u64; table::COUNT.div_ceil(64)],
     library: library_calls::State,
+    errno: unnoticed::Errno,
+    /// No option needs to see each call, so [`quick`] may pass [`record`] by.
+    is_plain: bool,
 }
 
 /// The only way to the thread's state. Gives `None` if the shim is already at work further up the stack.
@@ -74,11 +79,13 @@ fn exclusively<T>(work: impl FnOnce(&mut Option<Thread>) -> Option<T>) -> Option
     compiler_fence(Ordering::SeqCst);
     // SAFETY: `activity` keeps any other frame of this thread out.
     let thread = unsafe { &mut **slot.thread.get() };
-    let outcome = catch_unwind(AssertUnwindSafe(|| work(thread)));
+    let outcome = catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || work(thread),
+    ));
+    let outcome = outcome.map_err(|panic| note_bug(thread, panic));
     compiler_fence(Ordering::SeqCst);
-    if outcome.is_err() {
-        note_gap(thread, "a call went unrecorded because of a bug in cuvet");
-    } else if slot.activity.get() == Activity::Interrupted {
+    if slot.activity.get() == Activity::Interrupted {
         // Again, since there may have been no spool yet.
         process::note_skipped_call();
     }
@@ -88,7 +95,8 @@ fn exclusively<T>(work: impl FnOnce(&mut Option<Thread>) -> Option<T>) -> Option
 }
 
 #[cold]
-fn note_gap(thread: &mut Option<Thread>, reason: &str) {
+fn note_bug(thread: &mut Option<Thread>, _panic: Box<dyn std::any::Any + Send>) {
+    let reason = "a call went unrecorded because of a bug in cuvet";
     unnoticed::run(|| attach(thread).map(|thread| thread.writer.write_fact(clock::ticks(), Fact::Gap { reason })));
 }
 
@@ -108,7 +116,7 @@ impl Thread {
 fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
     let process = Process::recording()?;
     if !thread.as_ref().is_some_and(Thread::is_recording) {
-        let (knowledge, scratch, stacks, named, library) = Default::default();
+        let (knowledge, scratch, stacks, named, library, errno) = Default::default();
         // What a forked child inherited describes the parent's spool, and a mapping that it may have replaced.
         std::mem::forget(thread.replace(Thread {
             writer: Writer::new(process),
@@ -117,6 +125,8 @@ fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
             stacks,
             named,
             library,
+            errno,
+            is_plain: !crate::settings::get().observes_calls(),
         }));
     }
     let thread = thread.as_mut()?;
@@ -144,7 +154,7 @@ fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Threa
                 thread.writer.write_fact(now, Fact::Options { hash_uploads, sync_launches });
             }
         }
-        thread.writer.write(now, now, false, &Record::Function { number: function as u32, name: function.name() });
+        thread.writer.write(Span::at(now), &Record::Function { number: function as u32, name: function.name() });
         thread.named[function as usize / 64] |= 1 << (function as usize % 64);
         Some(thread)
     });
@@ -162,55 +172,75 @@ fn ready_for(thread: &mut Option<Thread>, function: Function) -> Option<&mut Thr
 /// Returns the call's start, or `None` if it cannot be recorded.
 #[inline(never)]
 pub fn begin(function: Function) -> Option<u64> {
-    exclusively(|thread| {
-        let thread = ready_for(thread, function)?;
-        thread.library.announce(&mut thread.writer);
-        let start = clock::ticks();
-        thread.writer.set_pending(function as u32, start);
-        Some(start)
-    })
+    begin_inline(function)
+}
+
+#[inline(always)]
+pub fn begin_inline(function: Function) -> Option<u64> {
+    exclusively(
+        #[inline(always)]
+        |thread| {
+            let thread = ready_for(thread, function)?;
+            thread.library.announce(&mut thread.writer);
+            let start = clock::ticks();
+            thread.writer.set_pending(function as u32, start);
+            Some(start)
+        },
+    )
 }
 
 /// Reads a call's arguments, after the driver has; `None` if they cannot be read. It fills the `Op` in place, since
 /// moving one just after it is built stalls the processor for longer than the rest of the call takes.
 pub type Decoder<'a> = dyn for<'t> Fn(&mut Call<'t>, &mut Op<'t>) -> Option<()> + 'a;
 
+/// Gives a closure the signature of a [`Decoder`].
+pub fn decoder<D: for<'t> Fn(&mut Call<'t>, &mut Op<'t>) -> Option<()>>(decode: D) -> D {
+    decode
+}
+
 #[inline(never)]
 pub fn finish(function: Function, start: u64, code: u32, decode: &Decoder) {
     let end = clock::ticks();
-    exclusively(|thread| {
-        // Checked again, since a callback may have forked.
-        let Thread { writer, knowledge, scratch, stacks, .. } = ready_for(thread, function)?;
-        let _errno = unnoticed::SavedErrno::new();
-        let mut call = Call::new(function, start, code, writer, knowledge, scratch);
-        let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
-        let Record::Call { op, stack, .. } = &mut record else { return None };
-        decode(&mut call, op);
-        if call.writer.process().takes_stacks && stacks::wanted(code, op) {
-            *stack = stacks.take(call.writer, start);
-        }
-        call.follow_up(op);
-        if instrument::is_on() {
-            // As of where the call will stand among other threads' calls, which a later fact would move.
-            let at = if ordered_by_end(code, op) { end } else { start };
-            instrument::observe(function, code, op, (start, end), &mut |it| {
-                call.writer.write_fact(at, Fact::Probe(it))
-            });
-        }
-        call.writer.write(start, end, ordered_by_end(code, op), &record);
-        call.writer.clear_pending();
-        let Record::Call { op, .. } = &record else { return None };
-        if times::is_on() {
-            times::observe(op, code, &mut |record| {
-                let now = clock::ticks();
-                call.writer.write(now, now, false, &record);
-            });
-        }
-        if redzone::is_on() && code == 0 {
-            redzone::observe(function, op, &mut |fact| call.writer.write_fact(clock::ticks(), fact));
-        }
-        Some(())
-    });
+    exclusively(|thread| record(thread, function, (start, end), code, decode));
+}
+
+#[inline(never)]
+fn record(
+    thread: &mut Option<Thread>,
+    function: Function,
+    (start, end): (u64, u64),
+    code: u32,
+    decode: &Decoder,
+) -> Option<()> {
+    // Checked again, since a callback may have forked.
+    let Thread { writer, knowledge, scratch, stacks, errno, .. } = ready_for(thread, function)?;
+    let _errno = unnoticed::SavedErrno::of(*errno);
+    let mut call = Call::new(function, start, code, writer, knowledge, scratch);
+    let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
+    let Record::Call { op, stack, .. } = &mut record else { return None };
+    decode(&mut call, op);
+    if call.writer.process().takes_stacks && stacks::wanted(code, op) {
+        *stack = stacks.take(call.writer, start);
+    }
+    call.follow_up(op);
+    if instrument::is_on() {
+        // As of where the call will stand among other threads' calls, which a later fact would move.
+        let at = if ordered_by_end(code, op) { end } else { start };
+        instrument::observe(function, code, op, (start, end), &mut |it| call.writer.write_fact(at, Fact::Probe(it)));
+    }
+    let span = Span::new(start, end, ordered_by_end(code, op));
+    if call.writer.write_fixed(span, function as u16, code, *stack, op).is_none() {
+        call.writer.write(span, &record);
+    }
+    call.writer.clear_pending();
+    let Record::Call { op, .. } = &record else { return None };
+    if times::is_on() {
+        times::observe(op, code, &mut |record| call.writer.write(Span::at(clock::ticks()), &record));
+    }
+    if redzone::is_on() && code == 0 {
+        redzone::observe(function, op, &mut |fact| call.writer.write_fact(clock::ticks(), fact));
+    }
+    Some(())
 }
 
 /// Records a fact outside any call. Within one, the call's own writer does that.

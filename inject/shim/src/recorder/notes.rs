@@ -1,6 +1,6 @@
 //! Records what the program says of itself between its calls of the driver.
 
-use super::{Thread, attach, clock, exclusively};
+use super::{Span, Thread, attach, clock, exclusively};
 use crate::unnoticed;
 use cuvet_traces::Fact;
 
@@ -17,8 +17,7 @@ impl Notes<'_> {
 
     /// Writes a record as of this very moment, and so after any that another thread has already written.
     pub fn record(&mut self, record: &cuvet_traces::spool::Record) {
-        let now = clock::ticks();
-        self.thread.writer.write(now, now, false, record);
+        self.thread.writer.write(Span::at(clock::ticks()), record);
     }
 
     /// The number of the caller's stack, or 0.

@@ -3,13 +3,13 @@
 //! It is made on the first call and never destroyed. A forked child makes its own, so it inherits no held lock.
 
 use super::clock;
-use super::mapping::Mapping;
+use super::mapping::{Mapping, check_size_limit};
 use crate::decode::{Options, SharedKnowledge};
 use crate::settings::{self, Settings};
 use cuvet_traces::Ending;
-use cuvet_traces::spool::{self, Description, End, Identity, PAGE, header, seal};
+use cuvet_traces::spool::{self, Description, End, Identity, PAGE, Quota, header, seal, stop_reason};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -42,6 +42,8 @@ struct Spool {
     path: PathBuf,
     header: Mapping,
     claimed: AtomicU64,
+    /// The count of the folder's bytes, and their limit.
+    quota: Option<(Quota, u64)>,
 }
 
 impl Process {
@@ -97,7 +99,14 @@ impl Process {
     /// Maps `length` more bytes of the spool for one thread, and has `begin` write the chunk's header.
     pub fn claim_chunk(&self, length: usize, begin: impl FnOnce(&mut Mapping)) -> Option<Mapping> {
         let spool = self.spool.as_ref()?;
-        let offset = spool.claimed.fetch_add(length as u64, Ordering::Relaxed);
+        if spool.quota.as_ref().is_some_and(|(quota, limit)| !quota.claim(length as u64, *limit)) {
+            self.stop_for(header::SIZE_LIMIT);
+            return None;
+        }
+        // An aligned chunk gets larger pages of the page cache, which cost a third less. What is skipped is a hole.
+        let place = |claimed: u64| claimed.next_multiple_of(length as u64);
+        let claim = |claimed| Some(place(claimed) + length as u64);
+        let offset = place(spool.claimed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).ok()?);
         let mut chunk = Mapping::extend(&spool.path, offset, length, &[]).inspect_err(|error| self.stop(error)).ok()?;
         begin(&mut chunk);
         spool.header.word(header::LENGTH).fetch_max(offset + length as u64, Ordering::Release);
@@ -107,10 +116,13 @@ impl Process {
 
     /// Stops all threads, since a history that lacks one thread's calls would raise false alarms.
     pub fn stop(&self, cause: &io::Error) {
+        self.stop_for(cause.raw_os_error().unwrap_or(libc::EIO) as u32);
+    }
+
+    fn stop_for(&self, code: u32) {
         if let (Some(spool), RECORDING) = (&self.spool, self.state.swap(STOPPED, Ordering::AcqRel)) {
-            let errno = cause.raw_os_error().unwrap_or(libc::EIO) as u32;
-            spool.header.half_word(header::LOST).fetch_or(errno, Ordering::Release);
-            tell_of_loss(cause, true);
+            spool.header.half_word(header::LOST).fetch_or(code, Ordering::Release);
+            tell_of_loss(&stop_reason(code).unwrap_or_default(), true);
         }
     }
 }
@@ -162,7 +174,27 @@ impl Spool {
             bytes <= MAX_COMMAND_BYTES
         });
         seal(&Description { host: &spool::host_name(), command: command.collect() }, &mut page[header::DESCRIPTION..]);
-        Ok(Self { header: Mapping::extend(&path, 0, PAGE, &page)?, path, claimed: AtomicU64::new(PAGE as u64) })
+        let quota = open_quota(&path, settings)?;
+        Ok(Self { header: Mapping::extend(&path, 0, PAGE, &page)?, path, claimed: AtomicU64::new(PAGE as u64), quota })
+    }
+}
+
+/// The header counts whether it fits or not, since it is what marks the trace.
+fn open_quota(spool: &Path, settings: &Settings) -> io::Result<Option<(Quota, u64)>> {
+    match &settings.max_size {
+        None => Ok(None),
+        Some(Ok(limit)) => {
+            check_size_limit(PAGE as u64)?;
+            let quota = Quota::open(&Quota::path_for(spool))?;
+            quota.add(PAGE as i64);
+            Ok(Some((quota, *limit)))
+        }
+        Some(Err(text)) => {
+            crate::unnoticed::tell(&format!(
+                "cuvet: CUVET_MAX_SIZE is {text:?}, so the recording has no limit; give a size above 0, such as 10GiB\n"
+            ));
+            Ok(None)
+        }
     }
 }
 
@@ -182,7 +214,7 @@ fn wiped_in_children() -> &'static AtomicU8 {
     }
 }
 
-fn tell_of_loss(cause: &io::Error, trace_says_so: bool) {
+fn tell_of_loss(cause: &dyn std::fmt::Display, trace_says_so: bool) {
     let settings = settings::get();
     if !(settings.quiet && trace_says_so) {
         let (pid, folder) = (std::process::id(), settings.folder.path().display());

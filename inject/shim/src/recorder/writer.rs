@@ -4,8 +4,9 @@ use super::clock;
 use super::mapping::Mapping;
 use super::process::Process;
 use crate::{arch, unnoticed};
-use cuvet_traces::Fact;
+use cuvet_traces::spool::fixed::{self, Head, Sink};
 use cuvet_traces::spool::{ChunkHead, MAX_RECORD_BYTES, PAGE, Record, Timing, chunk, put_frame, seal};
+use cuvet_traces::{Fact, Op};
 use std::sync::atomic::Ordering;
 
 /// Chunks double from one page up to this, so that short-lived threads cost little and busy ones rarely map.
@@ -18,10 +19,40 @@ pub struct Writer {
     chunk: Option<Chunk>,
 }
 
+/// When something happened, in ticks.
+#[derive(Clone, Copy)]
+pub struct Span {
+    start: u64,
+    end: u64,
+    by_end: bool,
+}
+
+impl Span {
+    /// `by_end` if it takes its place among other threads' records by its end.
+    #[inline(always)]
+    pub fn new(start: u64, end: u64, by_end: bool) -> Self {
+        Self { start, end: end.max(start), by_end }
+    }
+
+    pub fn at(moment: u64) -> Self {
+        Self::new(moment, moment, false)
+    }
+
+    #[inline(always)]
+    fn after(self, previous_end: u64) -> Timing {
+        let Self { start, end, by_end } = self;
+        Timing {
+            gap: start.wrapping_sub(previous_end) as i64,
+            duration_and_order: (end - start) << 1 | u64::from(by_end),
+        }
+    }
+}
+
 struct Chunk {
     mapping: Mapping,
-    length: usize,
-    checksum: u32,
+    crc: Option<arch::Crc32c>,
+    /// As at [`chunk::COMMIT`]. As two halves, it would be stored in two and loaded in one, which stalls the processor.
+    commit: u64,
     previous_end: u64,
 }
 
@@ -55,34 +86,43 @@ impl Writer {
     pub fn set_pending(&self, function: u32, start: u64) {
         if let Some(Chunk { mapping, .. }) = &self.chunk {
             mapping.word(chunk::PENDING_START).store(start, Ordering::Relaxed);
-            mapping.word(chunk::PENDING_FUNCTION).store(u64::from(function) + 1, Ordering::Release);
+            mapping.half_word(chunk::PENDING_FUNCTION).store(function + 1, Ordering::Release);
         }
     }
 
     #[inline(always)]
     pub fn clear_pending(&self) {
         if let Some(Chunk { mapping, .. }) = &self.chunk {
-            mapping.word(chunk::PENDING_FUNCTION).store(0, Ordering::Release);
+            mapping.half_word(chunk::PENDING_FUNCTION).store(0, Ordering::Release);
         }
     }
 
     pub fn write_fact(&mut self, at: u64, fact: Fact) {
-        self.write(at, at, false, &Record::Fact(fact));
+        self.write(Span::at(at), &Record::Fact(fact));
     }
 
+    /// Writes a call as a fixed frame, if it has such a form and there is room.
     #[inline(always)]
-    pub fn write(&mut self, start: u64, end: u64, by_end: bool, record: &Record) {
-        if self.chunk.as_mut().and_then(|chunk| chunk.append(start, end, by_end, record)).is_none() {
-            self.write_to_new_chunk(start, end, by_end, record);
+    pub fn write_fixed(&mut self, span: Span, function: u16, code: u32, stack: u32, op: &Op) -> Option<()> {
+        let chunk = self.chunk.as_mut()?;
+        fixed::put(Head::new(function, code, stack, span.after(chunk.previous_end))?, op, chunk)?;
+        chunk.publish(span);
+        Some(())
+    }
+
+    #[inline(never)]
+    pub fn write(&mut self, span: Span, record: &Record) {
+        if self.chunk.as_mut().and_then(|chunk| chunk.append(span, record)).is_none() {
+            self.write_to_new_chunk(span, record);
         }
     }
 
     #[cold]
-    fn write_to_new_chunk(&mut self, start: u64, end: u64, by_end: bool, record: &Record) {
+    fn write_to_new_chunk(&mut self, span: Span, record: &Record) {
         let mut length = self.chunk.as_ref().map_or(PAGE, |chunk| (2 * chunk.mapping.len()).min(USUAL_CHUNK_BYTES));
         while length <= MAX_RECORD_BYTES {
             let Some(chunk) = self.begin_chunk(length) else { return };
-            if chunk.append(start, end, by_end, record).is_some() {
+            if chunk.append(span, record).is_some() {
                 return;
             }
             length *= 2;
@@ -101,7 +141,7 @@ impl Writer {
         };
         let claimed = unnoticed::run(|| self.process.claim_chunk(length, begin)).flatten();
         self.clear_pending();
-        self.chunk = claimed.map(|mapping| Chunk { mapping, length: 0, checksum: 0, previous_end: 0 });
+        self.chunk = claimed.map(|mapping| Chunk { mapping, crc: arch::Crc32c::detect(), commit: 0, previous_end: 0 });
         self.chunks_begun += 1;
         self.chunk.as_mut()
     }
@@ -110,16 +150,62 @@ impl Writer {
 impl Chunk {
     /// `None` if the record does not fit.
     #[inline(never)]
-    fn append(&mut self, start: u64, end: u64, by_end: bool, record: &Record) -> Option<()> {
-        let end = end.max(start);
-        let gap = start.wrapping_sub(self.previous_end) as i64;
-        let timing = Timing { gap, duration_and_order: (end - start) << 1 | u64::from(by_end) };
-        let room = self.mapping.bytes().get_mut(chunk::FRAMES + self.length..)?;
-        let written = put_frame(&(timing, record), room)?;
-        self.checksum = arch::continue_checksum(self.checksum, &room[..written]);
-        self.length += written;
-        self.previous_end = end;
-        self.mapping.word(chunk::COMMIT).store(u64::from(self.checksum) << 32 | self.length as u64, Ordering::Release);
+    fn append(&mut self, span: Span, record: &Record) -> Option<()> {
+        let (start, checksum) = (self.end(), (self.commit >> 32) as u32);
+        let room = self.mapping.bytes().get_mut(start..)?;
+        let written = put_frame(&(span.after(self.previous_end), record), room)?;
+        let checksum = arch::continue_checksum(checksum, &room[..written]);
+        self.grow(written, checksum);
+        self.publish(span);
         Some(())
+    }
+
+    /// Where the next frame goes.
+    #[inline(always)]
+    fn end(&self) -> usize {
+        chunk::FRAMES + self.commit as u32 as usize
+    }
+
+    #[inline(always)]
+    fn grow(&mut self, bytes: usize, checksum: u32) {
+        self.commit = u64::from(checksum) << 32 | u64::from(self.commit as u32 + bytes as u32);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, span: Span) {
+        self.previous_end = span.end;
+        self.mapping.word(chunk::COMMIT).store(self.commit, Ordering::Release);
+    }
+}
+
+impl Sink for Chunk {
+    #[inline(always)]
+    fn put<const WORDS: usize>(&mut self, head: [u64; 2], words: [u64; WORDS], tail: &[u8]) -> Option<()> {
+        let (crc, bytes) = (self.crc?, fixed::HEAD_BYTES + 8 * (WORDS + tail.len().div_ceil(8)));
+        let (start, mut state) = (self.end(), !self.commit >> 32);
+        let slots = self.mapping.bytes().get_mut(start..start + bytes)?.as_chunks_mut::<8>().0;
+        let mut store = |slot: &mut [u8; 8], word: u64| (*slot, state) = (word.to_le_bytes(), crc.step(state, word));
+        // An array's own iterator is not inlined here, and then costs more than all the rest.
+        store(&mut slots[0], head[0]);
+        store(&mut slots[1], head[1]);
+        for index in 0..WORDS {
+            store(&mut slots[2 + index], words[index]);
+        }
+        let (whole, rest) = tail.as_chunks();
+        for (slot, word) in slots[2 + WORDS..].iter_mut().zip(whole) {
+            store(slot, u64::from_le_bytes(*word));
+        }
+        if !rest.is_empty() {
+            store(slots.last_mut()?, rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+        }
+        self.grow(bytes, !(state as u32));
+        Some(())
+    }
+}
+
+/// From here on `cuvet record` may move the chunk. A forked child never drops the one that it inherited.
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.mapping.half_word(chunk::CLOSED).store(1, Ordering::Release);
     }
 }

@@ -1,0 +1,97 @@
+//! The shortest way from a wrapper to the spool, for the functions that programs call all the time.
+//!
+//! It is compiled into their wrappers, where the `Op` is known and never leaves the registers. It does only what
+//! [`super::record`] does for a successful call that makes or ends no object, and leaves every other call to that.
+
+use super::writer::{Span, Writer};
+use super::{Thread, clock, exclusively};
+use crate::decode::Call;
+use crate::stacks;
+use crate::table::Function;
+use crate::unnoticed::SavedErrno;
+use cuvet_traces::Op;
+use cuvet_traces::spool::Record;
+use std::mem::ManuallyDrop;
+
+/// What the names of those functions start with. Each one makes the shim slower to build.
+const PREFIXES: [&str; 18] = [
+    "cuLaunchKernel",
+    "cuGraphLaunch",
+    "cuMemcpyAsync",
+    "cuMemcpyHtoDAsync_v2",
+    "cuMemcpyDtoHAsync_v2",
+    "cuMemcpyDtoDAsync_v2",
+    "cuMemsetD8Async",
+    "cuMemsetD32Async",
+    "cuCtxGetCurrent",
+    "cuCtxSetCurrent",
+    "cuCtxGetDevice",
+    "cuCtxPushCurrent_v2",
+    "cuCtxPopCurrent_v2",
+    "cuStreamSynchronize",
+    "cuStreamWaitEvent",
+    "cuStreamIsCapturing",
+    "cuEventRecord",
+    "cuEventQuery",
+];
+
+pub const fn is_for(name: &str) -> bool {
+    let mut index = 0;
+    while index < PREFIXES.len() {
+        let (name, prefix, mut same) = (name.as_bytes(), PREFIXES[index].as_bytes(), 0);
+        while same < name.len() && same < prefix.len() && name[same] == prefix[same] {
+            same += 1;
+        }
+        if same == prefix.len() {
+            return true;
+        }
+        index += 1;
+    }
+    false
+}
+
+#[inline(always)]
+pub fn finish<D>(function: Function, start: u64, code: u32, decode: D)
+where
+    D: for<'t> Fn(&mut Call<'t>, &mut Op<'t>) -> Option<()> + Copy,
+{
+    let end = clock::ticks();
+    exclusively(
+        #[inline(always)]
+        move |thread| {
+            let is_usual = |thread: &Thread| code == 0 && thread.is_plain && thread.is_ready_for(function);
+            let Some(Thread { writer, knowledge, scratch, stacks, errno, .. }) =
+                thread.as_mut().filter(|it| is_usual(it))
+            else {
+                // A copy, so that only this branch puts the arguments in memory.
+                return super::record(thread, function, (start, end), code, &{ decode });
+            };
+            let _errno = SavedErrno::of(*errno);
+            let mut call = Call::new(function, start, 0, writer, knowledge, scratch);
+            // Dropping it, even on a panic, would need it in memory. What has a fixed form owns nothing.
+            let mut op = ManuallyDrop::new(Op::None);
+            decode(&mut call, &mut op);
+            let (writer, span) = (call.writer, Span::new(start, end, false));
+            let stack =
+                if writer.process().takes_stacks && stacks::wanted(0, &op) { stacks.take(writer, start) } else { 0 };
+            if writer.write_fixed(span, function as u16, 0, stack, &op).is_none() {
+                let op = ManuallyDrop::into_inner(op);
+                write_ordinary(writer, span, Record::Call { function: function as u32, code: 0, stack, op });
+            }
+            writer.clear_pending();
+            Some(())
+        },
+    );
+}
+
+/// One copy serves all the functions whose arguments are not decoded.
+#[inline(never)]
+pub fn finish_opaque(function: Function, start: u64, code: u32) {
+    finish(function, start, code, |_, _| Some(()));
+}
+
+#[cold]
+#[inline(never)]
+fn write_ordinary(writer: &mut Writer, span: Span, record: Record) {
+    writer.write(span, &record);
+}
