@@ -2,6 +2,7 @@
 
 mod commands;
 mod demo_program;
+mod html;
 mod injected;
 mod instrument_options;
 mod launcher;
@@ -37,6 +38,8 @@ enum Command {
     Stats(commands::stats::Args),
     /// Write a trace as Parquet tables or as a Perfetto timeline
     Export(commands::export::Args),
+    /// Write one self-contained HTML page: findings, memory, timelines and tables
+    Report(commands::report::Args),
     /// Print a rule's manual, or list the rules
     Explain(commands::explain::Args),
     /// Print a trace's calls, like strace
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Command::Diff(args) => commands::diff::run(args),
         Command::Stats(args) => commands::stats::run(args),
         Command::Export(args) => commands::export::run(args),
+        Command::Report(args) => commands::report::run(args),
         Command::Explain(args) => commands::explain::run(args),
         Command::Demo(args) => commands::demo::run(args),
         Command::Record(args) => commands::record::run(args),

@@ -7,6 +7,7 @@ use cuvet_traces::{Aspect, Event, Fact, Origin, ReadError, Writer};
 use std::fs::File;
 use std::io::BufWriter;
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Where a packed trace, or another file that must appear whole, goes.
@@ -23,6 +24,14 @@ impl Destination {
         // Following a link, to replace the file that it names and not the link.
         let path = if path.is_file() { path.canonicalize() } else { std::path::absolute(path) }?;
         Ok(Self { path, is_stream })
+    }
+
+    /// As [`new`](Self::new), but never one of `inputs`, by any of its names.
+    pub fn apart_from(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let is_input = identity(path).is_some_and(|output| inputs.iter().any(|it| identity(it) == Some(output)));
+        anyhow::ensure!(!is_input, "{} is the trace itself, or another input; give -o another name", path.display());
+        Self::new(path)
     }
 
     /// A folder for working files, on the same disk.

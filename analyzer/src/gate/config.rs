@@ -153,7 +153,24 @@ impl Config {
         Self { require_resident: false, budget: Budgets::default(), ..self }
     }
 
-    pub(super) fn options(&self) -> Options {
+    /// With the budgets, loop settings and ranges of `options` in place of its own.
+    pub fn with_options(mut self, options: &Options) -> Self {
+        let ordinal = |device: i32| u16::try_from(device).ok().map(Ordinal);
+        let devices = options.device_budgets.iter().filter_map(|(&it, &bytes)| Some((ordinal(it)?, Budget(bytes))));
+        self.budget.devices = devices.collect();
+        self.budget.device = options.budget.map(Budget);
+        self.budget.pinned = options.host_budget.map(Budget);
+        self.budget.in_use = options.in_use_budget.map(Budget);
+        self.loops = Loops {
+            range: options.loop_range.clone(),
+            min_runs: Some(Within(options.min_runs.try_into().unwrap_or(u32::MAX))),
+            per_run_percent: Some(Within(options.per_run_percent.into())),
+        };
+        Self { require_resident: options.require_resident, ranges: options.ranges.clone(), ..self }
+    }
+
+    /// What it asks of the rules.
+    pub fn options(&self) -> Options {
         let (budget, loops, default) = (&self.budget, &self.loops, Options::default());
         Options {
             budget: budget.device.map(|it| it.0),

@@ -14,7 +14,7 @@ pub enum Pool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct AccountId(pub(super) usize);
+pub struct AccountId(pub usize);
 
 /// Bytes that count against an account until they are refunded.
 pub struct Charge {

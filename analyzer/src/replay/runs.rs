@@ -174,6 +174,8 @@ pub struct Runs {
     /// Readbacks, for loops that hand them and their launches to different threads.
     pub process: Scope,
     steps: Steps,
+    /// The number of the latest call that let the device run dry, and when its thread began to wait.
+    pub latest_stall: Option<(u64, u64)>,
 }
 
 impl Runs {
@@ -318,6 +320,9 @@ impl Runs {
         {
             thread.sync(site, end(call).saturating_sub(since), end(call));
             has_stalled = true;
+        }
+        if has_stalled {
+            self.latest_stall = since.map(|since| (site.number, since));
         }
         has_stalled
     }

@@ -31,6 +31,7 @@ pub fn of_call(
         host_ns: is_alone.then_some(call.duration),
         live_bytes: None,
         total_live_bytes: None,
+        account: None,
     };
     if state.lacks_arguments && call.code == 0 {
         let (change, kind, bytes) = match call.op {
@@ -63,6 +64,7 @@ pub fn of_call(
             bytes: Some(booking.bytes).filter(|&it| it > 0),
             live_bytes: Some(*held),
             total_live_bytes: Some(booking.live_bytes),
+            account: Some(booking.account.0),
             ..row
         }));
     }
@@ -93,10 +95,11 @@ pub fn of_level(
         host_ns: None,
         live_bytes: Some(booking.bytes),
         total_live_bytes: Some(booking.live_bytes),
+        account: Some(booking.account.0),
     }));
 }
 
-fn device(pool: Option<Pool>) -> Option<i32> {
+pub fn device(pool: Option<Pool>) -> Option<i32> {
     match pool? {
         Pool::Device(ordinal) => Some(ordinal),
         Pool::Pinned => None,
@@ -113,7 +116,7 @@ fn kind_of(memory: cuvet_traces::Memory) -> Kind {
     }
 }
 
-fn label(kind: Kind) -> &'static str {
+pub fn label(kind: Kind) -> &'static str {
     match kind {
         Kind::Managed => "managed",
         Kind::Pinned => "pinned",

@@ -21,11 +21,13 @@
 mod memory;
 mod model;
 mod names;
+mod peaks;
 mod pending;
 
 pub use model::{
     Call, Caller, Change, Direction, Execution, Geometry, Memory, Process, Range, Row, Site, Task, Time, Work,
 };
+pub use peaks::{Holder, Peak};
 
 use crate::replay::Submitted;
 use crate::{Analyzer, Options, Report};
@@ -57,6 +59,8 @@ pub struct Outcome {
     pub report: Report,
     /// What the rows leave out, as sentences for the user.
     pub omissions: Vec<String>,
+    /// One for each device, and each host's pinned memory, in each trace.
+    pub peaks: Vec<Peak>,
 }
 
 impl Rows {
@@ -117,7 +121,8 @@ impl Rows {
         for (why, &calls) in &self.untimed {
             omissions.push(format!("the work of {} has no device time: {why}", crate::words::count(calls, "call")));
         }
-        Outcome { report: self.analyzer.finish(), omissions }
+        let peaks = self.analyzer.replay.ledger.accounts.iter().map(Peak::of).collect();
+        Outcome { report: self.analyzer.finish(), omissions, peaks }
     }
 
     fn call(&mut self, origin: Origin, call: &cuvet_traces::Call, visit: &mut dyn FnMut(Row)) {
@@ -132,7 +137,9 @@ impl Rows {
         let device = state.device_for(origin.thread, stream);
         let (has_result, first) = (!self.lacks_results, self.submitted + 1);
         let work = first..first + submitted.len() as u64;
-        visit(Row::Call(&Call { caller: caller.clone(), stream, device, recorded: call, has_result, work }));
+        let stalled_since = state.runs.latest_stall.filter(|(call, _)| *call == caller.call).map(|(_, since)| since);
+        let row = Call { caller: caller.clone(), stream, device, recorded: call, has_result, work, stalled_since };
+        visit(Row::Call(&row));
         memory::of_call(process, state, (&caller, call), bookings, visit);
 
         let (is_graph_launch, is_alone) = (matches!(call.op, Op::GraphLaunch { .. }), submitted.len() == 1);

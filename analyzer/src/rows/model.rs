@@ -73,6 +73,9 @@ pub struct Call<'a> {
     pub has_result: bool,
     /// The [`Work::id`]s of what it submitted.
     pub work: std::ops::Range<u64>,
+    /// If it ended a wait that left the device without work of its thread's: when that began. That is before the call
+    /// for a loop of queries.
+    pub stalled_since: Option<Time>,
 }
 
 /// Something that the device was given to do. Captured work counts each time that its graph is launched.
@@ -192,6 +195,8 @@ pub struct Memory {
     pub live_bytes: Option<u64>,
     /// What all the trace's processes hold there afterwards: the figure that a budget is held against.
     pub total_live_bytes: Option<u64>,
+    /// Which device or host that is: its index in [`Outcome::peaks`](super::Outcome::peaks).
+    pub account: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

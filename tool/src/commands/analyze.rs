@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 /// For every command that shows findings.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct RuleSettings {
     /// The most that may be live on any one device: bytes, or a size such as 3MiB or "2 GB"
     #[arg(long, value_name = "SIZE", value_parser = budget)]
@@ -46,15 +46,14 @@ pub struct RuleSettings {
 }
 
 /// For every command that shows loops.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct LoopSettings {
-    /// How often a kernel or graph must be launched to be a loop
-    #[arg(long, value_name = "N", default_value_t = Options::default().min_runs, value_parser = value_parser!(u64).range(2..))]
-    min_runs: u64,
-    /// In what share of a loop's runs a pattern must occur to be "per run"
-    #[arg(long, value_name = "PERCENT", default_value_t = Options::default().per_run_percent)]
-    #[arg(value_parser = value_parser!(u8).range(1..=100))]
-    per_run_percent: u8,
+    /// How often a kernel or graph must be launched to be a loop [default: 4]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(2..))]
+    min_runs: Option<u64>,
+    /// In what share of a loop's runs a pattern must occur to be "per run" [default: 90]
+    #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u8).range(1..=100))]
+    per_run_percent: Option<u8>,
     /// The NVTX range or annotation that marks each turn of the main loop; a number may follow NAME
     #[arg(long, value_name = "NAME")]
     loop_range: Option<String>,
@@ -63,19 +62,25 @@ pub struct LoopSettings {
 impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
-        let Options { host_budget, min_runs, per_run_percent, loop_range, .. } = Options::default();
-        let loops = LoopSettings { min_runs, per_run_percent, loop_range };
-        let rules = RuleSettings { budget, host_budget, in_use_budget: None, ranges: Vec::new(), loops };
+        let rules = RuleSettings { budget, ..RuleSettings::default() };
         Self { traces: vec![trace.into()], rules, output: Output::default(), require_resident: false, jobs: None }
     }
 }
 
 impl RuleSettings {
     pub fn options(&self) -> Options {
-        let mut options = self.loops.options();
-        options.budget = self.budget;
-        options.host_budget = self.host_budget;
-        options.in_use_budget = self.in_use_budget;
+        self.over(Options::default())
+    }
+
+    /// `options`, with what the command line gives in place of its own.
+    pub fn over(&self, options: Options) -> Options {
+        let mut options = self.loops.over(options);
+        if self.budget.is_some() {
+            options.budget = self.budget;
+            options.device_budgets.clear();
+        }
+        options.host_budget = self.host_budget.or(options.host_budget);
+        options.in_use_budget = self.in_use_budget.or(options.in_use_budget);
         for (name, settings) in &self.ranges {
             options.ranges.entry(name.clone()).and_modify(|known| known.join(settings)).or_insert(settings.clone());
         }
@@ -84,11 +89,10 @@ impl RuleSettings {
 }
 
 impl LoopSettings {
-    pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.min_runs = self.min_runs;
-        options.per_run_percent = self.per_run_percent;
-        options.loop_range = self.loop_range.clone();
+    pub fn over(&self, mut options: Options) -> Options {
+        options.min_runs = self.min_runs.unwrap_or(options.min_runs);
+        options.per_run_percent = self.per_run_percent.unwrap_or(options.per_run_percent);
+        options.loop_range = self.loop_range.clone().or(options.loop_range);
         options
     }
 }

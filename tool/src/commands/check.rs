@@ -48,8 +48,11 @@ pub struct Settings {
 impl Settings {
     pub fn load(&self) -> Result<(Config, Project)> {
         let project = Project::around(".".as_ref());
-        let path = self.config.clone().or_else(|| project.config());
-        Ok((path.as_deref().map(Config::load).transpose()?.unwrap_or_default(), project))
+        Ok((self.path(&project).as_deref().map(Config::load).transpose()?.unwrap_or_default(), project))
+    }
+
+    pub fn path(&self, project: &Project) -> Option<PathBuf> {
+        self.config.clone().or_else(|| project.config())
     }
 }
 

@@ -4,11 +4,10 @@ use super::analyze::RuleSettings;
 use crate::packing::Destination;
 use crate::perfetto::Timeline;
 use crate::{rows, tell};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cuvet_analyzer::rows::Outcome;
 use std::io::BufWriter;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -44,12 +43,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn perfetto(args: &Args) -> Result<Outcome> {
-    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
-    let is_input =
-        identity(&args.output).is_some_and(|output| args.traces.iter().any(|it| identity(it) == Some(output)));
-    ensure!(!is_input, "{} is the trace itself; give -o another name", args.output.display());
     let cannot_write = || format!("cannot write {}", args.output.display());
-    Destination::new(&args.output)?.write(|file| {
+    Destination::apart_from(&args.output, &args.traces)?.write(|file| {
         let mut timeline = Timeline::new(BufWriter::new(file));
         let outcome =
             rows::read(&args.traces, args.rules.options(), |row| timeline.add(row).with_context(cannot_write))?;

@@ -13,5 +13,6 @@ pub mod man;
 pub mod pack;
 pub mod paths;
 pub mod record;
+pub mod report;
 #[cfg_attr(not(feature = "tables"), path = "without_tables.rs")]
 pub mod stats;

@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if subjects.is_empty() {
         subjects.extend(Subject::ALL.into_iter().filter(|subject| by.iter().all(|&key| subject.takes(key))));
     }
-    let options = args.loops.options();
+    let options = args.loops.over(cuvet_analyzer::Options::default());
     let mut stats = Stats::new(&subjects, &by, &options);
     let outcome = rows::read(&args.traces, options, |row| {
         stats.add(row);

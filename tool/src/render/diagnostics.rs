@@ -74,7 +74,7 @@ pub fn of(report: &Report) -> Vec<Diagnostic> {
     list
 }
 
-fn in_project(location: &Location, project: &Project) -> Location {
+pub fn in_project(location: &Location, project: &Project) -> Location {
     let mut location = location.clone();
     location.file = location.file.map(|file| project.relative(&file));
     location

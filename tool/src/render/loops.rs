@@ -9,9 +9,22 @@ use std::io::{self, Write};
 const MOST_LOOPS: usize = 5;
 const LONGEST_NAME: usize = 100;
 
-pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub fn worst_first(report: &Report) -> Vec<&LoopReport> {
     let mut loops: Vec<_> = report.loops.iter().collect();
     loops.sort_by_key(|it| std::cmp::Reverse((it.verdict, it.runs.saturating_mul(it.per_run.kernels))));
+    loops
+}
+
+pub fn verdict(entry: &LoopReport) -> &'static str {
+    match entry.verdict {
+        Residency::Resident => "resident",
+        Residency::Unknown => "residency unknown",
+        Residency::NotResident => "not resident",
+    }
+}
+
+pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+    let loops = worst_first(report);
     for entry in loops.iter().take(MOST_LOOPS) {
         one(out, entry)?;
     }
@@ -23,11 +36,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 }
 
 fn one(out: &mut dyn Write, entry: &LoopReport) -> io::Result<()> {
-    let (style, verdict) = match entry.verdict {
-        Residency::Resident => (GREEN, "resident"),
-        Residency::Unknown => (YELLOW, "residency unknown"),
-        Residency::NotResident => (YELLOW, "not resident"),
-    };
+    let (style, verdict) = (if entry.verdict == Residency::Resident { GREEN } else { YELLOW }, verdict(entry));
     let name = match entry.name.char_indices().nth(LONGEST_NAME) {
         Some((end, _)) => format!("{}…", &entry.name[..end]),
         None => entry.name.clone(),
@@ -35,22 +44,29 @@ fn one(out: &mut dyn Write, entry: &LoopReport) -> io::Result<()> {
     let inside = super::text::inside(&entry.ranges, None).map(|it| format!(" {it}")).unwrap_or_default();
     let title = format!("`{name}`{inside}");
     writeln!(out, "{BOLD}loop{BOLD:#} {}, {} runs: {style}{verdict}{style:#}", printable(&title), entry.runs)?;
-    let mut row = |label: &str, parts: &[Option<String>]| match parts.iter().flatten().cloned().collect::<Vec<_>>() {
-        parts if parts.is_empty() => Ok(()),
-        parts => writeln!(out, "  {label:<16}{}", printable(&parts.join(", "))),
+    rows(entry).iter().try_for_each(|(label, text)| writeln!(out, "  {label:<16}{}", printable(text)))?;
+    writeln!(out)
+}
+
+/// What a run holds, with a label for each line.
+pub fn rows(entry: &LoopReport) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    let mut row = |label, parts: &[Option<String>]| {
+        let parts: Vec<_> = parts.iter().flatten().cloned().collect();
+        rows.extend((!parts.is_empty()).then(|| (label, parts.join(", "))));
     };
     let (run, saved) = (&entry.per_run, &entry.resident_would_save);
     let launches = Some(count(run.launches, "launch", "launches"));
     let repeated = run.repeated_uploads.and_then(|it| copies(it, "repeated upload"));
     let uploads = copies(run.uploads, "upload").filter(|_| run.repeated_uploads != Some(run.uploads));
     let readbacks = copies(run.readbacks, "readback");
-    row("each run", &[launches, uploads, repeated, readbacks, allocations(run.allocations), waits(run.waits)])?;
+    row("each run", &[launches, uploads, repeated, readbacks, allocations(run.allocations), waits(run.waits)]);
     let peak = entry.peak_device_bytes.map(|bytes| format!("a peak of {}", size(bytes)));
-    row("on the device", &[Some(format!("{} uploaded once", size(entry.uploaded_once_bytes))), peak])?;
+    row("on the device", &[Some(format!("{} uploaded once", size(entry.uploaded_once_bytes))), peak]);
     let uploads = saved.uploads.and_then(|it| copies(it, "upload"));
-    row("could save", &[uploads, allocations(saved.allocations), waits(saved.waits)])?;
-    row("because", &[(entry.verdict == Residency::Unknown).then(|| entry.because.join("; "))])?;
-    writeln!(out)
+    row("could save", &[uploads, allocations(saved.allocations), waits(saved.waits)]);
+    row("because", &[(entry.verdict == Residency::Unknown).then(|| entry.because.join("; "))]);
+    rows
 }
 
 fn amount(number: u64, noun: &str, bytes: Option<u64>) -> Option<String> {

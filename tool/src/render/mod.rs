@@ -1,17 +1,17 @@
 //! The forms in which a report is printed, one a file.
 
-mod diagnostics;
+pub mod diagnostics;
 mod gate;
 mod github;
 mod instrumentation;
 mod junit;
-mod loops;
+pub mod loops;
 mod markdown;
-mod places;
+pub mod places;
 mod sarif;
 #[cfg(feature = "tables")]
 pub mod tables;
-mod text;
+pub mod text;
 
 use anyhow::Context;
 use clap::ValueEnum;

@@ -24,13 +24,18 @@ pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Optio
 }
 
 fn excerpt(path: &Path, line: u32) -> Option<String> {
-    // A trace can name anything. A pipe would hang, and the files in /proc claim to be empty.
-    let bytes = path.metadata().ok().filter(|it| it.is_file())?.len().min(MAX_SOURCE_BYTES);
-    let lines = BufReader::new(std::fs::File::open(path).ok()?.take(bytes)).split(b'\n');
-    let text = lines.map_while(Result::ok).nth(line.checked_sub(1)? as usize)?;
-    let text = String::from_utf8_lossy(&text).trim().replace('\t', " ");
+    let text = lines_from(path, line)?.next()?.trim().replace('\t', " ");
     match text.char_indices().nth(MAX_EXCERPT_CHARACTERS) {
         Some((end, _)) => Some(format!("{}…", &text[..end])),
         None => Some(text).filter(|text| !text.is_empty()),
     }
+}
+
+/// The lines of a source file from `first` on, which counts from 1.
+pub fn lines_from(path: &Path, first: u32) -> Option<impl Iterator<Item = String> + use<>> {
+    // A trace can name anything. A pipe would hang, and the files in /proc claim to be empty.
+    let bytes = path.metadata().ok().filter(|it| it.is_file())?.len().min(MAX_SOURCE_BYTES);
+    let lines = BufReader::new(std::fs::File::open(path).ok()?.take(bytes)).split(b'\n');
+    let lines = lines.map_while(Result::ok).skip(first.checked_sub(1)? as usize);
+    Some(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
 }

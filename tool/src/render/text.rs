@@ -43,15 +43,7 @@ pub(super) fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]
         Level::Warn => (YELLOW, "warning"),
     };
     writeln!(out, "{style}{level}[{}]{style:#}{BOLD}: {}{BOLD:#}", finding.rule, printable(&finding.message))?;
-    let call = &finding.call;
-    let mut place = format!("{}, call {} of process {}, thread {}", call.function, call.number, call.pid, call.tid);
-    if let Some(trace) = traces.get(call.trace as usize - 1).filter(|_| traces.len() > 1) {
-        place += &format!(", in {}", trace.display());
-    }
-    if finding.count > 1 {
-        place += &format!(" (one of {})", finding.count);
-    }
-    place.extend(inside(&finding.ranges, finding.location.as_ref()).map(|inside| format!(", {inside}")));
+    let place = call(finding, traces);
     match &finding.location {
         Some(location) => {
             places::write(out, "", location, stacks.then_some(&finding.stack))?;
@@ -69,8 +61,22 @@ pub(super) fn finding(out: &mut dyn Write, finding: &Finding, traces: &[PathBuf]
     writeln!(out)
 }
 
+/// Which call shows the finding.
+pub fn call(finding: &Finding, traces: &[PathBuf]) -> String {
+    let call = &finding.call;
+    let mut place = format!("{}, call {} of process {}, thread {}", call.function, call.number, call.pid, call.tid);
+    if let Some(trace) = traces.get(call.trace as usize - 1).filter(|_| traces.len() > 1) {
+        place += &format!(", in {}", trace.display());
+    }
+    if finding.count > 1 {
+        place += &format!(" (one of {})", finding.count);
+    }
+    place.extend(inside(&finding.ranges, finding.location.as_ref()).map(|inside| format!(", {inside}")));
+    place
+}
+
 /// Names the innermost of `ranges`, unless `location` does.
-pub(super) fn inside(ranges: &[String], location: Option<&Location>) -> Option<String> {
+pub fn inside(ranges: &[String], location: Option<&Location>) -> Option<String> {
     const NAMED: usize = 3;
     let is_told = |name: &String| location.is_some_and(|it| it.function == *name);
     let names: Vec<_> = ranges.iter().filter(|name| !is_told(name)).map(|name| format!("\"{name}\"")).collect();
@@ -115,7 +121,7 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
 }
 
 /// The rules that could not see something, by the reason.
-pub(super) fn blind_spots(report: &Report) -> BTreeMap<&String, Vec<&str>> {
+pub fn blind_spots(report: &Report) -> BTreeMap<&String, Vec<&str>> {
     let mut rules_by_reason = BTreeMap::<_, Vec<_>>::new();
     for entry in &report.not_checked {
         rules_by_reason.entry(&entry.why).or_default().push(entry.rule);
@@ -157,10 +163,10 @@ fn verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     writeln!(out)
 }
 
-pub(super) fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
-pub(super) fn count(number: u64, one: &str, many: &str) -> String {
+pub fn count(number: u64, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }

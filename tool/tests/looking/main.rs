@@ -214,5 +214,6 @@ fn what_needs_polars_says_so() {
     }
 }
 
+mod report;
 #[cfg(feature = "tables")]
 mod tables;

@@ -1,0 +1,124 @@
+//! `cuvet report`: one self-contained HTML page.
+
+use super::analyze::RuleSettings;
+use super::check::Settings;
+use crate::html::gather::{Survey, Timeline};
+use crate::html::{self, Page};
+use crate::packing::Destination;
+use crate::{progress, rows, tell};
+use anyhow::{Context, Result, anyhow, ensure};
+use cuvet_analyzer::gate::{self, Baseline, Config, Measurement, Project};
+use cuvet_analyzer::{Options, Report};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use tempfile::NamedTempFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Traces of any kind that `analyze` takes
+    #[arg(required = true, value_name = "TRACE")]
+    traces: Vec<PathBuf>,
+    /// The page. An earlier file there is replaced
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Show what changed since this baseline, or this earlier trace
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    rules: RuleSettings,
+    /// Give a failing verdict unless there is a loop, and every loop is resident
+    #[arg(long)]
+    require_resident: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (config, project) = args.settings.load()?;
+    let config_path = args.settings.path(&project);
+    let inputs = Vec::from_iter(args.traces.iter().chain(&args.baseline).chain(&config_path).cloned());
+    let destination = Destination::apart_from(&args.output, &inputs)?;
+    let mut options = args.rules.over(config.options());
+    options.require_resident |= args.require_resident;
+
+    let mut copies = Vec::new();
+    let traces = args.traces.iter().map(|path| rereadable(path, &mut copies)).collect::<Result<Vec<_>>>()?;
+    let judged = (config_path.is_some() || args.baseline.is_some())
+        .then(|| judge(&args, &traces, &config.with_options(&options), &project))
+        .transpose()?;
+    let mut survey = Survey::new(&options);
+    let outcome = rows::read(&traces, options.clone(), |row| {
+        survey.add(row);
+        Ok(())
+    })?;
+    let report = judged.as_ref().unwrap_or(&outcome.report);
+    let page = html::render(&Page {
+        report,
+        outcome: &outcome,
+        timelines: &timelines(&survey, report, &traces, &options)?,
+        survey: &survey,
+        options: &options,
+        project: &project,
+        traces: &args.traces,
+        baseline: args.baseline.as_deref(),
+        config: config_path.as_deref(),
+    });
+    // Not an `io::Error`, which would be excused if it is a broken pipe.
+    let cannot_write = |error| anyhow!("cannot write {}: {error}", args.output.display());
+    destination.write(|mut file| file.write_all(page.as_bytes()).map_err(cannot_write))?;
+    rows::warn(&outcome);
+    tell(format_args!("wrote {}", args.output.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Traces are read more than once, which a pipe does not allow.
+fn rereadable(path: &Path, copies: &mut Vec<NamedTempFile>) -> Result<PathBuf> {
+    if !path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+        return Ok(path.into());
+    }
+    let cannot_copy = || format!("cannot copy {} to a temporary file", path.display());
+    let mut copy = NamedTempFile::with_prefix("cuvet-piped-").with_context(cannot_copy)?;
+    File::open(path).and_then(|mut pipe| io::copy(&mut pipe, &mut copy)).with_context(cannot_copy)?;
+    let path = copy.path().into();
+    copies.push(copy);
+    Ok(path)
+}
+
+/// The gate's report, as `check` gives it or, if the baseline is a trace, `diff`.
+fn judge(args: &Args, traces: &[PathBuf], config: &Config, project: &Project) -> Result<Report> {
+    let measure = |paths: &[PathBuf], names: &[PathBuf]| {
+        let named = paths.iter().zip(names).map(|(path, name)| (path.as_path(), name.display().to_string()));
+        progress::during(paths, || Measurement::of(named, config))
+    };
+    let Some(name) = &args.baseline else {
+        return Ok(gate::check(measure(traces, &args.traces)?, None, config, project));
+    };
+    ensure!(name.exists(), "there is no baseline at {}: `cuvet check --update-baseline` writes one", name.display());
+    let mut copies = Vec::new();
+    let path = rereadable(name, &mut copies)?;
+    if Baseline::is_at(&path) {
+        let baseline = Baseline::load(&path)?;
+        return Ok(gate::check(measure(traces, &args.traces)?, Some(&baseline), config, project));
+    }
+    let old = measure(&[path], std::slice::from_ref(name)).context("the baseline is neither TOML nor a trace")?;
+    Ok(gate::diff(&old, measure(traces, &args.traces)?, config, project))
+}
+
+/// Which run is typical is known only at a trace's end, so the traces that have one are read again.
+fn timelines(survey: &Survey, report: &Report, traces: &[PathBuf], options: &Options) -> Result<Vec<Timeline>> {
+    let drawn = html::drawn_loops(report).filter_map(|entry| Some((entry, survey.beats.typical_run(entry)?)));
+    let mut timelines = Vec::from_iter(drawn.map(|(entry, run)| Timeline::new(&entry.name, run)));
+    for (trace, number) in traces.iter().zip(1..) {
+        let mut wanted = Vec::from_iter(timelines.iter_mut().filter(|it| it.run.process.trace == number));
+        if !wanted.is_empty() {
+            rows::read(std::slice::from_ref(trace), options.clone(), |row| {
+                wanted.iter_mut().for_each(|timeline| timeline.add(row));
+                Ok(())
+            })?;
+        }
+    }
+    Ok(timelines)
+}
