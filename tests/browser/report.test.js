@@ -20,6 +20,7 @@ const MARKUP = [
 ];
 const HOSTILE = [...MARKUP, "left\u202eright\u001b[2J\n", TEMPLATE, "x".repeat(2000)];
 
+const binary = process.env.CUVET_TEST_BINARY ?? "cuvet";
 const folder = mkdtempSync(join(tmpdir(), "cuvet-browser-"));
 const browser = await chromium.launch({
   executablePath: process.env.CUVET_TEST_CHROMIUM,
@@ -41,7 +42,7 @@ after(async () => {
 /** @param {string[]} args */
 function cuvet(...args) {
   const env = { ...process.env, XDG_CACHE_HOME: folder };
-  execFileSync(process.env.CUVET_TEST_BINARY ?? "cuvet", args, { cwd: folder, env, stdio: "pipe" });
+  execFileSync(binary, args, { cwd: folder, env, stdio: "pipe" });
 }
 
 /**
@@ -187,4 +188,16 @@ test("the policy stops a script or an image that gets into the page", async () =
   });
   assert.deepEqual(refused.sort(), ["img-src", "script-src-elem"]);
   await page.close();
+});
+
+test("an instrumented recording shows its coverage and figures", async () => {
+  const program = [binary, "demo-program"];
+  cuvet("record", "--driver", "sim", "--instrument", "memcheck,count,trace", "-o", "probed.cuvet", "--", ...program);
+  cuvet("report", "probed.cuvet", "-o", "probed.html");
+  await visit("probed.html", {}, async (page) => {
+    const text = (await page.locator("#instrumentation").innerText()).replace(/\s+/g, " ");
+    assert.match(text, /100 launches checked with memcheck, count, trace, and 0 not checked/);
+    assert.match(text, /train_step 100 [\d,]+ .* 400\.0 KiB/);
+    assert.match(text, /reads 3,200 4\.0 4\.0 0/);
+  });
 });
