@@ -23,6 +23,13 @@ const STATIC_UNWINDER: &str =
 fn main() -> Result<()> {
     let workspace = PathBuf::from(env::var("OUT_DIR")?).join("injected");
     write_workspace(&workspace)?;
+    // Clippy runs its own copy of this script, and makes no program that could carry the libraries.
+    if cfg!(clippy) {
+        for name in ["SHIM", "SIMGPU", "HASH"] {
+            println!("cargo::rustc-env=CUVET_BUILT_{name}=../Cargo.toml");
+        }
+        return Ok(());
+    }
     let target = env::var("TARGET")?;
     let lock_file = workspace.join("Cargo.lock");
     let manifest_folder = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
