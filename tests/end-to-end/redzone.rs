@@ -17,7 +17,7 @@ fn guarded(bench: &Bench, options: &[&str], command: &[&str]) -> (String, Vec<Va
 fn a_write_past_each_kind_of_allocation_is_one_finding_and_its_twin_none() {
     let bench = with_program("guarded");
     let cases = stdout(&bench.run(&["./guarded"]));
-    assert_eq!(cases.lines().count(), 14);
+    assert_eq!(cases.lines().count(), 15);
     for case in cases.lines() {
         let (printed, errors, report) = guarded(&bench, &[], &["./guarded", case]);
         assert_eq!(printed, stdout(&bench.run(&["./guarded", case])), "{case}");
@@ -64,15 +64,17 @@ fn damage_that_a_copy_or_memcheck_explains_is_no_second_finding() {
     let memcheck = &["--instrument", "memcheck"][..];
     // With the private tables, memcheck skips nothing, so the canary is written.
     let made = ["./body", "", "st.global.u32 [%p+16384], 1;", "private"];
-    for (bench, options, command) in [
-        (&bench, &[][..], &["./guarded", "batch_overrun"][..]),
-        (&bench, memcheck, &["./guarded", "plain", "faulty"]),
-        (&body, memcheck, &made),
+    let in_both = "setp.lt.u32 %c, %i, 64; selp.u64 %x, %p, %q, %c; st.global.u32 [%x+16384], 1;";
+    for (bench, options, command, canaries) in [
+        (&bench, &[][..], &["./guarded", "batch_overrun"][..], 1),
+        (&bench, memcheck, &["./guarded", "plain", "faulty"], 0),
+        (&body, memcheck, &made, 1),
+        (&body, memcheck, &["./body", "", in_both, "private"], 2),
     ] {
         let (_, errors, report) = guarded(bench, options, command);
         assert!(matches!(&errors[..], [only] if only["details"]["kind"] == "out-of-bounds"), "{report:#}");
         let damaged = bench.recorded().facts("redzone_damaged").len();
-        assert_eq!(damaged, usize::from(command[1] != "plain"), "{command:?}");
+        assert_eq!(damaged, canaries, "{command:?}");
     }
     let options = [memcheck, &["--kernel", "^other$"]].concat();
     assert_eq!(guarded(&bench, &options, &["./guarded", "plain", "faulty"]).1[0]["details"]["kind"], "redzone");

@@ -215,7 +215,7 @@ impl Observer for Rules {
     fn bad_access(&mut self, process: &Process, launched: &Launched, fault: &Fault) -> bool {
         let is_wrong = self.bad_accesses.judge(process, launched, fault, &self.illegal_address, &mut self.findings);
         if is_wrong {
-            self.canaries.bad_access(process, fault, &mut self.findings);
+            self.canaries.bad_access(process, launched.kernel, fault, &mut self.findings);
         }
         is_wrong
     }

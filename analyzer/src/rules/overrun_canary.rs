@@ -4,10 +4,10 @@ use super::ILLEGAL_ADDRESS;
 use super::findings::{FindingId, Findings, finding, with_history};
 use super::illegal_address::block_details;
 use crate::replay::redzones::{Breach, Launch};
-use crate::replay::{Access, Block, Kind, Process, Role, Site};
+use crate::replay::{Access, Block, Kind, Process, Role, RunnerId, Site};
 use crate::{Finding, words};
 use cuvet_traces::Fault;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
 /// How many suspects a finding's details list.
@@ -22,6 +22,9 @@ type Overrun = FxHashMap<(u64, u64), Option<(FindingId, Site)>>;
 pub struct Canaries {
     /// By process.
     overrun: FxHashMap<u32, Overrun>,
+    /// The processes and kernels in which memcheck has caught a write and let it be made. It gives only the first
+    /// address at each place, so the rest can be in any canary.
+    caught: FxHashSet<(u32, RunnerId)>,
 }
 
 struct Suspect<'a> {
@@ -35,12 +38,13 @@ struct Suspect<'a> {
 impl Canaries {
     pub fn judge(&mut self, process: &Process, breach: &Breach, findings: &mut Findings) {
         let block = breach.block;
-        let blocks = self.blocks_of(process);
-        if blocks.contains_key(&(block.start, block.made.number)) {
-            return;
-        }
         let suspects = suspects(breach);
         let likeliest = suspects.first().filter(|first| first.pointer.is_some() || suspects.len() == 1);
+        let is_caught = likeliest.is_some_and(|it| self.caught.contains(&(process.number, it.launch.kernel)));
+        let blocks = self.blocks_of(process);
+        if is_caught || blocks.contains_key(&(block.start, block.made.number)) {
+            return;
+        }
         let site = likeliest.map_or(&block.made, |suspect| &suspect.launch.site);
         // One kernel's mistake strikes each of the buffers that it is given, wherever they were made.
         let cause = ("canary", likeliest.map(|suspect| &process.runners[suspect.launch.kernel].name));
@@ -57,8 +61,9 @@ impl Canaries {
     }
 
     /// So has a write that memcheck knows to be wrong.
-    pub fn bad_access(&mut self, process: &Process, fault: &Fault, findings: &mut Findings) {
+    pub fn bad_access(&mut self, process: &Process, kernel: RunnerId, fault: &Fault, findings: &mut Findings) {
         if process.redzones.is_on() && fault.writes && !fault.skipped && !fault.in_shared {
+            self.caught.insert((process.number, kernel));
             self.explain(process, fault.address, fault.address.saturating_add(fault.bytes.into()), findings);
         }
     }
@@ -84,6 +89,7 @@ impl Canaries {
 
     pub fn forget(&mut self, process: &Process) {
         self.overrun.remove(&process.number);
+        self.caught.retain(|(number, _)| *number != process.number);
     }
 }
 

@@ -46,9 +46,11 @@ impl Ending {
         }
     }
 
-    /// A context that has faulted can end although the call returns its error.
-    pub fn has_happened(self) -> bool {
-        !matches!(self, Self::Release(device) if is_active(device))
+    /// Takes the call's result. A context that has faulted can end although the call returns its error.
+    pub fn has_happened(self, code: u32) -> bool {
+        use CudaErrorKind::{InvalidContext, InvalidValue, NotPermitted};
+        let is_refused = matches!(CudaErrorKind::from_code(code), InvalidContext | InvalidValue | NotPermitted);
+        !is_refused && !matches!(self, Self::Release(device) if is_active(device))
     }
 }
 

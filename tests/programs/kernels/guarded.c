@@ -6,6 +6,7 @@
 int cuMemGetAddressRange_v2(Address *start, size_t *bytes, Address address);
 int cuPointerGetAttributes(unsigned count, const int *attributes, void **values, Address address);
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total);
+int cuDevicePrimaryCtxRelease_v2(int device);
 int cuIpcGetMemHandle(void *handle, Address address);
 int cuMemsetD2D16_v2(Address address, size_t pitch, unsigned short value, size_t width, size_t height);
 int cuThreadExchangeStreamCaptureMode(int *mode);
@@ -92,6 +93,14 @@ static void after_reset(void) {
     set_up();
     probe = probe_in(module_with("", "st.global.u32 [%a], %i;"));
     plain();
+}
+
+/* The primary context has another reference. */
+static void context_survives(void) {
+    Address block = allocate(SIZE);
+    CHECK(cuDevicePrimaryCtxRetain(&context, 0));
+    CHECK(cuDevicePrimaryCtxRelease_v2(0));
+    written(block, SIZE), wait();
 }
 
 static void among_many(void) {
@@ -200,8 +209,8 @@ static const struct {
 } CASES[] = {
     TWIN(plain), TWIN(whole_pages), TWIN(at_free), TWIN(at_copy), TWIN(stream_ordered), TWIN(freed_on_stream),
     TWIN(pitched), TWIN(managed), TWIN(pinned), TWIN(in_graph), TWIN(after_reset), TWIN(among_many), TWIN(threads),
-    TWIN(suspects), ALONE(visible), ALONE(batch_overrun), ALONE(full), ALONE(exported), ALONE(capture), ALONE(unwaited),
-    ALONE(too_many), ALONE(long_queue),
+    TWIN(context_survives), TWIN(suspects), ALONE(visible), ALONE(batch_overrun), ALONE(full), ALONE(exported),
+    ALONE(capture), ALONE(unwaited), ALONE(too_many), ALONE(long_queue),
 };
 
 int main(int count, char **words) {

@@ -110,7 +110,7 @@ pub fn end_context(ending: Ending, end: impl FnOnce() -> u32) -> u32 {
     let code = end();
     for context in contexts.into_iter().flatten() {
         with_state(|state| match state.readers.get_mut(&context) {
-            Some(reader) if !ending.has_happened() => reader.closing = reader.closing.saturating_sub(1),
+            Some(reader) if !ending.has_happened(code) => reader.closing = reader.closing.saturating_sub(1),
             _ => state.forget(context),
         });
     }

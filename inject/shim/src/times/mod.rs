@@ -120,7 +120,7 @@ fn end_context(ending: Ending, end: impl FnOnce() -> u32) -> u32 {
     let code = end();
     for context in contexts.into_iter().flatten() {
         STATE.with(|state| match state.timers.get_mut(&context) {
-            Some(timer) if !ending.has_happened() => timer.closing = timer.closing.saturating_sub(1),
+            Some(timer) if !ending.has_happened(code) => timer.closing = timer.closing.saturating_sub(1),
             _ => drop(state.timers.remove(&context)),
         });
     }
