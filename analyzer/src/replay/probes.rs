@@ -5,6 +5,7 @@ use crate::instrumentation::{Figures, Line, Tools};
 use crate::words;
 use cuvet_traces::{Fault, FaultKind, Probe};
 use rustc_hash::FxHashMap;
+use serde::Deserialize;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -51,57 +52,10 @@ pub struct Probes {
 
 /// A fault whose launch has not been replayed yet, and how many more there were like it.
 struct EarlyFault {
-    fault: Fault<'static>,
-    function: String,
-    file: Option<String>,
+    key: (u32, u32, FaultKind),
+    /// A [`Fault`] only borrows its text.
+    fault: serde_json::Value,
     more: u64,
-}
-
-impl EarlyFault {
-    fn of(fault: &Fault) -> Self {
-        let Fault {
-            kernel,
-            site,
-            launch,
-            line,
-            block,
-            thread,
-            kind,
-            address,
-            bytes,
-            reads,
-            writes,
-            in_shared,
-            bounds,
-            skipped,
-            mapped,
-            ..
-        } = *fault;
-        Self {
-            function: fault.function.to_owned(),
-            file: fault.file.map(str::to_owned),
-            fault: Fault {
-                kernel,
-                site,
-                launch,
-                function: "",
-                file: None,
-                line,
-                block,
-                thread,
-                kind,
-                address,
-                bytes,
-                reads,
-                writes,
-                in_shared,
-                bounds,
-                skipped,
-                mapped,
-            },
-            more: 0,
-        }
-    }
 }
 
 #[derive(Default)]
@@ -177,7 +131,11 @@ impl Process {
         match launched {
             Some(launched) if observer.bad_access(self, &launched, fault) => {}
             // Another thread's wait can be recorded before the launch that it found the fault of.
-            None => self.probes.early.push(EarlyFault::of(fault)),
+            None => self.probes.early.push(EarlyFault {
+                key: (fault.kernel, fault.site, fault.kind),
+                fault: serde_json::json!(fault),
+                more: 0,
+            }),
             _ => {
                 let place = fault.file.zip(fault.line).map(|(file, line)| format!(" at {file}:{line}"));
                 let place = format!("`{}`{}", words::demangle(fault.function), place.unwrap_or_default());
@@ -187,7 +145,7 @@ impl Process {
     }
 
     fn more_faults(&mut self, key: (u32, u32, FaultKind), count: u64, observer: &mut dyn Observer) {
-        let early = self.probes.early.iter_mut().find(|it| (it.fault.kernel, it.fault.site, it.fault.kind) == key);
+        let early = self.probes.early.iter_mut().find(|it| it.key == key);
         match early.map(|it| &mut it.more).or(self.probes.unjudged.get_mut(&key).map(|(_, total)| total)) {
             Some(total) => *total = total.saturating_add(count),
             None => observer.more_bad_accesses(self, key, count),
@@ -210,10 +168,10 @@ impl Process {
                 entry.figures.launches += 1;
                 entry.latest = Some(launched.clone());
                 probes.unfinished.push_back(launched);
-                let early: Vec<_> = probes.early.extract_if(.., |it| it.fault.kernel == number).collect();
-                for EarlyFault { fault, function, file, more } in early {
-                    self.probe_fault(&Fault { function: &function, file: file.as_deref(), ..fault }, step.observer);
-                    self.more_faults((fault.kernel, fault.site, fault.kind), more, step.observer);
+                let early: Vec<_> = probes.early.extract_if(.., |it| it.key.0 == number).collect();
+                for EarlyFault { key, fault, more } in early {
+                    Fault::deserialize(&fault).iter().for_each(|fault| self.probe_fault(fault, step.observer));
+                    self.more_faults(key, more, step.observer);
                 }
                 return;
             }
@@ -236,7 +194,7 @@ impl Process {
         let early = probes
             .early
             .into_iter()
-            .map(|it| (format!("`{}`", words::demangle(&it.function)), it.more.saturating_add(1)));
+            .map(|it| ("a launch that is not in the trace".to_owned(), it.more.saturating_add(1)));
         for (place, count) in probes.unjudged.into_values().chain(early) {
             let total = own.unjudged.entry(place).or_default();
             *total = total.saturating_add(count);

@@ -1,6 +1,7 @@
 //! Each rule on faulty event sequences and on their correct twins.
 
 mod annotations;
+mod bad_access;
 mod budget;
 mod context_mismatch;
 mod failed_call;

@@ -1,0 +1,79 @@
+//! What memcheck reports late or without certainty, as on a GPU and never on the simulated driver.
+
+use crate::program::*;
+use cuvet_traces::{Fact, Fault, FaultKind, Probe};
+
+const RULE: &str = "illegal-address";
+const TOOLS: Probe = Probe::Tools { memcheck: true, count: false, trace: false, user: false };
+
+fn instrumented() -> Program {
+    let mut p = Program::new();
+    p.fact(Fact::Probe(TOOLS));
+    p.fact(Fact::Probe(Probe::Kernel { kernel: 1, name: "scale", blind_spots: Vec::new() }));
+    p
+}
+
+fn launch(p: &mut Program, launch: u32) {
+    p.fact(Fact::Probe(Probe::Instrumented { kernel: 1, launch }));
+    p.launch("scale", 0, &[]);
+}
+
+/// A write in launch 1 that was made, and of whose pointer nothing is known.
+fn write_at(address: u64) -> Fault<'static> {
+    Fault {
+        kernel: 1,
+        site: 3,
+        launch: 1,
+        function: "scale",
+        file: Some("scale.cu"),
+        line: Some(9),
+        block: [0; 3],
+        thread: [0; 3],
+        kind: FaultKind::Outside,
+        address,
+        bytes: 4,
+        reads: false,
+        writes: true,
+        in_shared: false,
+        bounds: None,
+        skipped: false,
+        mapped: false,
+    }
+}
+
+#[test]
+fn a_block_that_is_freed_after_the_launch_was_live_for_it() {
+    let mut p = instrumented();
+    let block = p.alloc_async(1000, 0);
+    launch(&mut p, 1);
+    p.free_async(block, 0);
+    launch(&mut p, 2);
+    p.fact(Fact::Probe(Probe::Fault(write_at(block + 1000))));
+    p.sync_context();
+    let finding = p.finds(RULE);
+    assert_eq!(finding.message, "kernel `scale` writes 4 bytes past the end of the nearest stream-ordered allocation");
+    assert_eq!(finding.call.number + 1, finding.details["allocation"]["freed"]["number"]);
+}
+
+#[test]
+fn a_fault_that_another_thread_read_first_waits_for_its_launch() {
+    let mut p = instrumented();
+    let block = p.alloc(1000);
+    p.fact(Fact::Probe(Probe::Fault(write_at(block + 1000))));
+    p.fact(Fact::Probe(Probe::MoreFaults { kernel: 1, site: 3, kind: FaultKind::Outside, count: 999_999 }));
+    launch(&mut p, 1);
+    p.sync_context();
+    assert_eq!(p.finds(RULE).count, 1_000_000);
+}
+
+#[test]
+fn an_access_that_was_made_without_a_fault_needs_other_evidence() {
+    for (distance, mapped) in [(1 << 30, false), (1000, true)] {
+        let mut p = instrumented();
+        let block = p.alloc(1000);
+        launch(&mut p, 1);
+        p.fact(Fact::Probe(Probe::Fault(Fault { mapped, ..write_at(block + distance) })));
+        p.sync_context();
+        assert!(p.finds_nothing().not_checked[0].why.starts_with("1 access in `scale` at scale.cu:9"));
+    }
+}
