@@ -147,7 +147,7 @@ fn killing_record_while_it_compresses_loses_no_returned_call() {
         returned.sort();
         let (mut counts, gaps) = counts(&folder).unwrap();
         counts.splice(..0, vec![0; 2 - counts.len()]);
-        assert!(counts.iter().zip(returned).all(|(&count, returned)| count >= returned) && gaps.len() == 1);
+        assert!(counts.iter().zip(returned).all(|(&count, returned)| count >= returned) && gaps.len() == 2);
     }
 }
 

@@ -56,17 +56,37 @@ fn in_cache(name: &str, fill: impl Fn(&Path) -> io::Result<PathBuf>) -> Result<P
     let home = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
     let temporary = [env::temp_dir(), "/tmp".into()].map(|folder| folder.join(format!("cuvet-{user}")));
     let mut refusals = Vec::new();
-    for cache in home.map(|home| home.join("cuvet")).into_iter().chain(temporary) {
+    let mut caches = Vec::from_iter(home.map(|home| home.join("cuvet")).into_iter().chain(temporary));
+    // Some containers have no other kind of folder.
+    caches.sort_by_cached_key(|cache| is_exposed(cache));
+    for cache in caches {
         let filled = open_cache(&cache, user.as_raw()).and_then(|()| {
             DirBuilder::new().recursive(true).create(cache.join(name))?;
             Ok(fill(&cache.join(name))?)
         });
         match filled {
-            Ok(path) => return Ok(path),
+            Ok(path) => {
+                if is_exposed(&cache) {
+                    crate::tell(format_args!(
+                        "warning: other users could replace {}; set XDG_CACHE_HOME to a folder of your own",
+                        cache.display()
+                    ));
+                }
+                return Ok(path);
+            }
             Err(error) => refusals.push(format!("{}: {error:#}", cache.display())),
         }
     }
     bail!("cannot unpack cuvet's libraries ({}); set XDG_CACHE_HOME to a folder of your own", refusals.join("; "))
+}
+
+/// Whether any user can move the cache aside and put another in its place.
+fn is_exposed(cache: &Path) -> bool {
+    let is_open = |folder: &Path| {
+        fs::metadata(folder).is_ok_and(|it| it.mode() & (libc::S_IWOTH | libc::S_ISVTX) == libc::S_IWOTH)
+    };
+    let mut folders = cache.ancestors().skip(1);
+    folders.any(|folder| folder.canonicalize().is_ok_and(|real| real.ancestors().any(is_open)))
 }
 
 fn open_cache(cache: &Path, user: u32) -> Result<()> {

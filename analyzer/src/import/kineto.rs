@@ -13,6 +13,8 @@ use std::io::Read;
 
 /// `c10::DeviceType::CUDA`.
 const CUDA: u64 = 1;
+/// Parsed, they can take fifty times the room of their text.
+const LARGEST_ARGS: usize = 4 << 20;
 
 /// Ids and times are raw, since they may be numbers or strings, and a time has more digits than an `f64`.
 #[derive(Deserialize)]
@@ -56,6 +58,11 @@ struct Args {
     call_stack: Value,
 }
 
+#[derive(Deserialize)]
+struct Distributed {
+    rank: u32,
+}
+
 #[derive(Default)]
 struct Reader {
     profile: Profile,
@@ -64,6 +71,7 @@ struct Reader {
     memory_deltas: bool,
     /// Calls and device records that cannot be used.
     malformed: u64,
+    oversized: u64,
 }
 
 pub fn read(input: impl Read) -> Result<Profile, String> {
@@ -74,7 +82,7 @@ pub fn read(input: impl Read) -> Result<Profile, String> {
         Err(Stop::CutOff) => true,
         Err(Stop::Broken(problem)) => return Err(problem),
     };
-    let Reader { mut profile, has_events, memory_deltas, malformed } = reader;
+    let Reader { mut profile, has_events, memory_deltas, malformed, oversized } = reader;
     let cut = format!("cut off after {} bytes of JSON", json.offset());
     if !profile.has_cuda() {
         return Err(match (is_cut_off, has_events) {
@@ -88,6 +96,7 @@ pub fn read(input: impl Read) -> Result<Profile, String> {
     profile.profiler = "PyTorch profiler";
     profile.gaps.extend(is_cut_off.then(|| format!("the file is {cut}")));
     profile.gaps.extend((malformed > 0).then(|| format!("CUDA events without a valid time or size: {malformed}")));
+    profile.gaps.extend((oversized > 0).then(|| format!("events whose `args` are over 4 MiB: {oversized}")));
     profile.lack(Aspect::Arguments, "the PyTorch profiler records no addresses, handles or kernel arguments");
     profile.lack(Aspect::Results, "the PyTorch profiler records no result codes");
     profile.lack(Aspect::PinnedMemory, "the PyTorch profiler does not record pinned memory");
@@ -129,8 +138,8 @@ impl Reader {
                 Ok(length)
             }),
             "distributedInfo" => json.value(|text| {
-                let (info, length) = first::<Value>(text)?;
-                self.profile.rank = info["rank"].as_u64().and_then(|rank| rank.try_into().ok());
+                let (info, length) = first::<&RawValue>(text)?;
+                self.profile.rank = serde_json::from_str(info.get()).ok().map(|info: Distributed| info.rank);
                 Ok(length)
             }),
             _ => json.value(|text| Ok(first::<IgnoredAny>(text)?.1)),
@@ -151,6 +160,9 @@ impl Reader {
     }
 
     fn entry(&mut self, entry: &Entry) {
+        if entry.args.is_some_and(|args| args.get().len() > LARGEST_ARGS) {
+            return self.oversized += 1;
+        }
         let name = text(&entry.name);
         match (text(&entry.ph), text(&entry.cat)) {
             ("X", "cuda_runtime" | "cuda_driver" | "Runtime" | "runtime") => {

@@ -27,6 +27,11 @@ pub fn read(path: &Path) -> Result<Profile, String> {
     }
     let damaged = |error| format!("is a damaged or cut-off SQLite database ({error}); copy or export it again");
     let database = Database::open(path).map_err(damaged)?;
+    // SQLite notices a missing page, but fills a part of one with zeros.
+    let page: u32 = database.0.pragma_query_value(None, "page_size", |row| row.get(0)).map_err(damaged)?;
+    if path.metadata().is_ok_and(|file| !file.len().is_multiple_of(page.into())) {
+        return Err("is a damaged or cut-off SQLite database (it ends inside a page); copy or export it again".into());
+    }
     let mut reader = Reader { database: &database, profile: Profile::default(), strings: FxHashMap::default() };
     reader.read().map_err(damaged)?;
     let has = |table| database.columns(table).is_ok_and(|columns| !columns.is_empty());
@@ -60,10 +65,10 @@ impl Database {
         Connection::open_with_flags(format!("file:{escaped}?immutable=1"), flags).map(Self)
     }
 
-    /// Empty if there is no such table. A view does not count, as it could run for ever.
+    /// Empty if there is no such table. A view or a virtual table does not count, as it could run for ever.
     fn columns(&self, table: &str) -> Result<Vec<String>> {
-        let query =
-            "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name = ?";
+        let query = "SELECT c.name FROM sqlite_master t, pragma_table_info(t.name) c \
+                     WHERE t.type = 'table' AND t.rootpage > 0 AND t.name = ?";
         self.0.prepare(query)?.query_map([table], |row| row.get(0))?.collect()
     }
 

@@ -1,6 +1,7 @@
 //! The importers, on small files in the profilers' formats.
 
 mod damage;
+mod fuzz;
 mod kineto;
 mod nsys;
 mod trace;

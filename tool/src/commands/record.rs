@@ -4,7 +4,7 @@ use crate::packing::Destination;
 use crate::{injected, launcher, tell, upkeep};
 use anyhow::{Context, Result};
 use cuvet_traces::library::{Library, UnknownLibrary};
-use cuvet_traces::spool::Folder;
+use cuvet_traces::spool::{Folder, UNFINISHED};
 use cuvet_traces::{Ending, Fact};
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -129,6 +129,9 @@ pub fn record(args: &Args) -> Result<Ending> {
         .map_err(|error| std::io::Error::from(error.kind()))
         .with_context(|| format!("cannot write in {}; choose another place with -o", destination.folder().display()))?;
     command.env("CUVET_OUTPUT", spools.path());
+    // A script that is killed between two programs leaves spools that are each complete.
+    let unfinished = spools.path().join(UNFINISHED);
+    std::fs::write(&unfinished, "").with_context(|| format!("cannot write in {}", destination.folder().display()))?;
 
     let folder = Folder::new(spools.path());
     let mut child = match launcher::start(command) {
@@ -143,6 +146,7 @@ pub fn record(args: &Args) -> Result<Ending> {
     destination.discard_old();
     let ending = upkeep::during(&spools, || launcher::wait(&mut child))?;
     folder.note_reaped(child.id(), ending);
+    let _ = std::fs::remove_file(unfinished);
     launcher::allow_interruption();
     let survivors = await_survivors(&spools, Duration::from_secs(args.options.linger));
     finish(args, &destination, &spools, ending, &survivors);

@@ -30,7 +30,11 @@ pub fn spools_in(folder: &Path) -> Result<Vec<PathBuf>, ReadError> {
 pub fn read(folder: &Path, visit: &mut Visitor) -> Result<(), Stop> {
     // Where there are no locks, no chunk is moved either.
     let _no_moves = lock(folder, libc::LOCK_SH);
-    merge(&spools_in(folder)?, visit)
+    let spools = spools_in(folder)?;
+    if folder.join(spool::UNFINISHED).exists() {
+        emit_gap(visit, Origin::default(), "`cuvet record` was killed, or is still running")?;
+    }
+    merge(&spools, visit)
 }
 
 pub fn read_one(spool: &Path, visit: &mut Visitor) -> Result<(), Stop> {

@@ -3,7 +3,7 @@
 use super::block::{self, BlockReader, Columns};
 use super::hot_calls::{self, counted, field};
 use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap, folder, lend};
-use crate::record::{CALL, Record, take};
+use crate::record::{CALL, MAX_RECORD_BYTES, Record, take};
 use crate::{Call, Event, Fact, Op, Origin, spool};
 use std::fs::File;
 use std::io::Read;
@@ -37,7 +37,7 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
         let (mut records, mut times) = (columns.records.as_slice(), columns.times.as_slice());
         while !records.is_empty() {
             let undecodable = || blocks.corrupt("a record cannot be decoded");
-            let mut frame = counted(&mut records).ok_or_else(undecodable)?;
+            let mut frame = counted(&mut records).filter(|it| it.len() <= MAX_RECORD_BYTES).ok_or_else(undecodable)?;
             if let Some((function, code, stack, mut arguments)) = call_in(frame) {
                 let function = names.get(function).ok_or_else(|| blocks.corrupt("a call has no function"))?;
                 let (gap, duration) =

@@ -19,6 +19,8 @@ use serde::{Deserialize, Serialize};
 pub const MAGIC: [u8; 8] = *b"CUVETSPL";
 pub const VERSION: u32 = 2;
 pub const EXTENSION: &str = "spool";
+/// An empty file that `cuvet record` keeps beside the spools until its command has ended.
+pub const UNFINISHED: &str = "unfinished";
 
 /// The file's header takes one page, and chunks are whole pages.
 pub const PAGE: usize = 4096;

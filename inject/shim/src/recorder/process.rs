@@ -9,6 +9,7 @@ use crate::settings::{self, Settings};
 use cuvet_traces::Ending;
 use cuvet_traces::spool::{self, Description, End, Identity, PAGE, Quota, header, seal, stop_reason};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
@@ -73,7 +74,8 @@ impl Process {
         let settings = settings::get();
         let folder = settings.folder.path();
         clock::choose();
-        let made = std::fs::create_dir_all(folder);
+        // Whoever can write to the folder can replace a spool, so that is not left to the umask.
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o755).create(folder);
         let path = made.and_then(|()| settings.folder.create(pid));
         let left_evidence = path.is_ok();
         let spool = path.and_then(|path| Spool::create(path, pid, settings));

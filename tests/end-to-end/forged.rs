@@ -1,0 +1,150 @@
+//! Packed files whose checksums hold and whose contents are wrong. `CUVET_FUZZ_ROUNDS=100000` runs the long form.
+
+use crate::harness::{Bench, CUVET, stderr};
+use cuvet_analyzer::{Options, Verdict};
+use fastrand::Rng;
+use std::fs;
+use std::num::NonZeroUsize;
+
+const HEADER: &[u8] = b"\x89CUVET\r\n\x01\0\0\0";
+const MEBIBYTE: usize = 1 << 20;
+
+/// All of a file's records and all of its times, as docs/trace-format.md describes them.
+pub fn columns(file: &[u8]) -> [Vec<u8>; 2] {
+    let (mut rest, mut columns) = (&file[HEADER.len()..], [Vec::new(), Vec::new()]);
+    while let Some(head) = rest.split_off(..24) {
+        for (column, sizes) in columns.iter_mut().zip(head.chunks(8)) {
+            let stored = u32::from_le_bytes(sizes[..4].try_into().unwrap());
+            column.extend(zstd::decode_all(rest.split_off(..stored as usize).unwrap()).unwrap());
+        }
+    }
+    columns
+}
+
+/// A file of one block, which may lie about the size of its records.
+fn sealed(records: &[u8], stated_size: usize, times: &[u8]) -> Vec<u8> {
+    let stored = [records, times].map(|column| zstd::bulk::compress(column, 1).unwrap());
+    let sizes = [stored[0].len(), stated_size, stored[1].len(), times.len()].map(|size| size as u32);
+    let payload = stored.concat();
+    let head = Vec::from_iter(sizes.into_iter().chain([crc32c::crc32c(&payload)]).flat_map(u32::to_le_bytes));
+    [HEADER, &head, &crc32c::crc32c(&head).to_le_bytes(), &payload].concat()
+}
+
+fn integer(value: u64) -> Vec<u8> {
+    if value <= 250 { vec![value as u8] } else { [&[253], &value.to_le_bytes()[..]].concat() }
+}
+
+fn framed(record: &[u8]) -> Vec<u8> {
+    [&integer(record.len() as u64), record].concat()
+}
+
+fn records_in(mut column: &[u8]) -> Vec<Vec<u8>> {
+    let records = std::iter::from_fn(|| {
+        let length = match *column.split_off_first()? {
+            251 => u16::from_le_bytes(column.split_off(..2)?.try_into().ok()?),
+            length => length.into(),
+        };
+        column.split_off(..length.into()).map(Vec::from)
+    });
+    records.collect()
+}
+
+/// Works on whole records, since a wrong frame length would only end the reading there.
+fn mutate(rng: &mut Rng, records: &mut Vec<Vec<u8>>) {
+    let [one, other] = [(); 2].map(|()| rng.usize(..records.len() - 1));
+    let at = rng.usize(..records[one].len());
+    match rng.u32(..8) {
+        0 => records.swap(one, other),
+        1 => records.insert(one, records[other].clone()),
+        2 => drop(records.remove(one)),
+        3 | 4 => records[one][at] = rng.u8(..40),
+        5 => records[one][at] ^= 1 << rng.u32(..8),
+        _ => {
+            let extreme =
+                [&[252, 255, 255, 255, 255][..], &integer(u64::MAX), &integer(1 << 63)][rng.usize(..3)].to_vec();
+            let width = [(251, 3), (252, 5), (253, 9)].iter().find(|it| it.0 == records[one][at]).map_or(1, |it| it.1);
+            let end = records[one].len().min(at + width);
+            records[one].splice(at..end, extreme);
+        }
+    }
+}
+
+#[test]
+fn random_changes_to_the_records_give_a_report_or_an_error() {
+    let rounds = std::env::var("CUVET_FUZZ_ROUNDS").map_or(600, |rounds| rounds.parse().unwrap());
+    let ([records, times], bench) = (columns(&fs::read(crate::samples::SAMPLE).unwrap()), Bench::without_driver());
+    let (records, path) = (records_in(&records), [bench.path("forged")]);
+    // With times to spare for the calls that are added.
+    let times = times.repeat(2);
+    let mut reports = 0;
+    for seed in 0..rounds {
+        let (mut rng, mut records) = (Rng::with_seed(seed), records.clone());
+        (0..rng.u32(1..4)).for_each(|_| mutate(&mut rng, &mut records));
+        let column = Vec::from_iter(records.iter().flat_map(|record| framed(record)));
+        fs::write(&path[0], sealed(&column, column.len(), &times)).unwrap();
+        let analyze = || cuvet_analyzer::analyze(&path, &Options::default(), NonZeroUsize::MIN).is_ok();
+        let is_read = std::panic::catch_unwind(analyze).unwrap_or_else(|_| panic!("seed {seed}"));
+        reports += u64::from(is_read);
+        if is_read && seed % 20 == 0 {
+            for command in [&["analyze"][..], &["dump"], &["export", "--to", "perfetto", "-o", "timeline"]] {
+                let run = bench.cuvet(&[command, &["forged"]].concat());
+                assert!(matches!(run.status.code(), Some(0..=2)), "seed {seed}, {command:?}: {}", stderr(&run));
+            }
+        }
+    }
+    assert!((rounds / 10..rounds).contains(&reports), "{reports} of {rounds} were read to their end");
+}
+
+#[test]
+fn no_cut_and_no_changed_byte_leaves_a_clean_trace_clean() {
+    let bench = Bench::without_driver();
+    let path = [bench.path("damaged")];
+    let is_clean = |bytes: &[u8]| {
+        fs::write(&path[0], bytes).unwrap();
+        let analysis = cuvet_analyzer::analyze(&path, &Options::default(), NonZeroUsize::MIN);
+        analysis.is_ok_and(|analysis| analysis.report.verdict == Verdict::Clean)
+    };
+    let mut writer = cuvet_traces::Writer::new(Vec::new()).unwrap();
+    let call =
+        cuvet_traces::Call { function: "cuInit", start: 1, duration: 1, code: 0, stack: 0, op: cuvet_traces::Op::None };
+    writer.write(Default::default(), &cuvet_traces::Event::Call(call)).unwrap();
+    let whole = writer.finish().unwrap();
+    assert!(is_clean(&whole));
+    for at in 0..whole.len() {
+        assert!(!is_clean(&whole[..at]), "cut at {at}");
+        for flip in (0..8).map(|bit| 1 << bit).chain([0xff]) {
+            assert!(!is_clean(&[&whole[..at], &[whole[at] ^ flip], &whole[at + 1..]].concat()), "{flip} at {at}");
+        }
+    }
+}
+
+#[test]
+fn what_is_over_a_limit_is_refused_in_little_memory() {
+    let bench = Bench::without_driver();
+    let block = |records: &[u8]| sealed(records, records.len(), &[]);
+    let json = |args: &str| {
+        let call =
+            |args| format!(r#"{{"ph": "X", "cat": "cuda_runtime", "name": "cudaFree", "ts": 1, "args": {args}}}"#);
+        format!("[{}, {}]", call("{}"), call(args)).into_bytes()
+    };
+    let nested = |depth| format!(r#"{{"grid": {}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+    let wide = format!(r#"{{"grid": [{}0]}}"#, "[0],".repeat(MEBIBYTE));
+    // A process whose command line has a length that no words follow.
+    let endless = framed(&[&[2, 0, 0, 0], &integer(1 << 40)[..]].concat());
+    for (bytes, said) in [
+        (sealed(&[], u32::MAX as usize, &[]), "larger than the limit of 64 MiB"),
+        (sealed(&vec![0; 64 * MEBIBYTE], 100, &[]), "does not decompress to its stated size"),
+        (block(&framed(&vec![200; 16 * MEBIBYTE + 1])), "cannot be decoded"),
+        (block(&integer(u64::MAX)), "cannot be decoded"),
+        (block(&endless), "cannot be decoded"),
+        (block(&framed(&[1, 252, 0, 0, 16, 0, 0])), "number is too high"),
+        (json(&nested(100_000)), "\"calls\": 2"),
+        (json(&wide), "`args` are over 4 MiB"),
+    ] {
+        fs::write(bench.path("large"), bytes).unwrap();
+        let script = "ulimit -d 262144; ulimit -t 60; exec \"$0\" analyze --format json large 2>&1";
+        let run = bench.run(&["sh", "-c", script, CUVET]);
+        let output = crate::harness::stdout(&run);
+        assert!(matches!(run.status.code(), Some(0 | 2)) && output.contains(said), "{said}: {:?} {output}", run.status);
+    }
+}
