@@ -54,7 +54,7 @@ impl Ending {
     }
 }
 
-fn is_active(device: i32) -> bool {
+pub fn is_active(device: i32) -> bool {
     let (mut flags, mut active) = (0u32, 0i32);
     own!(cuDevicePrimaryCtxGetState(device, &raw mut flags, &raw mut active)).is_ok() && active != 0
 }

@@ -21,11 +21,10 @@ mod withdrawal;
 pub use observe::observe;
 
 use crate::interpose::relaxed;
+use crate::locked::Locked;
 use crate::recorder;
 use cuvet_traces::{Fact, PoolChange, Probe};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{LazyLock, Mutex};
 
 #[derive(Default)]
 struct State {
@@ -47,7 +46,7 @@ struct State {
 type Sink<'a> = &'a mut dyn FnMut(Probe);
 
 /// Held across the shim's own copies, but never across a call of the program's or a compilation.
-static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+static STATE: Locked<State> = Locked::new();
 
 pub fn stand_in(name: &str) -> Option<usize> {
     choices::get().and_then(|_| stand_ins::find(name))
@@ -74,13 +73,8 @@ pub fn pool_changed(change: PoolChange) {
     }
 }
 
-/// `None` in a forked child, which cannot use its parent's contexts and may have inherited the lock; in a call that
-/// the driver makes on the shim's account; and after a panic.
 fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> Option<T> {
-    static OWNER: AtomicU32 = AtomicU32::new(0);
-    let pid = std::process::id();
-    let owner = OWNER.compare_exchange(0, pid, Ordering::AcqRel, Ordering::Acquire).err().unwrap_or(pid);
-    as_shim(|| Some(work(&mut *(owner == pid).then(|| STATE.lock().ok())??))).flatten()
+    STATE.with(work)
 }
 
 /// As [`with_state`], and `None` too if the process is not being recorded.

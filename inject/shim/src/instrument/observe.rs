@@ -3,6 +3,7 @@
 use super::collect::Depth;
 use super::ranges::{Block, Departing, Range};
 use super::{STATE, Sink, State, choices, with_recorded_state, with_state};
+use crate::contexts::is_active;
 use crate::interpose::{Outcome, current_context, in_context, is_capturing, own};
 use crate::table::Function;
 use cuvet_traces::{Alloc, CudaErrorKind, Memory, Node, Op, Probe};
@@ -49,8 +50,7 @@ pub fn observe(function: Function, code: u32, op: &Op, (start, end): (u64, u64),
 /// Reads what kernels that nothing waited for have logged so far.
 pub fn collect_at_exit() {
     extern "C" fn exiting() {
-        // `exit` may have been called from a signal handler, on a thread that holds the lock.
-        if STATE.try_lock().is_ok() {
+        if STATE.is_free() {
             with_recorded_state(|state, sink| state.collect(Depth::HostOnly, sink));
         }
     }
@@ -171,9 +171,4 @@ fn mark(stream: u64) -> Outcome<u64> {
     let mut event = 0u64;
     own!(cuEventCreate(&raw mut event, DISABLE_TIMING))?;
     own!(cuEventRecord(event, stream)).map(|()| event)
-}
-
-fn is_active(device: i32) -> bool {
-    let (mut flags, mut active) = (0u32, 0i32);
-    own!(cuDevicePrimaryCtxGetState(device, &raw mut flags, &raw mut active)).is_ok() && active != 0
 }
