@@ -34,8 +34,10 @@ impl Part {
 
     pub fn report(self, options: &Options, traces: &[PathBuf]) -> Report {
         let loops = self.loops.finish(&self.totals);
+        let excused = self.findings.excused.not_checked();
         let findings = self.findings.finish(&self.totals.ranks, traces);
         let mut report = summarize::report(self.totals, self.peaks, options, findings);
+        report.not_checked.extend(excused);
         residency::report(&mut report, loops, options);
         report
     }

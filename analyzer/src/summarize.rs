@@ -48,6 +48,7 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
     let mut not_checked = blind_spots(&totals, options);
     let unjudged = range_budget::doubts(&totals, options);
     not_checked.extend(unjudged.iter().map(|why| NotChecked { rule: RANGE_BUDGET.name, why: why.clone() }));
+    not_checked.extend(range_budget::uncovered(&totals, options));
     not_checked.extend(range_budget::ignored(&totals, options));
     let instrumentation = totals.probes.report(totals.kernels);
     for why in instrumentation.iter().flat_map(|report| totals.probes.blind_spots(report)) {
@@ -115,6 +116,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
                 &[&ILLEGAL_ADDRESS, &INVALID_FREE, &INVALID_HANDLE, &CONTEXT_MISMATCH, &MISALIGNED, &STREAM_RACE, &LEAK]
             }
             Aspect::Results => &[&FAILED_CALL],
+            Aspect::LibraryCalls => &[&FAILED_CALL, &INVALID_HANDLE, &CONTEXT_MISMATCH, &MISALIGNED, &ILLEGAL_ADDRESS],
             Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],
             Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
             Aspect::DeviceMemory | Aspect::PinnedMemory => &[],

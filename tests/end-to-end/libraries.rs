@@ -16,7 +16,9 @@ const HERE: &str = "-Wl,-rpath,$ORIGIN";
 fn with_faults() -> Bench {
     let bench = Bench::with_simulated_driver();
     let mocks = [("cublas", 13), ("cusparse", 12), ("cutensor", 2), ("nccl", 2)].map(|(it, n)| mock(&bench, it, n));
-    bench.build("libraries/faults.c", "faults", &["-g", HERE, &mocks[0], &mocks[1], &mocks[2], &mocks[3], "-lcuda"]);
+    let compiler = mock(&bench, "nvrtc", 13);
+    let flags = ["-g", HERE, &mocks[0], &mocks[1], &mocks[2], &mocks[3], &compiler, "-lcuda"];
+    bench.build("libraries/faults.c", "faults", &flags);
     bench
 }
 
@@ -46,6 +48,8 @@ fn each_fault_is_one_finding_and_its_twin_none() {
         ("unknown-status", "failed-call", 1, "failed with cuBLAS status 700"),
         ("no-fallback", "failed-call", 1, "CUBLAS_STATUS_NOT_SUPPORTED"),
         ("no-own-kernel", "failed-call", 1, "CUBLAS_STATUS_NOT_SUPPORTED"),
+        ("other-source", "failed-call", 1, "cannot open source file"),
+        ("freed-handle-workspace", "illegal-address", 1, "the workspace of `cublasSgemm_v2` points into freed memory"),
         ("driver-failure", "failed-call", 1, "OutOfMemory (2), so `cublasCreate_v2` failed with CUBLAS_STATUS_ALLOC"),
         ("driver-overrun", "illegal-address", 1, "inside `cublasSscal_v2`"),
         ("dead-context", "illegal-address", 1, "`cublasSgemm_v2` (CUBLAS_STATUS_EXECUTION_FAILED)"),
@@ -149,4 +153,61 @@ fn local_libraries_and_two_major_versions_keep_their_scopes() {
     let shadowed = format!("LD_PRELOAD=\"$LD_PRELOAD ./{old}\" exec ./new");
     assert!(stdout(&bench.record_unchanged(&["sh", "-c", &shadowed])).starts_with("13 "));
     assert_eq!(library_calls(&bench).len(), 5);
+}
+
+fn not_checked(bench: &Bench) -> String {
+    let report = bench.analyze(&["trace.cuvet"]).1;
+    // The refusal that the mock copes with shows where the call around it is not recorded.
+    assert!(
+        report["findings"].as_array().unwrap().iter().all(|it| it["call"]["function"] == "cuDeviceGet"),
+        "{report:#}"
+    );
+    report["not_checked"].to_string()
+}
+
+#[test]
+fn excused_failures_and_libraries_left_out_are_not_checked() {
+    let bench = with_faults();
+    bench.record(&["./faults", "other-product"]);
+    let said = not_checked(&bench);
+    assert!(said.contains("3 failures with CUBLAS_STATUS_NOT_SUPPORTED") && !said.contains("left out"), "{said}");
+    bench.cuvet(&["record", "--libraries", "nccl", "--", "./faults", "status", "faulty"]);
+    let said = not_checked(&bench);
+    assert!(said.contains("the calls of cuBLAS, which") && !said.contains("NCCL"), "{said}");
+}
+
+#[test]
+fn dladdr_names_the_library_and_the_driver() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("libraries/places.c", "places", &["-fPIE", "-pie", HERE, &mock(&bench, "cublas", 13), "-lcuda"]);
+    let printed = stdout(&bench.record_unchanged(&["./places"]));
+    assert!(printed.contains("libcublas.so.13 cublasCreate_v2 1") && printed.contains(" cuInit 1"), "{printed}");
+}
+
+#[test]
+fn a_reference_that_is_bound_after_its_library_loads_is_not_checked() {
+    let bench = Bench::with_simulated_driver();
+    bench.library("libraries/late.c", "late.so", &["-DPLUG_IN", "-Wl,-z,lazy", "-lcuda"]);
+    bench.build("libraries/late.c", "late", &[HERE, "-lcuda"]);
+    assert!(bench.record_unchanged(&["./late", &mock(&bench, "cublas", 13)]).status.success());
+    assert!(not_checked(&bench).contains("calls of `cublasCreate_v2`"));
+    assert!(bench.record_unchanged(&["./late"]).status.success());
+    assert!(!not_checked(&bench).contains("cublas"));
+}
+
+#[test]
+fn an_exception_passes_through_a_call() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("libraries/throws.cpp", "throws", &[HERE, &mock(&bench, "cublas", 13), "-lcuda", "-lstdc++"]);
+    assert!(bench.record_unchanged(&["./throws"]).status.success());
+    assert_eq!(bench.recorded().calls_of("cuDriverGetVersion").len(), 1);
+}
+
+#[test]
+fn only_a_hash_may_follow_a_librarys_name() {
+    use cuvet_traces::library::Library;
+    assert_eq!(Library::of_file("/a-b/libcublasLt-1a2b3c4d.so.12"), Some(Library::Cublas));
+    for name in ["libcublas-helpers.so", "libcublas-add.so", "libcublas-.so", "libnccl-net.so"] {
+        assert_eq!(Library::of_file(name), None, "{name}");
+    }
 }

@@ -55,3 +55,12 @@ fn another_tool_is_left_in_place_and_the_report_says_so() {
     assert!(bench.recorded().facts("range_start").is_empty());
     assert!(bench.analyze(&["trace.cuvet"]).1["not_checked"].to_string().contains("names another tool"));
 }
+
+#[test]
+fn a_failed_command_that_used_nvtx_is_told_how_to_turn_it_off() {
+    let bench = forms();
+    for (script, is_told) in [("./forms; exit 3", true), ("./forms", false), ("exit 3", false)] {
+        let said = stderr(&bench.record(&["sh", "-c", script]));
+        assert_eq!(said.contains("NVTX_INJECTION64_PATH=none"), is_told, "{script}: {said}");
+    }
+}

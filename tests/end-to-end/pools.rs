@@ -38,6 +38,8 @@ fn regions_bound_copies_and_arguments() {
         ("freed_heap", "use-after-free", "device allocation"),
         ("nested", "out-of-bounds", "pool region"),
         ("layout", "out-of-bounds", "pool region"),
+        ("empty_region", "use-after-free", "pool region"),
+        ("cleared_heap", "out-of-bounds", "pool region"),
         ("private_pool", "use-after-free", "pool region"),
     ] {
         let Value::Object(it) = finding(&bench, scenario, &[]) else { unreachable!() };
@@ -82,7 +84,7 @@ fn bytes_in_use_leave_out_what_pools_keep_idle_from_the_start() {
     let gate = bench.cuvet(&["check", "trace.cuvet", "--no-baseline"]);
     assert!(gate.status.code() == Some(1) && stdout(&gate).contains("memory in use on device 0 peaks at 6.0 KiB"));
 
-    for (scenario, in_use) in [("in_use", 5), ("nested", 4), ("mapped", 3)] {
+    for (scenario, in_use) in [("in_use", 5), ("nested", 4), ("mapped", 3), ("two_heaps", 6)] {
         let summary = &analyze(&bench, &[scenario], &[]).1["summary"];
         assert_eq!(summary["peak_in_use_bytes"], in_use * 1024, "{scenario}: {summary:#}");
     }

@@ -93,6 +93,16 @@ fn a_range_covers_other_threads_only_if_asked() {
     let bench = recorded(&[], &["thread"]);
     assert_eq!(judge(&bench, "decode", "readbacks=0"), (0, vec![]));
     assert_judged(judge(&bench, "decode", "readbacks=0,all_threads=true"), 1, "holds 1 readback");
+    let is_noted = |keys| bench.analyze(&["trace.cuvet", "--range", keys]).1.to_string().contains("other threads add");
+    assert!(is_noted("decode:readbacks=0") && !is_noted("decode:uploads=0"));
+}
+
+#[test]
+fn a_range_that_only_captures_work_is_no_pass() {
+    let bench = recorded(&[], &["graph"]);
+    assert_judged(judge(&bench, "capture", "launches=0"), 2, "puts work into a graph and launches none");
+    assert_eq!(judge(&bench, "capture", "waits=0"), (0, vec![]));
+    assert_eq!(judge(&bench, "replay", "launches=1"), (0, vec![]));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod html;
 mod injected;
 mod instrument_options;
 mod launcher;
+mod overwriting;
 mod packing;
 mod perfetto;
 mod progress;

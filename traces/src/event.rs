@@ -265,6 +265,8 @@ pub enum Fact<'a> {
     Untimed {
         why: &'a str,
     },
+    /// A copy of NVTX has taken the shim for its tool.
+    NvtxAttached,
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -289,6 +291,8 @@ pub enum Aspect {
     Waits,
     /// NVTX ranges, marks and pools. Comes before the first call of each process that lacks them.
     Annotations,
+    /// The calls of a library that the program uses and the user left out. May come at any time.
+    LibraryCalls,
     #[serde(other)]
     Unknown,
 }

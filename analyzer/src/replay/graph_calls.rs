@@ -25,6 +25,7 @@ impl Process {
     }
 
     pub(super) fn capture(&mut self, stream: StreamId, work: Work) {
+        self.ranges.has_captured = true;
         if let Some(graph) = self.capture_of(stream) {
             self.graphs.capture(graph, stream, work);
         }

@@ -94,8 +94,8 @@ pub(super) struct Stake {
     pub account: AccountId,
     serial: u64,
     bytes: u64,
-    /// The offsets that span all the pools that have been declared in it.
-    idle: Range<u64>,
+    /// The offsets of the pools that have been declared in it: ends by starts, with no two touching.
+    idle: BTreeMap<u64, u64>,
 }
 
 /// A region's bytes, which are in use but add nothing to the live ones.
@@ -122,24 +122,28 @@ impl InUse {
         course.live += if is_live { u128::from(bytes) } else { 0 };
         course.in_use += u128::from(bytes);
         course.begin(self.serial, site);
-        Stake { account, serial: self.serial, bytes, idle: 0..0 }
+        Stake { account, serial: self.serial, bytes, idle: BTreeMap::new() }
     }
 
     pub fn remove(&mut self, stake: &Stake, is_live: bool) {
         let course = self.courses.entry(stake.account).or_default();
         course.live -= if is_live { u128::from(stake.bytes) } else { 0 };
-        course.in_use -= u128::from(stake.bytes - (stake.idle.end - stake.idle.start));
+        course.in_use -= u128::from(stake.bytes - stake.idle.iter().map(|(start, end)| end - start).sum::<u64>());
         course.end(stake.serial);
     }
 
     /// A pool has been declared at these offsets.
     pub fn make_idle(&mut self, stake: &mut Stake, pool: Range<u64>) {
-        let (old, pool) = (stake.idle.clone(), pool.start..pool.end.min(stake.bytes));
-        if pool.is_empty() {
+        let (mut start, mut end, mut known) = (pool.start, pool.end.min(stake.bytes), 0);
+        if start >= end {
             return;
         }
-        stake.idle = if old.is_empty() { pool } else { old.start.min(pool.start)..old.end.max(pool.end) };
-        let more = u128::from((stake.idle.end - stake.idle.start) - (old.end - old.start));
+        while let Some((&from, &to)) = stake.idle.range(..=end).next_back().filter(|(_, to)| **to >= start) {
+            stake.idle.remove(&from);
+            (start, end, known) = (start.min(from), end.max(to), known + (to - from));
+        }
+        stake.idle.insert(start, end);
+        let more = u128::from(end - start - known);
         if more > 0 {
             let course = self.courses.entry(stake.account).or_default();
             (course.has_pool, course.in_use) = (true, course.in_use - more);

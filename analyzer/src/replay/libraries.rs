@@ -2,7 +2,9 @@
 
 use super::{Block, ContextId, Moment, Process, Site, Step};
 use cuvet_traces::Origin;
-use cuvet_traces::library::{Buffer, Library, LibraryCall, LibraryObject, LibraryOp, LibraryStatus, NcclStatus, Task};
+use cuvet_traces::library::{
+    Buffer, Library, LibraryCall, LibraryObject, LibraryOp, LibraryStatus, NcclStatus, Task, Workspace,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 
@@ -29,6 +31,8 @@ pub struct LibraryLife {
     pub rank: Option<(i32, i32)>,
     /// Where a handle's work goes.
     pub stream: u64,
+    /// What a cuBLAS handle was last given: the address, the size and the allocation.
+    pub workspace: Option<(u64, u64, Rc<Block>)>,
     made_at: u64,
     /// With the time at which that call returned.
     ended: Option<(Site, u64)>,
@@ -146,7 +150,7 @@ impl Process {
         let device = context.map(|context| self.device_of(context));
         let new = || {
             let (made, name, rank, ended) = (site.clone(), None, None, None);
-            LibraryLife { made, name, context, device, rank, stream: 0, made_at: now, ended }
+            LibraryLife { made, name, context, device, rank, stream: 0, workspace: None, made_at: now, ended }
         };
         let libraries = &mut self.libraries;
         match call.op {
@@ -171,7 +175,14 @@ impl Process {
             }
             LibraryOp::SetStream { handle, stream } => {
                 if let Some(life) = libraries.lives.get_mut(&(library, LibraryObject::Handle, handle)) {
-                    life.stream = stream;
+                    // cuBLAS goes back to its own workspace.
+                    (life.stream, life.workspace) = (stream, None);
+                }
+            }
+            LibraryOp::SetWorkspace { handle, workspace: Workspace { address, bytes } } => {
+                if let Some(life) = libraries.lives.get_mut(&(library, LibraryObject::Handle, handle)) {
+                    let given = bytes.filter(|&bytes| bytes > 0).zip(self.memory.live_at(address));
+                    life.workspace = given.map(|(bytes, block)| (address, bytes, block.clone()));
                 }
             }
             LibraryOp::WorkspaceNeed { task, bytes, .. } => {

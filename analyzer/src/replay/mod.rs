@@ -328,6 +328,7 @@ impl Replay {
         };
         process.probes.has_faulted |= matches!(failure, Some(Failure::Fault { .. }));
         process.count_usage(&step);
+        process.leave_call(&step, &self.watches);
         step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref(), step.ledger);
         if failure.is_some() {
             process.clean_up_after_failure(&mut step);
@@ -386,7 +387,7 @@ impl Replay {
                     Some(failures::KernelLimits { handle, threads_per_block, dynamic_shared_bytes });
             }
             Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
-            Fact::Command { .. } | Fact::Untimed { .. } => {}
+            Fact::Command { .. } | Fact::Untimed { .. } | Fact::NvtxAttached => {}
             Fact::Probe(probe) => {
                 totals.unknown_records +=
                     u64::from(!process(&mut self.processes, origin).probe(origin.thread, probe, observer));

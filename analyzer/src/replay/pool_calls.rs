@@ -21,6 +21,10 @@ pub(super) struct Descriptions {
 }
 
 impl Descriptions {
+    pub fn has_region(&self, address: u64) -> bool {
+        self.regions.contains_key(&address)
+    }
+
     fn take_region(&mut self, address: u64) -> bool {
         let Some(count) = self.regions.remove(&address) else { return false };
         self.regions.extend((count > 1).then_some((address, count - 1)));
@@ -90,7 +94,7 @@ impl Process {
     fn owner_of(&mut self, address: u64) -> Option<&mut Heap> {
         let heaps = self.memory.heaps.around(address).enumerate();
         let (depth, _) = heaps.filter(|(_, heap)| heap.regions.contains_key(&address)).last()?;
-        let is_description = self.descriptions.regions.contains_key(&address);
+        let is_description = self.descriptions.has_region(address);
         self.memory.heaps.heap(address, depth).filter(|_| !is_description)
     }
 

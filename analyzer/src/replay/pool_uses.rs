@@ -20,7 +20,7 @@ impl Process {
         for heap in self.memory.heaps.around(start) {
             let region = at(&heap.regions, start);
             // An allocator may clear or move its whole heap.
-            if region.is_none() && (start, end) == (heap.block.start, heap.block.end()) {
+            if region.is_none_or(|it| it.block.end() < end) && (start, end) == (heap.block.start, heap.block.end()) {
                 break;
             }
             stray = match region {
@@ -53,7 +53,8 @@ impl Process {
             region.inspect(|region| self.use_region(step, region, value..region.block.end(), &work(step)));
             freed = at(&heap.vacancies, value).map(|it| &*it.block);
         }
-        freed.filter(|_| self.memory.live_at(value).is_some())
+        // An empty region takes no room, and may have a freed one's address.
+        freed.filter(|_| self.memory.live_at(value).is_some() && !self.descriptions.has_region(value))
     }
 
     fn use_region(&self, step: &mut Step, region: &Region, touched: Range<u64>, later: &Use) {

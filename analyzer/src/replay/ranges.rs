@@ -2,10 +2,10 @@
 
 use super::in_use::Marker;
 use super::rhythm::{Counts, Figure};
-use super::{Ledger, Observer, Process, Replay, Site, process};
+use super::{Ledger, Observer, Process, Replay, Site, Step, process};
 use crate::RangeSettings;
 use crate::range_names::Pattern;
-use cuvet_traces::Origin;
+use cuvet_traces::{Op, Origin};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -37,6 +37,11 @@ pub struct Sighting {
     /// Whether it has covered a call, and whether any thread has made one while it was open.
     pub has_calls: bool,
     pub has_calls_meanwhile: bool,
+    /// Whether a thread that it does not cover has added to a budgeted figure while it was open.
+    pub has_counts_meanwhile: bool,
+    /// Whether it has covered a call that put work into a graph, and one that launched a graph.
+    pub builds_graphs: bool,
+    pub launches_graphs: bool,
 }
 
 /// What the traces show of ranges and pools.
@@ -58,6 +63,9 @@ impl Annotations {
             all.occurrences += later.occurrences;
             all.has_calls |= later.has_calls;
             all.has_calls_meanwhile |= later.has_calls_meanwhile;
+            all.has_counts_meanwhile |= later.has_counts_meanwhile;
+            all.builds_graphs |= later.builds_graphs;
+            all.launches_graphs |= later.launches_graphs;
         }
         self.ignored_work += other.ignored_work;
         self.heeded_work += other.heeded_work;
@@ -88,6 +96,8 @@ pub struct Ranges {
     watched: BTreeMap<(usize, Option<u32>, u64), Counts>,
     /// The process's counts before its current call.
     before_call: Counts,
+    /// The current call has put work into a capture.
+    pub(super) has_captured: bool,
     serial: u64,
     seen: Annotations,
 }
@@ -96,6 +106,11 @@ impl Ranges {
     /// Of the open occurrences of a watch, the oldest has held the most.
     fn oldest(&self, watch: usize, scope: Option<u32>) -> Option<&Counts> {
         self.watched.range((watch, scope, 0)..(watch, scope, u64::MAX)).next().map(|(_, counts)| counts)
+    }
+
+    /// On any thread.
+    fn is_open(&self, watch: usize) -> bool {
+        self.watched.range((watch, None, 0)..(watch + 1, None, 0)).next().is_some()
     }
 
     pub(super) fn ignore(&self, thread: u32, watches: &[Watch]) -> bool {
@@ -124,10 +139,31 @@ impl Process {
         }
         ranges.before_call = self.usage.counts;
         for (index, watch) in watches.iter().enumerate() {
-            if ranges.watched.range((index, None, 0)..(index + 1, None, 0)).next().is_some() {
+            if ranges.is_open(index) {
                 let covers = ranges.oldest(index, watch.scope(site.origin.thread)).is_some();
                 let sighting = ranges.seen.sightings.entry(index).or_default();
                 (sighting.has_calls, sighting.has_calls_meanwhile) = (sighting.has_calls || covers, true);
+            }
+        }
+    }
+
+    /// Comes after a driver call has been replayed and counted.
+    pub(super) fn leave_call(&mut self, Step { site, call, .. }: &Step, watches: &[Watch]) {
+        let ranges = &mut self.ranges;
+        let has_captured = std::mem::take(&mut ranges.has_captured);
+        if ranges.watched.is_empty() || site.is_ignored || call.code != 0 {
+            return;
+        }
+        let builds = has_captured || call.function.starts_with("cuGraphAdd");
+        for (index, watch) in watches.iter().enumerate() {
+            if ranges.oldest(index, watch.scope(site.origin.thread)).is_some() {
+                let sighting = ranges.seen.sightings.entry(index).or_default();
+                sighting.builds_graphs |= builds;
+                sighting.launches_graphs |= !builds && matches!(call.op, Op::GraphLaunch { .. });
+            } else if ranges.is_open(index)
+                && watch.settings.counts.iter().any(|&(it, _)| self.usage.counts[it] > ranges.before_call[it])
+            {
+                ranges.seen.sightings.entry(index).or_default().has_counts_meanwhile = true;
             }
         }
     }

@@ -78,6 +78,18 @@ pub struct Call<'a> {
     pub stalled_since: Option<Time>,
 }
 
+impl Call<'_> {
+    /// Whether the result is anything but success, work in progress, or a library's answer to a question.
+    pub fn has_failed(&self) -> bool {
+        let call = self.recorded;
+        self.has_result
+            && match &call.op {
+                cuvet_traces::Op::Library(inner) => crate::rules::is_library_failure(call.function, inner),
+                _ => call.code != 0 && call.result() != cuvet_traces::CudaErrorKind::NotReady,
+            }
+    }
+}
+
 /// Something that the device was given to do. Captured work counts each time that its graph is launched.
 #[derive(Debug)]
 #[non_exhaustive]

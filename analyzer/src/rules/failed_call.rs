@@ -40,8 +40,10 @@ rule! {
     /// - `ncclInProgress`, a zero pivot, a cancelled compilation, a missing cuTENSOR cache file, and a refused question
     ///   about an attribute or a cuBLASLt algorithm;
     /// - a call that is not supported or out of memory, or a compilation that lacks a header or an option, if the
-    ///   thread repeats it with success; for a matrix product, any other will do;
-    /// - a heuristic, plan or size query that finds no way, if the program goes on to other work.
+    ///   thread repeats it with success; for a matrix product, any other will do, and for a compilation, one of the same
+    ///   program or name;
+    /// - a heuristic, plan or size query that finds no way, if the program goes on to other work. This kind and the last are
+    ///   listed under `not_checked`, since what follows may be other work.
     ///
     /// An error that the CUDA runtime raises by itself never reaches the driver, and so is not in the trace.
     ///

@@ -39,6 +39,7 @@ struct Share {
 pub struct Findings {
     entries: Vec<Entry>,
     causes: FxHashMap<u64, FindingId>,
+    pub excused: super::libraries::Excused,
 }
 
 pub fn finding(
@@ -125,6 +126,7 @@ impl Findings {
 
     /// Adds the findings of later traces.
     pub fn absorb(&mut self, later: Self) {
+        self.excused.absorb(later.excused);
         for entry in later.entries.into_iter().filter(|entry| entry.finding.count > 0) {
             let id = self.id(entry.keys);
             match self.entries.get_mut(id.0) {

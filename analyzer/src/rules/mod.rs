@@ -43,6 +43,7 @@ pub use illegal_address::ILLEGAL_ADDRESS;
 pub use invalid_free::INVALID_FREE;
 pub use invalid_handle::INVALID_HANDLE;
 pub use leak::LEAK;
+pub use libraries::is_failure as is_library_failure;
 pub use misaligned::MISALIGNED;
 pub use over_budget::OVER_BUDGET;
 pub use range_budget::RANGE_BUDGET;

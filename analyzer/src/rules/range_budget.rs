@@ -17,7 +17,8 @@ rule! {
     /// A range covers the calls of the thread that began it or, with `all_threads`, of its whole process. No baseline
     /// excuses the finding.
     ///
-    /// A range that has a budget and never occurs is no pass: the exit code is 2.
+    /// A range that has a budget and never occurs is no pass: the exit code is 2. Nor is one with a budget of launches
+    /// or copies that puts work into a graph and never launches one.
     ///
     /// ## Why it matters
     ///
@@ -145,6 +146,9 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
         let absent = "the range never occurs in a process that uses CUDA, outside ignored ranges; check its name";
         let elsewhere = "only other threads call CUDA while it is open; set `all_threads` to count their calls";
         let has_counts = !settings.counts.is_empty();
+        let only_builds = "it puts work into a graph and launches none; put the range around the graph's launch";
+        let counts_graphs = settings.counts.iter().any(|(it, _)| !matches!(it, Figure::Waits | Figure::Allocations));
+        let defers_work = counts_graphs && sighting.builds_graphs && !sighting.launches_graphs;
         let unmeasured = |&(gauge, _): &(Gauge, u64)| match gauge {
             Gauge::Device => lack(&[Aspect::DeviceMemory]),
             Gauge::Pinned => lack(&[Aspect::PinnedMemory]),
@@ -152,6 +156,7 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
         };
         let why = (unrecorded().or_else(|| (sighting.occurrences == 0).then(|| absent.to_owned())))
             .or_else(|| (has_counts && sighting.has_calls_meanwhile && !sighting.has_calls).then(|| elsewhere.into()))
+            .or_else(|| defers_work.then(|| only_builds.into()))
             .or_else(|| lack(&[Aspect::Work]).filter(|_| has_counts))
             .or_else(|| settings.peaks.iter().find_map(unmeasured))
             .or_else(incomplete);
@@ -161,6 +166,18 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
         doubts.push("every launch and copy is in an ignored range, so there is nothing to judge".to_owned());
     }
     doubts
+}
+
+/// What the report must say of other threads' work during a range that has calls of its own.
+pub fn uncovered(totals: &Totals, options: &Options) -> Vec<NotChecked> {
+    let note = |(watch, range)| {
+        totals.annotations.sightings.get(&watch).filter(|it| it.has_counts_meanwhile && it.has_calls)?;
+        let why = format!(
+            "what other threads add to the budgeted figures while the range `{range}` is open; set `all_threads` to count it"
+        );
+        Some(NotChecked { rule: RANGE_BUDGET.name, why })
+    };
+    options.ranges.keys().enumerate().filter_map(note).collect()
 }
 
 /// What the report must say of the ranges that are ignored.

@@ -5,7 +5,6 @@ use crate::loops::Loops;
 use crate::record::{Record, Value};
 use cuvet_analyzer::rows::{Change, Row, Task};
 use cuvet_analyzer::{Options, Report};
-use cuvet_traces::CudaErrorKind;
 use polars::prelude::{ChunkQuantile, QuantileMethod, UInt64Chunked};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -92,9 +91,7 @@ impl Subject {
             Self::Graphs => matches!(task, Some(Task::Graph { .. })),
             Self::Transfers => matches!(task, Some(Task::Copy { .. })),
             Self::Allocations => record.memory.is_some_and(|it| it.change != Change::Level),
-            Self::Failures => record.call.is_some_and(|it| {
-                it.has_result && it.recorded.result_code() != 0 && it.recorded.result() != CudaErrorKind::NotReady
-            }),
+            Self::Failures => record.call.is_some_and(|it| it.has_failed()),
             Self::Loops => false,
         }
     }

@@ -79,6 +79,12 @@ pub fn address(function: Function) -> usize {
     ADDRESSES[function as usize].load(Ordering::Acquire)
 }
 
+/// The driver's function that the wrapper at `address` stands for.
+pub fn behind_wrapper(address: usize) -> Option<usize> {
+    let index = table::WRAPPERS.iter().position(|wrapper| wrapper.address() == address)?;
+    Some(ADDRESSES[index].load(Ordering::Acquire)).filter(|&real| real != 0)
+}
+
 /// Where a wrapper's call goes, or 0 if nowhere.
 #[inline(always)]
 pub fn target(function: Function) -> usize {

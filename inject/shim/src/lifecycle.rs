@@ -3,10 +3,10 @@
 //!
 //! All of this can run in a signal handler or between `vfork` and `exec`, so it allocates and locks nothing.
 
-use crate::loader::Next;
+use crate::loader::{self, Next};
 use crate::{recorder, settings, stacks, unnoticed};
 use cuvet_traces::Ending;
-use libc::{c_char, c_int, c_void, id_t, idtype_t, pid_t, rusage, siginfo_t};
+use libc::{Dl_info, c_char, c_int, c_void, id_t, idtype_t, pid_t, rusage, siginfo_t};
 use std::ptr::null_mut;
 
 type Strings = *const *const c_char;
@@ -76,6 +76,15 @@ take_over! { next;
         let outcome = next(handle);
         stacks::note_unload();
         outcome
+    }
+
+    fn dladdr(address: *const c_void, info: *mut Dl_info) {
+        // SAFETY: the program's own arguments.
+        unsafe { loader::describe_address(address, info, |address| next(address, info)) }
+    }
+    fn dladdr1(address: *const c_void, info: *mut Dl_info, extra: *mut *mut c_void, flags: c_int) {
+        // SAFETY: as above.
+        unsafe { loader::describe_address(address, info, |address| next(address, info, extra, flags)) }
     }
 
     fn execv(path: *const c_char, argv: Strings) { exec(|| next(path, argv)) }

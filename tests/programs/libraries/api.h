@@ -23,6 +23,10 @@ const char *cublasGetStatusName(int status);
 size_t cublasGetCudartVersion(void);
 int cublasOfALaterRelease(void);
 
+/* A source that starts with `#` lacks a header, unless it is compiled with an option. */
+int nvrtcCreateProgram(Handle *program, const char *source, const char *name);
+int nvrtcCompileProgram(Handle program, int option_count);
+
 int cusparseCreate(Handle *handle);
 int cusparseCreateDnVec(Handle *vector);
 int cusparseDestroyDnVec(Handle vector);

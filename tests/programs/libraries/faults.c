@@ -59,6 +59,19 @@ int main(int argc, char **argv) {
         cublasLtMatmulAlgoGetHeuristic(blas(), NOT_SUPPORTED);
         if (!faulty) step(words);
     }
+    SCENARIO("other-source") {
+        CHECK(nvrtcCreateProgram(&handle, "#include <a.h>", NULL));
+        nvrtcCompileProgram(handle, 0);
+        if (faulty) CHECK(nvrtcCreateProgram(&handle, "other", NULL));
+        CHECK(nvrtcCompileProgram(handle, 1));
+    }
+    SCENARIO("other-product") {
+        handle = blas();
+        for (int turn = 0; turn < 3; turn++) {
+            cublasSgemm_v2(handle, NOT_SUPPORTED);
+            cublasSgemm_v2(handle, 0);
+        }
+    }
     SCENARIO("driver-failure") {
         setenv("MOCK_GREEDY", "1", 1);
         cublasCreate_v2(&handle);
@@ -126,6 +139,13 @@ int main(int argc, char **argv) {
         make_plan();
         if (faulty) CHECK(cuMemFree_v2(words));
         contract(words, BYTES);
+    }
+    SCENARIO("freed-handle-workspace") {
+        CHECK(cublasSetWorkspace_v2(handle = blas(), words, BYTES));
+        CHECK(cublasSgemm_v2(handle, 0));
+        CHECK(cuMemFree_v2(words));
+        if (!faulty) CHECK(cublasSetStream_v2(handle, stream));
+        cublasSgemm_v2(handle, 0);
     }
     SCENARIO("small-sparse-workspace") {
         Handle vector;

@@ -43,6 +43,14 @@ Complex cublasZdotu(int count, Complex first, float second) { return (Complex){f
 const char *cublasGetStatusName(int status) { return "a name"; }
 size_t cublasGetCudartVersion(void) { return 0x123456789abc; }
 int cublasOfALaterRelease(void) { return 42; }
+#elif defined(nvrtc)
+static const char LOG[] = "error: cannot open source file";
+int nvrtcCreateProgram(Handle *program, const char *source, const char *name) {
+    return make(program), *(char *)*program = *source, 0;
+}
+int nvrtcCompileProgram(Handle program, int option_count) { return *(char *)program == '#' && !option_count ? 6 : 0; }
+int nvrtcGetProgramLogSize(Handle program, size_t *bytes) { return *bytes = sizeof LOG, 0; }
+int nvrtcGetProgramLog(Handle program, char *log) { return __builtin_strcpy(log, LOG), 0; }
 #elif defined(cusparse)
 int cusparseCreate(Handle *handle) { return make(handle); }
 int cusparseCreateDnVec(Handle *vector) { return make(vector); }

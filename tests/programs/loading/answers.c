@@ -16,8 +16,7 @@ static void ask(const char *where, void *handle, const char *name) {
     const char *error = dlerror();
     Dl_info info = {0};
     dladdr(found, &info);
-    /* Only a driver function may come from another file. */
-    const char *file = found && name[0] == 'c' && name[2] == 'I' ? "a wrapper or the driver" : info.dli_fname;
+    const char *file = info.dli_fname;
     printf("%s %s: %s in %s; %s\n", where, name, found ? info.dli_sname : "absent", found ? file : "-", error ?: "-");
 }
 

@@ -165,6 +165,26 @@ static void mapped(void) {
     upload(reserved, 2 * BYTES + faulty);
 }
 
+/* An allocation of no bytes has an address too. */
+static void empty_region(void) {
+    give_back(take(heap, base + BYTES, BYTES));
+    if (!faulty) take(heap, base + BYTES, 0);
+    CHECK(pass_range(base + BYTES, base + BYTES));
+}
+
+static void cleared_heap(void) {
+    take(heap, base, BYTES);
+    CHECK(cuMemsetD32_v2(base, 0, POOL / 4 - faulty));
+}
+
+/* Only the first and the last part of this block are pools. */
+static void two_heaps(void) {
+    Address block = allocate(8 * BYTES);
+    declare(block, BYTES);
+    declare(block + 7 * BYTES, BYTES);
+    declare(block, 2 * BYTES);
+}
+
 #define SCENARIO(function) if (strcmp(argv[1], #function) == 0) function()
 
 int main(int argc, char **argv) {
@@ -190,5 +210,8 @@ int main(int argc, char **argv) {
     SCENARIO(leak);
     SCENARIO(in_use);
     SCENARIO(mapped);
+    SCENARIO(empty_region);
+    SCENARIO(cleared_heap);
+    SCENARIO(two_heaps);
     CHECK(cuCtxSynchronize());
 }

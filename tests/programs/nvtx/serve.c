@@ -56,5 +56,17 @@ int main(int, char **argv) {
     }
     nvtxRangePop();
     read_back(NULL);
+    if (has(argv, "graph")) {
+        Handle graph, exec;
+        nvtxRangePushA("replay");
+        nvtxRangePushA("capture");
+        CHECK(cuStreamBeginCapture_v2(stream, 0));
+        CHECK(step(words));
+        CHECK(cuStreamEndCapture(stream, &graph));
+        nvtxRangePop();
+        CHECK(cuGraphInstantiateWithFlags(&exec, graph, 0));
+        CHECK(cuGraphLaunch(exec, stream));
+        nvtxRangePop();
+    }
     nvtxRangePushA("idle");
 }

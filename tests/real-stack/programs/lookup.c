@@ -23,7 +23,10 @@ static void describe(void *function) {
         printf("%s\t\n", function ? "(untouched)" : "(null)");
         return;
     }
-    if (function != last && !dladdr(function, &info)) exit(3);
+    // glibc's own, since the shim's gives a wrapper the place of its function.
+    static int (*locate)(const void *, Dl_info *);
+    if (!locate) locate = dlsym(dlopen("libdl.so.2", RTLD_NOW), "dladdr");
+    if (function != last && !locate(function, &info)) exit(3);
     last = function;
     if (info.dli_saddr == function)
         printf("%s\t%s\n", info.dli_sname, info.dli_fname);

@@ -43,6 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn perfetto(args: &Args) -> Result<Outcome> {
+    crate::overwriting::ensure_no_trace(&args.output)?;
     let cannot_write = || format!("cannot write {}", args.output.display());
     Destination::apart_from(&args.output, &args.traces)?.write(|file| {
         let mut timeline = Timeline::new(BufWriter::new(file));

@@ -41,6 +41,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let config_path = args.settings.path(&project);
     let inputs = Vec::from_iter(args.traces.iter().chain(&args.baseline).chain(&config_path).cloned());
     let destination = Destination::apart_from(&args.output, &inputs)?;
+    crate::overwriting::ensure_no_trace(&args.output)?;
     let mut options = args.rules.over(config.options());
     options.require_resident |= args.require_resident;
 

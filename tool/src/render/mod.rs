@@ -51,6 +51,9 @@ pub struct Output {
 
 fn format_and_file(text: &str) -> Result<(Format, PathBuf), String> {
     let parts = text.split_once('=').filter(|(_, file)| !file.is_empty());
+    if let Some((_, file)) = parts {
+        crate::overwriting::ensure_no_trace(file.as_ref()).map_err(|error| error.to_string())?;
+    }
     parts.and_then(|(format, file)| Some((Format::from_str(format, true).ok()?, file.into()))).ok_or_else(|| {
         let names =
             Format::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));

@@ -66,6 +66,12 @@ impl Worker {
         events.push(call("cuDeviceGetAttribute", 200_000_100, 10, 1, Op::None));
         let refused = LibraryCall { library: Library::Cublas, status: Some(7), op: LibraryOp::None };
         events.extend(self.calls_library.then(|| call("cublasSgemm_v2", 200_000_200, 20, 0, Op::Library(refused))));
+        for (function, library, status) in
+            [("ncclCommFinalize", Library::Nccl, 7), ("cublasLtMatmulAlgoCheck", Library::Cublas, 15)]
+        {
+            let harmless = Op::Library(LibraryCall { library, status: Some(status), op: LibraryOp::None });
+            events.extend(self.calls_library.then(|| call(function, 200_000_300, 20, 0, harmless)));
+        }
         events.extend(self.is_killed.then_some(Event::Fact(Fact::Gap { reason: "process 40 was killed" })));
         events
     }
@@ -175,6 +181,24 @@ fn a_timeline_replaces_a_file_only_when_it_is_whole_and_never_the_trace() {
     }
     assert_eq!(["job", "out"].map(|name| fs::read(folder.path(name)).unwrap()), [trace, timeline]);
     assert_eq!(fs::read_dir(folder.path(".")).unwrap().count(), 2);
+}
+
+#[test]
+fn no_output_replaces_another_trace() {
+    let folder = Folder::with(&[Worker { reads_back: false, ..WORKER }]);
+    folder.write("other", &[WORKER]);
+    let before = fs::read(folder.path("other")).unwrap();
+    for line in [
+        "export --to perfetto -o @ job",
+        "report -o @ job",
+        "analyze job --also json=@",
+        "check job --no-baseline --also sarif=@",
+    ] {
+        let (code, _, error) = folder.cuvet(&line.replace('@', "other"));
+        assert!(code == 2 && error.contains("other is a trace"), "{line}: {error}");
+        assert_eq!([(); 2].map(|()| folder.cuvet(&line.replace('@', "out")).0), [0, 0], "{line}");
+    }
+    assert_eq!(fs::read(folder.path("other")).unwrap(), before);
 }
 
 #[test]

@@ -63,7 +63,9 @@ impl Library {
     /// The library with this soname or path. Python wheels put a hash in it: `libcublas-1a2b3c4d.so.12`.
     #[doc(hidden)]
     pub fn of_file(path: &str) -> Option<Self> {
-        match path.rsplit('/').next()?.strip_prefix("lib")?.split(['.', '-']).next()? {
+        let mut parts = path.rsplit('/').next()?.strip_prefix("lib")?.split('.').next()?.split('-');
+        let is_hash = |part: &str| part.len() >= 8 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match parts.next().filter(|_| parts.all(is_hash))? {
             "cublasLt" => Some(Self::Cublas),
             stem => Self::ALL.iter().copied().find(|library| library.name() == stem),
         }

@@ -1,12 +1,12 @@
 //! `illegal-address` and `misaligned`, for workspaces and the buffers of collectives.
 
-use super::Case;
+use super::{Case, statuses};
 use crate::replay::{Block, Kind, Site};
 use crate::rules::findings::{FindingId, Findings, call_site, finding, with_history};
 use crate::rules::illegal_address::{IllegalAddress, block_details};
 use crate::rules::{ILLEGAL_ADDRESS, MISALIGNED};
 use crate::words;
-use cuvet_traces::library::{Library, LibraryOp, Workspace};
+use cuvet_traces::library::{Library, LibraryObject, LibraryOp, Workspace};
 use serde_json::json;
 
 const WORKSPACE: &str = "workspace";
@@ -19,6 +19,15 @@ pub fn judge(case: &Case, rule: &mut IllegalAddress, findings: &mut Findings) ->
         LibraryOp::SetWorkspace { workspace, .. } => judge_workspace(case, workspace, None, rule, findings),
         LibraryOp::Run { task, workspace: Some(workspace), .. } => {
             judge_workspace(case, workspace, task.and_then(|task| libraries.need(&task)), rule, findings)
+        }
+        LibraryOp::Use { object, handle } if object == LibraryObject::Handle && uses_handles_workspace(case) => {
+            let (address, bytes, block) = libraries.get(case.call.library, object, handle)?.workspace.as_ref()?;
+            let is_gone = !block.on_host && was_freed(case, block) && at.process.memory.live_at(*address).is_none();
+            // A call that is not in the trace may have replaced it.
+            (is_gone && !libraries.may_lack_objects.contains(&case.call.library)).then(|| {
+                let subject = format!("the {WORKSPACE} of `{}`", at.site.function);
+                rule.freed_in_library(at, block, (subject, *address), case.details(json!({"bytes": bytes})), findings)
+            })
         }
         LibraryOp::Collective { communicator, send, receive, .. } => {
             // A count that is too large for both is one cause.
@@ -37,6 +46,11 @@ pub fn judge(case: &Case, rule: &mut IllegalAddress, findings: &mut Findings) ->
         }
         _ => None,
     }
+}
+
+/// cuBLASLt takes a workspace with each call.
+fn uses_handles_workspace(case: &Case) -> bool {
+    statuses::multiplies(case.at.call.function) && !case.at.call.function.starts_with("cublasLt")
 }
 
 fn was_freed(case: &Case, block: &Block) -> bool {

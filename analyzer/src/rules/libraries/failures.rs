@@ -47,17 +47,40 @@ struct Attempt {
     id: FindingId,
     count: u64,
     site: Site,
-    program: Option<Box<str>>,
+    status: LibraryStatus,
+    program: Option<Program>,
     /// How much work the process had submitted by the latest.
     submissions: u64,
 }
 
+/// What two compilations have in common if they are of one source.
+#[derive(PartialEq)]
+enum Program {
+    Named(Box<str>),
+    /// By the number of the call that made it.
+    Unnamed(u64),
+}
+
+impl Program {
+    fn of(case: &Case) -> Option<Self> {
+        let LibraryOp::Compile { program, .. } = case.call.op else { return None };
+        let life = case.at.process.libraries.get(case.call.library, LibraryObject::Program, program)?;
+        let name = life.name.clone().filter(|name| !matches!(&**name, "" | "default_program" | "<null>"));
+        Some(name.map_or(Self::Unnamed(life.made.number), Self::Named))
+    }
+}
+
 impl Attempt {
+    fn excuse(self, findings: &mut Findings) {
+        findings.withdraw(self.id, &self.site, self.count);
+        findings.excused.add(&self.site, self.status, self.count);
+    }
+
     fn is_excused_by(&self, case: &Case) -> bool {
         let function = case.at.call.function;
         let stands_in = statuses::plans(&self.site.function)
             || statuses::multiplies(&self.site.function) && statuses::multiplies(function);
-        *self.site.function == *function && self.program.as_deref() == program_name(case)
+        *self.site.function == *function && self.program == Program::of(case)
             || stands_in && statuses::works(function, &case.call.op)
     }
 }
@@ -149,8 +172,8 @@ impl Failures {
         }
         if is_own_strike && is_an_attempt(case, status) && thread.excusable.len() < LIMIT {
             let count = 1 + thread.excusable.extract_if(.., |it| it.id == id).map(|it| it.count).sum::<u64>();
-            let (site, program) = (at.site.clone(), program_name(case).map(Into::into));
-            thread.excusable.push(Attempt { id, count, site, program, submissions: at.process.submissions });
+            let (site, program) = (at.site.clone(), Program::of(case));
+            thread.excusable.push(Attempt { id, count, site, status, program, submissions: at.process.submissions });
         }
         if matches!(case.call.op, LibraryOp::Create { .. } | LibraryOp::Connect { .. }) {
             self.unmade.insert(case.call.library, id);
@@ -182,7 +205,7 @@ impl Failures {
         let attempts = self.threads.into_values().flat_map(|thread| thread.excusable);
         for attempt in attempts.filter(|it| statuses::plans(&it.site.function) && it.submissions < process.submissions)
         {
-            findings.withdraw(attempt.id, &attempt.site, attempt.count);
+            attempt.excuse(findings);
         }
     }
 }
@@ -190,7 +213,7 @@ impl Failures {
 impl Thread {
     fn excuse(&mut self, case: &Case, except: Option<FindingId>, findings: &mut Findings) {
         for attempt in self.excusable.extract_if(.., |it| Some(it.id) != except && it.is_excused_by(case)) {
-            findings.withdraw(attempt.id, &attempt.site, attempt.count);
+            attempt.excuse(findings);
         }
     }
 

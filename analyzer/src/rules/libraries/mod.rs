@@ -2,14 +2,18 @@
 
 mod buffers;
 mod contexts;
+mod excused;
 mod failures;
 mod handles;
 mod statuses;
 
+pub use excused::Excused;
+pub use statuses::is_failure;
+
 use super::failed_call::{Blame, FailedCall};
 use super::findings::{FindingId, Findings};
 use super::illegal_address::IllegalAddress;
-use crate::replay::{Moment, Process, is_accepted};
+use crate::replay::{Moment, Process};
 use cuvet_traces::library::{LibraryCall, LibraryObject, LibraryOp, Task};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -123,7 +127,7 @@ impl Libraries {
         findings: &mut Findings,
     ) {
         let Seen { failures, causes } = self.processes.entry(at.process.number).or_default();
-        let refused = !is_accepted(call) && !statuses::is_an_answer(at.call.function, call);
+        let refused = is_failure(at.call.function, call);
         let case = &Case { at, call, calls_before, refused };
         let explain = |findings: &mut Findings| {
             (handles::judge(case, causes, findings))

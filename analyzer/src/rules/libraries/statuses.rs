@@ -28,6 +28,10 @@ pub fn class(status: LibraryStatus) -> Class {
     }
 }
 
+pub fn is_failure(function: &str, call: &LibraryCall) -> bool {
+    !crate::replay::is_accepted(call) && !is_an_answer(function, call)
+}
+
 /// Whether the status answers a question, and nothing went wrong.
 pub fn is_an_answer(function: &str, call: &LibraryCall) -> bool {
     const PROBES: &[&str] = &[

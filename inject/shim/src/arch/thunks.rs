@@ -24,6 +24,12 @@ pub fn address(number: usize) -> usize {
     thunks as *const () as usize + number * THUNK_BYTES
 }
 
+/// The number of the thunk that starts at `start`.
+pub fn number(start: usize) -> Option<usize> {
+    let offset = start.checked_sub(address(0)).filter(|offset| offset.is_multiple_of(THUNK_BYTES))?;
+    Some(offset / THUNK_BYTES).filter(|&number| number < COUNT)
+}
+
 #[unsafe(naked)]
 unsafe extern "C-unwind" fn thunks() {
     naked_asm!(

@@ -6,17 +6,18 @@
 
 mod decode;
 mod table;
+pub mod unresolved;
 
 use crate::arch::thunks::{self, Frame};
 use crate::loader::Object;
 use crate::recorder::{self, library_calls};
 use crate::{settings, unnoticed};
-use cuvet_traces::Fact;
 use cuvet_traces::library::{Library, LibraryOp};
+use cuvet_traces::{Aspect, Fact};
 use decode::{Call, Decoder};
 use std::ffi::CStr;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 /// One function of one loaded library.
 pub struct Hook {
@@ -45,10 +46,24 @@ pub fn is_wanted(name: impl Iterator<Item = u8> + Clone) -> bool {
 
 /// Which recorded library the object is, and its major version if its name tells.
 fn identify(object: &Object) -> Option<(Library, Option<u32>)> {
+    recognize(object).filter(|&(library, _)| is_chosen(library))
+}
+
+/// As [`identify`], whether the user chose the library or not.
+fn recognize(object: &Object) -> Option<(Library, Option<u32>)> {
     let names = object.soname().map(CStr::to_bytes).into_iter().chain([object.path()]);
     let (library, name) = names.flat_map(str::from_utf8).find_map(|name| Some((Library::of_file(name)?, name)))?;
     let major = name.rsplit_once(".so.").and_then(|(_, version)| version.split('.').next()?.parse().ok());
-    is_chosen(library).then_some((library, major))
+    Some((library, major))
+}
+
+fn note_left_out(library: Library) {
+    static NOTED: AtomicU32 = AtomicU32::new(0);
+    let bit = 1 << library as u32;
+    if NOTED.fetch_or(bit, Ordering::Relaxed) & bit == 0 {
+        let reason = format!("the calls of {library}, which `--libraries` or CUVET_LIBRARIES left out");
+        recorder::note(Fact::Lacks { aspect: Aspect::LibraryCalls, reason: &reason });
+    }
 }
 
 fn is_chosen(library: Library) -> bool {
@@ -66,7 +81,11 @@ fn is_chosen(library: Library) -> bool {
 pub fn wrapper_for(found: usize, name: &CStr, asker: &Object) -> usize {
     let wrap = || {
         let object = Object::containing(found).filter(|_| identify(asker).is_none())?;
-        let ((library, major), function) = (identify(&object)?, name.to_str().ok()?);
+        let ((library, major), function) = (recognize(&object)?, name.to_str().ok()?);
+        if !is_chosen(library) {
+            note_left_out(library);
+            return None;
+        }
         let thunk = table::find(library, function).and_then(|(name, group)| {
             let decoder = group.decoder.filter(|_| major.is_some_and(|major| table::is_decoded(library, major)));
             register(|number| Hook { number, library, name, address: found, has_status: group.has_status, decoder })
@@ -94,6 +113,12 @@ fn register(hook: impl Fn(usize) -> Hook) -> Option<usize> {
     (0..thunks::COUNT).map(|step| (wanted.0 / 16 + step) % thunks::COUNT).find(take).map(thunks::address)
 }
 
+/// The library's function that the thunk at `address` stands for.
+pub fn behind_thunk(address: usize) -> Option<usize> {
+    // SAFETY: null, or leaked.
+    unsafe { HOOKS[thunks::number(address)?].load(Ordering::Acquire).as_ref() }.map(|hook| hook.address)
+}
+
 /// Where every thunk leads.
 ///
 /// # Safety
@@ -102,6 +127,8 @@ pub unsafe extern "C-unwind" fn handle_call(number: usize, frame: &mut Frame) {
     // SAFETY: it was set before the thunk was given out, and is leaked.
     let hook: &'static Hook = unsafe { &*HOOKS[number].load(Ordering::Acquire) };
     let cleared = decode::about_to_be_cleared(hook, frame);
+    // Nothing with a destructor may live across the call: the shim has an unwinder of its own, which would abort the
+    // program if it had to clean up for an exception that the program's has thrown.
     let start = library_calls::begin(hook);
     // SAFETY: the program's own call.
     let returned = unsafe { frame.forward_to(hook.address) };

@@ -4,7 +4,7 @@ use super::scope::{self, Next};
 use super::{Object, rebind};
 use crate::{driver, libraries, recorder, unnoticed};
 use std::cell::Cell;
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 pub static DLSYM: Next = Next::new("dlsym\0");
 pub static DLERROR: Next = Next::new("dlerror\0");
@@ -49,6 +49,27 @@ unsafe fn answer(real: usize, handle: *mut c_void, name: &CStr, caller: usize) -
         return Some(libraries::wrapper_for(found, name, &asker));
     }
     Some(if driver::is_driver(&asker) { found } else { driver::wrapper_for(found, name, recorder::note) })
+}
+
+/// Answers `dladdr`. Programs find the toolkit by asking where a function lies, so a wrapper lies where its function does.
+///
+/// # Safety
+/// `ask` fills `info` unless it gives 0.
+pub unsafe fn describe_address(
+    address: *const c_void,
+    info: *mut libc::Dl_info,
+    ask: impl FnOnce(*const c_void) -> c_int,
+) -> c_int {
+    let real = libraries::behind_thunk(address as usize).or_else(|| driver::behind_wrapper(address as usize));
+    let found = ask(real.map_or(address, |real| real as *const c_void));
+    // SAFETY: by the caller's promise.
+    unsafe {
+        // The symbol's address stays equal to the program's own pointer to it.
+        if found != 0 && real == Some((*info).dli_saddr as usize) {
+            (*info).dli_saddr = address.cast_mut();
+        }
+    }
+    found
 }
 
 /// Looking the real `dlerror` up in the middle of a call to ours would clear the error that it is to report.

@@ -11,7 +11,7 @@ mod rebind;
 mod scope;
 
 pub use forks::watch_forks;
-pub use lookup::route_lookup;
+pub use lookup::{describe_address, route_lookup};
 pub use namespaces::in_other_namespaces;
 pub use object::{FIND_OBJECT, Object};
 pub use rebind::{object_loaded, rebind_program};

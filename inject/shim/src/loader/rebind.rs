@@ -45,6 +45,7 @@ fn rebind(object: Object) {
     if is_driver {
         driver::adopt(&object);
     }
+    libraries::unresolved::object_loaded(&object);
     let mut looked_up = false;
     for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdenw_".contains(&initial)) {
         let name = symbol.name;
@@ -67,6 +68,9 @@ fn rebind(object: Object) {
             true => unsafe { scope::look_up_as(&object, scope::glibc_dlsym(), libc::RTLD_DEFAULT, name) },
             false => value,
         };
+        if lazy && of_library && bound == 0 {
+            libraries::unresolved::remember(name);
+        }
         let wanted = match taken_over {
             Some(next) if bound == next.address() => {
                 shim.exports().find(|ours| ours.name == name).and_then(|ours| ours.definition).unwrap_or(bound)

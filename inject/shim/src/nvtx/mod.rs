@@ -7,7 +7,7 @@ mod pools;
 mod ranges;
 mod text;
 
-use crate::loader;
+use crate::{loader, recorder};
 use cuvet_traces::{Aspect, Fact};
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::slice;
@@ -67,6 +67,7 @@ unsafe extern "C" fn InitializeInjectionNvtx2(export_table: unsafe extern "C" fn
     // SAFETY: NVTX's own function, which gives null or a table that lives as long as its copy.
     let callbacks = unsafe { export_table(CALLBACKS_TABLE).as_ref() };
     let Some(callbacks) = callbacks.filter(|it| it.size >= size_of::<Callbacks>()) else { return 0 };
+    recorder::annotate(|notes| notes.write(Fact::NvtxAttached));
     for (module, functions) in [(CORE_MODULE, ranges::CORE), (DOMAIN_MODULE, ranges::WITH_DOMAINS)] {
         let (mut table, mut last) = (std::ptr::null(), 0);
         // SAFETY: the table has the places up to `last`, and each is null or points to a function pointer.
