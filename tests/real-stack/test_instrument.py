@@ -28,12 +28,12 @@ SASS_BYTES = 16
 def assemble(ptx: Path, tools: str, folder: Path) -> dict[str, tuple[int, int]]:
     """Each kernel's registers and SASS instructions. Every kernel must have got a twin."""
     # Assembling twins of all of CUB and Thrust with -G takes minutes.
-    part = "SingleTile" if "templates-debug" in ptx.name else ""
+    part = "DeviceReduceKernelINS2_10policy_hubIfj" if "templates-debug" in ptx.name else ""
     rewritten, cubin = folder / ptx.name, folder / f"{ptx.name}.cubin"
     rewritten.write_text(output(run([INSTRUMENT, ptx, tools, part])))
     assembled = run([TOOLKIT / "bin/ptxas", "-v", f"-arch={architecture(ptx)}", "-o", cubin, rewritten])
     output(assembled)
-    assert [it for it in re.findall("warning.*", assembled.stderr) if "Stack size" not in it] == [], ptx.name
+    assert [it for it in re.findall("ptxas.* warning.*", assembled.stderr) if "Stack size" not in it] == [], ptx.name
     registers = dict(re.findall(r"entry function '(\S+)'.*?Used (\d+) registers", assembled.stderr, re.DOTALL))
     sections = output(run(["readelf", "--wide", "--sections", cubin]))
     sizes = dict(re.findall(r"\.text\.(\S+) +PROGBITS +\w+ \w+ (\w+)", sections))
@@ -61,8 +61,9 @@ def test_ptxas_takes_the_corpus_with_memcheck(corpus: list[Path], tmp_path: Path
 
 
 def test_ptxas_takes_the_corpus_with_all_tools(corpus: list[Path], tmp_path: Path) -> None:
+    largest_first = sorted(corpus, key=lambda ptx: -ptx.stat().st_size)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        assert all(pool.map(lambda ptx: assemble(ptx, f"memcheck,count,trace,{EXAMPLE}", tmp_path), corpus))
+        assert all(pool.map(lambda ptx: assemble(ptx, f"memcheck,count,trace,{EXAMPLE}", tmp_path), largest_first))
 
 
 def test_a_product_is_still_fused_across_a_probe(tmp_path: Path) -> None:

@@ -91,6 +91,7 @@ fn write(source: &Path, command: Option<Fact>, file: &File, cannot_write: impl F
 #[derive(Default)]
 pub struct Contents {
     pub calls: u64,
+    pub uses_nvtx: bool,
     processes: u64,
     simulated: bool,
     gaps: Vec<String>,
@@ -104,6 +105,7 @@ impl Contents {
             Event::Call(_) => self.calls += 1,
             Event::Fact(Fact::Process { .. }) => self.processes += 1,
             Event::Fact(Fact::Driver { simulated, .. }) => self.simulated |= simulated,
+            Event::Fact(Fact::NvtxAttached) => self.uses_nvtx = true,
             Event::Fact(Fact::Gap { reason }) => self.gaps.push(reason.into()),
             Event::Fact(Fact::Unrecorded { function }) => _ = self.unrecorded.insert(function.into()),
             Event::Fact(Fact::Lacks { aspect: Aspect::Annotations, reason }) => self.unannotated = Some(reason.into()),

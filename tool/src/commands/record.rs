@@ -5,10 +5,9 @@ use crate::{injected, launcher, tell, upkeep};
 use anyhow::{Context, Result};
 use cuvet_traces::library::{Library, UnknownLibrary};
 use cuvet_traces::spool::{Folder, UNFINISHED};
-use cuvet_traces::{Ending, Event, Fact};
+use cuvet_traces::{Ending, Fact};
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -168,7 +167,7 @@ fn finish(args: &Args, destination: &Destination, spools: &Path, ending: Ending,
         }
     };
     contents.tell(&args.output);
-    if matches!(ending, Ending::Exit(1..)) && shows_nvtx(&args.output) {
+    if matches!(ending, Ending::Exit(1..)) && contents.uses_nvtx {
         tell(
             "note: the command failed, and it uses NVTX, whose bindings may run more code under a tool. If it fails \
              only under cuvet, set NVTX_INJECTION64_PATH=none",
@@ -191,15 +190,6 @@ fn finish(args: &Args, destination: &Destination, spools: &Path, ending: Ending,
     } else if let Err(error) = std::fs::remove_dir_all(spools) {
         tell(format_args!("warning: cannot remove {}: {error}", spools.display()));
     }
-}
-
-fn shows_nvtx(trace: &Path) -> bool {
-    let mut is_attached = false;
-    let mut visit = |_, event: &Event| {
-        is_attached |= matches!(event, Event::Fact(Fact::NvtxAttached));
-        if is_attached { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    trace.is_file() && cuvet_traces::read(trace, &mut visit).is_ok() && is_attached
 }
 
 fn prepend(command: &mut Command, variable: &str, path: &Path) {
