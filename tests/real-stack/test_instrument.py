@@ -48,7 +48,7 @@ def test_ptxas_takes_the_corpus_with_memcheck(corpus: list[Path], tmp_path: Path
     optimized = [ptx for ptx in corpus if "debug" not in ptx.name and "lineinfo.sm_80" not in ptx.name]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         assembled = list(pool.map(lambda ptx: assemble(ptx, "memcheck", tmp_path), optimized))
-    pairs = defaultdict(list)
+    pairs: dict[str, list[tuple[int, ...]]] = defaultdict(list)
     for ptx, kernels in zip(optimized, assembled, strict=True):
         generator = "CUB and Thrust" if "templates" in ptx.name else ptx.name.split("-")[0]
         pairs[generator] += [(*it, *kernels[name + TWIN]) for name, it in kernels.items() if not name.endswith(TWIN)]
