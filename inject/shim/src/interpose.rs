@@ -69,14 +69,7 @@ macro_rules! own {
         $crate::interpose::own!(($crate::table::Function::$function)($($argument),*))
     };
     (($function:expr)($($argument:expr),*)) => {
-        $crate::interpose::call_at($function, |address| {
-            // SAFETY: the address is the driver's function, and each use passes what its signature asks for.
-            unsafe {
-                std::mem::transmute::<usize, unsafe extern "C" fn($($crate::decode::inferred!($argument)),*) -> u32>(
-                    address,
-                )($($argument),*)
-            }
-        })
+        $crate::interpose::call_at($function, $crate::decode::caller!($($argument),*))
     };
 }
 pub(crate) use {own, stand_ins};

@@ -137,14 +137,20 @@ macro_rules! ask {
         $crate::decode::ask!((Function::$function)($($argument),*))
     };
     (($function:expr)($($argument:expr),*)) => {
-        $crate::decode::ask_at($function, |address| {
+        $crate::decode::ask_at($function, $crate::decode::caller!($($argument),*))
+    };
+}
+/// A closure that calls the driver's function at the address that it is given.
+macro_rules! caller {
+    ($($argument:expr),*) => {
+        |address| {
             // SAFETY: the address is the driver's function, and each use passes what its signature asks for.
             unsafe {
                 std::mem::transmute::<usize, unsafe extern "C" fn($($crate::decode::inferred!($argument)),*) -> u32>(
                     address,
                 )($($argument),*)
             }
-        })
+        }
     };
 }
 macro_rules! inferred {
@@ -153,7 +159,7 @@ macro_rules! inferred {
     };
 }
 use ask;
-pub(crate) use inferred;
+pub(crate) use {caller, inferred};
 
 fn ask_at(function: Function, call: impl FnOnce(usize) -> u32) -> Option<u32> {
     let address = Some(driver::address(function)).filter(|&address| address != 0)?;

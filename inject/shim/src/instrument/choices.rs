@@ -41,9 +41,9 @@ impl Choices {
 
     fn fill(&mut self, asked: &settings::Instrument) -> Result<(), String> {
         let in_variable = |name: &'static str| move |error: &dyn std::fmt::Display| format!("{name} is wrong: {error}");
-        let mut file;
+        let file;
         (self.tools, file) = Tools::from_list(&asked.tools).map_err(|error| in_variable("CUVET_INSTRUMENT")(&error))?;
-        if let Some(path) = file.take() {
+        if let Some(path) = file {
             let unusable = |error: &dyn std::fmt::Display| format!("the tool {path} cannot be used: {error}");
             let text = std::fs::read_to_string(asked.folder.join(path)).map_err(|error| unusable(&error))?;
             self.tools.user = Some(UserTool::new(&text).map_err(|error| unusable(&error))?);
