@@ -21,9 +21,14 @@ impl Bench {
     }
 
     pub fn with_null_driver(flags: &[&str]) -> Self {
+        Self::with_driver("null_driver.c", flags)
+    }
+
+    /// Builds the driver from a file of tests/programs.
+    pub fn with_driver(source: &str, flags: &[&str]) -> Self {
         let bench = Self::without_driver();
         std::fs::create_dir(&bench.driver).unwrap();
-        bench.library("null_driver.c", "driver/libcuda.so.1", &[&["-Wl,-soname,libcuda.so.1"], flags].concat());
+        bench.library(source, "driver/libcuda.so.1", &[&["-Wl,-soname,libcuda.so.1"], flags].concat());
         std::os::unix::fs::symlink("libcuda.so.1", bench.driver.join("libcuda.so")).unwrap();
         bench
     }

@@ -13,6 +13,7 @@ mod gpu_times;
 mod harness;
 mod instrument;
 mod kills;
+mod layers;
 mod libraries;
 mod lifetimes;
 mod loading;

@@ -3,55 +3,38 @@
 use crate::interpose::{Outcome, current_context, own};
 use crate::table::Function;
 use cuvet_traces::CudaErrorKind;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 const LEGACY_STREAM: u64 = 1;
 pub const PER_THREAD_STREAM: u64 = 2;
+const MOST_DEVICES: usize = 256;
 
-#[derive(Clone, Copy)]
-pub struct Identity {
-    pub device: i32,
-    is_primary: bool,
+/// By device. They are noted ahead, since one that has faulted cannot be asked for as it ends.
+static PRIMARY_CONTEXTS: [AtomicU64; MOST_DEVICES] = [const { AtomicU64::new(0) }; MOST_DEVICES];
+
+pub fn note_primary(device: i32, context: u64) {
+    PRIMARY_CONTEXTS.get(device as usize).into_iter().for_each(|it| it.store(context, Ordering::Release));
 }
 
-/// What a call may end.
-#[derive(Clone, Copy)]
-pub enum Ending {
-    Context(u64),
-    /// A device's primary context, if this is its last reference.
-    Release(i32),
-    Reset(i32),
+pub fn primary_of(device: i32) -> Option<u64> {
+    Some(PRIMARY_CONTEXTS.get(device as usize)?.load(Ordering::Acquire)).filter(|&context| context != 0)
 }
 
-impl Identity {
-    /// Refuses a green context, whose end does not name it.
-    pub fn of_current() -> Outcome<Self> {
-        let (mut device, mut green, mut primary) = (0i32, 0u64, 0u64);
-        if own!(cuStreamGetGreenCtx(LEGACY_STREAM, &raw mut green)).is_ok() && green != 0 {
-            return Err(CudaErrorKind::NotSupported);
-        }
-        own!(cuCtxGetDevice(&raw mut device))?;
-        if is_active(device) {
-            own!(cuDevicePrimaryCtxRetain(&raw mut primary, device))?;
-            own!(cuDevicePrimaryCtxRelease_v2(device))?;
-        }
-        Ok(Self { device, is_primary: current_context() == Some(primary) })
+/// Makes sure that the layers will hear of the current context's end, and gives its device. Refuses a green context,
+/// whose end does not name it.
+pub fn adopt_current() -> Outcome<i32> {
+    let (mut device, mut green, mut primary) = (0i32, 0u64, 0u64);
+    if own!(cuStreamGetGreenCtx(LEGACY_STREAM, &raw mut green)).is_ok() && green != 0 {
+        return Err(CudaErrorKind::NotSupported);
     }
-}
-
-impl Ending {
-    pub fn concerns(self, context: u64, identity: Identity) -> bool {
-        match self {
-            Self::Context(named) => named == context,
-            Self::Release(device) | Self::Reset(device) => identity.is_primary && identity.device == device,
-        }
+    own!(cuCtxGetDevice(&raw mut device))?;
+    // The CUDA runtime can retain it through the driver's private tables.
+    if primary_of(device) != current_context() && is_active(device) {
+        own!(cuDevicePrimaryCtxRetain(&raw mut primary, device))?;
+        own!(cuDevicePrimaryCtxRelease_v2(device))?;
+        note_primary(device, primary);
     }
-
-    /// Takes the call's result. A context that has faulted can end although the call returns its error.
-    pub fn has_happened(self, code: u32) -> bool {
-        use CudaErrorKind::{InvalidContext, InvalidValue, NotPermitted};
-        let is_refused = matches!(CudaErrorKind::from_code(code), InvalidContext | InvalidValue | NotPermitted);
-        !is_refused && !matches!(self, Self::Release(device) if is_active(device))
-    }
+    Ok(device)
 }
 
 pub fn is_active(device: i32) -> bool {
@@ -72,6 +55,14 @@ pub fn stream_of(function: Function, handle: u64) -> u64 {
 pub fn stream_key(stream: u64) -> (u64, u64) {
     // SAFETY: has no preconditions.
     (stream, if stream == PER_THREAD_STREAM { unsafe { libc::gettid() as u64 } } else { 0 })
+}
+
+/// Gives an event of the current context that completes after the work now on `stream`.
+pub fn mark(stream: u64) -> Outcome<u64> {
+    const DISABLE_TIMING: u32 = 2;
+    let mut event = 0u64;
+    own!(cuEventCreate(&raw mut event, DISABLE_TIMING))?;
+    own!(cuEventRecord(event, stream)).inspect_err(|_| _ = own!(cuEventDestroy_v2(event))).map(|()| event)
 }
 
 pub fn context_of(stream: u64) -> Outcome<u64> {

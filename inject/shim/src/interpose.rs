@@ -2,10 +2,15 @@
 //!
 //! A layer gives a stand-in for each function that it needs. Wrappers call the outermost stand-in, and so record the
 //! program's own arguments. With no such option on, they call the driver directly.
+//!
+//! Nothing with a destructor may live across a call of the program's, but in [`holding`]. The shim has an unwinder of
+//! its own, which would abort the program if it had to clean up for an exception or a thread's cancellation.
 
+use crate::decode::{Pointer, readable};
 use crate::table::{self, Function};
-use crate::{driver, instrument};
+use crate::{driver, instrument, notices, redzone, times, unnoticed};
 use cuvet_traces::CudaErrorKind;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// From the driver outwards.
@@ -14,10 +19,12 @@ pub enum Layer {
     Times,
     Redzone,
     Instrument,
+    Notices,
 }
 
 /// By [`Layer`]: the stand-in for a function's name, if the layer is on and has one.
-const LAYERS: [fn(&str) -> Option<usize>; 3] = [crate::times::stand_in, crate::redzone::stand_in, instrument::stand_in];
+const LAYERS: [fn(&str) -> Option<usize>; 4] =
+    [times::stand_in, redzone::stand_in, instrument::stand_in, notices::stand_in];
 
 static INNER: [[AtomicUsize; table::COUNT]; LAYERS.len()] =
     [const { [const { AtomicUsize::new(0) }; table::COUNT] }; LAYERS.len()];
@@ -73,6 +80,21 @@ macro_rules! own {
     };
 }
 pub(crate) use {own, stand_ins};
+
+/// Makes a call of the program's that needs `value`, which is leaked if the call unwinds.
+pub fn holding<T, R>(value: T, call: impl FnOnce(&mut T) -> R) -> R {
+    let mut value = ManuallyDrop::new(value);
+    let outcome = call(&mut value);
+    drop(ManuallyDrop::into_inner(value));
+    outcome
+}
+
+/// Reads an argument before the driver has accepted it.
+pub fn peek<T>(pointer: Pointer<T>) -> Option<T> {
+    unnoticed::run(|| readable(pointer.address() as usize, size_of::<T>())).filter(|is_readable| *is_readable)?;
+    // SAFETY: just tested.
+    unsafe { pointer.read() }
+}
 
 pub type Outcome<T = ()> = Result<T, CudaErrorKind>;
 

@@ -16,6 +16,7 @@ mod libraries;
 mod lifecycle;
 mod loader;
 mod locked;
+mod notices;
 mod nvtx;
 mod recorder;
 mod redzone;

@@ -89,6 +89,16 @@ fn variable(name: &CStr) -> Option<std::ffi::OsString> {
     std::env::var_os(OsStr::from_bytes(name.to_bytes())).filter(|value| !value.is_empty())
 }
 
+/// # Safety
+/// No other thread may be using the environment.
+pub unsafe fn set_variable(name: &CStr, value: &CStr) {
+    type Setenv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
+    // Not the program's `setenv`: bash has its own, and forgets what that is told before `main`.
+    let setenv = loader::after_shim(c"setenv");
+    // SAFETY: libc has it, with this signature; the rest is the caller's promise.
+    unsafe { std::mem::transmute::<usize, Setenv>(setenv)(name.as_ptr(), value.as_ptr(), 1) };
+}
+
 /// For signal handlers, which must not initialize anything.
 pub fn if_loaded() -> Option<&'static Settings> {
     SETTINGS.get()
@@ -102,14 +112,11 @@ impl Settings {
 
     /// Makes children that start in another directory write to the same folder.
     pub fn export_folder(&self) {
-        type Setenv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
         if variable(OUTPUT).is_none_or(|folder| folder != self.folder.path())
             && let Ok(folder) = CString::new(self.folder.path().as_os_str().as_bytes())
         {
-            // Not the program's `setenv`: bash has its own, and forgets what that is told before `main`.
-            let setenv = loader::after_shim(c"setenv");
-            // SAFETY: libc has it. Only the shim's constructor calls this, before `main` can start threads.
-            unsafe { std::mem::transmute::<usize, Setenv>(setenv)(OUTPUT.as_ptr(), folder.as_ptr(), 1) };
+            // SAFETY: only the shim's constructor calls this, before `main` can start threads.
+            unsafe { set_variable(OUTPUT, &folder) };
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::device::{Device, Slot};
 use super::ranges::Ranges;
+use super::running::Running;
 use super::{Sink, State, choices};
 use crate::decode::readable;
 use crate::interpose::{Outcome, own};
@@ -29,22 +30,24 @@ struct Head {
 
 impl State {
     pub(super) fn collect(&mut self, depth: Depth, sink: Sink) {
-        let depth = if self.has_withdrawn { Depth::HostOnly } else { depth };
+        let depth_in =
+            |context| if self.has_withdrawn || self.closing.contains(&context) { Depth::HostOnly } else { depth };
         let own_memory = |devices: &super::FxHashMap<u64, Device>, at| devices.values().any(|device| device.owns(at));
         for context in self.devices.keys().copied().collect::<Vec<_>>() {
             while let Some(words) = self.devices.get_mut(&context).and_then(|it| it.rings[log::FAULTS].as_mut()?.next())
             {
                 let (address, bytes) = (pair(&words, 0), payload(&words)[2]);
                 let mapped = !own_memory(&self.devices, address)
-                    && self.devices[&context].has_unlisted(address, bytes, &self.ranges, depth);
+                    && self.devices[&context].has_unlisted(address, bytes, &self.ranges, depth_in(context));
                 self.devices.get_mut(&context).and_then(|device| device.record_fault(&words, mapped, sink));
             }
         }
         for device in self.devices.values_mut() {
+            let depth = depth_in(device.context);
             device.record_logs(sink);
             if depth > Depth::HostOnly && device.make_room().is_ok() && depth == Depth::LogsAndCounters {
                 // A context that has faulted cannot be read, and the program's own call reports that.
-                _ = device.record_counters(sink);
+                _ = device.record_counters(&self.running, sink);
             }
         }
     }
@@ -64,6 +67,8 @@ impl Device {
         let slot = self.slots.get_mut(&kernel)?;
         let (bytes, marks) = (payload(words)[2], payload(words)[3]);
         slot.faults.push((site, marks & fault::KIND_MASK));
+        self.has_faults = true;
+        self.unread.insert(kernel);
         let place = slot.kernel.site(site)?;
         let Point::Access { effect, .. } = place.point else { return None };
         let (file, line) = place.place.as_ref().map(|(file, line)| (&**file, *line)).unzip();
@@ -120,10 +125,12 @@ impl Device {
         Ok(())
     }
 
-    fn record_counters(&mut self, sink: Sink) -> Outcome {
+    fn record_counters(&mut self, running: &Running, sink: Sink) -> Outcome {
+        if self.unread.is_empty() {
+            return Ok(());
+        }
         let counts = choices::get().is_some_and(|choices| choices.tools.count);
-        let has_faults = self.slots.values().any(|slot| !slot.faults.is_empty());
-        if has_faults || self.rings[log::WARPS..].iter().any(Option::is_some) {
+        if self.has_faults || self.rings[log::WARPS..].iter().any(Option::is_some) {
             let headers = self.read(self.log(0), self.rings.len() * log::BYTES / 8)?;
             let [faults, warps, records] = [log::FAULTS, log::WARPS, log::USER].map(|index| {
                 let total = headers[(index * log::BYTES + log::DROPPED) / 8];
@@ -135,14 +142,13 @@ impl Device {
                 sink(Probe::Dropped { faults, warps, records });
             }
         }
-        let mut wanted: Vec<_> =
-            self.slots.iter().filter(|(_, slot)| counts || !slot.faults.is_empty()).map(|(n, _)| *n).collect();
-        wanted.sort_unstable();
-        for number in wanted {
+        let is_wanted = |number: &u32| counts || !self.slots[number].faults.is_empty();
+        for number in Vec::from_iter(self.unread.iter().copied().filter(is_wanted)) {
             let Slot { address, kernel, .. } = &self.slots[&number];
             let now = self.read(address + slot::COUNTERS as u64, kernel.counters as usize)?;
             self.slots.get_mut(&number).into_iter().for_each(|slot| slot.record(number, &now, sink));
         }
+        self.unread.retain(|&number| running.may_run(number));
         Ok(())
     }
 }

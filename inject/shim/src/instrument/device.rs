@@ -1,12 +1,15 @@
 //! The shim's own memory and stream in one context. The program's streams never wait for them, nor they for those.
 
 use super::choices::Choices;
-use super::ranges::{Range, Ranges};
+use super::intervals::Range;
+use super::ranges::Ranges;
 use super::ring::Ring;
+use crate::contexts::adopt_current;
 use crate::interpose::{Outcome, in_context, own};
 use cuvet_ptx::rewrite::Kernel;
 use cuvet_ptx::rewrite::layout::{log, record, slot, state, table};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -30,6 +33,9 @@ pub struct Device {
     pub rings: [Option<Ring>; 3],
     /// By the kernel's number.
     pub slots: FxHashMap<u32, Slot>,
+    /// The slots whose counters may have changed since they were read.
+    pub unread: BTreeSet<u32>,
+    pub has_faults: bool,
     /// The modules whose variables in this context are listed.
     pub listed_modules: FxHashSet<u64>,
 }
@@ -49,8 +55,7 @@ impl Device {
     pub fn new(context: u64, choices: &Choices) -> Outcome<Self> {
         const NON_BLOCKING: u32 = 1;
         const PAGEABLE_MEMORY_ACCESS: u32 = 88;
-        let (mut ordinal, mut stream, mut pageable) = (0i32, 0u64, 0i32);
-        own!(cuCtxGetDevice(&raw mut ordinal))?;
+        let (ordinal, mut stream, mut pageable) = (adopt_current()?, 0u64, 0i32);
         _ = own!(cuDeviceGetAttribute(&raw mut pageable, PAGEABLE_MEMORY_ACCESS, ordinal));
         own!(cuStreamCreate(&raw mut stream, NON_BLOCKING))?;
         let ring = |wanted: bool, capacity, bytes| wanted.then(|| Ring::new(capacity, bytes)).transpose();
@@ -59,7 +64,7 @@ impl Device {
             ring(choices.tools.trace, choices.records, record::WARP_BYTES)?,
             ring(choices.tools.user.is_some(), choices.records, record::USER_BYTES)?,
         ];
-        let (chunks, free, slots, listed_modules) = Default::default();
+        let (chunks, free, slots, unread, listed_modules) = Default::default();
         let reads_host_memory = pageable != 0;
         let mut device = Self {
             context,
@@ -73,6 +78,8 @@ impl Device {
             generation: None,
             rings,
             slots,
+            unread,
+            has_faults: false,
             listed_modules,
         };
         device.state = device.allocate(state::BYTES as u64)?;
@@ -104,10 +111,10 @@ impl Device {
         Ok(address)
     }
 
-    pub fn update_table(&mut self, ranges: &mut Ranges) -> Outcome {
-        if self.rings[log::FAULTS].is_some() && self.generation != Some(ranges.generation) {
+    pub fn update_table(&mut self, ranges: &Ranges) -> Outcome {
+        if self.rings[log::FAULTS].is_some() && self.generation != Some(ranges.generation()) {
             self.write_table(&ranges.table())?;
-            self.generation = Some(ranges.generation);
+            self.generation = Some(ranges.generation());
         }
         Ok(())
     }

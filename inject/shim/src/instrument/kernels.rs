@@ -114,16 +114,17 @@ impl State {
     }
 
     pub(super) fn unload(&mut self, owner: u64) {
-        self.kernels.loaded.remove(&owner);
         self.kernels.library_of_module.retain(|module, library| *library != owner && *module != owner);
-        self.kernels.handles.retain(|_, handle| handle.owner != owner);
+        if self.kernels.loaded.remove(&owner).is_some() {
+            self.kernels.handles.retain(|_, handle| handle.owner != owner);
+        }
         self.devices.values_mut().for_each(|device| _ = device.listed_modules.remove(&owner));
     }
 
     /// Lists the variables that all loaded code has in a context. Kernels find those of their own module
     /// themselves, but may be handed another's. `running` is the code of the kernel at hand.
     pub(super) fn list_variables(&mut self, context: u64, running: u64) {
-        let Some(device) = self.devices.get_mut(&context) else { return };
+        let Some(device) = self.devices.get_mut(&context).filter(|_| !self.closing.contains(&context)) else { return };
         // A library that has not run in this context is not loaded into it yet.
         let present = |(owner, it): &(&u64, &Loaded)| it.context == Some(context) || **owner == running;
         for (&owner, loaded) in

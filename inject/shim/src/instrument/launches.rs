@@ -3,12 +3,15 @@
 use super::collect::Depth;
 use super::device::Device;
 use super::kernels::{Handle, Twin, Why};
-use super::{State, choices, with_recorded_state, withdrawal};
+use super::ranges::Departing;
+use super::running::Lane;
+use super::{State, choices, with_recorded_state, with_state, withdrawal};
 use crate::decode::Pointer;
 use crate::decode::launches::{Arguments, Geometry};
-use crate::interpose::{Outcome, current_context, in_context, own};
+use crate::interpose::{Outcome, holding, in_context, own};
+use crate::notices::HELD_STREAM;
 use cuvet_ptx::rewrite::{Kernel, Word};
-use cuvet_traces::Probe;
+use cuvet_traces::{CudaErrorKind, Probe};
 use std::collections::hash_map::Entry;
 
 pub struct Request {
@@ -16,6 +19,7 @@ pub struct Request {
     pub geometry: Geometry,
     pub arguments: Arguments,
     pub extra: Arguments,
+    /// A handle that means the same to every function.
     pub stream: u64,
     /// The one that a node names, or 0.
     pub context: u64,
@@ -23,8 +27,15 @@ pub struct Request {
     pub obstacle: Option<&'static str>,
 }
 
+impl Request {
+    pub fn new(function: u64, geometry: Geometry, arguments: Arguments, extra: Arguments) -> Self {
+        Self { function, geometry, arguments, extra, stream: 0, context: 0, cooperative: false, obstacle: None }
+    }
+}
+
 struct Prepared {
     twin: Twin,
+    lane: Lane,
     launch: u32,
     pointers: Vec<*const u8>,
     /// What the last of `pointers` points to.
@@ -38,57 +49,73 @@ pub fn submit(request: &Request, instrumented: impl FnOnce(u64, Arguments) -> u3
         state.collect(Depth::Logs, sink);
         state.prepare(request, sink)
     });
-    let why = match prepared {
-        None => return plain(),
-        Some(Err(why)) => why,
-        Some(Ok(Prepared { twin, launch, pointers, _own_parameter })) => {
-            match instrumented(twin.handle, Pointer::to(pointers.as_ptr()).cast()) {
-                0 => {
-                    with_recorded_state(|_, sink| sink(Probe::Instrumented { kernel: twin.number, launch }));
+    holding(prepared, |prepared| {
+        let refusal = match prepared {
+            Some(Ok(Prepared { twin, lane, launch, pointers, .. })) => {
+                let code = instrumented(twin.handle, Pointer::to(pointers.as_ptr()).cast());
+                with_recorded_state(|state, sink| {
+                    state.running.submitted(*lane);
+                    (code == 0).then(|| sink(Probe::Instrumented { kernel: twin.number, launch: *launch }));
+                });
+                if code == 0 {
                     return 0;
                 }
-                code => format!(
-                    "the driver refused its instrumented form with {}",
-                    cuvet_traces::CudaErrorKind::from_code(code)
-                )
-                .into(),
+                CudaErrorKind::from_code(code)
             }
+            _ => CudaErrorKind::Success,
+        };
+        let code = plain();
+        if let Some(prepared) = prepared.as_ref().filter(|_| code == 0) {
+            let refused = || format!("the driver refused its instrumented form with {refusal}").into();
+            let why = prepared.as_ref().err().cloned().unwrap_or_else(refused);
+            with_recorded_state(|_, sink| sink(Probe::Uninstrumented { why: &why }));
         }
-    };
-    let code = plain();
-    if code == 0 {
-        with_recorded_state(|_, sink| sink(Probe::Uninstrumented { why: &why }));
-    }
-    code
+        code
+    })
 }
 
 /// A graph's twins run with the table as it is when the graph is launched.
-pub fn before_graph_launch() {
-    let recorded = with_recorded_state(|state, sink| {
+pub fn launch_graph(stream: u64, launch: impl FnOnce() -> u32) -> u32 {
+    let lane = with_recorded_state(|state, sink| {
         state.collect(Depth::Logs, sink);
         let contexts: Vec<_> = state.devices.keys().copied().collect();
         contexts.into_iter().for_each(|context| state.list_variables(context, 0));
         state.update_tables();
+        for device in state.devices.values_mut().filter(|device| device.unread.len() < device.slots.len()) {
+            device.unread.extend(device.slots.keys());
+        }
+        let lane = Lane::new(state.context_of(stream).unwrap_or(0), stream);
+        state.running.submitting(lane, None);
+        lane
     });
-    if recorded.is_none() {
+    let Some(lane) = lane else {
         withdrawal::after_recording_has_stopped();
-    }
+        return launch();
+    };
+    let code = launch();
+    with_state(|state| state.running.submitted(lane));
+    code
 }
 
 impl State {
-    pub(super) fn update_tables(&mut self) {
-        if self.has_withdrawn {
-            return;
-        }
-        let before = self.ranges.departing.len();
-        self.ranges.departing.retain(|departing| {
-            let has_happened = own!(cuEventQuery(departing.event)).is_ok();
-            !(has_happened && own!(cuEventDestroy_v2(departing.event)).is_ok())
+    /// A twin that is running may be handed the address. Any other gets the table with its launch.
+    pub(super) fn memory_added(&mut self) {
+        if self.running.is_busy() { self.update_tables() } else { self.note_departures() }
+    }
+
+    fn note_departures(&mut self) {
+        self.ranges.retire(|&Departing { event, context, .. }| {
+            let is_open = !self.has_withdrawn && !self.closing.contains(&context);
+            is_open && own!(cuEventQuery(event)).and_then(|()| own!(cuEventDestroy_v2(event))).is_ok()
         });
-        self.ranges.generation += u64::from(self.ranges.departing.len() != before);
-        for device in self.devices.values_mut() {
+    }
+
+    fn update_tables(&mut self) {
+        self.note_departures();
+        for device in self.devices.values_mut().filter(|it| !self.has_withdrawn && !self.closing.contains(&it.context))
+        {
             // Only a context that has faulted refuses, and that runs no more kernels.
-            _ = device.update_table(&mut self.ranges);
+            _ = device.update_table(&self.ranges);
         }
     }
 
@@ -103,7 +130,7 @@ impl State {
         }
         let twin = twin?;
         if self.has_withdrawn {
-            return Err(withdrawal::HELD_STREAM.into());
+            return Err(HELD_STREAM.into());
         }
         request
             .obstacle
@@ -111,11 +138,15 @@ impl State {
             .or_else(|| self.kernels.retired.get(&twin.number).cloned())
             .map_or(Ok(()), Err)?;
         let named = Some(request.context).filter(|&context| context != 0);
-        let of_stream =
-            || if request.stream <= 2 { current_context() } else { self.streams.get(&request.stream).copied() };
         let is_kernel = context.is_none();
-        let context = context.or(named).or_else(of_stream).filter(|context| !self.green_contexts.contains(context));
+        let context = context
+            .or(named)
+            .or_else(|| self.context_of(request.stream))
+            .filter(|context| !self.green_contexts.contains(context));
         let context = context.ok_or("it runs in a green context, or one that the shim does not know")?;
+        if self.closing.contains(&context) {
+            return Err("another thread was releasing its context".into());
+        }
         // SAFETY: the driver is about to read the same, and would crash on the same.
         let mut pointers =
             unsafe { parameters(request, &twin.kernel) }.ok_or("its parameters are not as its PTX declares them")?;
@@ -126,8 +157,10 @@ impl State {
         if !in_context(context, || fits(request, &twin, is_kernel, device.ordinal)).unwrap_or(true) {
             return Err("its instrumented form needs too many registers for the size of the launch".into());
         }
+        device.unread.insert(twin.number);
         self.update_tables();
-        self.ranges.regions.launched(context, request.stream);
+        let lane = Lane::new(context, request.stream);
+        self.running.submitting(lane, Some(twin.number));
 
         self.launches = self.launches.wrapping_add(1);
         let value = |word: &Word| {
@@ -139,7 +172,7 @@ impl State {
         let own: Vec<_> =
             [slot, self.launches.into()].into_iter().chain(bounds.flat_map(|(start, end)| [start, end])).collect();
         pointers.push(own.as_ptr().cast());
-        Ok(Prepared { twin, launch: self.launches, pointers, _own_parameter: own })
+        Ok(Prepared { twin, lane, launch: self.launches, pointers, _own_parameter: own })
     }
 
     /// Readies the current context for the twin.
@@ -147,7 +180,7 @@ impl State {
         let device = match self.devices.entry(context) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let choices = choices::get().ok_or(cuvet_traces::CudaErrorKind::NotInitialized)?;
+                let choices = choices::get().ok_or(CudaErrorKind::NotInitialized)?;
                 let device = new.insert(Device::new(context, choices)?);
                 super::observe::collect_at_exit();
                 device

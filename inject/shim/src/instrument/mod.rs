@@ -2,23 +2,28 @@
 //!
 //! `images` loads rewritten modules, `kernels` pairs the program's handles with twins, and `launches` swaps them.
 //! `ranges` follows which memory is valid, `device` keeps each context's copy of that, and `collect` reads results.
+//! `running` says when those two have anything to do.
 //! Whatever goes wrong, the program's own kernel runs, and the trace says why.
 
 mod choices;
 mod collect;
 mod device;
 mod images;
+mod intervals;
 mod kernels;
 mod launches;
 mod linker;
+mod nodes;
 mod observe;
 mod ranges;
 mod regions;
 mod ring;
+mod running;
 mod stand_ins;
 mod withdrawal;
 
-pub use observe::observe;
+pub use observe::{context_at, observe};
+pub use withdrawal::before_holding_a_stream;
 
 use crate::interpose::relaxed;
 use crate::locked::Locked;
@@ -30,13 +35,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 struct State {
     kernels: kernels::Kernels,
     ranges: ranges::Ranges,
+    running: running::Running,
     devices: FxHashMap<u64, device::Device>,
     links: linker::Links,
     /// The context of each stream that the program has made.
     streams: FxHashMap<u64, u64>,
     green_contexts: FxHashSet<u64>,
-    /// By device.
-    primary_contexts: FxHashMap<i32, u64>,
+    /// A context for each call under way that may end it.
+    closing: Vec<u64>,
     launches: u32,
     announced: bool,
     has_withdrawn: bool,
@@ -60,14 +66,9 @@ pub fn is_on() -> bool {
 pub fn pool_changed(change: PoolChange) {
     if choices::get().is_some() {
         with_state(|state| {
-            state.ranges.regions.change(change);
-            state.ranges.note_unlisted_memory();
-            state.ranges.generation += 1;
-            // A running kernel may be handed the address.
-            if matches!(change, PoolChange::RegionRegistered { .. } | PoolChange::RegionResized { .. })
-                && state.ranges.regions.is_busy()
-            {
-                state.update_tables();
+            state.ranges.change_pool(change, state.running.is_busy());
+            if matches!(change, PoolChange::RegionRegistered { .. } | PoolChange::RegionResized { .. }) {
+                state.memory_added();
             }
         });
     }

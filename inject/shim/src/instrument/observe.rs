@@ -1,10 +1,12 @@
 //! Follows the program's calls: what memory is valid, what its handles mean, and when results are ready.
 
 use super::collect::Depth;
-use super::ranges::{Block, Departing, Range};
+use super::intervals::Range;
+use super::ranges::{Block, Departing};
 use super::{STATE, Sink, State, choices, with_recorded_state, with_state};
-use crate::contexts::is_active;
-use crate::interpose::{Outcome, current_context, in_context, is_capturing, own};
+use crate::contexts::{PER_THREAD_STREAM, mark, stream_of};
+use crate::interpose::{current_context, in_context, is_capturing};
+use crate::notices::Stage;
 use crate::table::Function;
 use cuvet_traces::{Alloc, CudaErrorKind, Memory, Node, Op, Probe};
 
@@ -35,15 +37,25 @@ pub fn observe(function: Function, code: u32, op: &Op, (start, end): (u64, u64),
         if code != 0 {
             return state.collect(Depth::Logs, sink);
         }
-        state.follow_contexts(op, sink);
+        state.follow_contexts(function, op, start);
         if may_wait(op) {
             state.collect(Depth::LogsAndCounters, sink);
         }
         state.follow_code(op);
         if state.follow_memory(op, start, end) {
-            // At once, since a running kernel may be handed the address.
-            state.update_tables();
+            state.memory_added();
         }
+    });
+}
+
+pub fn context_at(context: u64, stage: Stage) {
+    if stage == Stage::Ended {
+        with_recorded_state(|state, sink| state.collect(Depth::HostOnly, sink));
+    }
+    with_state(|state| match stage {
+        Stage::Closing => state.closing.push(context),
+        Stage::Survived => state.reopen(context),
+        Stage::Ended => state.end_context(context),
     });
 }
 
@@ -71,39 +83,48 @@ fn may_wait(op: &Op) -> bool {
 }
 
 impl State {
-    fn follow_contexts(&mut self, op: &Op, sink: Sink) {
+    pub(super) fn context_of(&self, stream: u64) -> Option<u64> {
+        if stream <= PER_THREAD_STREAM { current_context() } else { self.streams.get(&stream).copied() }
+    }
+
+    fn follow_contexts(&mut self, function: Function, op: &Op, asked: u64) {
         match *op {
-            Op::PrimaryRetain { context, device } => _ = self.primary_contexts.insert(device, context),
             Op::GreenContextConvert { context, .. } => _ = self.green_contexts.insert(context),
-            Op::StreamCreate { stream, green: 0, .. } => self.streams.extend(current_context().map(|it| (stream, it))),
-            Op::StreamCreate { stream, .. } => _ = self.streams.remove(&stream),
+            Op::StreamCreate { stream, green, .. } => {
+                // Not at its namesake's destruction, which may be seen after this.
+                self.streams.remove(&stream).into_iter().for_each(|context| self.running.end_stream(context, stream));
+                self.streams.extend(current_context().filter(|_| green == 0).map(|context| (stream, context)));
+            }
             Op::CaptureBegin { .. } | Op::GraphCreate { .. } => self.ranges.regions.has_graphs = true,
             Op::ContextSynchronize { context } => {
-                self.waited(Some(context).filter(|&it| it != 0).or_else(current_context), None)
+                self.waited(Some(context).filter(|&it| it != 0).or_else(current_context), None, asked)
             }
-            // A default stream's handle may mean another stream to each thread.
-            Op::StreamSynchronize { stream: stream @ 3.. } => {
-                self.waited(self.streams.get(&stream).copied(), Some(stream))
+            Op::StreamSynchronize { stream } => {
+                self.waited(self.context_of(stream), Some(stream_of(function, stream)), asked)
             }
             _ => {}
         }
-        let ended = match *op {
-            Op::ContextDestroy { context } => Some(context),
-            Op::PrimaryRelease { device } if is_active(device) => None,
-            Op::PrimaryRelease { device } | Op::PrimaryReset { device } => self.primary_contexts.get(&device).copied(),
-            _ => None,
-        };
-        if let Some(context) = ended {
-            self.collect(Depth::HostOnly, sink);
-            self.devices.remove(&context);
-            self.kernels.end_context(context);
-            self.streams.retain(|_, owner| *owner != context);
-            self.ranges.end_context(context);
+    }
+
+    fn waited(&mut self, context: Option<u64>, stream: Option<u64>, asked: u64) {
+        context.into_iter().for_each(|context| self.running.waited(context, stream, asked));
+        if !self.running.is_busy() {
+            self.ranges.all_have_ended();
         }
     }
 
-    fn waited(&mut self, context: Option<u64>, stream: Option<u64>) {
-        self.ranges.generation += u64::from(context.is_some_and(|context| self.ranges.regions.waited(context, stream)));
+    fn reopen(&mut self, context: u64) {
+        self.closing.iter().position(|it| *it == context).map(|index| self.closing.swap_remove(index));
+        if self.has_withdrawn { self.list_everything() } else { self.memory_added() }
+    }
+
+    fn end_context(&mut self, context: u64) {
+        self.closing.retain(|it| *it != context);
+        self.devices.remove(&context);
+        self.kernels.end_context(context);
+        self.streams.retain(|_, owner| *owner != context);
+        self.running.end_context(context);
+        self.ranges.end_context(context);
     }
 
     fn follow_code(&mut self, op: &Op) {
@@ -158,17 +179,10 @@ impl State {
     fn free(&mut self, address: u64, stream: Option<u64>, asked: u64) {
         let Some((range, stream)) = self.ranges.remove(address, asked).zip(stream) else { return };
         // Kernels that were queued before the free may still use the memory.
-        let context = if stream <= 2 { current_context() } else { self.streams.get(&stream).copied() };
+        let context = self.context_of(stream);
         match context.filter(|_| !is_capturing(stream)).map(|context| (context, in_context(context, || mark(stream)))) {
-            Some((context, Ok(event))) => self.ranges.departing.push(Departing { range, event, context }),
+            Some((context, Ok(event))) => self.ranges.depart(Departing { range, event, context }),
             _ => self.ranges.add_lasting(range),
         }
     }
-}
-
-fn mark(stream: u64) -> Outcome<u64> {
-    const DISABLE_TIMING: u32 = 2;
-    let mut event = 0u64;
-    own!(cuEventCreate(&raw mut event, DISABLE_TIMING))?;
-    own!(cuEventRecord(event, stream)).map(|()| event)
 }

@@ -1,11 +1,12 @@
 //! The memory that kernels may use, and the bounds that go with a launch's pointers.
 
+use super::intervals::{Extent, Intervals, Range, cut, evict, join, overlapping, within};
 use super::regions::Regions;
 use cuvet_ptx::rewrite::layout::table;
 use cuvet_ptx::rewrite::{Class, Word};
+use cuvet_traces::PoolChange;
 use std::collections::BTreeMap;
 
-pub type Range = (u64, u64);
 const ANYWHERE: Range = (0, u64::MAX);
 
 #[derive(Clone, Copy)]
@@ -21,6 +22,12 @@ pub struct Block {
     pub alias: Option<u64>,
 }
 
+impl Extent for Block {
+    fn end(&self) -> u64 {
+        self.end
+    }
+}
+
 /// Memory that the host has freed, and that kernels may use until the event has happened.
 pub struct Departing {
     pub range: Range,
@@ -31,68 +38,78 @@ pub struct Departing {
 #[derive(Default)]
 pub struct Ranges {
     live: BTreeMap<u64, Block>,
-    /// Ends by start, of memory whose end of life the calls do not show: variables, imports, and graphs' allocations.
-    lasting: BTreeMap<u64, u64>,
-    reservations: BTreeMap<u64, u64>,
-    pub departing: Vec<Departing>,
+    /// Memory whose end of life the calls do not show: variables, imports, and graphs' allocations.
+    lasting: Intervals,
+    reservations: Intervals,
+    departing: Vec<Departing>,
     pub regions: Regions,
     /// Set once there may be valid memory that is not listed.
     is_partial: bool,
     has_heap: bool,
-    /// Changes with the table.
-    pub generation: u64,
-    merged: (u64, Vec<Range>),
-}
-
-/// Removes what overlaps the range from a map by start, and gives it.
-pub fn evict<T>(map: &mut BTreeMap<u64, T>, (start, end): Range, end_of: impl Fn(&T) -> u64) -> Vec<Range> {
-    let overlapping = map.range(..end).rev().map(|(start, it)| (*start, end_of(it)));
-    let found: Vec<_> = overlapping.take_while(|found| found.1 > start).collect();
-    found.iter().for_each(|(start, _)| _ = map.remove(start));
-    found
-}
-
-/// Sorts ranges, and joins those that touch.
-pub fn merge(mut all: Vec<Range>) -> Vec<Range> {
-    all.sort();
-    all.dedup_by(|next, kept| {
-        let touches = next.0 <= kept.1;
-        kept.1 = if touches { kept.1.max(next.1) } else { kept.1 };
-        touches
-    });
-    all
-}
-
-/// Both are merged.
-pub fn without(all: &[Range], holes: &[Range]) -> Vec<Range> {
-    let mut rest = Vec::new();
-    for &(mut start, end) in all {
-        for hole in holes[holes.partition_point(|hole| hole.1 <= start)..].iter().take_while(|hole| hole.0 < end) {
-            rest.push((start, hole.0));
-            start = hole.1;
-        }
-        rest.push((start, end));
-    }
-    rest.retain(|(start, end)| start < end);
-    rest
+    /// All of the above that is valid, joined. It is mended where it changes, so that no step costs more with its size.
+    valid: Intervals,
+    generation: u64,
 }
 
 impl Ranges {
-    pub fn add(&mut self, start: u64, block: Block) {
-        evict(&mut self.live, (start, block.end), |block| block.end);
-        evict(&mut self.lasting, (start, block.end), |end| *end);
-        if block.is_exact {
-            self.regions.forget((start, block.end));
-        }
-        self.live.insert(start, block);
-        self.generation += 1;
+    /// Changes with the table.
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
-    pub fn add_lasting(&mut self, (start, end): Range) {
-        self.generation += evict(&mut self.live, (start, end), |block| block.end).len() as u64;
-        let known = self.lasting.entry(start).or_default();
-        self.generation += u64::from(*known < end);
-        *known = end.max(*known);
+    pub fn add(&mut self, start: u64, block: Block) {
+        let range = (start, block.end);
+        let replaced = [evict(&mut self.live, range), evict(&mut self.lasting, range)];
+        if block.is_exact {
+            self.regions.forget(range);
+        }
+        self.live.insert(start, block);
+        self.mend(replaced.into_iter().flatten().chain([range]));
+    }
+
+    pub fn add_lasting(&mut self, range: Range) {
+        let replaced = evict(&mut self.live, range);
+        cut(&mut self.lasting, range);
+        self.lasting.extend(Some(range).filter(|(start, end)| start < end));
+        self.mend(replaced.into_iter().chain([range]));
+    }
+
+    pub fn depart(&mut self, departing: Departing) {
+        let range = departing.range;
+        self.departing.push(departing);
+        self.mend([range]);
+    }
+
+    pub fn retire(&mut self, mut has_departed: impl FnMut(&Departing) -> bool) {
+        let gone: Vec<_> = self.departing.extract_if(.., |it| has_departed(it)).map(|it| it.range).collect();
+        self.mend(gone);
+    }
+
+    /// `is_busy` says whether a twin may be running.
+    pub fn change_pool(&mut self, change: PoolChange, is_busy: bool) {
+        self.regions.change(change, is_busy);
+        self.note_unlisted_memory();
+        self.mend([]);
+    }
+
+    /// No twin is running any more.
+    pub fn all_have_ended(&mut self) {
+        self.regions.all_have_ended();
+        self.mend([]);
+    }
+
+    /// Works out again what is valid in each window, and wherever the pools have changed.
+    fn mend(&mut self, windows: impl IntoIterator<Item = Range>) {
+        for window in std::mem::take(&mut self.regions.changed).into_iter().chain(windows) {
+            let listed = overlapping(&self.live, window).chain(overlapping(&self.lasting, window));
+            let mut now = within(window, listed.chain(self.departing.iter().map(|it| it.range)));
+            self.regions.holes(window).into_iter().for_each(|hole| cut(&mut now, hole));
+            if now != within(window, overlapping(&self.valid, window)) {
+                cut(&mut self.valid, window);
+                now.into_iter().for_each(|range| join(&mut self.valid, range));
+                self.generation += 1;
+            }
+        }
     }
 
     pub fn add_alias(&mut self, host: u64, device: u64) {
@@ -108,8 +125,8 @@ impl Ranges {
     pub fn remove(&mut self, start: u64, asked: u64) -> Option<Range> {
         let block = self.live.get(&start).copied().filter(|block| block.born <= asked)?;
         self.live.remove(&start);
-        block.alias.and_then(|alias| self.live.remove(&alias));
-        self.generation += 1;
+        let alias = block.alias.and_then(|alias| Some((alias, self.live.remove(&alias)?.end)));
+        self.mend(alias.into_iter().chain([(start, block.end)]));
         Some((start, block.end))
     }
 
@@ -119,13 +136,15 @@ impl Ranges {
     }
 
     pub fn end_context(&mut self, context: u64) {
-        self.live.retain(|_, block| block.context != Some(context));
-        self.departing.retain(|departing| departing.context != context);
-        self.generation += 1;
+        let own = self.live.iter().filter(|(_, block)| block.context == Some(context));
+        let gone: Vec<_> = own.map(|(start, block)| (*start, block.end)).collect();
+        gone.iter().for_each(|(start, _)| _ = self.live.remove(start));
+        self.retire(|departing| departing.context == context);
+        self.mend(gone);
     }
 
     pub fn reserve(&mut self, (start, end): Range) {
-        evict(&mut self.reservations, (start, end), |end| *end);
+        evict(&mut self.reservations, (start, end));
         self.reservations.insert(start, end);
     }
 
@@ -142,41 +161,28 @@ impl Ranges {
         self.generation += u64::from(!std::mem::replace(&mut self.has_heap, true));
     }
 
-    fn merged(&mut self) -> &[Range] {
-        if self.merged.0 != self.generation {
-            let live = self.live.iter().map(|(start, block)| (*start, block.end));
-            let others = self.lasting.iter().map(|(start, end)| (*start, *end));
-            let all = merge(live.chain(others).chain(self.departing.iter().map(|it| it.range)).collect());
-            self.merged = (self.generation, without(&all, &self.regions.holes()));
-        }
-        &self.merged.1
-    }
-
     /// As [`table`] lays it out. One that would overflow lists nothing, so that accesses count as unchecked.
-    pub fn table(&mut self) -> Vec<u64> {
-        let overflows = self.merged().len() > table::MOST_RANGES;
+    pub fn table(&self) -> Vec<u64> {
+        let overflows = self.valid.len() > table::MOST_RANGES;
         let flags = match (self.has_heap || overflows, self.is_partial) {
             (true, _) => table::HEAP,
             (false, true) => 0,
             (false, false) => table::WHOLE,
         };
-        let ranges = if overflows { &[][..] } else { self.merged() };
-        let head = [u64::from(flags) << 32 | ranges.len() as u64, 0];
-        head.into_iter().chain(ranges.iter().flat_map(|&(start, end)| [start, end])).collect()
+        let count = if overflows { 0 } else { self.valid.len() };
+        let head = [u64::from(flags) << 32 | count as u64, 0];
+        head.into_iter().chain(self.valid.iter().take(count).flat_map(|(&start, &end)| [start, end])).collect()
     }
 
     /// The range that needs no further check, and the one that the class's accesses must stay inside.
-    pub fn bounds(&mut self, class: &Class, value: impl Fn(&Word) -> u64) -> [Range; 2] {
-        let merged = self.merged();
-        let around = |address: u64| {
-            let range = merged.get(merged.partition_point(|&(_, end)| end < address))?;
-            (range.0 <= address).then_some(*range)
-        };
+    pub fn bounds(&self, class: &Class, value: impl Fn(&Word) -> u64) -> [Range; 2] {
+        let pair = |(start, end): (&u64, &u64)| (*start, *end);
+        let around = |address| self.valid.range(..=address).next_back().map(pair).filter(|range| address <= range.1);
         let pointers: Vec<_> = class.words.iter().filter_map(|word| Some((word, around(value(word))?))).collect();
         let likely = pointers.iter().find(|(word, _)| word.is_term).map(|(_, range)| *range).or_else(|| {
             // A pointer to just before its array.
             let highest = class.words.iter().filter(|word| word.is_term).map(&value).max()?;
-            merged.get(merged.partition_point(|&(start, _)| start < highest)).copied()
+            self.valid.range(highest..).next().map(pair)
         });
         let own = match pointers[..] {
             [(word, _)] if word.is_base => self.reach_of(value(word)).unwrap_or(ANYWHERE),
@@ -209,4 +215,57 @@ pub fn widened(pointer: u64, (start, end): Range, before: Option<Range>, after: 
     let before = before.filter(|before| before.1 == pointer);
     let after = after.filter(|after| after.0 - pointer <= pointer - start);
     (before.map_or(start, |before| before.0), after.map_or(end, |after| after.1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cuvet_traces::Heap;
+
+    const SPACE: u64 = 48;
+
+    fn change_at_random(ranges: &mut Ranges, random: &mut fastrand::Rng) {
+        let (address, bytes, context) = (random.u64(1..SPACE), random.u64(0..12), random.u64(1..3));
+        let (range, heap, is_busy) = ((address, address + bytes + 1), Heap { address, bytes: 0 }, random.bool());
+        let block = Block { end: range.1, is_exact: random.bool(), born: 0, context: Some(context), alias: None };
+        let pool = match random.u8(..15) {
+            0 | 1 => return ranges.add(address, block),
+            2 => return ranges.add_lasting(range),
+            3 => return ranges.add_alias(address, random.u64(SPACE..2 * SPACE)),
+            4 => return ranges.unmap(range, 0),
+            5 => return ranges.depart(Departing { range, event: bytes, context }),
+            6 => return ranges.retire(|it| it.event <= bytes),
+            7 => return ranges.end_context(context),
+            8 => return ranges.all_have_ended(),
+            9 => PoolChange::HeapRegistered { heap: Heap { address, bytes: 2 * bytes }, layout: false, name: "" },
+            10 => PoolChange::HeapUnregistered { heap },
+            11 => PoolChange::HeapReset { heap },
+            12 => PoolChange::RegionRegistered { heap, address, bytes },
+            13 => PoolChange::RegionResized { address, bytes },
+            _ => PoolChange::RegionUnregistered { address },
+        };
+        ranges.change_pool(pool, is_busy);
+    }
+
+    fn is_valid(ranges: &Ranges, address: u64) -> bool {
+        let live = ranges.live.iter().map(|(start, block)| (*start, block.end));
+        let mut listed = live.chain(ranges.lasting.clone()).chain(ranges.departing.iter().map(|it| it.range));
+        listed.any(|(start, end)| (start..end).contains(&address))
+            && ranges.regions.holes((address, address + 1)).is_empty()
+    }
+
+    #[test]
+    fn mending_gives_what_a_look_at_each_address_would() {
+        for seed in 0..60 {
+            let (mut ranges, mut random) = (Ranges::default(), fastrand::Rng::with_seed(seed));
+            ranges.regions.has_graphs = seed % 4 == 0;
+            for step in 0..200 {
+                let (table, generation) = (ranges.table(), ranges.generation());
+                change_at_random(&mut ranges, &mut random);
+                let valid = (0..3 * SPACE).filter(|&address| is_valid(&ranges, address));
+                assert_eq!(ranges.valid, within(ANYWHERE, valid.map(|it| (it, it + 1))), "seed {seed}, step {step}");
+                assert!(ranges.table() == table || ranges.generation() != generation, "seed {seed}, step {step}");
+            }
+        }
+    }
 }

@@ -3,11 +3,12 @@
 use super::images::{self, Options, Source};
 use super::kernels::name_of;
 use super::launches::{self, Request};
+use super::nodes::{Form, hide_twin, set_node};
 use super::{as_shim, linker, with_state, withdrawal};
+use crate::contexts::stream_of;
 use crate::decode::Pointer;
-use crate::decode::graphs::KernelNode;
 use crate::decode::launches::{Arguments, Config, Geometry};
-use crate::interpose::{own, stand_ins};
+use crate::interpose::{holding, own, stand_ins};
 use crate::table::Function;
 use cuvet_ptx::rewrite::SUFFIX;
 
@@ -70,13 +71,13 @@ stand_ins! {
     });
     cuModuleEnumerateFunctions | cuLibraryEnumerateKernels(out: Out, room: u32, container: u64) => {
         let is_library = matches!(this, Function::cuLibraryEnumerateKernels);
-        match own_functions(container, is_library).filter(|_| !out.is_null() && room > 0) {
+        holding(own_functions(container, is_library).filter(|_| !out.is_null() && room > 0), |own| match own {
             Some(functions) => {
-                functions.into_iter().take(room as usize).enumerate().for_each(|(at, it)| out.at(at).replace(it));
+                functions.iter().take(room as usize).enumerate().for_each(|(at, it)| out.at(at).replace(*it));
                 0
             }
             None => next(out, room, container),
-        }
+        })
     };
     cuFuncSetAttribute(function: u64, attribute: u32, value: i32)
         => for_both(function, |function| next(function, attribute, value));
@@ -89,7 +90,7 @@ stand_ins! {
     ) => {
         let geometry = Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes };
         let launch = |function, arguments, extra| next(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, extra);
-        submit(Request { stream, ..request(function, geometry, arguments, extra) }, launch)
+        submit(Request { stream: stream_of(this, stream), ..Request::new(function, geometry, arguments, extra) }, launch)
     };
     cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(
         function: u64, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared_bytes: u32, stream: u64,
@@ -97,25 +98,18 @@ stand_ins! {
     ) => {
         let geometry = Geometry { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes };
         let launch = |function, arguments, _| next(function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments);
-        submit(Request { stream, cooperative: true, ..request(function, geometry, arguments, Pointer::NULL) }, launch)
+        submit(Request { stream: stream_of(this, stream), cooperative: true, ..Request::new(function, geometry, arguments, Pointer::NULL) }, launch)
     };
     cuLaunchKernelEx | cuLaunchKernelEx_ptsz(config: Pointer<Config>, function: u64, arguments: Arguments, extra: Arguments)
-        => configured(config, function, arguments, extra, |function, arguments, extra| next(config, function, arguments, extra));
-    cuGraphLaunch | cuGraphLaunch_ptsz(exec: u64, stream: u64) => {
-        launches::before_graph_launch();
-        next(exec, stream)
-    };
-    cuStreamWaitValue32 | cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 | cuStreamWaitValue32_v2_ptsz
-    | cuStreamWaitValue64 | cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 | cuStreamWaitValue64_v2_ptsz
-    | cuStreamBatchMemOp | cuStreamBatchMemOp_ptsz | cuStreamBatchMemOp_v2 | cuStreamBatchMemOp_v2_ptsz
-    | cuWaitExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync_ptsz(a: u64, b: u64, c: u64, d: u64) => {
-        withdrawal::before_holding_a_stream();
-        next(a, b, c, d)
-    };
+        => configured(this, config, function, arguments, extra, |function, arguments, extra| {
+            next(config, function, arguments, extra)
+        });
+    cuGraphLaunch | cuGraphLaunch_ptsz(exec: u64, stream: u64)
+        => launches::launch_graph(stream_of(this, stream), || next(exec, stream));
 
     cuGraphKernelNodeSetAttribute(node: u64, attribute: u32, value: usize) => {
         if attribute == DEVICE_UPDATABLE {
-            withdrawal::from_node(node, KERNEL_WORD);
+            withdrawal::from_node(node);
         }
         next(node, attribute, value)
     };
@@ -141,16 +135,13 @@ fn then(code: u32, on_success: impl FnOnce()) -> u32 {
     code
 }
 
-fn request(function: u64, geometry: Geometry, arguments: Arguments, extra: Arguments) -> Request {
-    Request { function, geometry, arguments, extra, stream: 0, context: 0, cooperative: false, obstacle: None }
-}
-
 fn submit(request: Request, launch: impl Fn(u64, Arguments, Arguments) -> u32) -> u32 {
     let plain = || launch(request.function, request.arguments, request.extra);
     launches::submit(&request, |twin, arguments| launch(twin, arguments, Pointer::NULL), plain)
 }
 
 fn configured(
+    this: Function,
     config: Pointer<Config>,
     function: u64,
     arguments: Arguments,
@@ -165,8 +156,8 @@ fn configured(
         (0..config.attribute_count as usize).map_while(|index| unsafe { config.attributes.at(index).read() });
     let has = |wanted| attributes.clone().any(|it| it.id == wanted && it.value[0] as u32 != 0);
     let obstacle = has(DEVICE_UPDATABLE).then_some("the device may change its node's parameters");
-    let plain = request(function, config.geometry, arguments, extra);
-    submit(Request { stream: config.stream, cooperative: has(COOPERATIVE), obstacle, ..plain }, launch)
+    let plain = Request::new(function, config.geometry, arguments, extra);
+    submit(Request { stream: stream_of(this, config.stream), cooperative: has(COOPERATIVE), obstacle, ..plain }, launch)
 }
 
 /// Sets an attribute of the program's kernel, and then of its twin.
@@ -200,73 +191,4 @@ fn own_functions(container: u64, is_library: bool) -> Option<Vec<u64>> {
         functions.retain(|&function| !name_of(function, is_library).is_some_and(|name| name.ends_with(SUFFIX)));
         Some(functions)
     })?
-}
-
-/// The structures that describe a kernel node, as u64s.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    First,
-    /// With a `CUkernel` and a context.
-    Second,
-    /// `CUgraphNodeParams`, which holds the second form if its type is 0.
-    Any,
-}
-
-const ARGUMENTS_WORD: usize = 5;
-const KERNEL_WORD: usize = 7;
-const CONTEXT_WORD: usize = 8;
-
-impl Form {
-    fn of(function: Function) -> Self {
-        match function.name() {
-            name if !name.contains("Kernel") => Self::Any,
-            name if name.ends_with("_v2") => Self::Second,
-            _ => Self::First,
-        }
-    }
-
-    /// The structure, and the index in it of the kernel's function; `None` for another kind of node.
-    ///
-    /// # Safety
-    ///
-    /// `node` must be null or point to a structure of this form.
-    unsafe fn read(self, node: Out) -> Option<(Vec<u64>, usize)> {
-        let (length, first) = match self {
-            Self::First => (KERNEL_WORD, 0),
-            Self::Second => (CONTEXT_WORD + 1, 0),
-            Self::Any => (32, 2),
-        };
-        // SAFETY: the caller's promise.
-        let words: Vec<_> = (0..length).map(|index| unsafe { node.at(index).read() }).collect::<Option<_>>()?;
-        (self != Self::Any || words[0] as u32 == 0).then_some((words, first))
-    }
-}
-
-fn set_node(form: Form, node: Out, set: impl Fn(Out) -> u32) -> u32 {
-    // SAFETY: the driver is about to read the same.
-    let read = unsafe {
-        form.read(node).and_then(|(words, first)| Some((words, first, node.at(first).cast::<KernelNode>().read()?)))
-    };
-    let Some((mut words, first, KernelNode { function, geometry, arguments, extra })) = read else { return set(node) };
-    let is_kernel = function == 0 && form != Form::First;
-    let (handle, context) = if is_kernel { (first + KERNEL_WORD, words[first + CONTEXT_WORD]) } else { (first, 0) };
-    let request = Request { context, ..request(words[handle], geometry, arguments, extra) };
-    let instrumented = |twin, arguments: Arguments| {
-        words[handle] = twin;
-        words[first + ARGUMENTS_WORD..][..2].copy_from_slice(&[arguments.address(), 0]);
-        set(Pointer::to(words.as_ptr()))
-    };
-    launches::submit(&request, instrumented, || set(node))
-}
-
-/// The twin's own parameter comes last, so the rest are where the program expects them.
-fn hide_twin(form: Form, node: Out) {
-    // SAFETY: the driver has just written it.
-    let Some((words, first)) = (unsafe { form.read(node) }) else { return };
-    with_state(|state| {
-        node.at(first).replace(state.kernels.original(words[first], false));
-        if form != Form::First {
-            node.at(first + KERNEL_WORD).replace(state.kernels.original(words[first + KERNEL_WORD], true));
-        }
-    });
 }

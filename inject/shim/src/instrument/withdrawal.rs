@@ -1,16 +1,14 @@
 //! Takes instrumentation back where going on could harm the program, and says so in the trace.
 
 use super::collect::Depth;
+use super::nodes::{CONTEXT_WORD, KERNEL_WORD};
 use super::{Sink, State, with_recorded_state, with_state};
 use crate::interpose::own;
 use cuvet_traces::Probe;
 
-pub const HELD_STREAM: &str =
-    "the program makes streams wait for values, and cuvet's own copies could queue behind one for ever";
 /// A table that lists all addresses.
 const EVERYTHING: [u64; 4] = [1, 0, 0, u64::MAX];
 
-/// Streams share the hardware's queues, and the program may release a held one only after a later call has returned.
 pub fn before_holding_a_stream() {
     with_recorded_state(|state, sink| {
         if !state.has_withdrawn {
@@ -32,13 +30,13 @@ pub fn after_recording_has_stopped() {
 }
 
 /// The device may change such a node's pointers, which would leave its twin's bounds behind.
-pub fn from_node(node: u64, kernel_word: usize) {
+pub fn from_node(node: u64) {
     with_recorded_state(|state, sink| {
-        let mut words = [0u64; 9];
+        let mut words = [0u64; CONTEXT_WORD + 1];
         let place = &raw mut words;
         own!(cuGraphKernelNodeGetParams_v2(node, place)).ok()?;
         let originals =
-            [(0, false), (kernel_word, true)].map(|(at, is_kernel)| (at, state.kernels.original(words[at], is_kernel)));
+            [(0, false), (KERNEL_WORD, true)].map(|(at, is_kernel)| (at, state.kernels.original(words[at], is_kernel)));
         let (_, original) = originals.into_iter().find(|&(at, original)| words[at] != original)?;
         let number = state.kernels.handles.get(&original)?.twin.as_ref().ok()?.number;
         state.disclaim(number, "its graph nodes that the device may change", sink);
@@ -52,8 +50,13 @@ impl State {
     /// From now on no launch is instrumented, twins that are left in graphs skip nothing, and the shim copies nothing.
     fn withdraw(&mut self) {
         if !std::mem::replace(&mut self.has_withdrawn, true) {
-            self.devices.values_mut().for_each(|device| _ = device.write_table(&EVERYTHING));
+            self.list_everything();
         }
+    }
+
+    pub(super) fn list_everything(&mut self) {
+        let open = self.devices.values_mut().filter(|device| !self.closing.contains(&device.context));
+        open.for_each(|device| _ = device.write_table(&EVERYTHING));
     }
 
     fn disclaim(&self, kernel: u32, blind_spot: &str, sink: Sink) {

@@ -7,9 +7,9 @@ mod pools;
 mod ranges;
 mod text;
 
-use crate::{loader, recorder};
+use crate::{recorder, settings};
 use cuvet_traces::{Aspect, Fact};
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ffi::{CStr, c_int, c_uint};
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -31,14 +31,11 @@ static IS_OFFER_FINAL: AtomicBool = AtomicBool::new(false);
 /// Names the shim as NVTX's tool, unless another is named. Libraries use NVTX in their constructors, which run
 /// before the shim's; so this is called before each of them, until the shim's own makes it `is_final`.
 pub fn offer(is_final: bool) {
-    type Setenv = unsafe extern "C" fn(*const c_char, *const c_char, c_int) -> c_int;
     if IS_OFFER_FINAL.fetch_or(is_final, Ordering::Relaxed) || chosen_tool().is_some() {
         return;
     }
-    // Not the program's `setenv`: bash has its own, and forgets what that is told before `main`.
-    let setenv = loader::after_shim(c"setenv");
-    // SAFETY: libc has it, and `main` has not begun.
-    unsafe { std::mem::transmute::<usize, Setenv>(setenv)(VARIABLE.as_ptr(), SONAME.as_ptr(), 1) };
+    // SAFETY: `main` has not begun.
+    unsafe { settings::set_variable(VARIABLE, SONAME) };
 }
 
 fn chosen_tool() -> Option<&'static [u8]> {

@@ -9,6 +9,7 @@ mod process;
 pub mod quick;
 mod writer;
 
+pub use clock::ticks;
 pub use notes::annotate;
 pub use process::{has_calls, note_ending};
 pub use writer::Writer;

@@ -1,11 +1,11 @@
 //! Makes allocations longer, and writes their canaries.
 
 use super::blocks::{Block, Kind};
-use super::reader::mark;
 use super::{CANARY, STATE, State, with_state, zone};
-use crate::contexts::{context_of, stream_key};
+use crate::contexts::{context_of, mark, stream_key};
 use crate::decode::Pointer;
 use crate::interpose::{Outcome, current_context, in_context, is_capturing, own};
+use crate::notices::HELD_STREAM;
 use cuvet_traces::{CudaErrorKind, Redzone};
 
 type Out = Pointer<u64>;
@@ -74,6 +74,7 @@ impl State {
     fn prepare(&mut self, kind: Kind, stream: u64) -> Option<Result<u64, Why>> {
         let context = match kind {
             Kind::StreamOrdered if is_capturing(stream) => return None,
+            _ if self.has_withdrawn => return Some(Err(HELD_STREAM)),
             Kind::StreamOrdered => context_of(stream).ok(),
             _ => current_context(),
         };
@@ -95,7 +96,7 @@ impl State {
     }
 
     fn write_canary(&mut self, block: &mut Block, stream: u64) -> Result<(), Why> {
-        let reader = self.readers.get(&block.context).filter(|reader| reader.closing == 0).ok_or(NO_READER)?;
+        let reader = self.readers.get(&block.context).filter(|_| self.is_usable(block.context)).ok_or(NO_READER)?;
         let canary = block.canary();
         let fill = |stream: u64| own!(cuMemsetD8Async(canary, CANARY, zone(), stream));
         let written = match block.kind {
@@ -106,7 +107,7 @@ impl State {
                 Ok(())
             }
             Kind::Device | Kind::Managed => fill(reader.stream).and_then(|()| own!(cuStreamSynchronize(reader.stream))),
-            Kind::StreamOrdered if device_of(block.start) != Ok(Some(reader.identity.device)) => {
+            Kind::StreamOrdered if device_of(block.start) != Ok(Some(reader.device)) => {
                 return Err("the pool is not on the stream's device");
             }
             // The memory may be another allocation's until the stream gets here.

@@ -2,8 +2,9 @@
 
 use super::STATE;
 use super::blocks::Block;
+use crate::decode::Pointer;
 use crate::decode::copies::Shape;
-use crate::decode::{Pointer, readable};
+use crate::interpose::peek;
 use cuvet_traces::{CudaErrorKind, Place, Space};
 
 const RANGE_SIZE: u32 = 12;
@@ -26,9 +27,7 @@ pub fn rows(address: u64, pitch: u64, [width, height]: [u64; 2], submit: impl Fn
 }
 
 pub fn shaped<T>(copy: Pointer<T>, shape: impl FnOnce(&T) -> Option<Shape>, submit: impl FnOnce() -> u32) -> u32 {
-    let is_readable = crate::unnoticed::run(|| readable(copy.address() as usize, size_of::<T>())) == Some(true);
-    // SAFETY: just tested.
-    let shape = is_readable.then(|| unsafe { copy.read() }).flatten().as_ref().and_then(shape);
+    let shape = peek(copy).as_ref().and_then(shape);
     let sides = shape.iter().flat_map(|(places, extent)| places.iter().map(move |place| (place, *extent)));
     unless_padding(sides.filter(|(it, _)| it.space != Space::Array).map(|(it, extent)| span(it, extent)), submit)
 }

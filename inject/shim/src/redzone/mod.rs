@@ -11,6 +11,8 @@ mod reader;
 mod release;
 mod stand_ins;
 
+pub use release::{before_holding_a_stream, context_at};
+
 use crate::locked::Locked;
 use crate::{recorder, settings, unnoticed};
 use cuvet_traces::{Fact, Op, Redzone, Space};
@@ -31,6 +33,8 @@ struct State {
     tickets: u64,
     checks: u64,
     announced: bool,
+    /// Set once the shim must copy nothing more.
+    has_withdrawn: bool,
     has_launched: bool,
     /// Since the latest check.
     has_new_launch: bool,

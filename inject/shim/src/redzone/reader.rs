@@ -1,7 +1,7 @@
 //! The shim's own stream and pinned memory in one context. The program's streams never wait for them.
 
 use super::{CANARY, State, zone};
-use crate::contexts::Identity;
+use crate::contexts::adopt_current;
 use crate::interpose::{Outcome, in_context, own};
 use cuvet_traces::Damage;
 use std::collections::hash_map::Entry;
@@ -12,7 +12,7 @@ const MOST_BYTES_PER_CHECK: u64 = 4 << 20;
 const MARGIN: u64 = 64 << 10;
 
 pub struct Reader {
-    pub identity: Identity,
+    pub device: i32,
     pub stream: u64,
     /// Whether the shim may copy managed memory while kernels run, and the host touch it while the shim copies.
     pub shares_managed: bool,
@@ -33,15 +33,15 @@ impl Reader {
     fn in_current() -> Outcome<Self> {
         const NON_BLOCKING: u32 = 1;
         const CONCURRENT_MANAGED_ACCESS: u32 = 89;
-        let identity = Identity::of_current()?;
+        let device = adopt_current()?;
         let (mut stream, mut pinned, mut concurrent, half) = (0u64, 0u64, 0i32, batch() * zone());
-        _ = own!(cuDeviceGetAttribute(&raw mut concurrent, CONCURRENT_MANAGED_ACCESS, identity.device));
+        _ = own!(cuDeviceGetAttribute(&raw mut concurrent, CONCURRENT_MANAGED_ACCESS, device));
         own!(cuStreamCreate(&raw mut stream, NON_BLOCKING))?;
         own!(cuMemHostAlloc(&raw mut pinned, 2 * (half + MARGIN), 0u32))
             .inspect_err(|_| _ = own!(cuStreamDestroy_v2(stream)))?;
         let room = pinned + MARGIN;
         let spare = (0..batch()).map(|index| room + half + index * zone()).collect();
-        Ok(Self { identity, stream, shares_managed: concurrent != 0, room, spare, closing: 0 })
+        Ok(Self { device, stream, shares_managed: concurrent != 0, room, spare, closing: 0 })
     }
 }
 
@@ -54,7 +54,7 @@ impl State {
     }
 
     pub(super) fn is_usable(&self, context: u64) -> bool {
-        self.readers.get(&context).is_some_and(|reader| reader.closing == 0)
+        !self.has_withdrawn && self.readers.get(&context).is_some_and(|reader| reader.closing == 0)
     }
 }
 
@@ -70,12 +70,4 @@ pub unsafe fn damage_at(address: u64, whole_in: u64) -> Option<Damage> {
     let first = changed.next()?;
     let (last, changed) = changed.fold((first, 1), |(_, count), offset| (offset, count + 1));
     Some(Damage { first, last, changed, whole_in })
-}
-
-/// Gives an event of the current context that completes after the work now on `stream`.
-pub fn mark(stream: u64) -> Outcome<u64> {
-    const DISABLE_TIMING: u32 = 2;
-    let mut event = 0u64;
-    own!(cuEventCreate(&raw mut event, DISABLE_TIMING))?;
-    own!(cuEventRecord(event, stream)).inspect_err(|_| _ = own!(cuEventDestroy_v2(event))).map(|()| event)
 }

@@ -1,11 +1,12 @@
-//! Reads a canary for the last time: before its block is freed or shared, or its context ends.
+//! Reads a canary for the last time: before its block is freed or shared, its context ends, or a stream is held.
 
 use super::blocks::{Block, Kind};
 use super::check::is_armed;
-use super::reader::{batch, damage_at, mark};
+use super::reader::{batch, damage_at};
 use super::{STATE, State, with_state, zone};
-use crate::contexts::{Ending, context_of, stream_key};
+use crate::contexts::{context_of, mark, stream_key};
 use crate::interpose::{in_context, is_capturing, own, relaxed};
+use crate::notices::{HELD_STREAM, Stage};
 use crate::recorder::{as_shim, is_querying};
 use cuvet_traces::{CudaErrorKind, Redzone};
 use std::sync::RwLock;
@@ -96,28 +97,36 @@ pub fn share(address: u64, export: impl FnOnce() -> u32) -> u32 {
     code
 }
 
-pub fn end_context(ending: Ending, end: impl FnOnce() -> u32) -> u32 {
-    let contexts = with_state(|state| {
-        let concerned = state.readers.iter().filter(|(context, reader)| ending.concerns(**context, reader.identity));
-        let contexts: Vec<u64> = concerned.map(|(context, _)| *context).collect();
-        if !contexts.is_empty() {
-            let rounds = state.blocks.unread.div_ceil(batch()).max(1);
-            _ = (0..rounds).find(|_| state.check(|block| contexts.contains(&block.context)) == 0);
+pub fn context_at(context: u64, stage: Stage) {
+    with_state(|state| {
+        if stage == Stage::Closing && state.is_usable(context) {
+            state.check_unread(|block| block.context == context);
         }
-        state.readers.iter_mut().filter(|(it, _)| contexts.contains(it)).for_each(|(_, reader)| reader.closing += 1);
-        contexts
+        match (stage, state.readers.get_mut(&context)) {
+            (Stage::Closing, Some(reader)) => reader.closing += 1,
+            (Stage::Survived, Some(reader)) => reader.closing = reader.closing.saturating_sub(1),
+            (Stage::Ended, Some(_)) => state.forget(context),
+            (_, None) => {}
+        }
     });
-    let code = end();
-    for context in contexts.into_iter().flatten() {
-        with_state(|state| match state.readers.get_mut(&context) {
-            Some(reader) if !ending.has_happened(code) => reader.closing = reader.closing.saturating_sub(1),
-            _ => state.forget(context),
-        });
-    }
-    code
+}
+
+pub fn before_holding_a_stream() {
+    with_state(|state| {
+        if !state.has_withdrawn && !state.readers.is_empty() {
+            state.check_unread(|_| true);
+        }
+        state.has_withdrawn = true;
+        Vec::from_iter(state.blocks.queued()).into_iter().for_each(|block| state.give_up(block, HELD_STREAM));
+    });
 }
 
 impl State {
+    fn check_unread(&mut self, wanted: impl Fn(&Block) -> bool) {
+        let rounds = self.blocks.unread.div_ceil(batch()).max(1);
+        _ = (0..rounds).find(|_| self.check(&wanted) == 0);
+    }
+
     fn read_last(&mut self, block: &mut Block, stream: Option<u64>) -> Result<(), Why> {
         if !block.is_watched {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use super::blocks::Kind;
 use super::{allocate, hide, release};
-use crate::contexts::{Ending, stream_of};
+use crate::contexts::stream_of;
 use crate::decode::Pointer;
 use crate::decode::copies::{Copy2d, Copy3d};
 use crate::interpose::stand_ins;
@@ -33,12 +33,6 @@ stand_ins! {
     cuMemFreeAsync | cuMemFreeAsync_ptsz(address: u64, stream: u64)
         => release::free(address, Some(stream_of(this, stream)), || next(address, stream));
     cuIpcGetMemHandle | cuMemPoolExportPointer(out: Any, address: u64) => release::share(address, || next(out, address));
-    cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(context: u64)
-        => release::end_context(Ending::Context(context), || next(context));
-    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: i32)
-        => release::end_context(Ending::Release(device), || next(device));
-    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: i32)
-        => release::end_context(Ending::Reset(device), || next(device));
 
     cuStreamBeginCapture | cuStreamBeginCapture_ptsz(stream: u64) => release::begin_capture(|| next(stream));
     cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz(stream: u64, mode: u32)

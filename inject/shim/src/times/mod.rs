@@ -6,10 +6,11 @@
 mod stand_ins;
 mod timer;
 
-use crate::contexts::{Ending, context_of};
+use crate::contexts::context_of;
 use crate::interpose::{in_context, is_capturing, own};
 use crate::loader::Object;
 use crate::locked::Locked;
+use crate::notices::Stage;
 use crate::table::Function;
 use crate::{driver, recorder, settings};
 use cuvet_traces::spool::Record;
@@ -107,24 +108,15 @@ pub fn observe(op: &Op, code: u32, write: Sink) {
     });
 }
 
-fn end_context(ending: Ending, end: impl FnOnce() -> u32) -> u32 {
-    collect();
-    let contexts = STATE.look(|state| {
-        let concerned = state.timers.iter_mut().filter(|(context, timer)| ending.concerns(**context, timer.identity));
-        let close = |(context, timer): (&u64, &mut Timer)| {
-            timer.closing += 1;
-            *context
-        };
-        concerned.map(close).collect::<Vec<_>>()
-    });
-    let code = end();
-    for context in contexts.into_iter().flatten() {
-        STATE.with(|state| match state.timers.get_mut(&context) {
-            Some(timer) if !ending.has_happened(code) => timer.closing = timer.closing.saturating_sub(1),
-            _ => drop(state.timers.remove(&context)),
-        });
+pub fn context_at(context: u64, stage: Stage) {
+    if stage == Stage::Closing {
+        collect();
     }
-    code
+    STATE.look(|state| match (stage, state.timers.get_mut(&context)) {
+        (Stage::Closing, Some(timer)) => timer.closing += 1,
+        (Stage::Survived, Some(timer)) => timer.closing = timer.closing.saturating_sub(1),
+        _ => drop(state.timers.remove(&context)),
+    });
 }
 
 fn collect() {

@@ -1,11 +1,11 @@
 //! The driver functions whose work is timed, by the shape of their arguments. Only the stream is looked at, so each
 //! other argument is passed on as a whole word.
 
-use super::{end_context, timed};
-use crate::contexts::{Ending, stream_of};
+use super::timed;
+use crate::contexts::stream_of;
+use crate::decode::Pointer;
 use crate::decode::launches::Config;
-use crate::decode::{Pointer, readable};
-use crate::interpose::stand_ins;
+use crate::interpose::{peek, stand_ins};
 
 type W = u64;
 
@@ -17,8 +17,8 @@ stand_ins! {
     cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(
         f: W, gx: W, gy: W, gz: W, bx: W, by: W, bz: W, shared: W, stream: W, a: W,
     ) => timed(stream_of(this, stream), || next(f, gx, gy, gz, bx, by, bz, shared, stream, a));
-    cuLaunchKernelEx | cuLaunchKernelEx_ptsz(config: Pointer<Config>, f: W, a: W, b: W) => match configured_stream(config) {
-        Some(stream) => timed(stream_of(this, stream), || next(config, f, a, b)),
+    cuLaunchKernelEx | cuLaunchKernelEx_ptsz(config: Pointer<Config>, f: W, a: W, b: W) => match peek(config) {
+        Some(Config { stream, .. }) => timed(stream_of(this, stream), || next(config, f, a, b)),
         None => next(config, f, a, b),
     };
     cuGraphLaunch | cuGraphLaunch_ptsz | cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz | cuMemcpy3DAsync_v2
@@ -47,16 +47,4 @@ stand_ins! {
     cuMemcpyPeer | cuMemcpyPeer_ptds | cuMemcpyAtoA_v2 | cuMemcpyAtoA_v2_ptds | cuMemsetD2D8_v2 | cuMemsetD2D8_v2_ptds
     | cuMemsetD2D16_v2 | cuMemsetD2D16_v2_ptds | cuMemsetD2D32_v2 | cuMemsetD2D32_v2_ptds(a: W, b: W, c: W, d: W, e: W)
         => timed(stream_of(this, 0), || next(a, b, c, d, e));
-
-    cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(context: W) => end_context(Ending::Context(context), || next(context));
-    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: i32)
-        => end_context(Ending::Release(device), || next(device));
-    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: i32)
-        => end_context(Ending::Reset(device), || next(device));
-}
-
-fn configured_stream(config: Pointer<Config>) -> Option<u64> {
-    crate::unnoticed::run(|| readable(config.address() as usize, size_of::<Config>())).filter(|it| *it)?;
-    // SAFETY: just tested.
-    unsafe { config.read() }.map(|config| config.stream)
 }

@@ -1,7 +1,7 @@
 //! One context's events, and the place of its device's clock on the host's.
 
 use super::{NO_EVENT, Sink, Why};
-use crate::contexts::{Identity, stream_key};
+use crate::contexts::{adopt_current, stream_key};
 use crate::interpose::{Outcome, in_context, own};
 use cuvet_traces::CudaErrorKind;
 use cuvet_traces::spool::{Record, monotonic_ns};
@@ -23,7 +23,7 @@ pub struct Span {
 }
 
 pub struct Timer {
-    pub identity: Identity,
+    device: i32,
     /// How many calls are under way that may end the context.
     pub closing: u32,
     context: u64,
@@ -38,8 +38,8 @@ pub struct Timer {
 
 impl Timer {
     pub fn in_current(context: u64) -> Outcome<Self> {
-        let (identity, (idle, running)) = (Identity::of_current()?, Default::default());
-        Ok(Self { identity, closing: 0, context, idle, made: 0, running, queued: 0, anchor: None })
+        let (device, (idle, running)) = (adopt_current()?, Default::default());
+        Ok(Self { device, closing: 0, context, idle, made: 0, running, queued: 0, anchor: None })
     }
 
     pub fn begin(&mut self, stream: u64) -> Result<Span, Why> {
@@ -90,7 +90,7 @@ impl Timer {
                     Err(CudaErrorKind::NotReady) => return true,
                     Err(_) => self.give_back(span.events),
                     Ok((start_ns, duration)) => {
-                        write(Record::DeviceTime { ticket, device: self.identity.device, start_ns, duration });
+                        write(Record::DeviceTime { ticket, device: self.device, start_ns, duration });
                     }
                 }
                 spans.pop_front();

@@ -1,0 +1,72 @@
+//! What `--instrument`, `--redzone` and `--gpu-times` must all get right, on a driver that is strict about it.
+
+use crate::harness::{Bench, stderr, stdout};
+use crate::memcheck::blind_spots;
+
+const ALL: &[&str] = &["--instrument", "memcheck,count", "--redzone", "64", "--gpu-times"];
+
+fn bench() -> Bench {
+    let bench = Bench::with_driver("layers/driver.c", &[]);
+    bench.library("layers/throw.cpp", "driver/libthrow.so", &["-lstdc++"]);
+    bench.build("layers/program.c", "program", &["-lthrow", "-lcuda"]);
+    bench
+}
+
+/// Gives what the program printed.
+fn succeeds(bench: &Bench, options: &[&str], case: &[&str]) -> String {
+    let recorded = bench.cuvet(&[&["record"], options, &["--", "./program"], case].concat());
+    assert!(recorded.status.success(), "{options:?} {case:?}: {} {}", recorded.status, stderr(&recorded));
+    stdout(&recorded)
+}
+
+#[test]
+fn a_contexts_objects_are_used_until_it_ends_and_no_longer() {
+    let bench = bench();
+    let cases =
+        "faulted_reset faulted_release faulted_destroy detach destroy_beside_thread attached release_beside_thread";
+    for case in cases.split(' ') {
+        assert_eq!(succeeds(&bench, ALL, &[case]), stdout(&bench.run(&["./program", case])), "{case}");
+        let (report, trace) = (bench.analyze(&["trace.cuvet"]).1, bench.recorded());
+        assert_eq!(report["instrumentation"]["launches_checked"], report["summary"]["kernels"], "{case}");
+        assert!(trace.facts("untimed").is_empty() && trace.facts("redzone_unguarded").is_empty(), "{case}");
+    }
+}
+
+#[test]
+fn nothing_is_copied_once_a_stream_may_be_held() {
+    let bench = bench();
+    for case in ["held", "held_node"] {
+        succeeds(&bench, ALL, &[case]);
+        assert_eq!(bench.recorded().facts("redzone_unguarded").len(), 3, "{case}");
+        let report = bench.analyze(&["trace.cuvet"]).1;
+        for lost in ["3 allocations: the program makes streams wait", "of `increment`: the program makes streams wait"]
+        {
+            assert!(blind_spots(&report).iter().any(|spot| spot.contains(lost)), "{case}: {report:#}");
+        }
+    }
+}
+
+#[test]
+fn an_exception_or_a_cancellation_passes_through_a_stand_in() {
+    let bench = bench();
+    let calls = "launch unknown_launch node graph load enumerate attribute allocate free fill capture hold reset";
+    for (way, call) in calls.split(' ').flat_map(|call| [("thrown", call), ("cancelled", call)]) {
+        // The driver would take the shim's own wait before a free for the program's call.
+        let options = if call == "free" { &["--instrument", "memcheck"] } else { ALL };
+        succeeds(&bench, options, &[way, call]);
+    }
+}
+
+#[test]
+fn tables_are_written_and_counters_read_only_where_a_kernel_may_have_run() {
+    let expected = "none while idle
+some at a launch
+some for an allocation beside a kernel
+some at the kernel's wait
+none at the next
+some beside a kernel that a wait was too early for
+some beside a graph
+some at the graph's wait
+";
+    assert_eq!(succeeds(&bench(), &["--instrument", "memcheck,count"], &["copies"]), expected);
+}
