@@ -241,6 +241,21 @@ impl Baseline {
         is_read && !text.contains('\0') && (has_version || path.extension().is_some_and(|it| it == "toml"))
     }
 
+    /// Whether nothing but an earlier baseline, even a damaged one, would be lost by writing one to `path`.
+    pub fn may_replace(path: &Path) -> bool {
+        const KEYS: [&str; 6] = ["version", "simulated", "device_peak", "pinned_peak", "loop", "finding"];
+        if !path.is_file() {
+            return !path.is_dir();
+        }
+        let Ok(text) = file::read(path) else { return false };
+        text.contains(HEADER.trim_end())
+            || match text.parse::<toml::Table>() {
+                // cuvet.toml may have nothing but `[loop]`.
+                Ok(table) => table.iter().all(|(key, value)| KEYS.contains(&key.as_str()) && !value.is_table()),
+                Err(_) => path.extension().is_some_and(|it| it == "toml"),
+            }
+    }
+
     pub fn load(path: &Path) -> Result<Self, FileError> {
         #[derive(Deserialize)]
         struct Versioned {

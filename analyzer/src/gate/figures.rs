@@ -80,7 +80,7 @@ impl Judge<'_> {
         unexplained.into_iter().take(NAMED_SITES).map(contribution).collect()
     }
 
-    /// Devices are told apart by rank, since their ordinals differ from one machine to the next.
+    /// Devices are matched by the order of their peaks, since their ordinals differ from one machine to the next.
     fn peaks(&mut self, pinned: bool, old: &[Peak], new: &[Peak]) {
         let memory = if pinned { "pinned memory" } else { "device memory" };
         match (old.len(), new.len()) {
@@ -97,17 +97,17 @@ impl Judge<'_> {
         }
         let measured = self.measurement.peaks(pinned).unwrap_or_default();
         let compared = if old.len() == new.len() { old.len() } else { 1 };
-        for (rank, (old, new)) in old.iter().zip(new).take(compared).enumerate() {
-            let name = match rank {
+        for (place, (old, new)) in old.iter().zip(new).take(compared).enumerate() {
+            let name = match place {
                 0 => format!("peak {memory}"),
-                _ => format!("peak {memory} (rank {})", rank + 1),
+                _ => format!("peak {memory} (number {} by size)", place + 1),
             };
             let (before, now, tolerance) = (old.bytes.0, new.bytes.0, self.config.tolerance.peak);
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
             let span = format!("from {} to {}", words::exact_size(before), words::exact_size(now));
             if tolerance.is_exceeded(before, now) && tolerance.is_exceeded(old.ceiling(), new.ceiling()) {
-                let holders = measured.get(rank).map_or(&[][..], |peak| &peak.holders);
+                let holders = measured.get(place).map_or(&[][..], |peak| &peak.holders);
                 let held = |it: &Usage| {
                     format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "allocation"))
                 };
@@ -250,7 +250,14 @@ impl Judge<'_> {
 
     fn residency(&mut self) {
         let report = &self.measurement.report;
-        let Some(message) = report.not_resident.clone() else { return };
+        let Some(message) = report.not_resident.clone() else {
+            // The report itself says so only if it has no `deny` finding, and the gate may accept those.
+            let unknown = report.loops.iter().find(|it| it.verdict == Residency::Unknown);
+            if let Some(it) = unknown.filter(|_| self.config.require_resident) {
+                self.doubt(format!("residency cannot be judged, as {}", it.because.join("; ")));
+            }
+            return;
+        };
         let runs = report.loops.iter().filter(|it| it.verdict == Residency::NotResident).map(|it| it.runs).min();
         let causes = [Activity::Readbacks, Activity::Waits, Activity::Allocations, Activity::Uploads];
         let sites = runs.iter().flat_map(|&runs| causes.map(|it| self.run_sites(it, runs, None))).flatten();

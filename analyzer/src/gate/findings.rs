@@ -162,25 +162,36 @@ impl Comparison<'_> {
         Status::Worsened
     }
 
-    /// A finding that has been `allowed` is still there.
-    fn improvements(&self, allowed: &[Known]) -> impl Iterator<Item = String> {
-        let open = self.old.findings.iter().filter(|entry| !allowed.iter().any(|it| it.is_comparable(entry)));
-        open.filter_map(|entry| match self.sides(entry) {
-            (_, None) => Some(format!("{} is no longer found", entry.describe())),
-            (old, Some(new)) => {
-                let [now, before] = self.growth(&new, &old?, (self.new.runs(), self.old.runs()))?;
-                Some(format!("{} fell from {before} to {now}", entry.describe()))
+    /// A finding that has been allowed is still there, and so may one whose rule could not see all of the trace.
+    fn tell_improvements(&self, report: &Report, project: &Project, outcome: &mut Outcome) {
+        let allowed = report.findings.iter().filter(|it| it.status == Some(Status::Allowed));
+        let allowed: Vec<_> = allowed.map(|it| reduce(it, project)).collect();
+        for entry in self.old.findings.iter().filter(|entry| !allowed.iter().any(|it| it.is_comparable(entry))) {
+            let is_partial = report.not_checked.iter().any(|it| it.rule == entry.rule);
+            let known = entry.describe();
+            match self.sides(entry) {
+                (_, None) if is_partial => {
+                    outcome.notices.push(format!("{known} is no longer found, but may be in what was not checked"));
+                }
+                (_, None) => outcome.improvements.push(format!("{known} is no longer found")),
+                (old, Some(new)) => {
+                    let fall = old.and_then(|old| self.growth(&new, &old, (self.new.runs(), self.old.runs())));
+                    outcome
+                        .improvements
+                        .extend(fall.map(|[now, before]| format!("{known} fell from {before} to {now}")));
+                }
             }
-        })
+        }
     }
 
     /// The rules that warn of something in each run keep quiet about a short loop, which may be a warm-up.
+    /// Marked steps are none.
     fn baseline_was_too_short_for(&self, finding: &Finding) -> bool {
         let least = self.config.options().min_runs.saturating_mul(2);
         let runs = finding.details["runs"].as_u64().filter(|_| finding.level == Level::Warn);
         runs.is_some_and(|runs| runs >= least)
             && !self.old.loops.is_empty()
-            && self.old.loops.iter().all(|it| it.runs < least)
+            && self.old.loops.iter().all(|it| it.runs < least && !it.name.starts_with("step"))
     }
 }
 
@@ -207,8 +218,10 @@ pub fn judge(
         } else {
             comparison.map_or(Status::New, |it| it.status(&reduce(finding, project), &mut finding.notes))
         };
-        let is_regression =
-            !status.is_accepted() && comparison.is_some_and(|it| !it.baseline_was_too_short_for(finding));
+        let is_regression = comparison.is_some_and(|it| match status {
+            Status::New => !it.baseline_was_too_short_for(finding),
+            _ => status == Status::Worsened,
+        });
         finding.level = match config.setting(finding.rule) {
             Some(Setting::Warn) => Level::Warn,
             Some(Setting::Deny) => Level::Deny,
@@ -217,7 +230,5 @@ pub fn judge(
         };
         finding.status = Some(status);
     }
-    let allowed = report.findings.iter().filter(|it| it.status == Some(Status::Allowed));
-    let allowed: Vec<_> = allowed.map(|it| reduce(it, project)).collect();
-    outcome.improvements.extend(comparison.iter().flat_map(|it| it.improvements(&allowed)));
+    comparison.inspect(|it| it.tell_improvements(report, project, outcome));
 }
