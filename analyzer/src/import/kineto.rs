@@ -4,6 +4,7 @@ use super::json_stream::{self, JsonStream, Stop, first};
 use super::profile::{Correlation, DeviceRecord, HostCall, Kernel, Level, Name, Profile, Span, SpanKind};
 use super::profile::{Target, Thread, Time, Work};
 use cuvet_traces::{Aspect, Location, Space};
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -15,6 +16,9 @@ use std::io::Read;
 const CUDA: u64 = 1;
 /// Parsed, they can take fifty times the room of their text.
 const LARGEST_ARGS: usize = 4 << 20;
+
+const MERGED: &str = "its processes number their calls alike, as in a merged file, so the device's work cannot be told \
+                      apart; give cuvet each process's own file";
 
 /// Ids and times are raw, since they may be numbers or strings, and a time has more digits than an `f64`.
 #[derive(Deserialize)]
@@ -69,7 +73,7 @@ struct Reader {
     has_events: bool,
     /// Memory events of a GPU that give a change and no total.
     memory_deltas: bool,
-    /// Calls and device records that cannot be used.
+    /// Calls, device records and memory events that cannot be used.
     malformed: u64,
     oversized: u64,
 }
@@ -93,7 +97,13 @@ pub fn read(input: impl Read) -> Result<Profile, String> {
             (_, false) => "is JSON with no `traceEvents`, so it is not a PyTorch profiler trace".into(),
         });
     }
+    let is_cuda = |call: &HostCall| profile.names[call.function].starts_with("cu");
+    if let Some(call) = profile.calls.first().filter(|_| !profile.calls.iter().any(is_cuda)) {
+        let function = &profile.names[call.function];
+        return Err(format!("is not of a CUDA program: its calls, such as `{function}`, are another runtime's"));
+    }
     profile.profiler = "PyTorch profiler";
+    profile.gaps.extend(is_merged(&profile).then(|| MERGED.to_owned()));
     profile.gaps.extend(is_cut_off.then(|| format!("the file is {cut}")));
     profile.gaps.extend((malformed > 0).then(|| format!("CUDA events without a valid time or size: {malformed}")));
     profile.gaps.extend((oversized > 0).then(|| format!("events whose `args` are over 4 MiB: {oversized}")));
@@ -106,6 +116,15 @@ pub fn read(input: impl Read) -> Result<Profile, String> {
         profile.lack(Aspect::DeviceMemory, "the trace has no memory events; profile with `profile_memory=True`");
     }
     Ok(profile)
+}
+
+/// A device record names its call by a number, and no process.
+fn is_merged(profile: &Profile) -> bool {
+    let pid = |call: &HostCall| profile.threads[call.thread.0 as usize].0;
+    let has_several = profile.calls.windows(2).any(|pair| pid(&pair[0]) != pid(&pair[1]));
+    let mut owners = FxHashMap::default();
+    let mut numbered = profile.calls.iter().filter(|call| call.correlation.id != 0);
+    has_several && numbered.any(|call| *owners.entry(call.correlation.id).or_insert(pid(call)) != pid(call))
 }
 
 impl Reader {
@@ -238,7 +257,8 @@ impl Reader {
 
     fn memory(&mut self, entry: &Entry) {
         let args = entry.args();
-        let (Some(CUDA), Some((time, _))) = (number(&args.device_type), entry.times()) else { return };
+        let Some(CUDA) = number(&args.device_type) else { return };
+        let Some((time, _)) = entry.times() else { return self.malformed += 1 };
         let Some(bytes) = number(&args.total_reserved) else { return self.memory_deltas = true };
         let location = Location::Device(id(&args.device_id).unwrap_or(0) as i32);
         let thread = self.thread(entry);
@@ -250,10 +270,10 @@ impl Reader {
         self.profile.thread(pid, tid)
     }
 
-    /// Takes `7`, `"7"` and `"stream 7"` alike, and numbers any other name. A negative id is a wrapped `pthread_t`.
+    /// Takes `7`, `7.0`, `"7"` and `"stream 7"` alike, and numbers any other name. A negative id is a wrapped `pthread_t`.
     fn id_of(&mut self, raw: Option<&RawValue>) -> u32 {
         let text = raw.map_or("0", RawValue::get).trim_matches('"');
-        let last_word = text.rsplit(' ').next().unwrap_or(text);
+        let last_word = text.rsplit(' ').next().unwrap_or(text).trim_end_matches(".0");
         last_word.parse::<i128>().map_or_else(|_| u32::MAX - self.profile.names.add(text).0, |id| id as u32)
     }
 }

@@ -26,7 +26,10 @@ const NSYS_REPORT: &[u8] = b"NVIDIA Tegra Profiler Report";
 /// Enough to get past the white space before a JSON document.
 const HEAD_BYTES: u64 = 256;
 
-type Visitor<'a> = dyn FnMut(Origin, &Event) -> ControlFlow<()> + 'a;
+const FOLDER_OF_PROFILES: &str =
+    "holds no spool files; if it has a profiler's files, give their names and not the folder's";
+
+pub(crate) type Visitor<'a> = dyn FnMut(Origin, &Event) -> ControlFlow<()> + 'a;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -49,7 +52,12 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
         visit(origin, event)
     };
     if path.is_dir() {
-        return read_spools(path, visit);
+        return read_spools(path, visit).map_err(|error| match error {
+            TraceError::Read(ReadError::NoSpools { .. }) if holds_profiles(path) => {
+                TraceError::Import { path: path.into(), problem: FOLDER_OF_PROFILES.into() }
+            }
+            error => error,
+        });
     }
     let unreadable = |cause| ReadError::Io { path: path.into(), cause };
     let mut file = File::open(path).map_err(unreadable)?;
@@ -83,6 +91,12 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
 fn read_spools(path: &Path, visit: &mut Visitor) -> Result<(), TraceError> {
     let mut resolver = crate::symbols::Resolver::default();
     Ok(cuvet_traces::read(path, &mut |origin, event| resolver.pass(origin, event, visit))?)
+}
+
+/// As `tensorboard_trace_handler` leaves them.
+fn holds_profiles(folder: &Path) -> bool {
+    let mut names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.any(|name| [".json", ".json.gz", ".sqlite"].iter().any(|end| name.to_string_lossy().ends_with(end)))
 }
 
 fn is_json(head: &[u8]) -> bool {

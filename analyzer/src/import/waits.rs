@@ -32,7 +32,8 @@ pub struct Waits {
 
 impl Waits {
     pub fn submit(&mut self, thread: Thread, stream: u64, end: Time) {
-        self.ends.insert(stream, end);
+        // Of a graph's nodes, the last to start need not be the last to end.
+        self.ends.entry(stream).and_modify(|known| *known = end.max(*known)).or_insert(end);
         let streams = &mut self.threads.entry(thread).or_default().streams;
         streams.retain(|&(other, _)| other != stream);
         streams.truncate(REMEMBERED - 1);

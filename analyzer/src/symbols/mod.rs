@@ -4,13 +4,12 @@
 
 mod binary;
 
+use crate::import::Visitor;
 use binary::{Binary, Identity};
 use cuvet_traces::{Call, Event, Fact, Origin, SourceLine};
 use rustc_hash::FxHashMap;
 use std::ops::ControlFlow;
 use std::rc::Rc;
-
-type Visitor<'a> = dyn FnMut(Origin, &Event) -> ControlFlow<()> + 'a;
 
 #[derive(Default)]
 pub struct Resolver {

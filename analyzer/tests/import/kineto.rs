@@ -258,3 +258,77 @@ fn a_packed_import_gives_the_same_report() {
     .unwrap();
     assert_eq!(json!(analyze(writer.finish().unwrap()).unwrap()), json!(report(&trace)));
 }
+
+#[test]
+fn another_vendors_trace_is_refused_and_not_called_clean() {
+    let error = analyze(training().json().replace("\"name\": \"cuda", "\"name\": \"hip")).unwrap_err();
+    assert!(error.contains("not of a CUDA program") && error.contains("`hip"), "{error}");
+}
+
+#[test]
+fn processes_in_one_file_must_number_their_calls_apart() {
+    let merged = |first_number| {
+        let mut other = Trace { correlation: first_number, ..Trace::default() };
+        other.launch("other");
+        other.events[0]["pid"] = 20.into();
+        let mut trace = training();
+        trace.events.extend(other.events);
+        report(&trace)
+    };
+    assert!(merged(0).incomplete_because[0].contains("merged file"));
+    assert_eq!((merged(1000).complete, merged(1000).summary.processes), (true, 2));
+}
+
+#[test]
+fn ids_may_be_written_with_a_point() {
+    let report = analyze(training().json().replace("\"pid\": 10", "\"pid\": 10.0")).unwrap();
+    assert_eq!(report.findings[0].call.pid, 10);
+}
+
+#[test]
+fn a_memory_event_without_a_time_keeps_a_budget_from_passing() {
+    let mut trace = Trace::of(1, |trace, _| trace.launch("step"));
+    [1000, 9000].into_iter().for_each(|bytes| trace.memory(1, Some(bytes)));
+    trace.events.last_mut().unwrap()["ts"] = "n/a".into();
+    let report = analyze_with(file_of(trace.json()).path(), |options| options.budget = Some(5000)).unwrap();
+    assert_eq!(report.verdict, Verdict::NoEvidence);
+}
+
+#[test]
+fn a_graph_ends_with_its_longest_node() {
+    let trace = Trace::of(10, |trace, _| {
+        trace.call("cudaGraphLaunch", 0);
+        trace.device("kernel", "long", 7, 0);
+        let mut short = trace.events.last().unwrap().clone();
+        (short["name"], short["ts"], short["dur"]) = ("short".into(), (trace.now + 1).into(), 1.into());
+        trace.events.push(short);
+        trace.call("cudaEventRecord", 0);
+        trace.wait("cudaEventSynchronize");
+    });
+    assert_eq!(rules(&report(&trace)), ["sync-per-run"]);
+}
+
+#[test]
+fn a_folder_of_profiles_is_refused_with_the_way_out() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("rank0.pt.trace.json"), training().json()).unwrap();
+    assert!(analyze_with(folder.path(), |_| {}).unwrap_err().contains("give their names"));
+}
+
+#[test]
+fn a_baseline_of_few_marked_steps_excuses_no_new_wait() {
+    use cuvet_analyzer::gate::{self, Config, Measurement, Project};
+    let config = Config::default();
+    let measure = |steps, waits: bool| {
+        let trace = Trace::of(steps, |trace, number| {
+            trace.step(number, |it| {
+                it.launch("step");
+                waits.then(|| it.wait("cudaDeviceSynchronize"));
+            });
+        });
+        Measurement::of([(file_of(trace.json()).path(), String::new())], &config).unwrap()
+    };
+    let verdict =
+        |waits| gate::diff(&measure(5, false), measure(10, waits), &config, &Project::around(".".as_ref())).verdict;
+    assert_eq!([false, true].map(verdict), [Verdict::Clean, Verdict::Failed]);
+}
