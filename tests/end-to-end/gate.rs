@@ -386,3 +386,49 @@ fn bad_files_are_named_with_the_line_and_the_way_out() {
     with(clean.clone() + "[[finding]]\nrule = \"LEAK\"\nsites = 1").is_refused("the nearest is `leak`");
     with(String::new()).is_refused("no `version`");
 }
+
+#[test]
+fn a_known_error_does_not_hide_that_residency_is_unknown() {
+    let checkout = Checkout::of(&[(BEFORE, "cuMemFree_v2(words + 4);")]);
+    checkout.configure("require_resident = true");
+    checkout.run().is_refused("residency cannot be judged");
+    checkout.check(&["--hash-uploads", "--", "./train", "20", "1"]).passes();
+}
+
+#[test]
+fn a_finding_that_was_not_looked_for_is_no_improvement() {
+    let checkout = Checkout::of(&[(LOOP, "CHECK(cuMemcpyHtoD_v2(words + 8, (int[]){7}, 4));")]);
+    checkout.check(&["--update-baseline", "--hash-uploads", "--", "./train", "20", "1"]).passes();
+    let judged = checkout.run();
+    judged.passes().tells("notices", "may be in what was not checked");
+    assert_eq!(judged.report["gate"]["improvements"], json!([]));
+}
+
+#[test]
+fn an_update_replaces_only_a_baseline_and_makes_its_folder() {
+    let checkout = Checkout::of(&[]);
+    checkout.record("trace.cuvet");
+    let update = |name: &str| checkout.check(&["trace.cuvet", "--update-baseline", "--baseline", name]);
+    let others = [
+        ("pyproject.toml", "[project]\nversion = \"1.0\"\n"),
+        ("settings.toml", "[loop]\nmin_runs = 5\n"),
+        ("train.py", "import sys\nversion = 1\n"),
+    ];
+    for (name, text) in others {
+        fs::write(checkout.0.path(name), text).unwrap();
+        update(name).is_refused("is not a baseline");
+        assert_eq!(fs::read_to_string(checkout.0.path(name)).unwrap(), text);
+    }
+    let baseline = checkout.baseline();
+    fs::write(checkout.0.path("merged"), format!("<<<<<<< HEAD\n{baseline}")).unwrap();
+    for name in ["merged", "ci/new/baseline.toml"] {
+        update(name).passes();
+        assert_eq!(fs::read_to_string(checkout.0.path(name)).unwrap(), baseline);
+    }
+    checkout.check(&["trace.cuvet", "--also", "junit=reports/gate.xml"]).passes();
+    assert!(checkout.0.path("reports/gate.xml").is_file());
+
+    checkout.configure("budget.waits_per_run = 0");
+    checkout.check(&["--update-baseline", "--", "./train", "2", "1"]).is_refused("the baseline was not written");
+    assert_eq!(checkout.baseline(), baseline);
+}

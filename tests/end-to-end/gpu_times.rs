@@ -1,6 +1,6 @@
 //! `--gpu-times` on the simulated driver, where work runs inside its call.
 
-use crate::harness::{Bench, Trace, stderr, stdout};
+use crate::harness::{Bench, CUVET, Trace, stderr, stdout};
 use crate::memcheck::with_program;
 use serde_json::Value;
 
@@ -84,4 +84,19 @@ fn work_that_has_no_time_is_counted() {
 
     let exported = body.cuvet(&["export", "trace.cuvet", "--to", "perfetto", "-o", "trace.pftrace"]);
     assert!(stderr(&exported).contains("no device time: it faulted"), "{}", stderr(&exported));
+}
+
+#[test]
+fn the_page_and_the_statistics_have_a_graphs_time() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("ranks/rank.c", "rank", &["-lcuda"]);
+    let recorded = bench.command(CUVET).args(["record", "--gpu-times", "./rank"]).env("RANK", "0").output();
+    assert!(recorded.unwrap().status.success());
+    let page = stdout(&bench.cuvet(&["report", "trace.cuvet", "-o", "/dev/stdout"]));
+    assert!(page.split("id=\"kernels\"").nth(1).unwrap().contains("<code>graph bounded</code>"));
+    if cfg!(feature = "tables") {
+        let stats = |table| stdout(&bench.cuvet(&["stats", "trace.cuvet", "--table", table]));
+        assert!(stats("graphs").contains("device total"));
+        assert!(!stats("transfers").contains("no device times"), "the program makes no copy");
+    }
 }

@@ -2,16 +2,18 @@
 
 mod commands;
 mod demo_program;
+mod destination;
 mod html;
 mod injected;
 mod instrument_options;
+mod interruption;
 mod launcher;
-mod overwriting;
 mod packing;
 mod perfetto;
 mod progress;
 mod render;
 mod rows;
+mod sizes;
 #[cfg(feature = "tables")]
 mod table_folder;
 mod text;

@@ -1,12 +1,12 @@
 //! Reads traces as rows, for the commands that show them.
 
 use crate::{progress, tell};
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, anyhow};
 use cuvet_analyzer::Options;
 use cuvet_analyzer::rows::{Outcome, Row, Rows};
 use cuvet_traces::Event;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Hands each row to `visit`, until that fails. A trace with no call is an error.
 pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Outcome> {
@@ -29,15 +29,17 @@ pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> 
                 if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             })?;
             std::mem::replace(&mut visited, Ok(()))?;
-            let path = trace.display();
-            ensure!(
-                has_calls,
-                "{path} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`"
-            );
+            if !has_calls {
+                return Err(no_calls(trace));
+            }
         }
         Ok(rows.finish(&mut |row| visit(row, &mut visited)))
     })?;
     visited.map(|()| outcome)
+}
+
+pub fn no_calls(trace: &Path) -> Error {
+    anyhow!("{} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`", trace.display())
 }
 
 /// What the rows lack, as sentences.

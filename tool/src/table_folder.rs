@@ -1,5 +1,6 @@
 //! The folder of a Parquet export. New tables are written aside, and replace the old ones only once they are whole.
 
+use crate::interruption;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashSet;
 use std::fs;
@@ -36,7 +37,7 @@ impl TableFolder {
         ensure_replaceable(path)?;
         let folder = Folder { path: path.into(), is_new: !path.exists() };
         let scratch = fs::create_dir_all(path).and_then(|()| {
-            let scratch = tempfile::Builder::new().prefix(".cuvet-").tempdir_in(path)?;
+            let scratch = interruption::working_file(|| TempDir::with_prefix_in(".cuvet-", path))?;
             ["new", "old"].iter().try_for_each(|name| fs::create_dir(scratch.path().join(name)))?;
             Ok(scratch)
         });
@@ -50,6 +51,10 @@ impl TableFolder {
 
     /// All the old tables go before a new one comes. The manifest goes first and comes last.
     pub fn commit(self, manifest: &serde_json::Value) -> Result<()> {
+        interruption::undisturbed(|| self.swap(manifest))
+    }
+
+    fn swap(&self, manifest: &serde_json::Value) -> Result<()> {
         let (path, new, old) = (&self.folder.path, self.staging(), self.scratch.path().join("old"));
         let cannot_write = || format!("cannot write {}", path.display());
         fs::write(new.join(MANIFEST), format!("{manifest:#}\n")).with_context(cannot_write)?;

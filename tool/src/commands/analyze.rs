@@ -1,7 +1,7 @@
 //! `cuvet analyze`: findings and a summary.
 
-use crate::progress;
 use crate::render::{self, Output};
+use crate::{progress, rows, sizes};
 use anyhow::bail;
 use clap::value_parser;
 use cuvet_analyzer::{Analysis, Options, RangeSettings, Verdict};
@@ -30,13 +30,13 @@ pub struct Args {
 #[derive(clap::Args, Default)]
 pub struct RuleSettings {
     /// The most that may be live on any one device: bytes, or a size such as 3MiB or "2 GB"
-    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    #[arg(long, value_name = "SIZE", value_parser = sizes::budget)]
     budget: Option<u64>,
     /// The most that may be pinned on any one host
-    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    #[arg(long, value_name = "SIZE", value_parser = sizes::budget)]
     host_budget: Option<u64>,
     /// The most that may be in use on any one device, without what pools declared through NVTX keep idle
-    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    #[arg(long, value_name = "SIZE", value_parser = sizes::budget)]
     in_use_budget: Option<u64>,
     /// The keys of [range.NAME] in cuvet.toml, such as decode:readbacks=0,device=2GiB or warmup:ignore. Repeatable
     #[arg(long = "range", value_name = "NAME:KEYS", value_parser = range)]
@@ -97,14 +97,6 @@ impl LoopSettings {
     }
 }
 
-fn budget(text: &str) -> Result<u64, String> {
-    match parse_size::parse_size(text.trim()) {
-        Ok(0) => Err("a budget must be at least 1 byte; leave the option out for no budget".to_owned()),
-        Ok(bytes) => Ok(bytes),
-        Err(error) => Err(format!("{error}; give bytes, or a size such as 3MiB or \"2 GB\"")),
-    }
-}
-
 /// A name may have colons of its own.
 fn range(text: &str) -> Result<(String, RangeSettings), String> {
     let parts = text.rsplit_once(':').filter(|(name, _)| !name.is_empty());
@@ -124,20 +116,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     if let Some(trace) = without_calls.first() {
-        bail!("{} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`", trace.display());
+        return Err(rows::no_calls(trace));
     }
     if let Some(why) = report.no_evidence {
         bail!("{why}");
     }
     Ok(ExitCode::SUCCESS)
-}
-
-#[test]
-fn sizes_take_any_case_and_an_optional_space() {
-    for (text, bytes) in [("4096", 4096), ("3MiB", 3 << 20), ("2 GB", 2_000_000_000), ("1.5gib", 3 << 29), ("7 b", 7)] {
-        assert_eq!(budget(text), Ok(bytes), "{text}");
-    }
-    for text in ["0", "0 MiB", "", "-1", "MiB", "3 apples", "99999999 EiB"] {
-        assert!(budget(text).is_err(), "{text}");
-    }
 }

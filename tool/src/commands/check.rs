@@ -1,8 +1,9 @@
 //! `cuvet check`: the CI gate.
 
 use super::record;
+use crate::destination::write_with_folders;
 use crate::render::{self, Output};
-use crate::{FAILED, progress, tell};
+use crate::{FAILED, interruption, progress, tell};
 use anyhow::{Context, Result, bail, ensure};
 use cuvet_analyzer::gate::{self, Baseline, Config, Measurement, Project};
 use cuvet_analyzer::{Report, Verdict};
@@ -72,20 +73,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         baseline = Some(load(&path, &config, &project)?);
     }
     let measurement = if args.command.is_empty() { measure(&args.traces, &config)? } else { record(&args, &config)? };
-    if args.update_baseline {
-        ensure!(measurement.doubts().is_empty(), "the baseline was not written: {}", measurement.doubts().join("; "));
-        let updated = baseline.insert(Baseline::of(&measurement, &config, &project));
-        std::fs::write(&path, updated.to_toml()?).with_context(|| format!("cannot write {}", path.display()))?;
+    let updated = args.update_baseline.then(|| Baseline::of(&measurement, &config, &project));
+    let report = gate::check(measurement, updated.as_ref().or(baseline.as_ref()), &config, &project);
+    if let Some(updated) = updated {
+        let doubts = no_evidence(&report);
+        ensure!(doubts.is_empty(), "the baseline was not written: {}", doubts.join("; "));
+        write_with_folders(&path, updated.to_toml()?).with_context(|| format!("cannot write {}", path.display()))?;
         tell(format_args!("wrote {}", path.display()));
     }
-    let report = gate::check(measurement, baseline.as_ref(), &config, &project);
     conclude(&report, &args.traces, &args.output)
 }
 
 /// Prints the gate's report, and gives its exit code.
 pub fn conclude(report: &Report, traces: &[PathBuf], output: &Output) -> Result<ExitCode> {
     render::print(report, traces, output)?;
-    for why in report.gate.iter().flat_map(|outcome| &outcome.no_evidence) {
+    for why in no_evidence(report) {
         tell(format_args!("error: {why}"));
     }
     Ok(match report.verdict {
@@ -93,6 +95,10 @@ pub fn conclude(report: &Report, traces: &[PathBuf], output: &Output) -> Result<
         Verdict::Failed => ExitCode::FAILURE,
         Verdict::Incomplete | Verdict::NoEvidence => ExitCode::from(FAILED),
     })
+}
+
+fn no_evidence(report: &Report) -> &[String] {
+    report.gate.as_ref().map_or(&[], |outcome| &outcome.no_evidence)
 }
 
 fn load(path: &Path, config: &Config, project: &Project) -> Result<Baseline> {
@@ -113,7 +119,7 @@ fn load(path: &Path, config: &Config, project: &Project) -> Result<Baseline> {
 fn ensure_replaceable(path: &Path) -> Result<()> {
     let is_config = path.file_name().is_some_and(|name| name == Config::FILE_NAME);
     ensure!(
-        !is_config && (!path.exists() || Baseline::is_at(path) || path.metadata()?.len() == 0),
+        !is_config && Baseline::may_replace(path),
         "{} is not a baseline, so it is not replaced: give --baseline the name of another TOML file",
         path.display()
     );
@@ -129,7 +135,9 @@ fn record(args: &Args, config: &Config) -> Result<Measurement> {
         std::fs::remove_file(&trace).with_context(|| format!("cannot replace {}", trace.display()))?;
     }
     let (options, command) = (args.recording.clone(), args.command.clone());
-    record::record(&record::Args { output: trace.clone(), options, command, diverted: true })?;
+    let is_temporary = args.keep.is_none();
+    record::record(&record::Args { output: trace.clone(), options, command, diverted: true, is_temporary })?;
+    let _scratch = interruption::working_file(|| Ok(scratch))?;
     ensure!(trace.is_file(), "the command left no trace, so there is nothing to judge");
     Ok(progress::during(&[&trace], || Measurement::of([(trace.as_path(), "the recording".to_owned())], config))?)
 }

@@ -21,8 +21,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(why) => writeln!(stdout(), "Recording the demo program on the simulated driver: {why}.")?,
     }
     let scratch = tempfile::tempdir()?;
+    let is_temporary = args.output.is_none();
     let trace = args.output.unwrap_or_else(|| scratch.path().join("demo.cuvet"));
-    let ending = record::record(&record::Args::of(trace.clone(), gpu.is_err(), demo_program::command()?))?;
+    let ending =
+        record::record(&record::Args::of(trace.clone(), is_temporary, gpu.is_err(), demo_program::command()?))?;
     anyhow::ensure!(ending == Ending::Exit(0), "the demo program failed; `cuvet doctor` may say why");
     // The findings are the demo's purpose, so their exit code is not its own.
     analyze::run(analyze::Args::of(trace, Some(demo_program::BUDGET_BYTES)))?;

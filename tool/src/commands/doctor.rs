@@ -3,9 +3,10 @@
 use crate::{demo_program, injected};
 use anyhow::{Result, ensure};
 use cudarc::driver::{result, sys};
-use cuvet_traces::{CudaErrorKind, Event};
+use cuvet_traces::{CudaErrorKind, Event, spool};
 use std::io::Write;
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 const NO_DRIVER: &str = "no NVIDIA driver (libcuda.so.1) is on the library path";
@@ -20,14 +21,14 @@ pub fn run() -> Result<ExitCode> {
         Ok(_) => Err("a driver older than CUDA 12.4 gives no layout: only kernels loaded as PTX text are read".into()),
         Err(_) => Err("there is no driver to ask".into()),
     };
-    let clock = std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
-    let clock = match clock.as_deref().map(str::trim) {
-        Ok("tsc") => Ok("the processor's counter".into()),
-        _ => Err("the kernel does not use the processor's counter, so each call costs two `clock_gettime`s".into()),
+    let clock = match recording {
+        Ok(Trial { has_fast_clock: true, .. }) => Ok("the processor's counter".into()),
+        Ok(_) => Err("the kernel does not use the processor's counter, so each call costs two `clock_gettime`s".into()),
+        Err(_) => Err("there is no recording to tell it from".into()),
     };
     let checks: [(&str, Result<String, String>); 6] = [
         ("analysis", Ok("needs no GPU and no driver".into())),
-        ("recording", recording),
+        ("recording", recording.map(|trial| trial.outcome)),
         ("driver", version.map(|version| format!("CUDA {}.{}", version / 1000, version % 1000 / 10))),
         ("GPU", devices().map(|devices| devices.join(", "))),
         ("kernel arguments", parameters),
@@ -62,8 +63,13 @@ pub fn devices() -> Result<Vec<String>, String> {
     }
 }
 
+struct Trial {
+    outcome: String,
+    has_fast_clock: bool,
+}
+
 /// Records the demo program on the simulated driver, which needs all that a real recording does.
-fn try_recording() -> Result<String> {
+fn try_recording() -> Result<Trial> {
     let (shim, folder, command) = (injected::shim()?, tempfile::tempdir()?, demo_program::command()?);
     let run = Command::new(&command[0])
         .args(&command[1..])
@@ -78,5 +84,14 @@ fn try_recording() -> Result<String> {
         ControlFlow::Continue(())
     })?;
     ensure!(calls > 0, "the shim saw none of a test program's calls");
-    Ok(format!("{} saw {calls} calls of a test program on the simulated driver", shim.display()))
+    let outcome = format!("{} saw {calls} calls of a test program on the simulated driver", shim.display());
+    Ok(Trial { outcome, has_fast_clock: folder.path().read_dir()?.flatten().any(|it| counts_cycles(&it.path())) })
+}
+
+/// Where the shim has fallen back on the system's clock, a spool's ticks are that clock's nanoseconds.
+fn counts_cycles(spool: &Path) -> bool {
+    const SLACK_NS: u64 = 10_000_000;
+    let bytes = std::fs::read(spool).unwrap_or_default();
+    let identity = bytes.get(spool::header::IDENTITY..).and_then(spool::unseal::<spool::Identity>);
+    identity.is_some_and(|it| it.opened.ticks.abs_diff(it.opened.monotonic_ns) > SLACK_NS)
 }

@@ -1,6 +1,6 @@
 //! `cuvet dump`: the event stream, like strace.
 
-use crate::text::printable;
+use crate::text::{printable, printable_json};
 use cuvet_traces::{Call, Event, Fact, Origin};
 use serde_json::{Map, Value, json};
 use std::collections::HashMap;
@@ -13,6 +13,7 @@ use std::process::ExitCode;
 pub struct Args {
     /// A trace file, a CUVET_OUTPUT folder, a PyTorch profiler trace or an Nsight Systems SQLite export
     trace: PathBuf,
+    /// How to print the events
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
     /// In jsonl, also print what is not a call: processes, kernels, gaps. Text always does
@@ -92,7 +93,7 @@ impl<W: Write> Dump<'_, W> {
             if inside.is_some() {
                 line["inside"] = json!(inside);
             }
-            return writeln!(self.output, "{line}");
+            return writeln!(self.output, "{}", printable_json(&line.to_string()));
         }
         let seconds = call.start.wrapping_sub(*self.first_start.get_or_insert(call.start)) as i64 as f64 / 1e9;
         let result = if library.is_some() { status.unwrap_or("?".into()) } else { call.result_name() };
@@ -128,7 +129,8 @@ impl<W: Write> Dump<'_, W> {
         match self.args.format {
             Format::Text => writeln!(self.output, "[{pid} {tid}] +++ {kind}: {}", printable(&fields(&details))),
             Format::Jsonl if self.args.facts => {
-                writeln!(self.output, "{}", json!({"pid": pid, "tid": tid, "fact": kind, "details": details}))
+                let line = json!({"pid": pid, "tid": tid, "fact": kind, "details": details});
+                writeln!(self.output, "{}", printable_json(&line.to_string()))
             }
             Format::Jsonl => Ok(()),
         }

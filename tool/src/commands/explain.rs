@@ -11,8 +11,26 @@ pub struct Args {
     rule: Option<String>,
 }
 
+/// What the gate reports in the manner of a rule.
+const GATE_CHECKS: [(&str, &str); 4] = [
+    ("higher-peak", "the peak on a device, or of pinned memory, is above the baseline's; see `tolerance.peak`"),
+    (
+        "more-transfers",
+        "a loop has more uploads or readbacks a run than in the baseline, or more bytes in them; see `[tolerance]`",
+    ),
+    ("over-run-budget", "a loop has more readbacks, waits or launches a run than `[budget]` allows"),
+    (
+        "not-resident",
+        "there is no loop, or one that reads back, waits, allocates or repeats an upload in each run; see `require_resident`",
+    ),
+];
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout().lock();
+    if let Some((name, cause)) = GATE_CHECKS.iter().find(|(name, _)| Some(*name) == args.rule.as_deref()) {
+        writeln!(out, "# {name}\n\nA check of `cuvet check`, which cuvet.toml sets up. It fails if {cause}.")?;
+        return Ok(ExitCode::SUCCESS);
+    }
     match args.rule {
         None => {
             for rule in RULES {

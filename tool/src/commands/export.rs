@@ -1,7 +1,7 @@
 //! `cuvet export`: traces as Parquet tables, or as a Perfetto timeline.
 
 use super::analyze::RuleSettings;
-use crate::packing::Destination;
+use crate::destination::Destination;
 use crate::perfetto::Timeline;
 use crate::{rows, tell};
 use anyhow::{Context, Result};
@@ -15,6 +15,7 @@ pub struct Args {
     /// Traces of any kind that `analyze` takes
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
+    /// What to write
     #[arg(long, value_enum, value_name = "FORMAT", ignore_case = true)]
     to: Format,
     /// The folder for Parquet, or the file for Perfetto. An earlier export there is replaced
@@ -43,9 +44,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn perfetto(args: &Args) -> Result<Outcome> {
-    crate::overwriting::ensure_no_trace(&args.output)?;
     let cannot_write = || format!("cannot write {}", args.output.display());
-    Destination::apart_from(&args.output, &args.traces)?.write(|file| {
+    Destination::of_view(&args.output, &args.traces)?.write(|file| {
         let mut timeline = Timeline::new(BufWriter::new(file));
         let outcome =
             rows::read(&args.traces, args.rules.options(), |row| timeline.add(row).with_context(cannot_write))?;
@@ -56,12 +56,15 @@ fn perfetto(args: &Args) -> Result<Outcome> {
 
 #[cfg(feature = "tables")]
 fn parquet(args: &Args) -> Result<Outcome> {
+    use crate::interruption::undisturbed;
     let cannot_write = || format!("cannot write {}", args.output.display());
     let folder = crate::table_folder::TableFolder::open(&args.output)?;
     let mut export = cuvet_tables::Export::new(&folder.staging());
-    let outcome = rows::read(&args.traces, args.rules.options(), |row| export.add(row).with_context(cannot_write))?;
+    let outcome = rows::read(&args.traces, args.rules.options(), |row| {
+        undisturbed(|| export.add(row)).with_context(cannot_write)
+    })?;
     let report = &outcome.report;
-    let files = export.finish(report).with_context(cannot_write)?;
+    let files = undisturbed(|| export.finish(report)).with_context(cannot_write)?;
     folder.commit(&serde_json::json!({
         "schema": 1, "complete": report.complete, "simulated": report.simulated, "caveats": rows::caveats(&outcome),
         "traces": Vec::from_iter(args.traces.iter().map(|path| path.to_string_lossy())),

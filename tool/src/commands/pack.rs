@@ -1,6 +1,6 @@
 //! `cuvet pack`: what `record` does after the command ends, for a folder that the shim wrote without it.
 
-use crate::packing::Destination;
+use crate::destination::Destination;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -15,6 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    Destination::new(&args.output)?.pack(&args.folder, None)?.tell(&args.output);
+    let destination = Destination::of_trace(&args.output, std::slice::from_ref(&args.folder))?;
+    crate::packing::pack(&args.folder, None, &destination)?.tell(Some(&args.output));
     Ok(ExitCode::SUCCESS)
 }

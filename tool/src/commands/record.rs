@@ -1,7 +1,7 @@
 //! `cuvet record`: runs a command under the shim, and packs what it leaves.
 
-use crate::packing::Destination;
-use crate::{injected, launcher, tell, upkeep};
+use crate::destination::Destination;
+use crate::{injected, launcher, packing, sizes, tell, upkeep};
 use anyhow::{Context, Result};
 use cuvet_traces::library::{Library, UnknownLibrary};
 use cuvet_traces::spool::{Folder, UNFINISHED};
@@ -21,11 +21,15 @@ pub struct Args {
     pub output: PathBuf,
     #[command(flatten)]
     pub options: Options,
+    /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
     /// Sends what the command prints to standard error.
     #[arg(skip)]
     pub diverted: bool,
+    /// `output` is a working file.
+    #[arg(skip)]
+    pub is_temporary: bool,
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -42,7 +46,7 @@ pub struct Options {
     #[command(flatten)]
     instrument: crate::instrument_options::InstrumentOptions,
     /// Put a canary of this size after each allocation, to catch any kernel that writes past the end
-    #[arg(long, value_name = "SIZE", value_parser = redzone)]
+    #[arg(long, value_name = "SIZE", value_parser = sizes::redzone)]
     redzone: Option<u64>,
     /// Measure device time for launches, copies and fills, with events
     #[arg(long)]
@@ -54,7 +58,7 @@ pub struct Options {
     #[arg(long, value_name = "LIST|none", value_parser = library_list)]
     libraries: Option<String>,
     /// Stop recording, and mark the trace incomplete, before it takes more of the disk than this; the command runs on
-    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
+    #[arg(long, value_name = "SIZE", value_parser = sizes::limit)]
     max_size: Option<u64>,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
@@ -69,23 +73,41 @@ fn library_list(list: &str) -> Result<String, UnknownLibrary> {
     Library::parse_list(list).map(|_| list.into())
 }
 
-fn redzone(size: &str) -> Result<u64, &'static str> {
-    let bytes = parse_size::parse_size(size.trim()).ok().filter(|bytes| (1..=1 << 20).contains(bytes));
-    bytes.ok_or("give a size from 1 byte to 1MiB, such as 256 or 4KiB")
-}
-
-fn size_limit(text: &str) -> Result<u64, String> {
-    match parse_size::parse_size(text.trim()) {
-        Ok(0) => Err("a limit must be at least 1 byte; leave the option out for no limit".to_owned()),
-        outcome => outcome.map_err(|error| format!("{error}; give bytes, or a size such as 500MiB or \"10 GB\"")),
+impl Options {
+    /// Gives `command` the shim, the driver, and each option as its variable.
+    fn apply(&self, command: &mut Command) -> Result<()> {
+        let on = |is_on: bool| is_on.then(|| "1".to_owned());
+        let variables = [
+            ("CUVET_HASH_UPLOADS", on(self.hash_uploads)),
+            ("CUVET_SYNC_LAUNCHES", on(self.sync_launches)),
+            ("CUVET_GPU_TIMES", on(self.gpu_times)),
+            ("CUVET_STACKS", self.no_stacks.then(|| "0".to_owned())),
+            ("CUVET_REDZONE", self.redzone.map(|bytes| bytes.to_string())),
+            ("CUVET_MAX_SIZE", self.max_size.map(|bytes| bytes.to_string())),
+            (LIBRARIES, self.libraries.clone()),
+        ];
+        command.envs(variables.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        if let Some(list) = std::env::var_os(LIBRARIES).filter(|list| self.libraries.is_none() && !list.is_empty()) {
+            library_list(&list.to_string_lossy()).context(LIBRARIES)?;
+        }
+        self.instrument.apply(command)?;
+        prepend(command, "LD_PRELOAD", &injected::shim()?);
+        match &self.driver {
+            Some(driver) if driver.as_os_str() == SIMULATED => {
+                prepend(command, "LD_LIBRARY_PATH", &injected::simulated_driver_folder()?);
+            }
+            Some(driver) => prepend(command, "LD_LIBRARY_PATH", &injected::driver_folder(driver)?),
+            None => {}
+        }
+        Ok(())
     }
 }
 
 impl Args {
-    pub fn of(output: PathBuf, simulated: bool, command: Vec<OsString>) -> Self {
+    pub fn of(output: PathBuf, is_temporary: bool, simulated: bool, command: Vec<OsString>) -> Self {
         let options =
             Options { driver: simulated.then(|| SIMULATED.into()), linger: DEFAULT_LINGER, ..Options::default() };
-        Self { output, options, command, diverted: false }
+        Self { output, options, command, diverted: false, is_temporary }
     }
 }
 
@@ -95,32 +117,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 /// Returns how the command ended. Once it has started, cuvet's own troubles are told and do not change that.
 pub fn record(args: &Args) -> Result<Ending> {
-    let destination = Destination::new(&args.output)?;
+    let destination = Destination::of_trace(&args.output, &[])?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("CUVET_QUIET", "1");
-    let options =
-        [("CUVET_HASH_UPLOADS", args.options.hash_uploads), ("CUVET_SYNC_LAUNCHES", args.options.sync_launches)];
-    command.envs(options.into_iter().filter(|(_, on)| *on).map(|(variable, _)| (variable, "1")));
-    command.envs(args.options.no_stacks.then_some(("CUVET_STACKS", "0")));
-    if let Some(list) = &args.options.libraries {
-        command.env(LIBRARIES, list);
-    } else if let Some(list) = std::env::var_os(LIBRARIES).filter(|list| !list.is_empty()) {
-        library_list(&list.to_string_lossy()).context(LIBRARIES)?;
-    }
-    command.envs(args.options.redzone.map(|bytes| ("CUVET_REDZONE", bytes.to_string())));
-    command.envs(args.options.gpu_times.then_some(("CUVET_GPU_TIMES", "1")));
-    args.options.instrument.apply(&mut command)?;
-    command.envs(args.options.max_size.map(|bytes| ("CUVET_MAX_SIZE", bytes.to_string())));
+    args.options.apply(&mut command)?;
     if args.diverted {
         command.stdout(std::io::stderr());
-    }
-    prepend(&mut command, "LD_PRELOAD", &injected::shim()?);
-    match &args.options.driver {
-        Some(driver) if driver.as_os_str() == SIMULATED => {
-            prepend(&mut command, "LD_LIBRARY_PATH", &injected::simulated_driver_folder()?);
-        }
-        Some(driver) => prepend(&mut command, "LD_LIBRARY_PATH", &injected::driver_folder(driver)?),
-        None => {}
     }
     let spools = tempfile::Builder::new()
         .prefix("cuvet-spool-")
@@ -156,7 +158,7 @@ pub fn record(args: &Args) -> Result<Ending> {
 fn finish(args: &Args, destination: &Destination, spools: &Path, ending: Ending, survivors: &[u32]) {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     let command = Fact::Command { command: words.iter().map(AsRef::as_ref).collect(), ending };
-    let contents = match destination.pack(spools, Some(command)) {
+    let contents = match packing::pack(spools, Some(command), destination) {
         Ok(contents) => contents,
         Err(error) => {
             let kept = spools.display();
@@ -166,14 +168,14 @@ fn finish(args: &Args, destination: &Destination, spools: &Path, ending: Ending,
             ));
         }
     };
-    contents.tell(&args.output);
+    contents.tell((!args.is_temporary).then_some(&args.output));
     if matches!(ending, Ending::Exit(1..)) && contents.uses_nvtx {
         tell(
             "note: the command failed, and it uses NVTX, whose bindings may run more code under a tool. If it fails \
              only under cuvet, set NVTX_INJECTION64_PATH=none",
         );
     }
-    if contents.calls == 0 {
+    if contents.calls == 0 && !contents.is_incomplete() {
         tell(
             "warning: no CUDA call was recorded. The command may make none, find no driver (see `cuvet doctor`), be \
              statically linked or setuid, or clear LD_PRELOAD",

@@ -2,10 +2,10 @@
 
 use super::analyze::RuleSettings;
 use super::check::Settings;
+use crate::destination::Destination;
 use crate::html::gather::{Survey, Timeline};
 use crate::html::{self, Page};
-use crate::packing::Destination;
-use crate::{progress, rows, tell};
+use crate::{interruption, progress, rows, tell};
 use anyhow::{Context, Result, anyhow, ensure};
 use cuvet_analyzer::gate::{self, Baseline, Config, Measurement, Project};
 use cuvet_analyzer::{Options, Report};
@@ -40,8 +40,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (config, project) = args.settings.load()?;
     let config_path = args.settings.path(&project);
     let inputs = Vec::from_iter(args.traces.iter().chain(&args.baseline).chain(&config_path).cloned());
-    let destination = Destination::apart_from(&args.output, &inputs)?;
-    crate::overwriting::ensure_no_trace(&args.output)?;
+    let destination = Destination::of_view(&args.output, &inputs)?;
     let mut options = args.rules.over(config.options());
     options.require_resident |= args.require_resident;
 
@@ -81,7 +80,8 @@ fn rereadable(path: &Path, copies: &mut Vec<NamedTempFile>) -> Result<PathBuf> {
         return Ok(path.into());
     }
     let cannot_copy = || format!("cannot copy {} to a temporary file", path.display());
-    let mut copy = NamedTempFile::with_prefix("cuvet-piped-").with_context(cannot_copy)?;
+    let mut copy =
+        interruption::working_file(|| NamedTempFile::with_prefix("cuvet-piped-")).with_context(cannot_copy)?;
     File::open(path).and_then(|mut pipe| io::copy(&mut pipe, &mut copy)).with_context(cannot_copy)?;
     let path = copy.path().into();
     copies.push(copy);

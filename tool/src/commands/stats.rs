@@ -22,6 +22,7 @@ pub struct Args {
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
     #[arg(value_parser = one_of(&Key::ALL, Key::name))]
     by: Vec<Key>,
+    /// How to print the tables
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
     /// Show only the N costliest rows of each table; 0 shows all [default: 20 in text, and else all]

@@ -3,7 +3,8 @@
 use super::Page;
 use super::parts::{IN_JSON, SHORT, bytes, capped, clip, counted, figure, name, number, prose};
 use super::verdict::notice;
-use cuvet_analyzer::{Coalescing, Instrumentation, KernelReport};
+use crate::render::instrumentation::wasted_sectors;
+use cuvet_analyzer::{Instrumentation, KernelReport};
 use maud::{Markup, html};
 use std::cmp::Reverse;
 
@@ -77,9 +78,7 @@ fn commonest_opcodes(kernel: &KernelReport) -> String {
 fn accesses(page: &Page, all: &Instrumentation) -> Markup {
     let lines = all.kernels.iter().flat_map(|kernel| kernel.accesses.iter().flatten().map(move |it| (kernel, it)));
     let mut lines = Vec::from_iter(lines);
-    let wasted =
-        |it: &Coalescing| ((it.sectors_per_request - it.ideal_sectors_per_request) * it.requests as f64).round() as u64;
-    lines.sort_by_key(|(_, it)| Reverse(wasted(it)));
+    lines.sort_by_key(|(_, it)| Reverse(wasted_sectors(it)));
     let rows = capped(&lines, ROWS, |(kernel, it)| {
         let place = match (&it.file, it.line) {
             (Some(file), Some(line)) => format!("{}:{line}, in {}", page.project.relative(file), kernel.name),
@@ -92,7 +91,7 @@ fn accesses(page: &Page, all: &Instrumentation) -> Markup {
             @for sectors in [it.sectors_per_request, it.ideal_sectors_per_request] {
                 td.n data-value=(sectors) { (format!("{sectors:.1}")) }
             }
-            (figure(Some(wasted(it)), number))
+            (figure(Some(wasted_sectors(it)), number))
         } }
     });
     html! { @if !lines.is_empty() {

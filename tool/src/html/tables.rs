@@ -1,33 +1,38 @@
 //! The tables of kernels and of transfers, costliest first.
 
 use super::Page;
-use super::gather::Timing;
+use super::gather::{Tally, Timing};
 use super::parts::{bytes, capped, clip, counted, figure, name, number, place, share_bar, time};
 use crate::render::text::size;
 use cuvet_analyzer::rows::{Direction, Geometry};
 use maud::{Markup, html};
 use std::cmp::Reverse;
+use std::rc::Rc;
 
 const KERNELS: (usize, usize) = (500, 800_000);
 const TRANSFERS: (usize, usize) = (200, 200_000);
 
+/// A graph that was timed as a whole has a row too, since its kernels then have no times of their own.
 pub fn kernels(page: &Page) -> Markup {
-    let mut kernels = Vec::from_iter(&page.survey.totals.kernels);
-    if kernels.is_empty() {
+    let totals = &page.survey.totals;
+    let named = |kernel: &Option<Rc<str>>| kernel.as_deref().unwrap_or("(unnamed)").to_owned();
+    let kernels = (totals.kernels.iter())
+        .map(|(kernel, it)| (named(kernel), it.geometry.map_or("varies".to_owned(), shape), &it.tally));
+    let graphs = totals.graphs.iter().map(|(first, it)| (format!("graph {}", named(first)), "–".to_owned(), it));
+    let mut all = Vec::from_iter(kernels.chain(graphs));
+    if all.is_empty() {
         return html! { p.muted { "The trace shows no kernel." } };
     }
-    kernels.sort_unstable_by_key(|(name, it)| {
-        (Reverse((it.tally.device.total_ns, it.tally.host.total_ns, it.tally.count)), *name)
-    });
-    let has_device = kernels.iter().any(|(_, it)| it.tally.device.count > 0);
-    let main = |host: Timing, device: Timing| if has_device { device } else { host };
-    let whole =
-        kernels.iter().map(|(_, it)| main(it.tally.host, it.tally.device).total_ns).fold(0, u64::saturating_add);
-    let rows = capped(&kernels, KERNELS, |(kernel, it)| {
-        let (tally, timing) = (&it.tally, main(it.tally.host, it.tally.device));
+    let cost = |it: &Tally| (it.device.total_ns, it.host.total_ns, it.count);
+    all.sort_unstable_by(|a, b| (cost(b.2), &a.0).cmp(&(cost(a.2), &b.0)));
+    let has_device = all.iter().any(|(.., it)| it.device.count > 0);
+    let main = |it: &Tally| if has_device { it.device } else { it.host };
+    let whole = all.iter().map(|(.., it)| main(it).total_ns).fold(0, u64::saturating_add);
+    let rows = capped(&all, KERNELS, |(kernel, shape, tally)| {
+        let timing = main(tally);
         html! { tr {
-            td.wide { (name(kernel.as_deref().unwrap_or("(unnamed)"))) }
-            td.muted { (it.geometry.map_or("varies".to_owned(), shape)) }
+            td.wide { (name(kernel)) }
+            td.muted { (shape) }
             (figure(Some(tally.count), number))
             (total(timing, tally.count)) (share_bar(timing.total(), whole))
             (figure(timing.mean(), time)) (figure(timing.longest(), time))
@@ -37,8 +42,9 @@ pub fn kernels(page: &Page) -> Markup {
     let clock = if has_device { "Device" } else { "Host" };
     html! {
         p.muted {
-            (counted(kernels.len() as u64, "kernel", "kernels")) ". Host time is what the launch calls took. "
+            (counted(totals.kernels.len() as u64, "kernel", "kernels")) ". Host time is what the launch calls took. "
             (device_note(has_device, "kernels"))
+            @if !totals.graphs.is_empty() { " A graph is timed as a whole, and named after its first kernel." }
         }
         .scroll.tall { table.sortable {
             thead { tr {

@@ -48,8 +48,7 @@ fn kernel(out: &mut dyn Write, kernel: &KernelReport) -> io::Result<()> {
         }
     }
     let mut accesses: Vec<_> = kernel.accesses.iter().flatten().collect();
-    let wasted = |it: &Coalescing| (it.sectors_per_request - it.ideal_sectors_per_request) * it.requests as f64;
-    accesses.sort_by(|a, b| wasted(b).total_cmp(&wasted(a)));
+    accesses.sort_by_key(|it| Reverse(wasted_sectors(it)));
     for it in accesses.iter().take(SHOWN) {
         let place = match (&it.file, it.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
@@ -68,6 +67,10 @@ fn kernel(out: &mut dyn Write, kernel: &KernelReport) -> io::Result<()> {
         .records
         .iter()
         .try_for_each(|records| writeln!(out, "    {:<14}{records}; `cuvet dump` prints them", "records"))
+}
+
+pub fn wasted_sectors(access: &Coalescing) -> u64 {
+    ((access.sectors_per_request - access.ideal_sectors_per_request) * access.requests as f64).round() as u64
 }
 
 fn more(out: &mut dyn Write, indent: &str, all: usize, what: &str) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! The text report's section on loops.
 
 use super::text::{BOLD, GREEN, YELLOW, count, size};
-use crate::text::printable;
+use crate::text::{printable, shortened};
 use cuvet_analyzer::{Allocations, LoopReport, Report, Residency, Transfers};
 use std::io::{self, Write};
 
@@ -37,12 +37,8 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 
 fn one(out: &mut dyn Write, entry: &LoopReport) -> io::Result<()> {
     let (style, verdict) = (if entry.verdict == Residency::Resident { GREEN } else { YELLOW }, verdict(entry));
-    let name = match entry.name.char_indices().nth(LONGEST_NAME) {
-        Some((end, _)) => format!("{}…", &entry.name[..end]),
-        None => entry.name.clone(),
-    };
     let inside = super::text::inside(&entry.ranges, None).map(|it| format!(" {it}")).unwrap_or_default();
-    let title = format!("`{name}`{inside}");
+    let title = format!("`{}`{inside}", shortened(&entry.name, LONGEST_NAME));
     writeln!(out, "{BOLD}loop{BOLD:#} {}, {} runs: {style}{verdict}{style:#}", printable(&title), entry.runs)?;
     rows(entry).iter().try_for_each(|(label, text)| writeln!(out, "  {label:<16}{}", printable(text)))?;
     writeln!(out)

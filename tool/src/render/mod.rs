@@ -3,7 +3,7 @@
 pub mod diagnostics;
 mod gate;
 mod github;
-mod instrumentation;
+pub mod instrumentation;
 mod junit;
 pub mod loops;
 mod markdown;
@@ -13,6 +13,7 @@ mod sarif;
 pub mod tables;
 pub mod text;
 
+use crate::destination::write_with_folders;
 use anyhow::Context;
 use clap::ValueEnum;
 use cuvet_analyzer::Report;
@@ -52,7 +53,7 @@ pub struct Output {
 fn format_and_file(text: &str) -> Result<(Format, PathBuf), String> {
     let parts = text.split_once('=').filter(|(_, file)| !file.is_empty());
     if let Some((_, file)) = parts {
-        crate::overwriting::ensure_no_trace(file.as_ref()).map_err(|error| error.to_string())?;
+        crate::destination::ensure_no_trace(file.as_ref()).map_err(|error| error.to_string())?;
     }
     parts.and_then(|(format, file)| Some((Format::from_str(format, true).ok()?, file.into()))).ok_or_else(|| {
         let names =
@@ -70,7 +71,7 @@ pub fn print(report: &Report, traces: &[PathBuf], output: &Output) -> anyhow::Re
     for (format, path) in &output.also {
         let plain = anstream::adapter::strip_bytes(&render(*format)?).into_vec();
         // Not an `io::Error`, which would be excused if it is a broken pipe.
-        let written = std::fs::write(path, plain).map_err(|error| anyhow::anyhow!("{error}"));
+        let written = write_with_folders(path, plain).map_err(|error| anyhow::anyhow!("{error}"));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
@@ -100,15 +101,6 @@ fn write(format: Format, report: &Report, traces: &[PathBuf], stacks: bool, out:
     }
 }
 
-/// JSON allows these characters raw, but a terminal obeys them. They occur only inside strings.
 fn json(text: &str, out: &mut dyn Write) -> io::Result<()> {
-    for letter in text.chars() {
-        match letter {
-            '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                write!(out, "\\u{:04x}", u32::from(letter))?;
-            }
-            _ => write!(out, "{letter}")?,
-        }
-    }
-    writeln!(out)
+    writeln!(out, "{}", crate::text::printable_json(text))
 }

@@ -1,7 +1,7 @@
 //! Places in the program, as text: a line that names one, an excerpt of its source, and its stack.
 
 use super::text::BLUE;
-use crate::text::printable;
+use crate::text::{printable, shortened};
 use cuvet_analyzer::Location;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -25,10 +25,7 @@ pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Optio
 
 fn excerpt(path: &Path, line: u32) -> Option<String> {
     let text = lines_from(path, line)?.next()?.trim().replace('\t', " ");
-    match text.char_indices().nth(MAX_EXCERPT_CHARACTERS) {
-        Some((end, _)) => Some(format!("{}…", &text[..end])),
-        None => Some(text).filter(|text| !text.is_empty()),
-    }
+    (!text.is_empty()).then(|| shortened(&text, MAX_EXCERPT_CHARACTERS))
 }
 
 /// The lines of a source file from `first` on, which counts from 1.

@@ -32,13 +32,15 @@ pub fn text(tables: &[Table], top: usize, outcome: &Outcome, out: &mut dyn Write
         writeln!(out)?;
     }
     let column = |table: &Table| table.columns.iter().position(|&name| name == "device_total_ns");
-    let mut times = tables.iter().filter_map(|table| Some((column(table)?, table.rows.as_ref()?))).peekable();
-    let lacks_device_times =
-        times.peek().is_some() && times.all(|(column, rows)| rows.iter().all(|row| row[column] == Value::Null));
+    let of_work = tables.iter().filter_map(|table| Some((column(table)?, table.rows.as_ref()?)));
+    let is_timed = of_work.flat_map(|(column, rows)| rows.iter().map(move |row| row[column] != Value::Null)).max();
     writeln!(out, "Host time is what the calls took, and for a loop what a run took.")?;
-    match lacks_device_times {
-        true => writeln!(out, "The trace has no device times, so it does not say how long kernels and copies ran."),
-        false => writeln!(out, "Device time is how long the work ran on the GPU."),
+    match is_timed {
+        Some(true) => writeln!(out, "Device time is how long the work ran on the GPU."),
+        Some(false) => {
+            writeln!(out, "The trace has no device times for this work; `record --gpu-times` measures them.")
+        }
+        None => Ok(()),
     }
 }
 

@@ -144,13 +144,12 @@ pub(super) fn caveats(out: &mut dyn Write, report: &Report) -> io::Result<()> {
 fn verdict(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let errors = report.findings.iter().filter(|finding| finding.level == Level::Deny).count() as u64;
     let warnings = report.findings.len() as u64 - errors;
-    let (style, word) = match report.verdict {
-        Verdict::Clean => (GREEN, "clean"),
-        Verdict::Warnings => (YELLOW, "passed"),
-        Verdict::Incomplete => (YELLOW, "incomplete"),
-        Verdict::NoEvidence => (RED, "no verdict"),
-        Verdict::Failed => (RED, "failed"),
+    let style = match report.verdict {
+        Verdict::Clean => GREEN,
+        Verdict::Warnings | Verdict::Incomplete => YELLOW,
+        Verdict::NoEvidence | Verdict::Failed => RED,
     };
+    let word = super::diagnostics::verdict(report);
     let (errors, warnings) = (count(errors, "error", "errors"), count(warnings, "warning", "warnings"));
     let scope = if report.complete { "" } else { " in the part that was recorded" };
     write!(out, "{style}{word}{style:#}: {errors} and {warnings}{scope}")?;

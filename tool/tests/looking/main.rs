@@ -202,6 +202,55 @@ fn no_output_replaces_another_trace() {
 }
 
 #[test]
+fn pack_keeps_its_input_and_only_a_trace_is_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::with(&[WORKER]);
+    assert!(folder.cuvet("pack job -o ./job").2.contains("is the trace itself"));
+    let script =
+        r#"umask 022; "$0" pack job -o packed && "$0" report job -o page && "$0" export job --to perfetto -o line"#;
+    let mut shell = Command::new("sh");
+    assert!(
+        shell
+            .args(["-c", script, env!("CARGO_BIN_EXE_cuvet")])
+            .current_dir(folder.path("."))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    let mode = |name| folder.path(name).metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(["packed", "page", "line"].map(mode), [0o600, 0o644, 0o644]);
+}
+
+#[test]
+fn a_signal_leaves_no_working_file() {
+    use nix::sys::signal::{Signal, kill};
+    use std::os::unix::process::ExitStatusExt;
+    let parquet = cfg!(feature = "tables").then_some("export /dev/stdin --to parquet -o .");
+    let lines = ["export /dev/stdin --to perfetto -o out", "pack /dev/stdin -o out", "report /dev/stdin -o out"];
+    for line in lines.into_iter().chain(parquet) {
+        let folder = Folder(TempDir::new().unwrap());
+        let entries = || fs::read_dir(folder.path(".")).unwrap().count();
+        // It waits for a trace that never comes.
+        let (reader, _writer) = std::io::pipe().unwrap();
+        let mut child = folder.command(line).env("TMPDIR", folder.path(".")).stdin(reader).spawn().unwrap();
+        while entries() == 0 {
+            assert_eq!(child.try_wait().unwrap(), None, "{line}");
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGTERM).unwrap();
+        assert_eq!((child.wait().unwrap().signal(), entries()), (Some(libc::SIGTERM), 0), "{line}");
+    }
+}
+
+#[test]
+fn a_dump_in_json_holds_nothing_that_a_terminal_obeys() {
+    let folder = Folder::with(&[Worker { kernel: "a\u{9b}2J\u{202e}", ..WORKER }]);
+    let text = folder.cuvet("dump job --format jsonl --facts").1;
+    assert!(text.is_ascii() && text.matches(r"a\u009b2J\u202e").count() == 101, "{text:.600}");
+}
+
+#[test]
 fn every_command_ends_quietly_on_a_closed_pipe() {
     let folder = Folder::with(&[Worker { reads_back: false, ..WORKER }]);
     let lines = "--help,analyze job,check job --no-baseline,diff job job,dump job,dump job --format jsonl,explain,\

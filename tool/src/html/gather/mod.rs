@@ -8,7 +8,7 @@ mod totals;
 pub use beats::Run;
 pub use curves::Curve;
 pub use timeline::{Kind, Lane, Piece, Timeline};
-pub use totals::{Timing, Totals};
+pub use totals::{Tally, Timing, Totals};
 
 use cuvet_analyzer::Options;
 use cuvet_analyzer::rows::Row;

@@ -70,6 +70,8 @@ pub struct Copies {
 #[derive(Default)]
 pub struct Totals {
     pub kernels: FxHashMap<Option<Rc<str>>, Kernel>,
+    /// The launches that have a device time as a whole, by their first kernel.
+    pub graphs: FxHashMap<Option<Rc<str>>, Tally>,
     /// By [`Site::text`].
     pub copies: FxHashMap<String, Vec<Copies>>,
 }
@@ -82,6 +84,9 @@ impl Totals {
                 let kernel = self.kernels.entry(name.clone()).or_insert_with(fresh);
                 kernel.geometry.take_if(|known| (known.grid, known.block) != (geometry.grid, geometry.block));
                 kernel.tally.add(work, 0);
+            }
+            Task::Graph { ref first_kernel, .. } if work.execution.is_some() => {
+                self.graphs.entry(first_kernel.clone()).or_default().add(work, 0);
             }
             Task::Copy { direction, bytes, .. } => {
                 let site = work.caller.as_ref().and_then(|caller| caller.site.as_ref());
