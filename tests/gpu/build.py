@@ -69,5 +69,6 @@ def scenarios(program: Program) -> set[str]:
     if source.suffix == ".py":
         tree = ast.parse(source.read_text(), source)
         names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-        return {name.removeprefix("case_").replace("_", "-") for name in names if name.startswith("case_")}
+        own = {name.removeprefix("case_").replace("_", "-") for name in names if name.startswith("case_")}
+        return own | ({"clean", "readback"} if "count" in names else set())
     return set(re.findall(r'\{"([a-z-]+)", \w+\}', source.read_text()))

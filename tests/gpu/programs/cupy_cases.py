@@ -22,14 +22,6 @@ def count(read_each_step: bool = False) -> cupy.ndarray:
     return values
 
 
-def case_clean() -> None:
-    count()
-
-
-def case_readback() -> None:
-    count(read_each_step=True)
-
-
 def case_out_of_bounds() -> None:
     values = count()
     raw_driver.read_past_allocation(values.data.ptr)

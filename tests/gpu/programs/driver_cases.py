@@ -38,10 +38,6 @@ def case_clean() -> None:
     cu.call("cuMemFree_v2", c_uint64(count()))
 
 
-def case_readback() -> None:
-    count(read_each_step=True)
-
-
 def case_out_of_bounds() -> None:
     cu.read_past_allocation(count())
 

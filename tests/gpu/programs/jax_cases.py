@@ -23,10 +23,6 @@ def count(steps: int = scenario.STEPS, read_each_step: bool = False) -> jax.Arra
     return values.block_until_ready()
 
 
-def case_clean() -> None:
-    count()
-
-
 def case_libraries() -> None:
     """XLA times several ways to multiply matrices while it compiles; that search is not the program's loop."""
     layer = jax.jit(lambda weights: jnp.tanh(weights @ weights + weights))
@@ -34,10 +30,6 @@ def case_libraries() -> None:
     for _ in range(scenario.STEPS):
         weights = layer(weights)
     print(f"{np.asarray(weights).sum():.2f}")
-
-
-def case_readback() -> None:
-    count(read_each_step=True)
 
 
 # The next two run with no memory pool, where a loop would rightly be flagged for allocating in each run.

@@ -1,4 +1,7 @@
-"""The command line of the Python programs: `PROGRAM use-after-free` calls its `case_use_after_free`."""
+"""The command line of the Python programs: `PROGRAM use-after-free` calls its `case_use_after_free`.
+
+Each program has a loop, `count`, which gives it the scenarios `clean` and `readback` unless it defines them.
+"""
 
 import argparse
 import os
@@ -38,7 +41,9 @@ def profile(work: Callable[[], object], chrome_trace: str | None) -> None:
 
 
 def main(program: Mapping[str, Any]) -> None:
-    cases = {name[5:].replace("_", "-"): case for name, case in program.items() if name.startswith("case_")}
+    count = program["count"]
+    cases = {"clean": count, "readback": lambda: count(read_each_step=True)}
+    cases |= {name[5:].replace("_", "-"): case for name, case in program.items() if name.startswith("case_")}
     parser = argparse.ArgumentParser()
     parser.add_argument("scenario", choices=cases)
     parser.add_argument("--profile", metavar="FILE", help="run under torch.profiler, and write its trace")

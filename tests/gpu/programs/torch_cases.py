@@ -21,10 +21,6 @@ def count(read_each_step: bool = False) -> torch.Tensor:
     return values
 
 
-def case_clean() -> None:
-    count()
-
-
 def case_profiled() -> None:
     """The profiler hooks the driver too, and must work beside the shim."""
     scenario.profile(count, None)
@@ -95,10 +91,6 @@ def case_graph() -> None:
     for _ in range(scenario.STEPS):
         graph.replay()
     print(values.max().item())
-
-
-def case_readback() -> None:
-    count(read_each_step=True)
 
 
 def case_ranges() -> None:

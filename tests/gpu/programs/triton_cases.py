@@ -36,14 +36,6 @@ def count(read_each_step: bool = False) -> torch.Tensor:
     return values
 
 
-def case_clean() -> None:
-    count()
-
-
-def case_readback() -> None:
-    count(read_each_step=True)
-
-
 def case_out_of_bounds() -> None:
     values = count()
     raw_driver.read_past_allocation(values.data_ptr())
