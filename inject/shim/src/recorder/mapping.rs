@@ -9,8 +9,12 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-/// As long as a usual chunk: the page cache takes pages no larger than one write.
-static ZEROS: [u8; 512 << 10] = [0; 512 << 10];
+/// The size of a huge page. Where the page cache has those, one fault maps all of an aligned part of this size.
+pub const HUGE_PAGE: usize = 2 << 20;
+
+/// The page cache takes pages no larger than one write. In `.bss`, all of these are the kernel's one page of zeros.
+#[unsafe(link_section = ".bss.zeros")]
+static ZEROS: [u8; HUGE_PAGE] = [0; HUGE_PAGE];
 
 pub struct Mapping {
     start: *mut u8,
@@ -29,7 +33,11 @@ impl Mapping {
         assert!(length >= PAGE);
         check_size_limit(offset + length as u64)?;
         let file = File::options().read(true).write(true).open(path)?;
-        // Written, not `fallocate`d: that claims the same blocks, but makes the pages cost three times as much to map.
+        if length >= HUGE_PAGE {
+            // SAFETY: only grows an open file. It spares the write below claiming each block, so it may as well fail.
+            unsafe { libc::fallocate(file.as_raw_fd(), 0, offset as i64, length as i64) };
+        }
+        // Pages that are not written first cost three times as much to map.
         file.write_all_at(contents, offset)?;
         for done in (contents.len()..length).step_by(ZEROS.len()) {
             file.write_all_at(&ZEROS[..ZEROS.len().min(length - done)], offset + done as u64)?;

@@ -3,7 +3,7 @@
 //! It is made on the first call and never destroyed. A forked child makes its own, so it inherits no held lock.
 
 use super::clock;
-use super::mapping::{Mapping, check_size_limit};
+use super::mapping::{HUGE_PAGE, Mapping, check_size_limit};
 use crate::decode::{Options, SharedKnowledge};
 use crate::settings::{self, Settings};
 use cuvet_traces::Ending;
@@ -96,6 +96,15 @@ impl Process {
         }));
         CURRENT.store(process, Ordering::Release);
         process
+    }
+
+    /// The size of a busy thread's chunks. Under a tight limit they are smaller, since one counts in full until it is
+    /// finished and compressed.
+    pub fn usual_chunk_bytes(&self) -> usize {
+        match self.spool.as_ref().and_then(|spool| spool.quota.as_ref()) {
+            Some(&(_, limit)) if limit < 512 * HUGE_PAGE as u64 => HUGE_PAGE / 4,
+            _ => HUGE_PAGE,
+        }
     }
 
     /// Maps `length` more bytes of the spool for one thread, and has `begin` write the chunk's header.

@@ -9,9 +9,6 @@ use cuvet_traces::spool::{ChunkHead, MAX_RECORD_BYTES, PAGE, Record, Timing, chu
 use cuvet_traces::{Fact, Op};
 use std::sync::atomic::Ordering;
 
-/// Chunks double from one page up to this, so that short-lived threads cost little and busy ones rarely map.
-const USUAL_CHUNK_BYTES: usize = 512 << 10;
-
 pub struct Writer {
     process: &'static Process,
     thread: u32,
@@ -119,7 +116,9 @@ impl Writer {
 
     #[cold]
     fn write_to_new_chunk(&mut self, span: Span, record: &Record) {
-        let mut length = self.chunk.as_ref().map_or(PAGE, |chunk| (2 * chunk.mapping.len()).min(USUAL_CHUNK_BYTES));
+        // Chunks double from one page, so that short-lived threads cost little and busy ones rarely map.
+        let usual = self.process.usual_chunk_bytes();
+        let mut length = self.chunk.as_ref().map_or(PAGE, |chunk| (2 * chunk.mapping.len()).min(usual));
         while length <= MAX_RECORD_BYTES {
             let Some(chunk) = self.begin_chunk(length) else { return };
             if chunk.append(span, record).is_some() {
