@@ -146,6 +146,26 @@ fn frames(trace: &Trace, call: &Value, field: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_remembered_stack_is_not_taken_for_a_similar_one() {
+    let bench = Bench::with_null_driver(&[]);
+    for frame_pointers in ["-fomit-frame-pointer", "-fno-omit-frame-pointer"] {
+        let flags = ["-O2", "-g", frame_pointers, "-fno-optimize-sibling-calls", "-lcuda"];
+        bench.build("stacks/repeats.c", "repeats", &flags);
+        assert!(bench.record(&["./repeats"]).status.success());
+        let (trace, mut sequences) = (bench.recorded(), std::collections::BTreeMap::new());
+        for call in trace.calls_of("cuMemAlloc_v2") {
+            let sequence = sequences.entry(call["stack"].as_u64()).or_insert_with(|| {
+                let stack = frames(&trace, call, "function");
+                assert_eq!(stack[9], "main", "{stack:?}");
+                String::from_iter(stack.iter().filter_map(|frame| frame.strip_prefix("via")))
+            });
+            assert_eq!(*sequence, call["args"]["bytes"].to_string(), "{frame_pointers}");
+        }
+        assert_eq!(sequences.len(), 256);
+    }
+}
+
+#[test]
 fn no_stack_is_too_strange() {
     let bench = Bench::with_null_driver(&[]);
     let flags = [&OPTIMIZED[..], &["-fno-optimize-sibling-calls", "-lcuda"]].concat();

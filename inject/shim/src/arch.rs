@@ -28,19 +28,20 @@ pub fn cycles() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// The registers that unwinding starts from, in the function that this is inlined into.
+/// The registers that unwinding starts from, in the function that this is inlined into. `base` is a local of that
+/// function, in which `rbp` is saved as if a callee had.
 #[inline(always)]
-pub fn registers() -> crate::stacks::Registers {
-    let (instruction, stack, base);
-    // SAFETY: only copies registers. The outputs are named, so that none of them is `rbp`.
+pub fn registers(base: &mut usize) -> crate::stacks::Registers {
+    let (instruction, stack, saved_base);
+    // SAFETY: only copies registers, one of them to `base`. They are named, so that none of them is `rbp`.
     unsafe {
         std::arch::asm!(
-            "lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp",
-            out("rax") instruction, out("rcx") stack, out("rdx") base,
-            options(nomem, preserves_flags),
+            "lea rax, [rip]", "mov rcx, rsp", "mov [rdx], rbp",
+            out("rax") instruction, out("rcx") stack, inout("rdx") std::ptr::from_mut(base) as usize => saved_base,
+            options(preserves_flags),
         );
     }
-    crate::stacks::Registers { instruction: usize::wrapping_sub(instruction, 1), stack, base }
+    crate::stacks::Registers { instruction: usize::wrapping_sub(instruction, 1), stack, saved_base }
 }
 
 /// Proof that the processor has an instruction for CRC-32C.

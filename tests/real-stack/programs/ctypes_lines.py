@@ -57,6 +57,9 @@ def everything() -> None:
     # Each of these code objects takes the address of the one before.
     for number in range(5):
         exec(compile("x = 1" + "\n" * (1 + 400 * number) + "plain()", f"made_{number}.py", "exec"), dict(globals()))
+    # And these differ from the one before only in their line, their file or their name.
+    for line, file, name in [(3, "a", "f"), (4, "a", "f"), (4, "b", "f"), (4, "b", "g")] * 3:
+        exec(compile("x = 1" + "\n" * line + "plain()", f"{file}.py", "exec").replace(co_name=name), dict(globals()))
 
 
 def forever() -> None:

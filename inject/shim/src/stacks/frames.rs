@@ -42,14 +42,14 @@ impl Frames {
         self.frames.len() > 1 << 18 || self.stored > 1 << 22
     }
 
-    /// `stack` starts with the innermost frame.
+    /// `stack` starts with the innermost frame. Its new frames are written as of the time `at`.
     #[inline(always)]
-    pub fn known(&self, stack: &[PlaceId]) -> Option<u32> {
-        self.stacks.get(stack).copied()
+    pub fn number(&mut self, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
+        self.stacks.get(stack).copied().unwrap_or_else(|| self.define(stack, writer, at))
     }
 
     #[cold]
-    pub fn define(&mut self, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
+    fn define(&mut self, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
         let process = writer.process();
         let next_number = || process.stack_numbers.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
         let number = stack.iter().rev().fold(0, |caller, &place| {

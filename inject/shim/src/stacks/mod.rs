@@ -7,6 +7,8 @@ mod memory;
 mod modules;
 mod python;
 mod python_lines;
+mod python_places;
+mod trails;
 mod unwind;
 
 pub use memory::readable_page;
@@ -24,6 +26,7 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use trails::{Trail, Trails};
 use unwind::Rule;
 
 /// Of native frames, and again of Python's. The innermost are kept.
@@ -60,8 +63,9 @@ pub fn wanted(code: u32, op: &Op) -> bool {
 /// The object of each frame on the thread's stack, innermost first. Slow, since it remembers nothing.
 #[inline(never)]
 pub fn calling_objects() -> impl Iterator<Item = Object> {
-    let mut registers = Some(arch::registers());
-    let mut memory = StackReader::new(&memory::own_stack(), registers.map_or(0, |it| it.stack));
+    let (mut base, mut memory) = (0, StackReader::default());
+    let mut registers = Some(arch::registers(&mut base));
+    memory.begin(&memory::own_stack(), registers.map_or(0, |it| it.stack));
     let objects = std::iter::from_fn(|| {
         let (frame, object) = (registers?, Object::running(registers?.instruction)?);
         registers = Rule::find(&object, frame.instruction).and_then(|(_, rule)| rule.caller(frame, &mut memory));
@@ -81,7 +85,7 @@ struct Step {
     in_interpreter: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Walk {
     Ended,
     /// It passed through a signal handler, so the interpreter may be halfway through changing its frames.
@@ -92,6 +96,7 @@ enum Walk {
 #[derive(Default)]
 pub struct Stacks {
     own_stack: Option<Range<usize>>,
+    memory: StackReader,
     frames: Frames,
     current: Vec<PlaceId>,
     loaded: Loaded,
@@ -102,6 +107,7 @@ pub struct Stacks {
 struct Loaded {
     unloads: u64,
     steps: FxHashMap<usize, Step>,
+    trails: Trails,
     /// By base address.
     modules: FxHashMap<usize, Rc<Module>>,
     interpreter: Option<Interpreter>,
@@ -111,12 +117,41 @@ impl Stacks {
     /// The number of the caller's stack, whose new frames are written as of the time `at`; 0 if there is none.
     #[inline(never)]
     pub fn take(&mut self, writer: &mut Writer, at: u64) -> u32 {
-        let registers = arch::registers();
+        let mut base = 0;
+        let registers = arch::registers(&mut base);
         let unloads = UNLOADS.load(Ordering::Acquire);
         if self.loaded.unloads != unloads {
-            self.loaded = Loaded { unloads, ..Loaded::default() };
+            self.loaded.start_over(unloads);
+        }
+        match self.loaded.trails.follow(registers) {
+            Some(trail) if self.loaded.interpreter.is_none() => trail.number,
+            Some(&Trail { walk, ref places, .. }) => {
+                self.current.clone_from(places);
+                self.complete(registers, walk, writer, at)
+            }
+            None => self.take_new(registers, writer, at),
+        }
+    }
+
+    #[inline(never)]
+    fn take_new(&mut self, registers: Registers, writer: &mut Writer, at: u64) -> u32 {
+        if self.frames.is_full() {
+            self.forget_frames();
         }
         let walk = self.walk(registers, true);
+        let number = if self.loaded.interpreter.is_none() { self.frames.number(&self.current, writer, at) } else { 0 };
+        if let Some(reads) = self.memory.own_reads() {
+            // SAFETY: `own_reads` vouches for them, and `Stacks` never leaves its thread.
+            unsafe {
+                self.loaded.trails.remember(registers, reads, Trail { walk, places: self.current.clone(), number })
+            };
+        }
+        if self.loaded.interpreter.is_none() { number } else { self.complete(registers, walk, writer, at) }
+    }
+
+    /// The number of the stack that has the native frames in `current`, and then the interpreter's.
+    #[inline(never)]
+    fn complete(&mut self, registers: Registers, walk: Walk, writer: &mut Writer, at: u64) -> u32 {
         let native = self.current.len();
         if let Some(interpreter) = self.loaded.interpreter.as_mut().filter(|_| walk != Walk::Interrupted) {
             interpreter.add_frames(&mut self.frames, &mut self.current);
@@ -124,18 +159,22 @@ impl Stacks {
         if walk == Walk::ReachedInterpreter && self.current.len() == native {
             self.walk(registers, false);
         }
-        self.frames.known(&self.current).unwrap_or_else(|| {
-            let number = self.frames.define(&self.current, writer, at);
-            if self.frames.is_full() {
-                *self = Self::default();
-            }
-            number
-        })
+        let number = self.frames.number(&self.current, writer, at);
+        if self.frames.is_full() {
+            self.forget_frames();
+        }
+        number
+    }
+
+    #[cold]
+    fn forget_frames(&mut self) {
+        self.frames = Frames::default();
+        self.loaded.start_over(self.loaded.unloads);
     }
 
     fn walk(&mut self, mut registers: Registers, stop_at_interpreter: bool) -> Walk {
         let own_stack = self.own_stack.get_or_insert_with(|| unnoticed::run(memory::own_stack).unwrap_or_default());
-        let mut memory = StackReader::new(own_stack, registers.stack);
+        self.memory.begin(own_stack, registers.stack);
         let mut walk = Walk::Ended;
         self.current.clear();
         for _ in 0..MAX_DEPTH {
@@ -151,7 +190,7 @@ impl Stacks {
             if rule.is_signal {
                 walk = Walk::Interrupted;
             }
-            let Some(caller) = rule.caller(registers, &mut memory) else { break };
+            let Some(caller) = rule.caller(registers, &mut self.memory) else { break };
             registers = caller;
         }
         walk
@@ -159,6 +198,11 @@ impl Stacks {
 }
 
 impl Loaded {
+    #[cold]
+    fn start_over(&mut self, unloads: u64) {
+        *self = Self { unloads, ..Self::default() };
+    }
+
     #[cold]
     fn learn(&mut self, instruction: usize, frames: &mut Frames) -> &Step {
         // Bad rules and generated code can yield new addresses without end.

@@ -3,14 +3,13 @@
 //! That needs no GIL: only a thread itself changes its frames, they keep their code objects alive, and what is read
 //! of those never changes. The one exception is a daemon thread, whose frames the main thread frees at exit.
 
-use super::frames::{Frames, Place, PlaceId};
+use super::frames::{Frames, PlaceId};
 use super::memory::Copier;
+use super::python_places::{Code, Places, Text};
 use super::{MAX_DEPTH, python_lines};
 use crate::loader::Object;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, c_char, c_int};
-use std::rc::Rc;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Offsets in one release's structures, from its headers.
 struct Layout {
@@ -88,11 +87,10 @@ pub struct Interpreter {
     thread_state: unsafe extern "C" fn() -> usize,
     is_finalizing: unsafe extern "C" fn() -> c_int,
     /// For any thread but the main one.
-    copier: Option<(libc::pid_t, Copier)>,
+    copier: Option<Copier>,
     /// Each frame's code object and instruction.
     running: Vec<(usize, usize)>,
-    /// By the hash of a code object's contents, since its address may be reused, and the offset in it.
-    places: FxHashMap<(u64, usize), Option<PlaceId>>,
+    places: Places,
 }
 
 impl Interpreter {
@@ -127,9 +125,9 @@ impl Interpreter {
                 code_type: export(c"PyCode_Type")?,
                 thread_state: function(export(c"PyGILState_GetThisThreadState")?),
                 is_finalizing: function(export(c"Py_IsFinalizing").or(export(c"_Py_IsFinalizing"))?),
-                copier: (libc::syscall(libc::SYS_gettid) != pid.into()).then(|| (pid, Copier::default())),
+                copier: (libc::syscall(libc::SYS_gettid) != pid.into()).then(|| Copier::new(pid)),
                 running: Vec::new(),
-                places: FxHashMap::default(),
+                places: Places::default(),
             })
         }
     }
@@ -144,9 +142,6 @@ impl Interpreter {
         if is_finalizing(self) || self.list_frames().is_none() || is_finalizing(self) {
             return;
         }
-        if self.places.len() > 1 << 18 {
-            self.places.clear();
-        }
         for index in 0..self.running.len() {
             let (code, instruction) = self.running[index];
             // SAFETY: a running frame holds a reference to it.
@@ -156,10 +151,10 @@ impl Interpreter {
 
     fn list_frames(&mut self) -> Option<()> {
         let Self { layout, copier, running, .. } = self;
-        copier.iter_mut().for_each(|(_, copier)| copier.forget());
+        copier.iter_mut().for_each(Copier::begin);
         let mut read = |address: usize, length: usize| match copier {
             _ if address == 0 => None,
-            Some((pid, copier)) => copier.read(*pid, address, length).map(|copy| copy.as_ptr() as usize),
+            Some(copier) => copier.read(address, length).map(|copy| copy.as_ptr() as usize),
             None => Some(address),
         };
         // SAFETY: `read` gives the thread's live structure, or a copy that is long enough and lasts until the next.
@@ -185,58 +180,41 @@ impl Interpreter {
     unsafe fn place(&mut self, code: usize, instruction: usize, frames: &mut Frames) -> Option<PlaceId> {
         let Layout { code: layout, characters, .. } = self.layout;
         // SAFETY: a code object has these fields, and they hold two strings and a bytes object.
-        let (file, name, table, first_line) = unsafe {
+        let contents = unsafe {
             if code == 0 || field::<usize>(code, OBJECT_TYPE) != self.code_type {
                 return None;
             }
             let table: usize = field(code, layout.lines);
             let table = std::slice::from_raw_parts((table + BYTES_DATA) as *const u8, field(table, OBJECT_LENGTH));
-            let [file, name] = [layout.file, layout.name].map(|offset| Text::of(field(code, offset), characters));
-            (file, name, table, field::<i32>(code, layout.first_line))
+            let (file, name) = (text(field(code, layout.file), characters), text(field(code, layout.name), characters));
+            Code { file, name, table, first_line: field(code, layout.first_line) }
         };
         // Before its first instruction, a frame is at the one before that.
         let offset = match layout.instructions {
             Some(start) => instruction.saturating_sub(code + start),
             None => 2 * (instruction as i32).max(0) as usize,
         };
-        let hash =
-            [file.bytes, name.bytes, table].iter().fold(first_line as u64, |seed, it| xxh3_64_with_seed(it, seed));
-        *self.places.entry((hash, offset)).or_insert_with(|| {
-            let find = if layout.instructions.is_some() { python_lines::in_locations } else { python_lines::in_pairs };
-            let (function, file, line) = (name.decode(), file.decode(), find(table, first_line, offset));
-            // The interpreter's own trampolines have no lines, and their name for a file.
-            (line.is_some() || function != file).then(|| frames.place(Place::Python { function, file, line }))
-        })
+        let find = if layout.instructions.is_some() { python_lines::in_locations } else { python_lines::in_pairs };
+        self.places
+            .get((code, offset), &contents)
+            .unwrap_or_else(|| self.places.add((code, offset), &contents, find, frames))
     }
 }
 
-/// A Python string's characters, each `width` bytes.
-struct Text<'a> {
-    bytes: &'a [u8],
-    width: usize,
-}
-
-impl Text<'_> {
-    /// # Safety
-    /// `string` is a `str` that outlives the result.
-    unsafe fn of(string: usize, [ascii_start, other_start]: &[usize; 2]) -> Self {
-        // SAFETY: by the caller's promise; a compact string's characters follow its header.
-        unsafe {
-            let state: u8 = field(string, STRING_STATE);
-            let (width, is_compact, is_ascii) = (usize::from(state >> 2 & 7), state & 0x20 != 0, state & 0x40 != 0);
-            if !is_compact || !matches!(width, 1 | 2 | 4) {
-                return Self { bytes: b"?", width: 1 };
-            }
-            let start = string + if is_ascii { ascii_start } else { other_start };
-            let length = field::<usize>(string, OBJECT_LENGTH).min(MAX_NAME_CHARACTERS);
-            Self { bytes: std::slice::from_raw_parts(start as *const u8, length * width), width }
+/// # Safety
+/// `string` is a `str` that outlives the result.
+#[inline(always)]
+unsafe fn text<'a>(string: usize, [ascii_start, other_start]: &[usize; 2]) -> Text<'a> {
+    // SAFETY: by the caller's promise; a compact string's characters follow its header.
+    unsafe {
+        let state: u8 = field(string, STRING_STATE);
+        let (width, is_compact, is_ascii) = (usize::from(state >> 2 & 7), state & 0x20 != 0, state & 0x40 != 0);
+        if !is_compact || !matches!(width, 1 | 2 | 4) {
+            return Text { bytes: b"?", width: 1 };
         }
-    }
-
-    fn decode(&self) -> Rc<str> {
-        let number = |unit: &[u8]| unit.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
-        let letter = |unit| char::from_u32(number(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);
-        self.bytes.chunks_exact(self.width).map(letter).collect::<String>().into()
+        let start = string + if is_ascii { ascii_start } else { other_start };
+        let length = field::<usize>(string, OBJECT_LENGTH).min(MAX_NAME_CHARACTERS);
+        Text { bytes: std::slice::from_raw_parts(start as *const u8, length * width), width }
     }
 }
 

@@ -1,10 +1,15 @@
-//! Finds an instruction's line in a code object's `co_linetable`. `offset` is in bytes.
+//! Finds an instruction's line in a code object's `co_linetable`.
+
+/// Takes the table, the code's first line and the instruction's offset in bytes. It leaves in the table what comes
+/// after the instruction's entry.
+pub type Finder = fn(&mut &[u8], i32, usize) -> Option<u32>;
 
 /// CPython 3.10: pairs of a length and a change of line.
-pub fn in_pairs(table: &[u8], first_line: i32, offset: usize) -> Option<u32> {
+pub fn in_pairs(table: &mut &[u8], first_line: i32, offset: usize) -> Option<u32> {
     const NO_LINE: i8 = -128;
     let (mut line, mut end) = (first_line, 0);
     for &[length, change] in table.as_chunks().0 {
+        *table = &table[2..];
         let change = Some(change as i8).filter(|&change| change != NO_LINE);
         line = line.checked_add(change.unwrap_or(0).into())?;
         end += usize::from(length);
@@ -16,10 +21,11 @@ pub fn in_pairs(table: &[u8], first_line: i32, offset: usize) -> Option<u32> {
 }
 
 /// CPython 3.11 and later: entries that each begin with the only byte that has its top bit set.
-pub fn in_locations(table: &[u8], first_line: i32, offset: usize) -> Option<u32> {
+pub fn in_locations(table: &mut &[u8], first_line: i32, offset: usize) -> Option<u32> {
     const NO_LINE: u8 = 15;
     let (mut line, mut end) = (first_line, 0);
     for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
+        *table = &table[entry.len()..];
         let form = entry[0] >> 3 & 15;
         let change = match form {
             10..=12 => i32::from(form) - 10,

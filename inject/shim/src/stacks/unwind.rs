@@ -12,7 +12,8 @@ pub struct Registers {
     /// An address inside the instruction that the frame is at.
     pub instruction: usize,
     pub stack: usize,
-    pub base: usize,
+    /// Where the frame's `rbp` is. Most code keeps anything there, so it is read only if a rule needs it.
+    pub saved_base: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -86,7 +87,7 @@ impl Rule {
 
     #[inline(always)]
     pub fn caller(&self, of: Registers, memory: &mut StackReader) -> Option<Registers> {
-        let mut stack = self.frame.value(of, 0);
+        let mut stack = self.frame.value(of, 0, memory)?;
         if self.frame_is_saved {
             stack = memory.word(stack)?;
         }
@@ -94,9 +95,10 @@ impl Rule {
             return None;
         }
         // A return address is past its call, which may be the last instruction of a line or a function.
-        let instruction = memory.word(self.return_address.value(of, stack))?.checked_sub((!self.is_signal).into())?;
-        let base = self.saved_base.map_or(Some(of.base), |saved| memory.word(saved.value(of, stack)))?;
-        Some(Registers { instruction, stack, base })
+        let return_address = self.return_address.value(of, stack, memory)?;
+        let instruction = memory.word(return_address)?.checked_sub((!self.is_signal).into())?;
+        let saved_base = self.saved_base.map_or(Some(of.saved_base), |saved| saved.value(of, stack, memory))?;
+        Some(Registers { instruction, stack, saved_base })
     }
 }
 
@@ -111,13 +113,13 @@ impl Address {
     }
 
     #[inline(always)]
-    fn value(self, registers: Registers, frame: usize) -> usize {
+    fn value(self, registers: Registers, frame: usize, memory: &mut StackReader) -> Option<usize> {
         let origin = match self.origin {
             Origin::Stack => registers.stack,
-            Origin::Base => registers.base,
+            Origin::Base => memory.word(registers.saved_base)?,
             Origin::Frame => frame,
         };
-        origin.wrapping_add_signed(self.offset as isize)
+        Some(origin.wrapping_add_signed(self.offset as isize))
     }
 }
 

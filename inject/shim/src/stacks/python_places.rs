@@ -1,0 +1,86 @@
+//! Remembers the function, file and line of each instruction of Python's that has been on a stack.
+//!
+//! A code object's address may be reused, so an answer holds only while the contents that gave it are the same.
+
+use super::frames::{Frames, Place, PlaceId};
+use super::python_lines::Finder;
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
+
+/// Generated code can make new places without end.
+const MAX_BYTES: usize = 16 << 20;
+
+/// What a code object says of where its instructions are.
+pub struct Code<'a> {
+    pub file: Text<'a>,
+    pub name: Text<'a>,
+    pub table: &'a [u8],
+    pub first_line: i32,
+}
+
+/// A Python string's characters, each `width` bytes.
+pub struct Text<'a> {
+    pub bytes: &'a [u8],
+    pub width: usize,
+}
+
+/// A code object's address, and an instruction's offset in it.
+type Instruction = (usize, usize);
+
+#[derive(Default)]
+pub struct Places {
+    known: FxHashMap<Instruction, Known>,
+    bytes: usize,
+}
+
+struct Known {
+    place: Option<PlaceId>,
+    outline: Outline,
+    /// The file, the name, and the table as far as the instruction's entry.
+    contents: Box<[u8]>,
+}
+
+/// A code object's first line, the lengths of its file, name and table, and the widths of the first two. Arrays
+/// would be stored in parts and compared whole, which stalls the processor.
+type Outline = (i32, usize, usize, usize, u8, u8);
+
+impl Places {
+    #[inline(always)]
+    pub fn get(&self, instruction: Instruction, code: &Code) -> Option<Option<PlaceId>> {
+        let known = self.known.get(&instruction).filter(|known| known.outline == code.outline())?;
+        let table = known.contents.strip_prefix(code.file.bytes)?.strip_prefix(code.name.bytes)?;
+        code.table.starts_with(table).then_some(known.place)
+    }
+
+    #[cold]
+    pub fn add(&mut self, instruction: Instruction, code: &Code, find: Finder, frames: &mut Frames) -> Option<PlaceId> {
+        if self.bytes > MAX_BYTES {
+            *self = Self::default();
+        }
+        let mut unread = code.table;
+        let line = find(&mut unread, code.first_line, instruction.1);
+        let (function, file) = (code.name.decode(), code.file.decode());
+        // The interpreter's own trampolines have no lines, and their name for a file.
+        let place = (line.is_some() || function != file).then(|| frames.place(Place::Python { function, file, line }));
+        let contents = [code.file.bytes, code.name.bytes, &code.table[..code.table.len() - unread.len()]].concat();
+        self.bytes += size_of::<Known>() + contents.len();
+        self.known.insert(instruction, Known { place, outline: code.outline(), contents: contents.into() });
+        place
+    }
+}
+
+impl Code<'_> {
+    #[inline(always)]
+    fn outline(&self) -> Outline {
+        let Self { file, name, table, first_line } = self;
+        (*first_line, file.bytes.len(), name.bytes.len(), table.len(), file.width as u8, name.width as u8)
+    }
+}
+
+impl Text<'_> {
+    fn decode(&self) -> Rc<str> {
+        let number = |unit: &[u8]| unit.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
+        let letter = |unit| char::from_u32(number(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);
+        self.bytes.chunks_exact(self.width).map(letter).collect::<String>().into()
+    }
+}

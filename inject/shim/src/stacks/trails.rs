@@ -1,0 +1,80 @@
+//! Remembers the words that each walk read off the stack, so that the same stack is recognized by comparing them.
+//!
+//! Where a walk starts and what it has read so far decide which word it reads next. So the walks from one start form a
+//! tree, which is stored as straight stretches with forks between them. A comparison does not wait for the one before
+//! it, as each step of a walk must.
+
+use super::frames::PlaceId;
+use super::memory::Read;
+use super::{Registers, Walk};
+use rustc_hash::FxHashMap;
+
+/// Recursion and signal handlers can make new stacks without end.
+const MAX_READS: usize = 1 << 19;
+
+/// In place of a read's address, it ends a stretch. The value is then an index of [`Trails::trails`].
+const END: usize = 0;
+
+/// What a walk found.
+pub struct Trail {
+    pub walk: Walk,
+    pub places: Vec<PlaceId>,
+    /// The number of the stack, in a program that has no interpreter to add to it.
+    pub number: u32,
+}
+
+#[derive(Default)]
+pub struct Trails {
+    /// The stretches, one after the other. The two maps lead to their first reads.
+    reads: Vec<Read>,
+    /// By instruction and stack pointer.
+    starts: FxHashMap<(usize, usize), usize>,
+    /// By the index of a read, and the other value that it once gave.
+    forks: FxHashMap<(usize, usize), usize>,
+    trails: Vec<Trail>,
+}
+
+impl Trails {
+    /// What a walk from `start`, the caller's own frame, would find, if one has found that before.
+    #[inline(always)]
+    pub fn follow(&self, start: Registers) -> Option<&Trail> {
+        let mut index = *self.starts.get(&(start.instruction, start.stack))?;
+        loop {
+            let Read { address, value } = *self.reads.get(index)?;
+            if address == END {
+                return self.trails.get(value);
+            }
+            // SAFETY: aligned, and on this thread's own stack above this very stack pointer, as `remember` requires.
+            let found = unsafe { (address as *const usize).read_volatile() };
+            index = if found == value { index + 1 } else { *self.forks.get(&(index, found))? };
+        }
+    }
+
+    /// # Safety
+    /// `reads` are of aligned words on the calling thread's own stack, at or above `start.stack`.
+    pub unsafe fn remember(&mut self, start: Registers, reads: &[Read], trail: Trail) {
+        if self.reads.len() > MAX_READS {
+            *self = Self::default();
+        }
+        let Some(new) = self.branch_off(start, reads) else { return *self = Self::default() };
+        self.reads.extend(new);
+        self.reads.push(Read { address: END, value: self.trails.len() });
+        self.trails.push(trail);
+    }
+
+    /// Leads to a new stretch from where `reads` leave the tree, and gives the rest of them. `None` if the tree reads
+    /// other words than they do, as it may once an unwinding rule has been worked out anew.
+    fn branch_off<'r>(&mut self, start: Registers, mut reads: &'r [Read]) -> Option<&'r [Read]> {
+        let new = self.reads.len();
+        let mut index = *self.starts.entry((start.instruction, start.stack)).or_insert(new);
+        while index != new {
+            let known = self.reads[index];
+            let read = reads.split_off_first().filter(|read| read.address == known.address)?;
+            index = match read.value == known.value {
+                true => index + 1,
+                false => *self.forks.entry((index, read.value)).or_insert(new),
+            };
+        }
+        Some(reads)
+    }
+}
