@@ -39,6 +39,14 @@ fn the_driver_is_asked_once_about_each_unknown_side_of_an_untyped_copy() {
 }
 
 #[test]
+fn an_address_is_known_by_its_last_allocation_or_free() {
+    let (copies, questions) = record(&[], "churn", "cuMemcpy");
+    let spaces = Vec::from_iter(copies.iter().map(|copy| copy["src"]["space"].as_str().unwrap()));
+    assert_eq!(spaces, ["found_device", "untyped", "untyped", "found_device"].repeat(250));
+    assert_eq!(questions, 1 + 500);
+}
+
+#[test]
 fn a_bad_pointer_that_the_driver_refused_is_not_followed() {
     assert_eq!(record(&[], "unreadable", "cuMemcpy2D_v2").0, vec![json!({}); 4]);
 }

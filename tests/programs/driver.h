@@ -25,7 +25,6 @@ int cuMemFree_v2(Address address);
 int cuCtxCreate_v2(Handle *context, unsigned flags, int device);
 int cuMemAllocManaged(Address *address, size_t bytes, unsigned flags);
 int cuMemFreeHost(void *pointer);
-int cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags);
 int cuMemHostUnregister(void *pointer);
 int cuMemAddressReserve(Address *address, size_t bytes, size_t alignment, Address hint, uint64_t flags);
 int cuMemCreate(uint64_t *memory, size_t bytes, const void *properties, uint64_t flags);

@@ -71,6 +71,18 @@ int main(int, char **argv) {
             cuMemcpy((Address)pages, imported + 4 * run, 4);
         }
     }
+    if (!strcmp(argv[1], "churn")) {
+        enum { BLOCKS = 1000 };
+        char(*blocks)[1 << 20] = (void *)0x7100000000;
+        for (int index = 0; index < BLOCKS; index++) {
+            int block = index * 7 % BLOCKS;
+            CHECK(cuMemHostRegister_v2(blocks[block], sizeof *blocks, 0));
+            if (block % 2 == 1) CHECK(cuMemFree_v2((Address)blocks[block]));
+            if (block % 4 == 1) CHECK(cuMemHostRegister_v2(blocks[block], sizeof *blocks, 0));
+        }
+        for (int block = 0; block < BLOCKS; block += 4) CHECK(cuMemFree_v2((Address)blocks[block]));
+        for (int block = 0; block < BLOCKS; block++) cuMemcpy((Address)pages, (Address)blocks[block] + 8, 4);
+    }
     if (!strcmp(argv[1], "unreadable")) {
         void *bad[] = {NULL, pages + 4096, pages + 4090, (void *)-8};
         for (int index = 0; index < 4; index++) CHECK(cuMemcpy2D_v2(bad[index]) != 1);

@@ -5,12 +5,13 @@ use crate::table::Function;
 use cuvet_traces::{Alloc, Memory, Op, Place, Space};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 const PAGE: u64 = 4096;
 /// The host's `free` is not seen, so answers about pageable memory are dropped when there are this many.
 const MAX_PAGEABLE_RANGES: usize = 1 << 16;
+const SMALLEST_BATCH: usize = 64;
 
 #[derive(Default)]
 pub struct Registry {
@@ -26,6 +27,36 @@ struct Ranges {
     driver: BTreeMap<u64, (u64, Space)>,
     /// Whole pages. A registered part of one is in `driver`, which comes first.
     pageable: BTreeMap<u64, (u64, Space)>,
+    /// Allocations and frees that are not yet in `driver`, oldest first. One by one, each would miss the cache at every
+    /// level of a large map; many programs never ask about an address, and then they go in by the sorted batch.
+    waiting: Vec<(u64, Option<(u64, Space)>)>,
+}
+
+impl Ranges {
+    fn set_later(&mut self, start: u64, range: Option<(u64, Space)>) {
+        self.waiting.push((start, range));
+        if self.waiting.len() >= (self.driver.len() / 4).max(SMALLEST_BATCH) {
+            self.catch_up();
+        }
+    }
+
+    fn catch_up(&mut self) {
+        // Stable, so the last change of an address wins.
+        self.waiting.sort_by_key(|&(start, _)| start);
+        for (start, range) in self.waiting.drain(..) {
+            match range {
+                Some(range) => self.driver.insert(start, range),
+                None => self.driver.remove(&start),
+            };
+        }
+    }
+
+    fn forget(&mut self, starts: Range<u64>) {
+        self.catch_up();
+        while let Some((&start, _)) = self.driver.range(starts.clone()).next() {
+            self.driver.remove(&start);
+        }
+    }
 }
 
 type Answer = (Range<u64>, Space);
@@ -47,9 +78,9 @@ impl Registry {
             Op::Alloc(Alloc { address, bytes, .. }) | Op::Map { address, bytes, .. } => {
                 self.add(address, bytes, Space::Device);
             }
-            Op::Free { address, .. } => self.forget(address, 1),
-            Op::Unmap { address, bytes } => self.forget(address, bytes),
-            _ if may_end_context(op) => self.change(|ranges| ranges.driver.clear()),
+            Op::Free { address, .. } => self.change(|ranges| ranges.set_later(address, None)),
+            Op::Unmap { address, bytes } => self.change(|ranges| ranges.forget(address..address.saturating_add(bytes))),
+            _ if may_end_context(op) => self.change(|ranges| (ranges.driver, ranges.waiting) = Default::default()),
             _ => {}
         }
     }
@@ -66,15 +97,7 @@ impl Registry {
     }
 
     fn add(&self, address: u64, bytes: u64, space: Space) {
-        self.change(|ranges| _ = ranges.driver.insert(address, (address.saturating_add(bytes), space)));
-    }
-
-    fn forget(&self, address: u64, bytes: u64) {
-        self.change(|ranges| {
-            while let Some((&start, _)) = ranges.driver.range(address..address.saturating_add(bytes)).next() {
-                ranges.driver.remove(&start);
-            }
-        });
+        self.change(|ranges| ranges.set_later(address, Some((address.saturating_add(bytes), space))));
     }
 
     #[inline(never)]
@@ -83,8 +106,14 @@ impl Registry {
         self.generation.fetch_add(1, Ordering::Release);
     }
 
+    fn current(&self) -> MutexGuard<'_, Ranges> {
+        let mut ranges = lock(&self.ranges);
+        ranges.catch_up();
+        ranges
+    }
+
     fn find(&self, address: u64) -> Option<Answer> {
-        let ranges = lock(&self.ranges);
+        let ranges = self.current();
         let holding = |map: &BTreeMap<u64, (u64, Space)>| {
             let (&start, &(end, space)) = map.range(..=address).next_back()?;
             (address < end).then_some((start..end, space))
@@ -99,7 +128,7 @@ impl Registry {
     }
 
     fn remember(&self, (range, space): Answer) {
-        let mut ranges = lock(&self.ranges);
+        let mut ranges = self.current();
         if ranges.pageable.len() >= MAX_PAGEABLE_RANGES {
             ranges.pageable.clear();
         }
