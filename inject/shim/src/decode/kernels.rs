@@ -19,6 +19,8 @@ pub struct Kernel {
     name: Option<String>,
     pub parameters: Option<Vec<Parameter>>,
     pub parameter_bytes: usize,
+    /// Parameter `n` is the `n`th word, as when all are pointers and sizes.
+    pub is_all_words: bool,
 }
 
 #[derive(Default)]
@@ -104,7 +106,8 @@ impl Registry {
             let ends = parameters.iter().flatten().map(|parameter| parameter.offset as usize + parameter.size as usize);
             let parameter_bytes = ends.max().unwrap_or(0);
             let parameters = parameters.filter(|_| parameter_bytes <= MAX_PARAMETER_BYTES);
-            let kernel = Arc::new(Kernel { name, parameters, parameter_bytes });
+            let is_all_words = parameters.iter().flatten().zip(0..).all(|(it, n)| (it.offset, it.size) == (8 * n, 8));
+            let kernel = Arc::new(Kernel { name, parameters, parameter_bytes, is_all_words });
             registry.entry(handle, 0).kernel.insert(kernel).clone()
         })
     }

@@ -1,6 +1,7 @@
 //! Kernel launches, in all their forms.
 
 use super::kernels::MAX_PARAMETER_BYTES;
+use super::pointers::Accepted;
 use super::{Call, Pointer};
 use cuvet_traces::{Launch, Op};
 
@@ -132,9 +133,15 @@ impl<'t> Call<'t> {
         };
         let kernel = Some(kernel).filter(|_| !arguments.is_null())?;
         let (parameters, start) = (kernel.parameters.as_ref()?, buffer.len());
+        let pointers = self.accepted_list(arguments, parameters.len());
+        if kernel.is_all_words {
+            let word = |pointer: Accepted| pointer.bytes(8).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; 8]);
+            buffer.extend(pointers?.flat_map(word));
+            return Some(());
+        }
         buffer.resize(start + kernel.parameter_bytes, 0);
         let buffer = &mut buffer[start..];
-        for (parameter, pointer) in parameters.iter().zip(self.accepted_list(arguments, parameters.len())?) {
+        for (parameter, pointer) in parameters.iter().zip(pointers?) {
             let (offset, size) = (parameter.offset as usize, parameter.size as usize);
             let Some(value) = pointer.bytes(size) else { continue };
             // The common sizes are a move each. Left to `copy_from_slice`, they would all become one call of `memcpy`.
