@@ -66,6 +66,8 @@ impl SpoolFile {
         let (mut offset, mut found) = (PAGE as u64, 0);
         let mut archived = Chunk::all_archived(path)?.into_iter().take_while(|chunk| chunk.offset < length).peekable();
         let mut header = [0; chunk::FRAMES];
+        // Where the unused pages before `offset` begin, and the last page that they were read again for.
+        let (mut unused_from, mut doubted) = (offset, 0);
         loop {
             let chunk = if let Some(chunk) = archived.next_if(|chunk| chunk.offset <= offset) {
                 chunk
@@ -77,8 +79,14 @@ impl SpoolFile {
                     offset = skip_holes(file, offset + PAGE as u64, length);
                     continue;
                 }
-                let mut chunk = Chunk::parse(offset, &header)
-                    .ok_or_else(|| ReadError::corrupt(path, offset, "a chunk's header fails its checksum"))?;
+                let Some(mut chunk) = Chunk::parse(offset, &header) else {
+                    if doubted == offset {
+                        return Err(ReadError::corrupt(path, offset, "a chunk's header fails its checksum"));
+                    }
+                    // A running thread may have begun a chunk in one of those since, and filled it this far.
+                    (doubted, offset) = (offset, unused_from);
+                    continue;
+                };
                 if u64::from(chunk.length) > available {
                     (self.cut_off, chunk.length, chunk.checksum) = (true, available as u32, None);
                 }
@@ -89,6 +97,7 @@ impl SpoolFile {
                 return Err(ReadError::corrupt(path, chunk.offset, MISSING));
             }
             offset = offset.max(chunk.end());
+            unused_from = offset;
             chunks.push_back(chunk);
             found += 1;
         }
