@@ -11,7 +11,21 @@ use cuvet_traces::Op;
 const EXTERNAL: u32 = 1;
 
 impl Process {
+    #[inline(always)]
     pub(super) fn succeed(&mut self, step: &mut Step) {
+        // The most frequent calls make no handle and no memory.
+        match step.call.op {
+            Op::Launch(ref launch) => self.launch(step, launch),
+            Op::ContextGet { context: context @ 1.. } => self.contexts.set(step.site.origin.thread, context),
+            _ => {
+                self.dispatch(step);
+                self.follow_handles(step);
+                self.count_usage(step);
+            }
+        }
+    }
+
+    fn dispatch(&mut self, step: &mut Step) {
         let thread = step.site.origin.thread;
         match step.call.op {
             Op::None => self.uses_private_tables |= step.call.function == "cuGetExportTable",
@@ -21,7 +35,6 @@ impl Process {
                 self.lose_calls(None);
             }
 
-            Op::Launch(ref launch) => self.launch(step, launch),
             Op::LaunchBatch { ref launches } => launches.iter().for_each(|launch| self.launch(step, launch)),
             Op::Copy(ref transfer) => self.copy(step, transfer),
             Op::CopyBatch { ref copies } => copies.iter().for_each(|transfer| self.copy(step, transfer)),
@@ -46,7 +59,6 @@ impl Process {
             Op::ContextPush { context } => self.contexts.push(thread, context),
             Op::ContextPop => self.contexts.pop(thread),
             Op::ContextSet { context } => self.contexts.set(thread, context),
-            Op::ContextGet { context } if context != 0 => self.contexts.set(thread, context),
             Op::ContextDevice { context, device } => {
                 let context = self.contexts.named(thread, context);
                 self.contexts.set_device(context, device);
@@ -143,6 +155,7 @@ impl Process {
         self.order.end_of_context(context)
     }
 
+    #[inline]
     pub(super) fn stream(&mut self, step: &Step, handle: u64) -> StreamId {
         let thread = step.site.origin.thread;
         let known = if handle > 2 { self.order.known(handle) } else { None };

@@ -1,6 +1,7 @@
 //! Contexts, and each thread's stack of them.
 
 use super::Process;
+use super::sticky::Sticky;
 use rustc_hash::FxHashMap;
 
 /// Unlike a handle, never reused. The default stands in where the trace shows no current context.
@@ -30,7 +31,7 @@ pub(super) struct Contexts {
     handles: FxHashMap<u64, ContextId>,
     primaries: FxHashMap<i32, Primary>,
     /// Handles, since a primary context's stays current while the context is reset.
-    stacks: FxHashMap<u32, Vec<u64>>,
+    stacks: Sticky<u32, Vec<u64>>,
     greens: Vec<ContextId>,
     made: u64,
 }
@@ -124,7 +125,7 @@ impl Contexts {
 
     pub fn push(&mut self, thread: u32, handle: u64) {
         self.adopt(handle);
-        let stack = self.stacks.entry(thread).or_default();
+        let stack = self.stacks.get_or_default(thread);
         if stack.len() == STACK_LIMIT {
             stack.drain(..STACK_LIMIT / 2);
         }
@@ -132,20 +133,27 @@ impl Contexts {
     }
 
     pub fn pop(&mut self, thread: u32) {
-        self.stacks.get_mut(&thread).and_then(Vec::pop);
+        self.stacks.get_mut(thread).and_then(Vec::pop);
     }
 
+    #[inline]
     pub fn set(&mut self, thread: u32, handle: u64) {
         if self.top(thread) != Some(handle) {
-            self.pop(thread);
-            if handle != 0 {
-                self.push(thread, handle);
-            }
+            self.replace(thread, handle);
         }
     }
 
+    #[inline(never)]
+    fn replace(&mut self, thread: u32, handle: u64) {
+        self.pop(thread);
+        if handle != 0 {
+            self.push(thread, handle);
+        }
+    }
+
+    #[inline]
     fn top(&self, thread: u32) -> Option<u64> {
-        self.stacks.get(&thread)?.last().copied()
+        self.stacks.get(thread)?.last().copied()
     }
 }
 
@@ -171,6 +179,7 @@ impl Process {
         contexts.iter().any(|context| self.contexts.greens.contains(context))
     }
 
+    #[inline]
     pub fn has_several_contexts(&self) -> bool {
         self.contexts.all.len() > 1
     }

@@ -3,6 +3,7 @@
 use super::contexts::ContextId;
 use super::graphs::Work;
 use super::order::{Assumption, Record};
+use super::ranges::Watch;
 use super::work::Via;
 use super::{Moment, Point, Process, RunnerId, Site, Step};
 use cuvet_traces::{Call, CudaErrorKind, Op};
@@ -77,8 +78,26 @@ pub(super) struct Faults {
     pub preludes: FxHashMap<u32, Prelude>,
 }
 
+impl Faults {
+    #[inline]
+    pub fn take_prelude(&mut self, thread: u32) -> Prelude {
+        if self.preludes.is_empty() { Prelude::default() } else { self.preludes.remove(&thread).unwrap_or_default() }
+    }
+}
+
 impl Process {
-    pub(super) fn fail(&mut self, step: &mut Step) -> Failure {
+    #[inline(never)]
+    pub(super) fn replay_failure(&mut self, step: &mut Step, watches: &[Watch]) {
+        let failure = self.fail(step);
+        self.probes.has_faulted |= matches!(failure, Failure::Fault { .. });
+        self.usage.drop_hashes(&step.site);
+        self.leave_call(step, watches);
+        let at = Moment { process: self, site: &step.site, call: step.call };
+        step.observer.returned(&at, Some(&failure), step.ledger);
+        self.clean_up_after_failure(step);
+    }
+
+    fn fail(&mut self, step: &mut Step) -> Failure {
         let error = step.call.result();
         let context = self.context_of_call(step);
         if let Some(&fault) = self.faults.dead.get(&context) {
@@ -143,7 +162,7 @@ impl Process {
     }
 
     /// Some calls do their job although they return an error.
-    pub(super) fn clean_up_after_failure(&mut self, step: &mut Step) {
+    fn clean_up_after_failure(&mut self, step: &mut Step) {
         use CudaErrorKind::{StreamCaptureUnmatched, StreamCaptureWrongThread};
         let error = step.call.result();
         match step.call.op {

@@ -41,6 +41,8 @@ pub struct Object {
 pub struct Holdings {
     /// Of the handles only: the ledger counts the bytes.
     levels: Levels,
+    /// Rises whenever `levels` may have changed.
+    pub(super) changes: u64,
     /// With the context that each dies with.
     handles: FxHashMap<(Resource, u64), Option<ContextId>>,
     recent: [VecDeque<Object>; RESOURCES.len()],
@@ -66,11 +68,13 @@ impl Holdings {
     pub(super) fn create(&mut self, resource: Resource, handle: u64, context: Option<ContextId>, site: &Site) {
         if handle != 0 && self.handles.insert((resource, handle), context).is_none() {
             self.levels[resource as usize] += 1;
+            self.changes += 1;
             self.remember(resource, handle, site);
         }
     }
 
     pub(super) fn release(&mut self, resource: Resource, handle: u64, site: &Site) {
+        self.changes += 1;
         self.levels[resource as usize] -= u64::from(self.handles.remove(&(resource, handle)).is_some());
         if let Some(object) = self.recent[resource as usize].iter_mut().rfind(|it| it.handle == handle) {
             object.released.get_or_insert(site.number);
@@ -78,6 +82,7 @@ impl Holdings {
     }
 
     pub(super) fn end_context(&mut self, context: ContextId) {
+        self.changes += 1;
         for ((resource, _), _) in self.handles.extract_if(|_, owner| *owner == Some(context)) {
             self.levels[resource as usize] -= 1;
         }

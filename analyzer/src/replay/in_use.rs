@@ -62,7 +62,7 @@ struct Course {
     live: u128,
     in_use: u128,
     /// By the serial of the allocation or marker that begins each.
-    stretches: BTreeMap<u64, Highs>,
+    stretches: BTreeMap<u64, Box<Highs>>,
     /// From before the first stretch.
     past: Highs,
     has_pool: bool,
@@ -73,7 +73,7 @@ struct Course {
 impl Course {
     fn begin(&mut self, serial: u64, site: &Site) {
         let high = |bytes| High { bytes, site: Some(site.clone()) };
-        self.stretches.insert(serial, Highs { live: high(self.live), in_use: high(self.in_use) });
+        self.stretches.insert(serial, Box::new(Highs { live: high(self.live), in_use: high(self.in_use) }));
     }
 
     fn end(&mut self, serial: u64) {
@@ -155,6 +155,7 @@ impl InUse {
 
 impl Ledger {
     pub(super) fn charge_region(&mut self, id: AccountId, bytes: u64, site: &Site) -> RegionCharge {
+        self.changes += 1;
         let stake = self.in_use.add(id, bytes, false, site);
         let (account, regions) = (&self.accounts[id.0], self.in_use.regions.get_or_insert_default());
         let own = &mut self.in_use.courses.entry(id).or_default().regions;
@@ -163,6 +164,7 @@ impl Ledger {
     }
 
     pub(super) fn refund_region(&mut self, charge: RegionCharge) {
+        self.changes += 1;
         self.in_use.remove(&charge.stake, false);
         self.in_use.regions.get_or_insert_default().refund(charge.held);
     }

@@ -38,7 +38,7 @@ impl Replay {
     }
 
     pub fn process(&self, number: u32) -> Option<&Process> {
-        self.processes.get(&number).map(Box::as_ref)
+        self.processes.get(number).map(Box::as_ref)
     }
 }
 

@@ -138,6 +138,8 @@ pub struct Ledger {
     shared: FxHashMap<(Rc<str>, Option<[u8; 16]>), AccountId>,
     /// By process: its bytes on all devices, and its pinned ones. Levels that a profiler gives are left out.
     held: FxHashMap<u32, [u128; 2]>,
+    /// Rises whenever what a process holds may have changed.
+    pub(super) changes: u64,
 }
 
 impl Ledger {
@@ -226,6 +228,7 @@ impl Ledger {
     }
 
     fn note(&mut self, account: AccountId, GroupKey { kind, bytes, .. }: GroupKey, is_refund: bool) {
+        self.changes += 1;
         if let Some(journal) = &mut self.journal {
             let live_bytes = self.accounts[account.0].live_bytes();
             journal.push(Booking { account, kind, bytes, is_refund, live_bytes });

@@ -129,8 +129,10 @@ impl Process {
     }
 
     pub(super) fn library_call(&mut self, step: &mut Step, call: &LibraryCall) {
-        let calls_before = step.site.inside.take().map_or(step.site.number, |inside| inside.calls_before);
-        self.libraries.inside.remove(&step.site.origin.thread);
+        let calls_before = step.site.inside.as_ref().map_or(step.site.number, |inside| inside.calls_before);
+        if self.libraries.inside.remove(&step.site.origin.thread).is_some() {
+            Rc::make_mut(&mut step.site.caller).inside = None;
+        }
         step.observer.library_returned(
             &Moment { process: self, site: &step.site, call: step.call },
             call,

@@ -1,26 +1,19 @@
 //! Loops, and how often something occurs in their spans: the stretches from one launch of a kernel or graph to the next.
 //!
-//! A scope keeps running totals, and each loop their values at its latest launch. So an occurrence visits no loop and
-//! a launch only its own.
+//! A scope keeps running totals, and each loop their values at its latest launch. So an occurrence visits no loop, and
+//! a launch only its own, in the scopes whose totals have changed.
 
+use super::beats::{Beat, Beats, Span};
 use super::order::Order;
 use super::streaks::Streaks;
-use super::{Blocking, Point, RunnerId, Site};
+use super::{Blocking, Site};
 use rustc_hash::FxHashMap;
 use std::mem;
 
 /// A span with this many times the usual occurrences holds another loop.
 const INTERRUPTION_FACTOR: u64 = 4;
-/// How many call sites of one pattern a thread tells apart. Each costs time at every launch.
+/// How many call sites of one pattern a thread tells apart. Each costs time and room in every loop.
 const SITE_LIMIT: usize = 64;
-
-/// What starts each run of a loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Beat {
-    Runner(RunnerId),
-    /// The first launch in each of the steps that the program marks.
-    Step,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -62,19 +55,10 @@ pub struct Occurrence {
     pub wait: Option<(Blocking, Site)>,
 }
 
-/// A launch, as loops see it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Tick {
-    pub call: u64,
-    pub time: u64,
-    pub point: Point,
-    /// Numbers the process's launches from 1.
-    pub launch: u64,
-}
-
 /// The launches of one beat. A *hit* is a span in which the pattern began and ended.
 #[derive(Clone, Default)]
 pub struct Loop {
+    /// Set when the process ends.
     pub launches: u64,
     pub hits: u64,
     /// What the hits hold. One in which another loop ran counts as an average one.
@@ -87,21 +71,22 @@ pub struct Loop {
     pub call_range: (u64, u64),
     /// The number, in its process, of the launch that ended the last hit.
     pub last_hit_launch: u64,
-    pub example: Option<Box<Occurrence>>,
+    pub example: Option<Occurrence>,
     /// Those that every occurrence in the hits is in.
     pub ranges: Vec<String>,
-    latest: Mark,
+    /// When the latest launch was, and the scope's total by then.
+    latest: (u64, Tally),
     latest_count: u64,
     /// A majority vote on a hit's count and bytes: the leader, and its lead.
     usual: ((u64, u64), u64),
 }
 
-/// A scope at the time of a launch.
-#[derive(Clone, Copy, Default)]
-struct Mark {
-    tick: Tick,
-    launches: u64,
+/// What a scope has of a beat. Most beats never have a hit.
+#[derive(Clone, Default)]
+struct Entry {
+    /// The scope's, at the beat's latest launch.
     total: Tally,
+    run: Option<Box<Loop>>,
 }
 
 /// What a pattern costs in a loop.
@@ -118,9 +103,10 @@ pub struct Figures {
 /// One pattern in the loops of a thread, or of a whole process.
 #[derive(Clone, Default)]
 pub struct Scope {
-    pub loops: FxHashMap<Beat, Loop>,
-    pub launches: u64,
+    entries: FxHashMap<Beat, Entry>,
     total: Tally,
+    /// The number of its latest credit, as [`Beats::credits`] counts them.
+    credited: u64,
     /// The occurrence that began last, and when it ended.
     newest: Option<Occurrence>,
     newest_end: u64,
@@ -128,26 +114,12 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// The same loops, with no occurrence.
-    fn blank(&self) -> Self {
-        let blank = |run: &Loop| {
-            let latest = Mark { total: Tally::default(), ..run.latest };
-            Loop { launches: run.launches, latest, ..Loop::default() }
-        };
-        let loops = self.loops.iter().map(|(&beat, run)| (beat, blank(run))).collect();
-        Self { loops, launches: self.launches, ..Self::default() }
+    pub fn loops(&self) -> impl Iterator<Item = (Beat, &Loop)> {
+        self.entries.iter().filter_map(|(&beat, entry)| Some((beat, entry.run.as_deref()?)))
     }
 
-    /// For a thread that makes its first call: the steps that have passed without it.
-    fn only_steps(&self) -> Self {
-        let steps = self.loops.get(&Beat::Step).map(|run| {
-            let latest = Mark { tick: run.latest.tick, ..Mark::default() };
-            (Beat::Step, Loop { launches: run.launches, latest, ..Loop::default() })
-        });
-        Self { loops: steps.into_iter().collect(), ..Self::default() }
-    }
-
-    pub(super) fn credit(&mut self, occurrence: &Occurrence, tally: Tally, end: u64) {
+    pub(super) fn credit(&mut self, number: u64, occurrence: &Occurrence, tally: Tally, end: u64) {
+        self.credited = number;
         self.total.add(tally);
         if tally.count > 0 {
             self.streaks.add(&occurrence.site);
@@ -158,18 +130,22 @@ impl Scope {
         }
     }
 
-    /// With `lockstep`, a hit needs evidence that the launching thread was held up by another's wait.
-    pub(super) fn beat(&mut self, beat: Beat, tick: Tick, lockstep: Option<&Order>) {
-        let now = Mark { tick, launches: self.launches, total: self.total };
-        self.launches += u64::from(beat != Beat::Step);
-        let run = self.loops.entry(beat).or_default();
-        let then = mem::replace(&mut run.latest, now);
-        run.launches += 1;
-        let Some(newest) = self.newest.as_ref().filter(|it| run.launches > 1 && it.site.number >= then.tick.call)
-        else {
+    /// `launch` numbers the process's launches from 1. With `lockstep`, a hit needs evidence that the launching thread
+    /// was held up by another's wait.
+    #[inline]
+    pub(super) fn beat(&mut self, span: &Span, launch: u64, lockstep: Option<&Order>) {
+        if self.credited > span.then.credits {
+            self.end_span(span, launch, lockstep);
+        }
+    }
+
+    fn end_span(&mut self, &Span { beat, ref then, ref now }: &Span, launch: u64, lockstep: Option<&Order>) {
+        let entry = self.entries.entry(beat).or_default();
+        let (before, tick) = (mem::replace(&mut entry.total, self.total), now.tick);
+        let Some(newest) = self.newest.as_ref().filter(|it| then.times > 0 && it.site.number >= then.tick.call) else {
             return;
         };
-        let span = now.total.since(then.total);
+        let (run, span) = (entry.run.get_or_insert_default(), self.total.since(before));
         let steady = [0, span.count].contains(&mem::replace(&mut run.latest_count, span.count));
         if lockstep.is_some_and(|order| !(steady && order.is_finished(then.tick.point) && self.newest_end <= tick.time))
         {
@@ -184,12 +160,12 @@ impl Scope {
             _ => (span, now.launches - then.launches, tick.time.saturating_sub(then.tick.time)),
         };
         if run.hits == 0 {
-            run.count_range.0 = then.total.count;
+            run.count_range.0 = before.count;
             run.call_range.0 = then.tick.call;
         }
         // The first span may hold set-up.
         if run.hits < 2 {
-            run.example = Some(Box::new(newest.clone()));
+            run.example = Some(newest.clone());
             run.ranges = self.streaks.since(then.tick.call).into_iter().map(str::to_owned).collect();
         } else if !run.ranges.is_empty() {
             crate::range_names::narrow(&mut run.ranges, &self.streaks.since(then.tick.call));
@@ -204,20 +180,28 @@ impl Scope {
         run.own.add(own);
         run.own_launches += launches;
         run.own_nanos = run.own_nanos.saturating_add(nanos);
-        run.count_range.1 = now.total.count;
+        run.count_range.1 = self.total.count;
         run.call_range.1 = tick.call;
-        run.last_hit_launch = tick.launch;
+        run.last_hit_launch = launch;
+    }
+
+    /// The process has made its last call.
+    pub(super) fn end(&mut self, beats: &Beats) {
+        for (&beat, Entry { total, run }) in &mut self.entries {
+            if let Some(run) = run {
+                let pulse = beats.latest(beat);
+                (run.launches, run.latest) = (pulse.times, (pulse.tick.time, *total));
+            }
+        }
     }
 
     pub fn figures(&self, run: &Loop) -> Figures {
         let (average, average_nanos) = (run.own.divided_by(run.hits), rounded(run.own_nanos, run.hits));
         // No launch ends the last run. If more follows than a run holds, some of it is not the loop's.
-        let after = self.total.since(run.latest.total);
+        let (latest_time, after) = (run.latest.0, self.total.since(run.latest.1));
         let (last, last_nanos) = match (self.total.count - run.count_in_hits).min(average.count) {
             0 => Default::default(),
-            count if after.count == count => {
-                (after, self.newest_end.saturating_sub(run.latest.tick.time).max(average_nanos))
-            }
+            count if after.count == count => (after, self.newest_end.saturating_sub(latest_time).max(average_nanos)),
             count => (Tally { count, ..average }, average_nanos),
         };
         let mut total = run.own;
@@ -238,11 +222,7 @@ pub struct Track {
 }
 
 impl Track {
-    pub(super) fn joining(process: &Scope) -> Self {
-        Self { all: process.only_steps(), sites: Vec::new() }
-    }
-
-    pub(super) fn credit(&mut self, occurrence: &Occurrence, tally: Tally, end: u64) {
+    pub(super) fn credit(&mut self, number: u64, occurrence: &Occurrence, tally: Tally, end: u64) {
         if let key @ Some(_) = occurrence.site.key()
             && self.sites.len() <= SITE_LIMIT
             && self.sites.iter().all(|(known, _)| *known != key)
@@ -250,17 +230,23 @@ impl Track {
             if self.sites.is_empty() {
                 self.sites.push((None, self.all.clone()));
             }
-            self.sites.push((key, self.all.blank()));
+            self.sites.push((key, Scope::default()));
         }
         let index = self.sites.iter().position(|(key, _)| *key == occurrence.site.key()).unwrap_or(0);
         if let Some((_, scope)) = self.sites.get_mut(index) {
-            scope.credit(occurrence, tally, end);
+            scope.credit(number, occurrence, tally, end);
         }
-        self.all.credit(occurrence, tally, end);
+        self.all.credit(number, occurrence, tally, end);
     }
 
-    pub(super) fn beat(&mut self, beat: Beat, tick: Tick) {
-        self.all.beat(beat, tick, None);
-        self.sites.iter_mut().for_each(|(_, scope)| scope.beat(beat, tick, None));
+    #[inline]
+    pub(super) fn beat(&mut self, span: &Span, launch: u64) {
+        if self.all.credited > span.then.credits {
+            self.scopes().for_each(|scope| scope.beat(span, launch, None));
+        }
+    }
+
+    pub(super) fn scopes(&mut self) -> impl Iterator<Item = &mut Scope> {
+        self.sites.iter_mut().map(|(_, scope)| scope).chain([&mut self.all])
     }
 }

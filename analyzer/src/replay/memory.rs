@@ -9,12 +9,15 @@ use cuvet_traces::Location;
 use rustc_hash::FxHashMap;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 /// At least this many of the latest frees are remembered, and at most twice as many.
 const FREED_HISTORY: usize = 1 << 15;
 /// The size of `Memory::recent`, as a power of two.
 const RECENT_BITS: u32 = 12;
+/// `Memory::recent` finds large blocks by the first of these units of address, and small ones by the second.
+const UNITS: [u64; 2] = [1 << 20, 1 << 8];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -67,16 +70,18 @@ impl Kind {
 }
 
 /// One generation of an allocation: an address that is handed out again gets a new `Block`.
+// Keeps together what each kernel argument reads.
+#[repr(C)]
 pub struct Block {
     pub start: u64,
     /// 0 if unknown.
     pub bytes: u64,
     pub kind: Kind,
     pub on_host: bool,
-    pub made: Site,
     pub freed: OnceCell<Site>,
+    pub(super) uses: RefCell<Uses>,
+    pub made: Site,
     pub names: RefCell<Names>,
-    pub(super) uses: RefCell<Option<Box<Uses>>>,
 }
 
 /// What the program calls a pool or a region, and a region's pool.
@@ -112,7 +117,8 @@ pub(super) struct Ties {
 
 struct Live {
     block: Rc<Block>,
-    ties: Ties,
+    /// Boxed, so that a search touches little memory.
+    ties: Box<Ties>,
 }
 
 /// What is left of a freed block after later allocations took their part.
@@ -137,10 +143,8 @@ struct Physical {
 pub struct Memory {
     live: BTreeMap<u64, Live>,
     freed: BTreeMap<u64, Freed>,
-    /// No freed address lies outside these bounds, which spares most scalar arguments a search.
-    freed_bounds: Option<(u64, u64)>,
-    /// The same for live addresses.
-    live_bounds: Option<(u64, u64)>,
+    /// No block has ever been outside these, which spares most scalar arguments a search.
+    bounds: Range<u64>,
     /// The blocks that recent arguments pointed into, by a hash of the address. A loop passes the same ones again.
     recent: RefCell<Vec<Option<Rc<Block>>>>,
     serial: u64,
@@ -156,6 +160,11 @@ pub struct Memory {
     /// Whether any allocation has been refused, and whether the latest was.
     pub any_refused: bool,
     pub latest_refused: bool,
+}
+
+#[inline(always)]
+fn recent_slot(address: u64, unit: u64) -> usize {
+    ((address / unit).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize
 }
 
 impl Memory {
@@ -185,25 +194,44 @@ impl Memory {
         live.map(|(_, it)| &*it.block).chain(freed.map(|(_, it)| &*it.block))
     }
 
-    pub fn freed_at(&self, address: u64) -> Option<&Rc<Block>> {
-        self.freed_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
-        if self.cached_live_at(address).is_some() {
-            return None;
-        }
-        let (_, freed) = self.freed.range(..=address).next_back()?;
-        (address < freed.end).then_some(&freed.block)
+    #[inline]
+    pub(super) fn may_know(&self, address: u64) -> bool {
+        self.bounds.contains(&address)
     }
 
+    fn widen_bounds(&mut self, block: &Block) {
+        let start = if self.bounds.is_empty() { block.start } else { self.bounds.start.min(block.start) };
+        self.bounds = start..self.bounds.end.max(block.end());
+    }
+
+    pub fn freed_at(&self, address: u64) -> Option<&Rc<Block>> {
+        let (_, freed) = self.may_know(address).then(|| self.freed.range(..=address).next_back())??;
+        (address < freed.end && self.cached_live_at(address).is_none()).then_some(&freed.block)
+    }
+
+    #[inline(always)]
     pub(super) fn cached_live_at(&self, address: u64) -> Option<Rc<Block>> {
-        self.live_bounds.filter(|&(low, high)| (low..high).contains(&address))?;
-        let mut recent = self.recent.borrow_mut();
-        recent.resize(1 << RECENT_BITS, None);
-        let slot = &mut recent[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize];
-        let holds = |block: &Rc<Block>| (block.start..block.end()).contains(&address) && block.freed.get().is_none();
-        if !slot.as_ref().is_some_and(holds) {
-            *slot = self.live_at(address).cloned();
-        }
-        slot.clone()
+        self.recent_at(address, UNITS[0]).or_else(|| self.search_live(address))
+    }
+
+    #[inline(always)]
+    fn recent_at(&self, address: u64, unit: u64) -> Option<Rc<Block>> {
+        let recent = self.recent.borrow();
+        let block = recent.get(recent_slot(address, unit))?.as_ref()?;
+        (address.wrapping_sub(block.start) < block.bytes && block.freed.get().is_none()).then(|| block.clone())
+    }
+
+    #[inline(never)]
+    fn search_live(&self, address: u64) -> Option<Rc<Block>> {
+        self.recent_at(address, UNITS[1]).or_else(|| {
+            let (block, mut recent) = (self.live_at(address)?, self.recent.borrow_mut());
+            recent.resize(1 << RECENT_BITS, None);
+            // Two large blocks can share a unit.
+            for unit in UNITS.into_iter().filter(|&unit| unit == UNITS[1] || block.bytes >= unit) {
+                recent[recent_slot(address, unit)] = Some(block.clone());
+            }
+            Some(block.clone())
+        })
     }
 
     /// Whether `address` is one past the last byte of a live block.
@@ -226,7 +254,7 @@ impl Memory {
     }
 
     pub(super) fn ties_mut(&mut self, start: u64) -> Option<&mut Ties> {
-        self.live.get_mut(&start).map(|live| &mut live.ties)
+        self.live.get_mut(&start).map(|live| &mut *live.ties)
     }
 
     /// Of the block at `start`, or of the physical memory behind it.
@@ -251,10 +279,9 @@ impl Memory {
         if let Some(context) = ties.context {
             *self.blocks_of_context.entry(context).or_default() += 1;
         }
-        let (low, high) = self.live_bounds.unwrap_or((block.start, block.end()));
-        self.live_bounds = Some((low.min(block.start), high.max(block.end())));
+        self.widen_bounds(&block);
         let block = Rc::new(block);
-        self.live.insert(block.start, Live { block: block.clone(), ties });
+        self.live.insert(block.start, Live { block: block.clone(), ties: Box::new(ties) });
         block
     }
 
@@ -318,8 +345,7 @@ impl Memory {
     /// The caller has made room.
     pub(super) fn remember_freed(&mut self, block: Rc<Block>) {
         let (start, end) = (block.start, block.end());
-        let (low, high) = self.freed_bounds.unwrap_or((start, end));
-        self.freed_bounds = Some((low.min(start), high.max(end)));
+        self.widen_bounds(&block);
         self.serial += 1;
         self.freed.insert(start, Freed { end, serial: self.serial, block });
         self.bound_history();

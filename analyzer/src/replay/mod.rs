@@ -2,9 +2,11 @@
 //!
 //! Replay judges nothing. Its memory grows with the objects that the program keeps alive, not with its calls.
 
+mod beats;
 mod branches;
 mod calls;
 mod contexts;
+mod facts;
 mod failures;
 mod graph_calls;
 mod graphs;
@@ -21,6 +23,7 @@ mod memory_calls;
 mod merge;
 mod observed;
 mod order;
+mod paged;
 mod pool_calls;
 mod pool_uses;
 mod probes;
@@ -30,7 +33,9 @@ mod rhythm;
 mod runners;
 mod runs;
 mod shape;
+mod site;
 mod stacks;
+mod sticky;
 mod streaks;
 mod tallies;
 mod uploads;
@@ -38,6 +43,7 @@ mod usage;
 mod uses;
 mod work;
 
+pub use beats::Beat;
 pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
 pub use handles::{Life, Object, handles_of};
@@ -46,60 +52,27 @@ pub use in_use::{Gauge, Peak};
 pub use journal::{Booking, Submitted};
 pub use ledger::{Account, AccountId, Holder, Ledger, Pool};
 pub use libraries::is_accepted;
-pub use loops::{Beat, Figures, Loop, Occurrence, Scope};
+pub use loops::{Figures, Loop, Occurrence, Scope};
 pub use memory::{Block, Kind};
 pub use order::{Doubt, Point, StreamName};
 pub use probes::Launched;
 pub use rhythm::{Figure, Rhythm};
 pub use runners::{Runner, RunnerId};
 pub use runs::{Blocking, Pattern};
+pub use site::Site;
 pub use stacks::Source;
 pub use tallies::{Activity, Tallies};
+pub use usage::ThreadUsage;
 pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
 use crate::report::{LeftAtExit, Rank, Transfers};
 use cuvet_traces::library::LibraryCall;
-use cuvet_traces::{Aspect, Call, Ending, Event, Fact, Fault, FaultKind, Origin};
-use rustc_hash::{FxHashMap, FxHashSet};
+use cuvet_traces::{Aspect, Call, Event, Fault, FaultKind, Op, Origin};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::rc::Rc;
-
-/// Names one call of a trace.
-#[derive(Clone, Debug)]
-pub struct Site {
-    /// Numbers the analyzed traces from 1.
-    pub trace: u32,
-    pub origin: Origin,
-    /// Numbers the process's calls from 1.
-    pub number: u64,
-    /// As [`Call::start`].
-    pub start: u64,
-    pub function: Rc<str>,
-    /// `None` without a call stack.
-    pub source: Option<Rc<Source>>,
-    /// The library's call that made this one.
-    pub inside: Option<Rc<libraries::Inside>>,
-    ranges: Option<Rc<Vec<Rc<str>>>>,
-    /// It is in a range that the options leave out of loops and budgets.
-    is_ignored: bool,
-}
-
-impl Site {
-    /// Those that its thread has begun and that have not ended, outermost first.
-    pub fn ranges(&self) -> &[Rc<str>] {
-        self.ranges.as_deref().map_or(&[], Vec::as_slice)
-    }
-
-    pub fn range_names(&self) -> Vec<String> {
-        self.ranges().iter().map(Rc::to_string).collect()
-    }
-
-    /// Equal for calls from one place in the program; `None` without a call stack.
-    pub fn key(&self) -> Option<u64> {
-        self.source.as_ref().map(|source| source.key)
-    }
-}
+use sticky::Sticky;
 
 /// A call, and its process's state at that time.
 pub struct Moment<'a> {
@@ -115,8 +88,8 @@ pub trait Observer {
     fn race(&mut self, at: &Moment, race: &Race);
     /// A copy or fill touches memory, or would have if the driver had accepted it.
     fn access(&mut self, at: &Moment, access: &Access);
-    /// A kernel runs with a whole 8-byte parameter.
-    fn argument(&mut self, at: &Moment, argument: &Argument);
+    /// A kernel runs with a whole 8-byte parameter that points into a freed block.
+    fn stale_argument(&mut self, at: &Moment, argument: &Argument, block: &Block);
     /// A call has been replayed. Comes after its accesses and arguments.
     fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger);
     /// A library's call is about to be replayed. It began after `calls_before` of the process's calls.
@@ -172,6 +145,16 @@ pub struct Totals {
     pub ranks: crate::rules::Ranks,
     pub probes: crate::instrumentation::Figures,
     pub redzones: redzones::Unchecked,
+}
+
+impl Totals {
+    #[cold]
+    fn add_process(&mut self, trace: u32, origin: Origin, process: &Process) {
+        self.processes += 1;
+        let host = Some(process.host.to_string()).filter(|host| !host.is_empty());
+        self.ranks
+            .insert((trace, origin.process), Rank { rank: process.rank, host, pid: origin.pid, ..Rank::default() });
+    }
 }
 
 /// What replay keeps only when it is asked to.
@@ -247,8 +230,8 @@ pub struct Replay {
     /// As [`Process::lacks_arguments`], for the current trace.
     lacks_arguments: bool,
     calls_in_finished_traces: u64,
-    processes: FxHashMap<u32, Box<Process>>,
-    functions: FxHashSet<Rc<str>>,
+    processes: Sticky<u32, Box<Process>>,
+    callers: site::Callers,
 }
 
 impl Replay {
@@ -262,6 +245,7 @@ impl Replay {
         self.finished_traces += count;
     }
 
+    #[inline]
     pub fn feed(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
         match event {
             Event::Call(call) => self.call(origin, call, observer),
@@ -272,8 +256,8 @@ impl Replay {
 
     /// Ends the processes that are left, so that the next trace starts from nothing.
     pub fn end_trace(&mut self, observer: &mut dyn Observer) {
-        let mut numbers: Vec<u32> = self.processes.keys().copied().collect();
-        numbers.sort_unstable();
+        let numbers: Vec<u32> = self.processes.sorted().into_iter().map(|(number, _)| number).collect();
+        self.callers.outdate();
         for number in numbers {
             self.end_process(number, observer);
         }
@@ -285,160 +269,51 @@ impl Replay {
         self.calls_in_finished_traces = self.totals.calls;
     }
 
-    fn intern(&mut self, function: &str) -> Rc<str> {
-        self.functions.get(function).cloned().unwrap_or_else(|| {
-            let function = Rc::<str>::from(function);
-            self.functions.insert(function.clone());
-            function
-        })
-    }
-
     fn call(&mut self, origin: Origin, call: &Call, observer: &mut dyn Observer) {
-        let function = self.intern(call.function);
         let process = process(&mut self.processes, origin);
+        if process.calls == 0 {
+            self.totals.add_process(self.finished_traces + 1, origin, process);
+        }
         process.calls += 1;
         self.totals.calls += 1;
-        if process.calls == 1 {
-            self.totals.processes += 1;
-            let host = Some(process.host.to_string()).filter(|host| !host.is_empty());
-            let rank = Rank { rank: process.rank, host, pid: origin.pid, ..Rank::default() };
-            self.totals.ranks.insert((self.finished_traces + 1, origin.process), rank);
-        }
         process.latest_start = call.start;
-        let mut site = process.site(self.finished_traces + 1, origin, function, call.stack);
-        site.is_ignored = process.ranges.ignore(origin.thread, &self.watches);
+        let caller = self.callers.of(origin, call, |function| {
+            let mut caller = process.caller(self.finished_traces + 1, origin, function, call.stack);
+            caller.is_ignored = process.ranges.ignore(origin.thread, &self.watches);
+            caller
+        });
+        let site = Site { number: process.calls, start: call.start, caller };
         process.enter_call(&site, &self.watches);
         let mut step =
             Step { site, call, ledger: &mut self.ledger, totals: &mut self.totals, extras: &mut self.extras, observer };
-        if let cuvet_traces::Op::Library(call) = &call.op {
+        if let Op::Library(call) = &call.op {
+            if step.site.inside.is_some() {
+                self.callers.outdate();
+            }
             return process.library_call(&mut step, call);
         }
-        let prelude = process.faults.preludes.remove(&origin.thread).unwrap_or_default();
+        let prelude = process.faults.take_prelude(origin.thread);
         process.kernel_limits = prelude.limits;
         process.probes.begin_call(origin.thread);
-        let failure = if call.code == 0 {
-            step.observer.accepted(&Moment { process, site: &step.site, call });
-            let before = step.totals.reading();
-            process.succeed(&mut step);
+        if call.code != 0 {
+            return process.replay_failure(&mut step, &self.watches);
+        }
+        step.observer.accepted(&Moment { process, site: &step.site, call });
+        let before = step.extras.tallies.is_some().then(|| step.totals.reading());
+        process.succeed(&mut step);
+        if let Some(before) = before {
             step.tally(before);
-            process.follow_handles(&step);
-            None
-        } else {
-            Some(process.fail(&mut step))
-        };
-        process.probes.has_faulted |= matches!(failure, Some(Failure::Fault { .. }));
-        process.count_usage(&step);
+        }
+        process.usage.drop_hashes(&step.site);
         process.leave_call(&step, &self.watches);
-        step.observer.returned(&Moment { process, site: &step.site, call }, failure.as_ref(), step.ledger);
-        if failure.is_some() {
-            process.clean_up_after_failure(&mut step);
-        } else if let Some(code) = prelude.waited {
+        step.observer.returned(&Moment { process, site: &step.site, call }, None, step.ledger);
+        if let Some(code) = prelude.waited {
             process.launch_waited(&mut step, code);
         }
     }
 
-    fn fact(&mut self, origin: Origin, fact: &Fact, observer: &mut dyn Observer) {
-        let totals = &mut self.totals;
-        match fact {
-            Fact::Process { host, .. } => {
-                let process = process(&mut self.processes, origin);
-                (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
-            }
-            Fact::ProcessEnd { ending, .. } => {
-                if let (Some(process), &Ending::Exit(status)) = (self.processes.get_mut(&origin.process), ending) {
-                    process.exit_status = Some(status);
-                }
-                self.end_process(origin.process, observer);
-            }
-            Fact::Gap { reason } => {
-                totals.gaps.insert((*reason).to_owned());
-                let affected = self.processes.values_mut().filter(|it| [0, it.number].contains(&origin.process));
-                affected.for_each(|process| process.lose_calls(None));
-            }
-            Fact::Driver { simulated, .. } => totals.simulated |= simulated,
-            Fact::Device { ordinal, uuid } => {
-                let process = process(&mut self.processes, origin);
-                let pool = Pool::Device(*ordinal);
-                let own = process.accounts.get(&pool).copied();
-                let shared = self.ledger.shared(&process.host, Some(*uuid), pool, own);
-                // Two ordinals of one process are two devices, whatever their UUIDs.
-                if !process.accounts.values().any(|&account| account == shared) {
-                    process.accounts.insert(pool, shared);
-                }
-            }
-            Fact::Kernel { handle, name, parameters } => {
-                process(&mut self.processes, origin).runners.describe(*handle, *name, parameters.as_deref());
-            }
-            Fact::Unrecorded { function } => {
-                totals.unrecorded.insert((*function).to_owned());
-                process(&mut self.processes, origin).lose_calls(Some(function));
-            }
-            &Fact::InsideLibrary { library, function } => {
-                process(&mut self.processes, origin).enter_library(origin, library, function);
-            }
-            &Fact::UnrecordedInLibrary { library, function } => {
-                totals.unrecorded_in_libraries.insert(function.to_owned());
-                process(&mut self.processes, origin).libraries.may_lack_objects.insert(library);
-            }
-            &Fact::DeviceCount { count } => process(&mut self.processes, origin).device_count = Some(count),
-            &Fact::LaunchWaited { code } => self.prelude(origin).waited = Some(code),
-            &Fact::KernelLimits { handle, threads_per_block, dynamic_shared_bytes } => {
-                self.prelude(origin).limits =
-                    Some(failures::KernelLimits { handle, threads_per_block, dynamic_shared_bytes });
-            }
-            Fact::Unfinished { function, .. } => totals.unfinished.push((origin, (*function).to_owned())),
-            Fact::Command { .. } | Fact::Untimed { .. } | Fact::NvtxAttached => {}
-            Fact::Probe(probe) => {
-                totals.unknown_records +=
-                    u64::from(!process(&mut self.processes, origin).probe(origin.thread, probe, observer));
-            }
-            &Fact::Redzone(fact) => {
-                totals.unknown_records +=
-                    u64::from(!process(&mut self.processes, origin).redzone(origin.thread, fact, observer));
-            }
-            &Fact::Rank { rank } => process(&mut self.processes, origin).rank = Some(rank),
-            &Fact::Options { hash_uploads, .. } => process(&mut self.processes, origin).usage.has_hashes = hash_uploads,
-            &Fact::Uploaded { source, hash } => {
-                process(&mut self.processes, origin).usage.hashed(origin.thread, source, hash);
-            }
-            Fact::Imported { profiler } => drop(totals.profilers.insert((*profiler).to_owned())),
-            Fact::Lacks { aspect, reason } => {
-                self.lacks_arguments |= *aspect == Aspect::Arguments;
-                totals.lacks.insert((*aspect, (*reason).to_owned()));
-            }
-            Fact::Module { number, path, .. } => {
-                process(&mut self.processes, origin).stacks.define_module(*number, path)
-            }
-            &Fact::NativeFrame { number, caller, module, offset, ref lines } => {
-                process(&mut self.processes, origin).stacks.define_native(number, caller, (module, offset), lines);
-            }
-            &Fact::Frame { number, caller, kind, function, file, line } => {
-                process(&mut self.processes, origin).stacks.define(number, caller, kind, function, (file, line));
-            }
-            &Fact::RangeStart { id, name, step, .. } => self.begin_range(origin, id, name, step, observer),
-            &Fact::RangeEnd { id, .. } => {
-                process(&mut self.processes, origin).end_range(id, &mut self.ledger, observer)
-            }
-            &Fact::Pool { change, stack } => self.change_pool(origin, change, stack, observer),
-            Fact::RangeDomain { .. } | Fact::Mark { .. } | Fact::Execution { call: 1.., .. } => {}
-            Fact::Execution { work, .. } => totals.count_execution(work),
-            Fact::Graph { exec, nodes } => process(&mut self.processes, origin).adopt_graph(*exec, nodes),
-            Fact::BlockingStream { stream } => {
-                process(&mut self.processes, origin).adopt_blocking_stream(origin, *stream)
-            }
-            &Fact::MemoryLevel { location, bytes, time, stack } => {
-                self.set_level(origin, location, bytes, (time, stack))
-            }
-            _ => totals.unknown_records += 1,
-        }
-    }
-
-    fn prelude(&mut self, origin: Origin) -> &mut failures::Prelude {
-        process(&mut self.processes, origin).faults.preludes.entry(origin.thread).or_default()
-    }
-
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
-        let Some(mut process) = self.processes.remove(&number) else { return };
+        let Some(mut process) = self.processes.remove(number) else { return };
         process.runs.end();
         let unfinished = process.libraries.inside.values();
         self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
@@ -464,27 +339,7 @@ impl Replay {
     }
 }
 
-impl Process {
-    /// Of the latest call, or of something that has happened since.
-    fn site(&mut self, trace: u32, origin: Origin, function: Rc<str>, stack: u32) -> Site {
-        let (source, ranges) = (self.stacks.get(stack), self.ranges.around(origin.thread));
-        let inside = self.libraries.inside.get(&origin.thread).cloned();
-        Site {
-            trace,
-            origin,
-            number: self.calls,
-            start: self.latest_start,
-            function,
-            source,
-            inside,
-            ranges,
-            is_ignored: false,
-        }
-    }
-}
-
-fn process(processes: &mut FxHashMap<u32, Box<Process>>, origin: Origin) -> &mut Process {
-    processes
-        .entry(origin.process)
-        .or_insert_with(|| Box::new(Process { number: origin.process, ..Process::default() }))
+#[inline(always)]
+fn process(processes: &mut Sticky<u32, Box<Process>>, origin: Origin) -> &mut Process {
+    processes.get_or_insert_with(origin.process, || Box::new(Process { number: origin.process, ..Process::default() }))
 }

@@ -10,7 +10,9 @@ pub use precedence::{Doubt, Precedence};
 
 use super::contexts::ContextId;
 use super::graphs::GraphId;
+use super::paged::Paged;
 use super::runs::Readback;
+use super::sticky::Sticky;
 use super::{RunnerId, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
@@ -69,7 +71,8 @@ struct Stream {
     readbacks: VecDeque<(u64, Readback)>,
     launches: VecDeque<Queued>,
     /// Launches that `launches` had no room for, and the tick of the latest.
-    older: FxHashMap<RunnerId, Queued>,
+    older: Paged<Queued>,
+    older_runners: usize,
     older_tick: u64,
     in_busy: bool,
     in_ahead: bool,
@@ -109,8 +112,8 @@ pub(super) enum Record {
 pub struct Order {
     streams: Vec<Stream>,
     spare: Vec<StreamId>,
-    handles: FxHashMap<u64, StreamId>,
-    lanes: FxHashMap<ContextId, Lanes>,
+    handles: Sticky<u64, StreamId>,
+    lanes: Sticky<ContextId, Lanes>,
     pub(super) events: FxHashMap<u64, Record>,
     /// Events that another process or a running kernel may set.
     pub(super) hidden_events: FxHashSet<u64>,
@@ -133,7 +136,7 @@ impl Order {
         let work = Point { stream: self.trunk_of(work.stream), ..work };
         let Some(stream) = self.streams.get(work.stream.0).filter(|_| work.tick <= wait.tick) else { return false };
         let joins = |lanes: &Lanes| wait.stream == lanes.join || wait.stream == lanes.legacy && stream.blocking;
-        wait.stream == work.stream || self.lanes.get(&stream.context).is_some_and(joins)
+        wait.stream == work.stream || self.lanes.get(stream.context).is_some_and(joins)
     }
 
     fn trunk_of(&self, id: StreamId) -> StreamId {
@@ -156,8 +159,9 @@ impl Order {
         number.checked_sub(1).map_or(trunk, |index| self.streams[trunk.0].branches[index])
     }
 
+    #[inline]
     pub(super) fn known(&self, handle: u64) -> Option<StreamId> {
-        self.handles.get(&handle).copied()
+        self.handles.get(handle).copied()
     }
 
     /// A default stream of `context`, or a stream that the trace did not show being made.
@@ -182,23 +186,23 @@ impl Order {
         self.destroy(handle);
         let id = self.add(context, blocking);
         self.streams[id.0].name = StreamName::Handle(handle);
-        self.handles.insert(handle, id);
+        *self.handles.get_or_default(handle) = id;
         id
     }
 
     /// The stream's work goes on, and events still stand for it.
     pub(super) fn destroy(&mut self, handle: u64) {
-        if let Some(id) = self.handles.remove(&handle) {
+        if let Some(id) = self.handles.remove(handle) {
             self.lanes(self.context_of(id)).retired.push_back(id);
         }
     }
 
     pub(super) fn destroy_context(&mut self, context: ContextId) {
-        if self.lanes.contains_key(&context) {
+        if self.lanes.get(context).is_some() {
             self.assume_idle(context);
         }
-        let Some(lanes) = self.lanes.remove(&context) else { return };
-        self.handles.retain(|_, id| self.streams[id.0].context != context);
+        let Some(lanes) = self.lanes.remove(context) else { return };
+        self.handles.retain(|id| self.streams[id.0].context != context);
         for &id in &lanes.all {
             self.streams[id.0] = Stream { last: self.tick, done: self.tick, ..Stream::default() };
         }
@@ -224,7 +228,7 @@ impl Order {
         let stream = &mut self.streams[id.0];
         let previous = mem::replace(&mut stream.last, tick);
         let blocking = stream.blocking;
-        if let Some(lanes) = self.lanes.get_mut(&stream.context) {
+        if let Some(lanes) = self.lanes.get_mut(stream.context) {
             if !mem::replace(&mut stream.in_busy, true) {
                 lanes.busy.push(id);
             }
@@ -248,6 +252,7 @@ impl Order {
         Point { stream: id, tick }
     }
 
+    #[inline(never)]
     pub(super) fn submit_launch(&mut self, id: StreamId, runner: RunnerId, site: &Site) -> Point {
         let point = self.submit(id);
         let stream = &mut self.streams[id.0];
@@ -255,11 +260,13 @@ impl Order {
             && let Some(oldest) = stream.launches.pop_front()
         {
             stream.older_tick = oldest.tick;
-            let has_room = stream.older.len() < 8 * QUEUE_LIMIT;
-            match stream.older.get_mut(&oldest.runner) {
+            match stream.older.get_mut(oldest.runner.0) {
                 Some(older) if older.tick > stream.done => *older = Queued { count: older.count + 1, ..oldest },
                 Some(older) => *older = oldest,
-                None if has_room => drop(stream.older.insert(oldest.runner, oldest)),
+                None if stream.older_runners < 8 * QUEUE_LIMIT => {
+                    stream.older_runners += 1;
+                    stream.older.insert(oldest.runner.0, oldest);
+                }
                 None => {}
             }
         }
@@ -335,8 +342,8 @@ impl Order {
             self.finished.extend(stream.readbacks.drain(..covered).map(|(_, readback)| readback));
             let covered = stream.launches.partition_point(|queued| queued.tick <= tick);
             stream.launches.drain(..covered);
-            if stream.older_tick <= tick && !stream.older.is_empty() {
-                stream.older = FxHashMap::default();
+            if stream.older_tick <= tick && stream.older_runners > 0 {
+                (stream.older, stream.older_runners) = Default::default();
             }
         }
     }
@@ -351,7 +358,7 @@ impl Order {
     }
 
     fn lanes(&mut self, context: ContextId) -> &mut Lanes {
-        self.lanes.entry(context).or_insert_with(|| {
+        self.lanes.get_or_insert_with(context, || {
             let all = [(); 3].map(|()| new_stream(&mut self.streams, &mut self.spare, context));
             let [legacy, gate, join] = all;
             if context.known().is_none() {

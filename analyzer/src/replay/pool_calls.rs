@@ -40,7 +40,7 @@ impl Descriptions {
 
 impl Replay {
     pub(super) fn change_pool(&mut self, origin: Origin, change: PoolChange, stack: u32, observer: &mut dyn Observer) {
-        let function = self.intern(match change {
+        let function = self.callers.intern(match change {
             PoolChange::HeapRegistered { .. } => "nvtxMemHeapRegister",
             PoolChange::HeapUnregistered { .. } => "nvtxMemHeapUnregister",
             PoolChange::HeapReset { .. } => "nvtxMemHeapReset",

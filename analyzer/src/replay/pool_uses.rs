@@ -35,12 +35,7 @@ impl Process {
     }
 
     /// Gives the freed region that the argument points into.
-    pub(super) fn pass_pooled(
-        &self,
-        step: &mut Step,
-        argument: &Argument,
-        work: impl Fn(&Step) -> Use,
-    ) -> Option<&Block> {
+    pub(super) fn pass_pooled(&self, step: &mut Step, argument: &Argument) -> Option<&Block> {
         let (value, mut freed) = (argument.value, None);
         if argument.in_graph || self.may_lack_objects {
             return None;
@@ -50,7 +45,7 @@ impl Process {
                 return None;
             }
             let region = at(&heap.regions, value);
-            region.inspect(|region| self.use_region(step, region, value..region.block.end(), &work(step)));
+            region.inspect(|region| self.use_region(step, region, value..region.block.end(), &argument.used(step)));
             freed = at(&heap.vacancies, value).map(|it| &*it.block);
         }
         // An empty region takes no room, and may have a freed one's address.

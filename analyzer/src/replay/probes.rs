@@ -70,6 +70,11 @@ struct Kernel {
 
 impl Probes {
     #[inline]
+    pub(super) fn are_in_use(&self) -> bool {
+        self.tools.is_some() || !matches!(self.coverage, Coverage::Unsaid)
+    }
+
+    #[inline]
     pub(super) fn begin_call(&mut self, thread: u32) {
         if !self.announced.is_empty() || !matches!(self.coverage, Coverage::Unsaid) {
             self.coverage = self.announced.remove(&thread).unwrap_or_default();

@@ -132,11 +132,15 @@ impl Ranges {
 
 impl Process {
     /// Comes before a call is replayed.
+    #[inline(always)]
     pub(super) fn enter_call(&mut self, site: &Site, watches: &[Watch]) {
-        let ranges = &mut self.ranges;
-        if ranges.watched.is_empty() {
-            return;
+        if !self.ranges.watched.is_empty() {
+            self.enter_watched_call(site, watches);
         }
+    }
+
+    fn enter_watched_call(&mut self, site: &Site, watches: &[Watch]) {
+        let ranges = &mut self.ranges;
         ranges.before_call = self.usage.counts;
         for (index, watch) in watches.iter().enumerate() {
             if ranges.is_open(index) {
@@ -148,12 +152,16 @@ impl Process {
     }
 
     /// Comes after a driver call has been replayed and counted.
-    pub(super) fn leave_call(&mut self, Step { site, call, .. }: &Step, watches: &[Watch]) {
-        let ranges = &mut self.ranges;
-        let has_captured = std::mem::take(&mut ranges.has_captured);
-        if ranges.watched.is_empty() || site.is_ignored || call.code != 0 {
-            return;
+    #[inline(always)]
+    pub(super) fn leave_call(&mut self, step: &Step, watches: &[Watch]) {
+        let has_captured = std::mem::take(&mut self.ranges.has_captured);
+        if !self.ranges.watched.is_empty() && !step.site.is_ignored && step.call.code == 0 {
+            self.leave_watched_call(step, has_captured, watches);
         }
+    }
+
+    fn leave_watched_call(&mut self, Step { site, call, .. }: &Step, has_captured: bool, watches: &[Watch]) {
+        let ranges = &mut self.ranges;
         let builds = has_captured || call.function.starts_with("cuGraphAdd");
         for (index, watch) in watches.iter().enumerate() {
             if ranges.oldest(index, watch.scope(site.origin.thread)).is_some() {

@@ -3,6 +3,7 @@
 use super::Site;
 use super::holdings::{Levels, RESOURCES, Resource};
 use std::ops::{Index, IndexMut};
+use std::rc::Rc;
 
 /// How many different values of a figure are kept apart. Larger ones count as the largest that is kept.
 const VALUE_LIMIT: usize = 32;
@@ -44,26 +45,72 @@ impl IndexMut<Figure> for Counts {
     }
 }
 
+/// The figures that most launches leave as they are, and so share.
+#[derive(Default)]
+pub(super) struct Backdrop {
+    /// With no launches and no kernels.
+    counts: Counts,
+    levels: Levels,
+}
+
+impl Backdrop {
+    pub fn new(mut counts: Counts, levels: Levels) -> Rc<Self> {
+        (counts[Figure::Launches], counts[Figure::Kernels]) = (0, 0);
+        Rc::new(Self { counts, levels })
+    }
+}
+
 /// The state just before a launch.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone)]
 pub struct Sample {
     pub call: u64,
     /// The launches and kernels of the whole process so far.
     pub launches: u64,
     pub kernels: u64,
-    pub counts: Counts,
-    pub levels: Levels,
+    own_launches: u64,
+    own_kernels: u64,
+    backdrop: Rc<Backdrop>,
+}
+
+impl Sample {
+    /// `own` are the counts of the thread or, for steps, again those of the `process`.
+    #[inline]
+    pub(super) fn new(site: &Site, process: &Counts, own: &Counts, backdrop: Rc<Backdrop>) -> Self {
+        let (launches, own_launches) = (process[Figure::Launches], own[Figure::Launches]);
+        let (kernels, own_kernels) = (process[Figure::Kernels], own[Figure::Kernels]);
+        Self { call: site.number, launches, kernels, own_launches, own_kernels, backdrop }
+    }
+
+    pub fn count(&self, figure: Figure) -> u64 {
+        match figure {
+            Figure::Launches => self.own_launches,
+            Figure::Kernels => self.own_kernels,
+            _ => self.backdrop.counts[figure],
+        }
+    }
+
+    pub fn level(&self, resource: Resource) -> u64 {
+        self.backdrop.levels[resource as usize]
+    }
 }
 
 /// How often each value occurred, by rising value. Zeros are left out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Spread(Vec<(u64, u64)>);
 
 impl Spread {
+    #[inline]
     fn add(&mut self, value: u64) {
         match self.0.binary_search_by_key(&value, |&(known, _)| known) {
             Ok(index) => self.0[index].1 += 1,
-            Err(index) => self.0.insert(index, (value, 1)),
+            Err(index) => self.insert(index, value),
+        }
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, index: usize, value: u64) {
+        if value > 0 {
+            self.0.insert(index, (value, 1));
         }
         if self.0.len() > VALUE_LIMIT
             && let Some((_, times)) = self.0.pop()
@@ -94,28 +141,53 @@ pub struct Rhythm {
     pub last: Sample,
     /// Those that every launch after the first is in.
     pub ranges: Vec<String>,
-    /// By figure, then by resource. Empty until there is a span.
+    launch_spread: Spread,
+    /// `None` while it is the same as that, as it is without graphs.
+    kernel_spread: Option<Spread>,
+    /// Of the backdrop: by figure, then by resource. Empty until that changes in a span.
     spreads: Vec<Spread>,
 }
 
 impl Rhythm {
-    pub(super) fn new(site: &Site, now: &Sample) -> Self {
-        let (site, now) = (site.clone(), *now);
-        let (ranges, spreads) = Default::default();
-        Self { launches: 1, site, first: now, second: now, before_last: now, last: now, ranges, spreads }
+    pub(super) fn new(site: &Site, now: Sample) -> Self {
+        let (site, [first, second, before_last]) = (site.clone(), [(); 3].map(|()| now.clone()));
+        let (ranges, launch_spread, kernel_spread, spreads) = Default::default();
+        Self { launches: 1, site, first, second, before_last, last: now, ranges, launch_spread, kernel_spread, spreads }
     }
 
-    pub(super) fn beat(&mut self, site: &Site, now: &Sample) {
-        crate::range_names::narrow(&mut self.ranges, site.ranges());
+    #[inline(always)]
+    pub(super) fn beat(&mut self, site: &Site, now: Sample) {
         if self.launches == 1 {
-            (self.second, self.ranges) = (*now, site.range_names());
-            self.spreads.resize_with(FIGURES + RESOURCES.len(), Spread::default);
+            (self.second, self.ranges) = (now.clone(), site.range_names());
+        } else if !self.ranges.is_empty() {
+            crate::range_names::narrow(&mut self.ranges, site.ranges());
         }
-        let (counts, levels) = self.spreads.split_at_mut(FIGURES);
-        add_rises(counts, &self.last.counts.0, &now.counts.0);
-        add_rises(levels, &self.last.levels, &now.levels);
+        let (launches, kernels) = (now.own_launches - self.last.own_launches, now.own_kernels - self.last.own_kernels);
+        if kernels != launches || self.kernel_spread.is_some() {
+            self.kernel_spread.get_or_insert_with(|| self.launch_spread.clone()).add(kernels);
+        }
+        self.launch_spread.add(launches);
+        if !Rc::ptr_eq(&now.backdrop, &self.last.backdrop) {
+            self.add_rises(&now.backdrop);
+        }
         self.launches += 1;
-        self.before_last = std::mem::replace(&mut self.last, *now);
+        self.before_last = std::mem::replace(&mut self.last, now);
+    }
+
+    #[inline(never)]
+    fn add_rises(&mut self, now: &Backdrop) {
+        let then = &self.last.backdrop;
+        self.spreads.resize_with(FIGURES + RESOURCES.len(), Spread::default);
+        let (counts, levels) = self.spreads.split_at_mut(FIGURES);
+        for (spreads, before, after) in
+            [(counts, &then.counts.0[..], &now.counts.0[..]), (levels, &then.levels, &now.levels)]
+        {
+            for ((spread, before), after) in spreads.iter_mut().zip(before).zip(after) {
+                if after > before {
+                    spread.add(after - before);
+                }
+            }
+        }
     }
 
     pub fn spans(&self) -> u64 {
@@ -124,19 +196,16 @@ impl Rhythm {
 
     /// The most that `percent` of the spans hold.
     pub fn per_run(&self, figure: Figure, percent: u8) -> u64 {
-        self.spreads.get(figure as usize).map_or(0, |it| it.reached(self.spans(), percent))
+        let spread = match figure {
+            Figure::Launches => Some(&self.launch_spread),
+            Figure::Kernels => self.kernel_spread.as_ref().or(Some(&self.launch_spread)),
+            _ => self.spreads.get(figure as usize),
+        };
+        spread.map_or(0, |it| it.reached(self.spans(), percent))
     }
 
     /// The most by which a resource grows in `percent` of the spans.
     pub fn growth(&self, resource: Resource, percent: u8) -> u64 {
         self.spreads.get(FIGURES + resource as usize).map_or(0, |it| it.reached(self.spans(), percent))
-    }
-}
-
-fn add_rises(spreads: &mut [Spread], before: &[u64], after: &[u64]) {
-    for ((spread, before), after) in spreads.iter_mut().zip(before).zip(after) {
-        if after > before {
-            spread.add(after - before);
-        }
     }
 }

@@ -1,11 +1,13 @@
 //! What each thread does between its launches: the readbacks that it waits for, its other waits, and its steps.
 
-use super::loops::{Beat, Occurrence, Scope, Tally, Tick, Track};
+use super::beats::{Beat, Beats, Tick};
+use super::loops::{Occurrence, Scope, Tally, Track};
 use super::order::Order;
+use super::paged::Paged;
 use super::runners::FamilyId;
+use super::sticky::Sticky;
 use super::{Point, RunnerId, Site};
 use cuvet_traces::{Call, Op};
-use rustc_hash::FxHashMap;
 use std::mem;
 use std::rc::Rc;
 
@@ -64,26 +66,52 @@ enum Habit {
     GivesUp,
 }
 
+/// A thread's loops, and the patterns in them.
 #[derive(Default)]
-struct Thread {
+struct Patterns {
+    beats: Beats,
     /// By [`Pattern`].
     tracks: [Track; PATTERNS],
-    /// The call and point of its latest launch of each family.
-    launched: FxHashMap<FamilyId, (u64, Point)>,
-    latest_family: Option<FamilyId>,
+}
+
+impl Patterns {
+    fn credit(&mut self, pattern: Pattern, occurrence: &Occurrence, tally: Tally, end: u64) {
+        self.tracks[pattern as usize].credit(self.beats.next_credit(), occurrence, tally, end);
+    }
+
+    #[inline(always)]
+    fn beat(&mut self, beat: Beat, tick: Tick, launch: u64) {
+        if let Some(span) = self.beats.beat(beat, tick) {
+            self.tracks.iter_mut().for_each(|track| track.beat(&span, launch));
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Launch {
+    call: u64,
+    point: Point,
+    family: FamilyId,
+}
+
+#[derive(Default)]
+struct Thread {
+    patterns: Patterns,
+    latest: Option<Launch>,
+    /// The call and point of its latest launch of each family that a readback has followed.
+    producers: Paged<(u64, Point)>,
     /// Its latest readback that had a launch before it: that launch's call, and the readback's point.
     latest_stage: (u64, Point),
     habit: Habit,
     /// Fresh readbacks that a query found finished at the first try.
     lucky_queries: u64,
-    turn: Turn,
+    /// `None` until it waits for something.
+    turn: Option<Turn>,
 }
 
-/// A thread's state since its latest launch.
+/// A thread's waits since its latest launch.
 #[derive(Default)]
 struct Turn {
-    launch: u64,
-    point: Option<Point>,
     /// Its waits for that launch, by call site, with when they ended. They count unless it reads something back.
     syncs: Vec<(Occurrence, Tally, u64)>,
     /// The latest readback that it waited for.
@@ -101,12 +129,12 @@ struct Turn {
 impl Thread {
     /// Takes a wait that has left the device without work of this thread's.
     fn sync(&mut self, site: &Site, wait_nanos: u64, end: u64) {
-        let turn = &mut self.turn;
+        let turn = self.turn.get_or_insert_default();
         match &turn.readback {
             // A framework waits for the stream even after a copy that has blocked.
             Some(readback) if readback.site.key() == site.key() => {
                 let tally = Tally { wait_nanos: mem::take(&mut turn.unclaimed_nanos), ..Tally::default() };
-                self.tracks[Pattern::Readback as usize].credit(readback, tally, end);
+                self.patterns.credit(Pattern::Readback, readback, tally, end);
             }
             Some(_) => {}
             None => {
@@ -121,26 +149,41 @@ impl Thread {
     }
 
     fn settle_syncs(&mut self) {
-        for (occurrence, tally, end) in self.turn.syncs.drain(..) {
-            self.tracks[Pattern::Sync as usize].credit(&occurrence, tally, end);
+        for (occurrence, tally, end) in self.turn.iter_mut().flat_map(|turn| turn.syncs.drain(..)) {
+            self.patterns.credit(Pattern::Sync, &occurrence, tally, end);
         }
+    }
+
+    #[inline(never)]
+    fn end_turn(&mut self) {
+        self.settle_syncs();
+        if self.turn.take().is_some_and(|turn| !turn.polled.is_empty()) {
+            self.habit = Habit::GivesUp;
+        }
+    }
+
+    fn latest_call(&self) -> u64 {
+        self.latest.map_or(0, |launch| launch.call)
     }
 
     /// Whether the next turn is already queued, so that the device has work during the wait: the readback's producer
     /// again, or another kernel with a readback of its own.
     fn is_pipelined(&self, readback: &Readback, order: &Order) -> bool {
         let is_ahead = |&(call, point): &(u64, Point)| call > readback.site.number && !order.is_finished(point);
-        is_ahead(&self.latest_stage) || readback.producer.and_then(|it| self.launched.get(&it)).is_some_and(is_ahead)
+        is_ahead(&self.latest_stage) || readback.producer.and_then(|it| self.producers.get(it.0)).is_some_and(is_ahead)
     }
 
     /// When the thread began to wait, if this call ends a wait.
     fn waiting_since(&mut self, call: &Call, how: Learnt) -> Option<u64> {
         match how {
             Learnt::Waiting => Some(call.start),
-            Learnt::Asking(handle) => match self.turn.polled.iter().position(|&(polled, _)| polled == handle) {
-                Some(index) => Some(self.turn.polled.swap_remove(index).1),
-                None => (self.habit == Habit::Spins).then_some(call.start),
-            },
+            Learnt::Asking(handle) => {
+                let polled = &mut self.turn.get_or_insert_default().polled;
+                match polled.iter().position(|&(polled, _)| polled == handle) {
+                    Some(index) => Some(polled.swap_remove(index).1),
+                    None => (self.habit == Habit::Spins).then_some(call.start),
+                }
+            }
             Learnt::InPassing => None,
         }
     }
@@ -170,7 +213,8 @@ pub struct Steps {
 
 #[derive(Default)]
 pub struct Runs {
-    threads: FxHashMap<u32, Thread>,
+    threads: Sticky<u32, Thread>,
+    beats: Beats,
     /// Readbacks, for loops that hand them and their launches to different threads.
     pub process: Scope,
     steps: Steps,
@@ -179,12 +223,10 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// By thread, in order.
-    pub fn tracks(&self, pattern: Pattern) -> Vec<(u32, &Track)> {
-        let mut tracks: Vec<_> =
-            self.threads.iter().map(|(&number, it)| (number, &it.tracks[pattern as usize])).collect();
-        tracks.sort_unstable_by_key(|(number, _)| *number);
-        tracks
+    /// By thread, in order, with the thread's launches.
+    pub fn tracks(&self, pattern: Pattern) -> impl Iterator<Item = (u32, u64, &Track)> {
+        let threads = self.threads.sorted().into_iter();
+        threads.map(move |(number, it)| (number, it.patterns.beats.launches, &it.patterns.tracks[pattern as usize]))
     }
 
     pub fn steps(&self) -> &Steps {
@@ -192,7 +234,7 @@ impl Runs {
     }
 
     pub fn launches(&self) -> u64 {
-        self.process.launches
+        self.beats.launches
     }
 
     pub(super) fn begin_step(&mut self, thread: u32, range: Option<&Rc<str>>) {
@@ -203,7 +245,12 @@ impl Runs {
 
     /// The process has made its last call.
     pub(super) fn end(&mut self) {
-        self.threads.values_mut().for_each(Thread::settle_syncs);
+        for thread in self.threads.values_mut() {
+            thread.settle_syncs();
+            let Patterns { beats, tracks } = &mut thread.patterns;
+            tracks.iter_mut().flat_map(Track::scopes).for_each(|scope| scope.end(beats));
+        }
+        self.process.end(&self.beats);
     }
 
     /// Queries of which the trace cannot say whether the thread would have repeated them.
@@ -211,41 +258,58 @@ impl Runs {
         self.threads.values().filter(|it| it.habit == Habit::Unknown).map(|it| it.lucky_queries).sum()
     }
 
+    #[inline(always)]
     fn thread(&mut self, site: &Site) -> &mut Thread {
-        self.threads.entry(site.origin.thread).or_insert_with(|| Thread {
-            tracks: std::array::from_fn(|_| Track::joining(&self.process)),
-            ..Thread::default()
+        self.threads.get_or_insert_with(site.origin.thread, || {
+            let patterns = Patterns { beats: Beats::joining(&self.beats), ..Patterns::default() };
+            Thread { patterns, ..Thread::default() }
         })
     }
 
-    pub(super) fn launch(&mut self, site: &Site, call: &Call, of: (RunnerId, FamilyId), point: Point, order: &Order) {
+    #[inline(never)]
+    pub(super) fn launch(&mut self, site: &Site, of: (RunnerId, FamilyId), point: Point, order: &Order) {
         let (runner, family) = of;
-        let tick = Tick { call: site.number, time: call.start, point, launch: self.launches() + 1 };
-        self.thread(site).settle_syncs();
-        if mem::take(&mut self.steps.is_fresh) {
-            self.steps.count += 1;
-            self.process.beat(Beat::Step, tick, Some(order));
-            for thread in self.threads.values_mut() {
-                thread.settle_syncs();
-                thread.tracks.iter_mut().for_each(|track| track.beat(Beat::Step, tick));
-            }
+        let (tick, launch) = (Tick { call: site.number, time: site.start, point }, self.launches() + 1);
+        if self.steps.is_fresh {
+            self.start_step(site, tick, order);
         }
-        self.process.beat(Beat::Runner(runner), tick, Some(order));
+        if let Some(span) = self.beats.beat(Beat::Runner(runner), tick) {
+            self.process.beat(&span, launch, Some(order));
+        }
         let thread = self.thread(site);
-        thread.tracks.iter_mut().for_each(|track| track.beat(Beat::Runner(runner), tick));
-        thread.latest_family = Some(family);
-        thread.launched.insert(family, (site.number, point));
-        if !thread.turn.polled.is_empty() {
-            thread.habit = Habit::GivesUp;
+        if thread.turn.is_some() {
+            thread.end_turn();
         }
-        thread.turn = Turn { launch: site.number, point: Some(point), ..Turn::default() };
+        thread.patterns.beat(Beat::Runner(runner), tick, launch);
+        thread.latest = Some(Launch { call: site.number, point, family });
+        if let Some(latest) = thread.producers.get_mut(family.0) {
+            *latest = (site.number, point);
+        }
+    }
+
+    #[inline(never)]
+    fn start_step(&mut self, site: &Site, tick: Tick, order: &Order) {
+        let launch = self.launches() + 1;
+        // A new thread joins before the step is counted.
+        self.thread(site);
+        (self.steps.is_fresh, self.steps.count) = (false, self.steps.count + 1);
+        if let Some(span) = self.beats.beat(Beat::Step, tick) {
+            self.process.beat(&span, launch, Some(order));
+        }
+        for thread in self.threads.values_mut() {
+            thread.settle_syncs();
+            thread.patterns.beat(Beat::Step, tick, launch);
+        }
     }
 
     pub(super) fn readback(&mut self, site: &Site, point: Point, bytes: u64, blocking: Blocking) -> Readback {
         let thread = self.thread(site);
-        thread.latest_stage = (thread.turn.launch, point);
+        thread.latest_stage = (thread.latest_call(), point);
+        if let Some(Launch { call, point, family }) = thread.latest {
+            thread.producers.insert(family.0, (call, point));
+        }
         let tally = Tally { count: 1, bytes, wait_nanos: 0 };
-        Readback { site: site.clone(), blocking, tally, point, producer: thread.latest_family }
+        Readback { site: site.clone(), blocking, tally, point, producer: thread.latest.map(|it| it.family) }
     }
 
     /// Takes a call that shows a pattern by itself.
@@ -255,11 +319,11 @@ impl Runs {
         }
         let (occurrence, tally) =
             (Occurrence { site: site.clone(), wait: None }, Tally { count: 1, bytes, wait_nanos: call.duration });
-        self.thread(site).tracks[pattern as usize].credit(&occurrence, tally, end(call));
+        self.thread(site).patterns.credit(pattern, &occurrence, tally, end(call));
     }
 
     pub(super) fn not_ready(&mut self, site: &Site, call: &Call, handle: u64) {
-        let polled = &mut self.thread(site).turn.polled;
+        let polled = &mut self.thread(site).turn.get_or_insert_default().polled;
         if !site.is_ignored && polled.len() < POLL_LIMIT && polled.iter().all(|&(known, _)| known != handle) {
             polled.push((handle, call.start));
         }
@@ -278,18 +342,18 @@ impl Runs {
         let thread = self.thread(site);
         let since = thread.waiting_since(call, how);
         if let Some(since) = since {
-            let turn = &mut thread.turn;
+            let turn = thread.turn.get_or_insert_default();
             turn.unclaimed_nanos = turn.unclaimed_nanos.saturating_add(end(call).saturating_sub(since));
             finished.extend(turn.unwaited.take_if(|it| how == Learnt::Waiting && order.covers(point, it.point)));
         }
         for mut readback in finished.drain(..) {
             let is_own = readback.site.origin.thread == site.origin.thread;
-            let maker = self.threads.entry(readback.site.origin.thread).or_default();
-            let is_pipelined = maker.is_pipelined(&readback, order);
-            let turn = &mut maker.turn;
+            let maker = self.threads.get_or_default(readback.site.origin.thread);
+            let (is_pipelined, latest_call) = (maker.is_pipelined(&readback, order), maker.latest_call());
+            let turn = maker.turn.get_or_insert_default();
             // A consumer thread's wait does not hold up the thread that made the copy.
             if since.is_none() || !is_own {
-                maker.lucky_queries += u64::from(asks && is_own && readback.site.number > turn.launch);
+                maker.lucky_queries += u64::from(asks && is_own && readback.site.number > latest_call);
                 if !is_pipelined {
                     turn.unwaited.take().inspect(|earlier| readback.absorb(earlier));
                     turn.unwaited = Some(readback);
@@ -300,8 +364,8 @@ impl Runs {
                 readback.tally.wait_nanos = mem::take(&mut turn.unclaimed_nanos);
                 readback.tally.add(mem::take(&mut turn.overlapped));
                 let occurrence = Occurrence { site: readback.site, wait: Some((readback.blocking, site.clone())) };
-                self.process.credit(&occurrence, readback.tally, end(call));
-                maker.tracks[Pattern::Readback as usize].credit(&occurrence, readback.tally, end(call));
+                self.process.credit(self.beats.next_credit(), &occurrence, readback.tally, end(call));
+                maker.patterns.credit(Pattern::Readback, &occurrence, readback.tally, end(call));
                 turn.syncs.clear();
                 has_stalled = true;
                 turn.readback = Some(occurrence);
@@ -316,7 +380,7 @@ impl Runs {
         let is_for_event = matches!(call.op, Op::EventSynchronize { .. } | Op::EventQuery { .. });
         if let Some(since) = since
             && !matches!(call.op, Op::Copy(_) | Op::CopyBatch { .. })
-            && thread.turn.point.map_or(!is_for_event, |launch| order.covers(point, launch))
+            && thread.latest.map_or(!is_for_event, |launch| order.covers(point, launch.point))
         {
             thread.sync(site, end(call).saturating_sub(since), end(call));
             has_stalled = true;

@@ -104,6 +104,7 @@ impl Sources {
     }
 
     /// A kernel may write through any word of its parameters.
+    #[inline]
     pub fn passed(&mut self, parameters: &[u8]) {
         if !self.watched.is_empty() {
             parameters.as_chunks().0.iter().for_each(|&word| self.written_at(u64::from_le_bytes(word)));

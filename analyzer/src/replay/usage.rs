@@ -1,20 +1,24 @@
 //! Counts what each thread launches, copies, allocates and waits for, and samples the counts at its launches.
 
 use super::holdings::{Holdings, Resource};
-use super::rhythm::{Counts, Figure, Rhythm, Sample};
+use super::paged::Paged;
+use super::rhythm::{Backdrop, Counts, Figure, Rhythm, Sample};
 use super::runners::FamilyId;
+use super::sticky::Sticky;
 use super::uploads::{Content, History, Novelty, Position, Sources, Upload};
 use super::{Pattern, Process, RunnerId, Site, Step};
 use cuvet_traces::{Location, Memory, Op, Transfer};
-use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::mem;
+use std::rc::Rc;
 
 #[derive(Default)]
 pub struct ThreadUsage {
     pub counts: Counts,
     /// By family, so that a graph that is instantiated anew in each run recurs too. With one of its runners.
-    rhythms: FxHashMap<FamilyId, (RunnerId, Rhythm)>,
+    rhythms: Paged<Box<(RunnerId, Rhythm)>>,
+    /// As of its latest launch, with how often the process's levels had changed by then.
+    backdrop: Option<(Rc<Backdrop>, u64)>,
     /// The calls of its first and latest readback, allocation or upload that may be a repeated one.
     pub first_traffic: Option<u64>,
     pub latest_traffic: u64,
@@ -33,7 +37,7 @@ impl ThreadUsage {
 
     /// In the order of their first launches.
     pub fn rhythms(&self, min_runs: u64) -> Vec<(RunnerId, &Rhythm)> {
-        let all = self.rhythms.values().map(|(runner, rhythm)| (*runner, rhythm));
+        let all = self.rhythms.values().map(|it| (it.0, &it.1));
         let mut rhythms: Vec<_> = all.filter(|(_, rhythm)| rhythm.launches >= min_runs.max(2)).collect();
         rhythms.sort_unstable_by_key(|(runner, rhythm)| (rhythm.first.call, *runner));
         rhythms
@@ -42,7 +46,7 @@ impl ThreadUsage {
 
 #[derive(Default)]
 pub struct Usage {
-    threads: FxHashMap<u32, ThreadUsage>,
+    threads: Sticky<u32, ThreadUsage>,
     /// Of all threads.
     pub counts: Counts,
     pub steps: Option<Rhythm>,
@@ -59,22 +63,22 @@ pub struct Usage {
 impl Usage {
     /// In order.
     pub fn threads(&self) -> Vec<(u32, &ThreadUsage)> {
-        let mut threads: Vec<_> = self.threads.iter().map(|(&number, thread)| (number, thread)).collect();
-        threads.sort_unstable_by_key(|(number, _)| *number);
-        threads
+        self.threads.sorted()
     }
 
     /// Of one thread, or of all.
     pub(super) fn counts_of(&self, thread: Option<u32>) -> Counts {
-        thread.map_or(self.counts, |thread| self.threads.get(&thread).map(|it| it.counts).unwrap_or_default())
+        thread.map_or(self.counts, |thread| self.threads.get(thread).map(|it| it.counts).unwrap_or_default())
     }
 
+    #[inline(always)]
     fn thread(&mut self, site: &Site) -> &mut ThreadUsage {
-        self.threads.entry(site.origin.thread).or_default()
+        self.threads.get_or_default(site.origin.thread)
     }
 
     pub(super) fn count(&mut self, site: &Site, amounts: &[(Figure, u64)]) -> &mut ThreadUsage {
-        let thread = self.threads.entry(site.origin.thread).or_default();
+        let thread = self.threads.get_or_default(site.origin.thread);
+        thread.backdrop = None;
         for &(figure, amount) in amounts.iter().filter(|_| !site.is_ignored) {
             thread.counts[figure] = thread.counts[figure].saturating_add(amount);
             self.counts[figure] = self.counts[figure].saturating_add(amount);
@@ -82,9 +86,24 @@ impl Usage {
         thread
     }
 
+    #[inline]
+    pub(super) fn count_kernel(&mut self, site: &Site) {
+        let amount = u64::from(!site.is_ignored);
+        self.thread(site).counts[Figure::Kernels] += amount;
+        self.counts[Figure::Kernels] += amount;
+    }
+
     pub(super) fn hashed(&mut self, thread: u32, source: u64, hash: u64) {
         self.has_hashes = true;
-        self.threads.entry(thread).or_default().hashes.push_back((source, hash));
+        self.threads.get_or_default(thread).hashes.push_back((source, hash));
+    }
+
+    /// Hashes hold for one call.
+    #[inline]
+    pub(super) fn drop_hashes(&mut self, site: &Site) {
+        if self.has_hashes {
+            self.thread(site).hashes.clear();
+        }
     }
 
     /// Waits with nothing queued between them are one. A thread that only watches holds nothing up.
@@ -103,33 +122,40 @@ impl Usage {
     }
 }
 
+#[inline(never)]
+fn beat_step(steps: &mut Option<Rhythm>, site: &Site, now: Sample) {
+    match steps {
+        Some(steps) => steps.beat(site, now),
+        None => *steps = Some(Rhythm::new(site, now)),
+    }
+}
+
 impl Process {
     /// Comes after [`Runs::launch`](super::runs::Runs::launch), and before the launch's work is counted.
-    pub(super) fn sample_usage(&mut self, step: &Step, runner: RunnerId) {
-        let (site, family, usage) = (&step.site, self.runners[runner].family, &mut self.usage);
-        let mut now = Sample {
-            call: site.number,
-            launches: usage.counts[Figure::Launches],
-            kernels: usage.counts[Figure::Kernels],
-            counts: usage.counts,
-            levels: usage.holdings.levels(step.ledger.held_by(self.number), step.ledger.pooled_by(self.number)),
-        };
-        match (&mut usage.steps, self.runs.steps().count) {
-            (Some(steps), count) if steps.launches < count => steps.beat(site, &now),
-            (steps @ None, 1..) => *steps = Some(Rhythm::new(site, &now)),
-            _ => {}
+    #[inline(never)]
+    pub(super) fn sample_usage(&mut self, step: &Step, runner: RunnerId, family: FamilyId) {
+        let (site, Usage { threads, counts, steps, holdings, .. }) = (&step.site, &mut self.usage);
+        let levels = || holdings.levels(step.ledger.held_by(self.number), step.ledger.pooled_by(self.number));
+        if steps.as_ref().map_or(0, |steps| steps.launches) < self.runs.steps().count {
+            let now = Sample::new(site, counts, counts, Backdrop::new(*counts, levels()));
+            beat_step(steps, site, now);
         }
-        let thread = usage.thread(site);
-        now.counts = thread.counts;
+        let (thread, changes) = (threads.get_or_default(site.origin.thread), holdings.changes + step.ledger.changes);
+        let backdrop = match &thread.backdrop {
+            Some((backdrop, as_of)) if *as_of == changes => backdrop.clone(),
+            _ => thread.backdrop.insert((Backdrop::new(thread.counts, levels()), changes)).0.clone(),
+        };
+        let now = Sample::new(site, counts, &thread.counts, backdrop);
         let mut previous_call = 0;
-        (thread.rhythms.entry(family))
-            .and_modify(|(_, rhythm)| {
-                previous_call = rhythm.last.call;
-                rhythm.beat(site, &now);
-            })
-            .or_insert_with(|| (runner, Rhythm::new(site, &now)));
+        if let Some((_, rhythm)) = thread.rhythms.get_mut(family.0).map(Box::as_mut) {
+            previous_call = rhythm.last.call;
+            rhythm.beat(site, now);
+        } else {
+            thread.rhythms.insert(family.0, Box::new((runner, Rhythm::new(site, now))));
+        }
         (thread.position, thread.is_drained) = (Some(Position { family, call: site.number, previous_call }), false);
-        usage.count(site, &[(Figure::Launches, 1)]);
+        thread.counts[Figure::Launches] += 1;
+        counts[Figure::Launches] += 1;
     }
 
     /// With `reads_later`, the source is pinned and the call has returned before the copy is done.
@@ -166,17 +192,10 @@ impl Process {
         thread.note_traffic(site);
     }
 
-    /// Comes after any call has been replayed.
+    /// Comes after a successful call has been replayed.
     pub(super) fn count_usage(&mut self, step: &Step) {
-        if self.usage.has_hashes {
-            self.usage.thread(&step.site).hashes.clear();
-        }
-        if step.call.code != 0 {
-            return;
-        }
         let memory = |on_host| if on_host { Resource::PinnedBytes } else { Resource::DeviceBytes };
         match step.call.op {
-            Op::Launch(ref launch) => self.usage.sources.passed(launch.parameters),
             Op::HostFunction { .. } | Op::HiddenOrder { .. } => self.usage.has_hidden_writers = true,
             Op::HostAlias { host, device } if host != device => {
                 if let Some(block) = self.memory.live_at(host) {

@@ -52,7 +52,14 @@ struct RangeKey {
 
 #[derive(Default)]
 pub(super) struct Uses {
-    /// The latest on each stream.
+    newest: Option<Use>,
+    /// Most blocks are only ever a kernel's argument, and on one stream at a time.
+    more: Option<Box<More>>,
+}
+
+#[derive(Default)]
+struct More {
+    /// The latest on each stream but that of the newest.
     latest: FxHashMap<StreamId, Use>,
     ranges: BTreeMap<RangeKey, (Shape, Use)>,
     /// For reads and for writes, a bit for each `length_bits` in `ranges`.
@@ -63,6 +70,35 @@ pub(super) struct Uses {
 }
 
 impl Uses {
+    #[inline(always)]
+    fn note(&mut self, stream: StreamId, later: impl FnOnce() -> Use, order: &Order) {
+        match &mut self.newest {
+            Some(newest) if newest.point.is_some_and(|point| point.stream() == stream) => *newest = later(),
+            _ => self.change_stream(stream, later(), order),
+        }
+    }
+
+    #[inline(never)]
+    fn change_stream(&mut self, stream: StreamId, later: Use, order: &Order) {
+        if let Some(more) = &mut self.more {
+            more.latest.remove(&stream);
+        }
+        if let Some(earlier) = self.newest.replace(later)
+            && let Some(point) = earlier.point.filter(|&point| !order.is_settled(point))
+        {
+            let more = self.more.get_or_insert_default();
+            more.latest.insert(point.stream(), earlier);
+            more.sweep(order);
+        }
+    }
+
+    /// The latest on each stream.
+    fn latest(&self) -> impl Iterator<Item = &Use> {
+        self.newest.iter().chain(self.more.iter().flat_map(|more| more.latest.values()))
+    }
+}
+
+impl More {
     fn sweep(&mut self, order: &Order) {
         if self.latest.len() + self.ranges.len() < self.sweep_at.max(8) {
             return;
@@ -92,40 +128,71 @@ impl Uses {
     }
 }
 
+impl Argument<'_> {
+    #[inline(always)]
+    pub(super) fn used(&self, step: &Step) -> Use {
+        let Self { kernel, index, point, in_graph, .. } = *self;
+        Use { site: step.site.clone(), act: Act::Argument { kernel, index }, point: Some(point), in_graph }
+    }
+}
+
 impl Process {
-    pub(super) fn show_argument(&self, step: &mut Step, argument: &Argument) {
-        let Argument { kernel, index, value, point, in_graph, .. } = *argument;
-        let used = |step: &Step| Use {
-            site: step.site.clone(),
-            act: Act::Argument { kernel, index },
-            point: Some(point),
-            in_graph,
-        };
-        match self.memory.cached_live_at(value) {
-            Some(block) if argument.bound.is_some_and(|bound| !std::ptr::eq(bound, &*block)) => {}
-            Some(block) if !matches!(block.kind, Kind::Device | Kind::StreamOrdered | Kind::Graph) => {}
-            Some(block) if value == block.start && argument.ends_range(self) => {}
-            Some(block) => {
-                let uses = &mut *block.uses.borrow_mut();
-                let uses = uses.get_or_insert_default();
-                if uses.latest.insert(point.stream(), used(step)).is_none() {
-                    uses.sweep(&self.order);
-                }
+    #[inline(never)]
+    pub(super) fn show_arguments(&self, step: &mut Step, kernel: RunnerId, parameters: &[u8], point: Point) {
+        let is_pooled = !self.memory.heaps.0.is_empty();
+        for (index, value) in self.runners[kernel].words(parameters) {
+            if is_pooled || self.memory.may_know(value) {
+                let argument = Argument { kernel, index, value, parameters, bound: None, point, in_graph: false };
+                self.show_argument(step, argument);
             }
-            None if in_graph && !argument.ends_range(self) && self.races_with_free_node(step, value, used(step)) => {
-                return;
-            }
-            None => {}
         }
-        let argument = &Argument { bound: self.pass_pooled(step, argument, used).or(argument.bound), ..*argument };
-        step.observer.argument(&Moment { process: self, site: &step.site, call: step.call }, argument);
+    }
+
+    #[inline(always)]
+    pub(super) fn show_argument(&self, step: &mut Step, argument: Argument) {
+        let Argument { value, point, bound, in_graph, .. } = argument;
+        let (may_know, is_pooled) = (self.memory.may_know(value), !self.memory.heaps.0.is_empty());
+        let block = if may_know { self.memory.cached_live_at(value) } else { None };
+        if let Some(block) = &block
+            && bound.is_none_or(|bound| std::ptr::eq(bound, &**block))
+            && matches!(block.kind, Kind::Device | Kind::StreamOrdered | Kind::Graph)
+            && !(value == block.start && argument.ends_range(self))
+        {
+            block.uses.borrow_mut().note(point.stream(), || argument.used(step), &self.order);
+        }
+        if in_graph || is_pooled || may_know && block.is_none() {
+            self.show_if_stale(step, argument, block.is_some());
+        }
+    }
+
+    #[inline(never)]
+    fn show_if_stale(&self, step: &mut Step, argument: Argument, is_live: bool) {
+        let Argument { value, in_graph, .. } = argument;
+        if in_graph
+            && !is_live
+            && !argument.ends_range(self)
+            && self.races_with_free_node(step, value, argument.used(step))
+        {
+            return;
+        }
+        let bound = self.pass_pooled(step, &argument).or(argument.bound);
+        let freed = match bound {
+            Some(bound) => Some(bound).filter(|bound| bound.freed.get().is_some()),
+            None if is_live => None,
+            None => self.memory.freed_at(value).map(|block| &**block),
+        };
+        if let Some(block) = freed {
+            let at = Moment { process: self, site: &step.site, call: step.call };
+            step.observer.stale_argument(&at, &Argument { bound, ..argument }, block);
+        }
     }
 
     pub(super) fn use_range(&self, step: &mut Step, block: &Block, shape: Shape, later: Use) {
         let (Some(point), Act::Range(role), None) = (later.point, later.act, block.freed.get()) else { return };
         let writes = role != Role::Source;
         let uses = &mut *block.uses.borrow_mut();
-        let uses = uses.get_or_insert_default();
+        uses.note(point.stream(), || later.clone(), &self.order);
+        let uses = uses.more.get_or_insert_default();
         let (mut race, mut replaced) = (None, Vec::new());
         let reads = writes.then(|| uses.near(shape, false)).into_iter().flatten();
         for (key, (other, earlier)) in uses.near(shape, true).chain(reads) {
@@ -150,7 +217,6 @@ impl Process {
         replaced.iter().for_each(|key| drop(uses.ranges.remove(key)));
         let length_bits = (shape.end - shape.start).ilog2();
         uses.lengths[usize::from(writes)] |= 1 << length_bits;
-        uses.latest.insert(point.stream(), later.clone());
         uses.ranges
             .insert(RangeKey { writes, length_bits, start: shape.start, stream: point.stream() }, (shape, later));
         uses.sweep(&self.order);
@@ -171,16 +237,17 @@ impl Process {
             let owner = self.memory.ties_mut(address).and_then(|ties| ties.context);
             owner.into_iter().for_each(|owner| self.order.assume_idle(owner));
             self.assume_current_idle(step);
-        } else if let Some(uses) = block.uses.take() {
+        } else {
+            let uses = block.uses.take();
             let unordered =
-                uses.latest.values().filter(|earlier| self.precedence(step, earlier, &later) == Precedence::Unordered);
+                uses.latest().filter(|earlier| self.precedence(step, earlier, &later) == Precedence::Unordered);
             if let Some(earlier) = unordered.max_by_key(|it| (it.site.number, it.point.map(Point::stream))) {
                 self.show_race(step, &Race { block: &block, earlier, later: &later, overlap: None });
             }
         }
         self.memory.release(address, &step.site, step.ledger);
         if in_graph && self.graphs.knows_edges {
-            block.uses.replace(Some(Box::new(Uses { free_node: Some(later), ..Uses::default() })));
+            block.uses.borrow_mut().more = Some(Box::new(More { free_node: Some(later), ..More::default() }));
         }
     }
 
@@ -189,7 +256,7 @@ impl Process {
         let freed_now = |block: &&std::rc::Rc<Block>| block.freed.get().is_some_and(|it| it.number == step.site.number);
         let Some(block) = self.memory.freed_at(address).filter(freed_now) else { return false };
         let uses = block.uses.borrow();
-        let Some(earlier) = uses.as_ref().and_then(|uses| uses.free_node.as_ref()) else {
+        let Some(earlier) = uses.more.as_ref().and_then(|more| more.free_node.as_ref()) else {
             return true;
         };
         let precedence = self.precedence(step, earlier, &later);

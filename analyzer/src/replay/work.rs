@@ -1,10 +1,11 @@
 //! Replays launches, copies and fills, whether a call or a graph makes them.
 
 use super::graphs::{Pointer, Work};
+use super::memory::Memory;
 use super::order::{Assumption, StreamId};
 use super::runs::Learnt;
 use super::shape::Shape;
-use super::{Act, Block, Blocking, Figure, Kind, Moment, Point, Process, RunnerId, Step, Submitted, Use};
+use super::{Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step, Submitted, Use};
 use crate::rows::Direction;
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
@@ -34,6 +35,7 @@ pub struct Access<'a> {
 }
 
 /// A whole 8-byte parameter of a kernel that runs.
+#[derive(Clone, Copy)]
 pub struct Argument<'a> {
     pub kernel: RunnerId,
     /// From 0.
@@ -49,12 +51,17 @@ pub struct Argument<'a> {
 
 impl Argument<'_> {
     /// Whether it is one past the end of a live block that an earlier word of the parameters points into.
+    #[inline(always)]
     pub fn ends_range(&self, process: &Process) -> bool {
-        let block = self.value.checked_sub(1).and_then(|last| process.memory.cached_live_at(last));
-        let words = self.parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        let mut earlier = words.take_while(|&word| word != self.value);
-        block.is_some_and(|it| it.end() == self.value && earlier.any(|word| (it.start..it.end()).contains(&word)))
+        ends_range(&process.memory, self.value, self.parameters)
     }
+}
+
+fn ends_range(memory: &Memory, value: u64, parameters: &[u8]) -> bool {
+    let words = parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let nearest = words.take_while(|&word| word != value).filter(|&word| word < value).max();
+    let block = nearest.filter(|&word| memory.may_know(word)).and_then(|word| memory.cached_live_at(word));
+    block.is_some_and(|block| block.end() == value)
 }
 
 /// The blocks that a graph node's pointers were in when it was made.
@@ -78,8 +85,10 @@ pub(super) enum Via<'a> {
 }
 
 impl Process {
+    #[inline(never)]
     pub(super) fn launch(&mut self, step: &mut Step, launch: &Launch) {
         let stream = self.stream(step, launch.stream);
+        self.usage.sources.passed(launch.parameters);
         if self.is_capturing(stream) {
             let work = self.kernel_node(launch);
             self.capture(stream, work);
@@ -88,18 +97,14 @@ impl Process {
             let point = self.order.submit_launch(stream, kernel, &step.site);
             self.start_run(step, kernel, point);
             self.count_kernel(step, kernel);
-            self.cover(step, kernel, &self.probes.coverage.clone(), point);
+            if self.probes.are_in_use() {
+                self.cover(step, kernel, &self.probes.coverage.clone(), point);
+            }
             self.redzones.launched(kernel, &step.site, point, launch.parameters);
             self.note_kernel(step, kernel, launch.into(), launch.stream);
-            let latest = &mut self.runners[kernel].latest_parameters;
-            latest.clear();
-            latest.extend_from_slice(launch.parameters);
+            launch.parameters.clone_into(&mut self.runners[kernel].latest_parameters);
             self.faults.latest_launch = Some((kernel, point, step.site.number));
-            let parameters = launch.parameters;
-            for (index, value) in self.runners[kernel].words(parameters) {
-                let argument = Argument { kernel, index, value, parameters, bound: None, point, in_graph: false };
-                self.show_argument(step, &argument);
-            }
+            self.show_arguments(step, kernel, launch.parameters, point);
         }
         // These events fire before the kernel ends, so waiting for them proves nothing about it.
         for event in launch.events.into_iter().filter(|&event| event != 0) {
@@ -113,18 +118,21 @@ impl Process {
         }
     }
 
+    #[inline(always)]
     pub(super) fn start_run(&mut self, step: &Step, runner: RunnerId, point: Point) {
         self.count_submission(&step.site);
         if step.site.is_ignored {
             return;
         }
-        self.runs.launch(&step.site, step.call, (runner, self.runners[runner].family), point, &self.order);
-        self.sample_usage(step, runner);
+        let family = self.runners[runner].family;
+        self.runs.launch(&step.site, (runner, family), point, &self.order);
+        self.sample_usage(step, runner, family);
     }
 
+    #[inline(always)]
     pub(super) fn count_kernel(&mut self, step: &mut Step, kernel: RunnerId) {
         step.totals.kernels += 1;
-        self.usage.count(&step.site, &[(Figure::Kernels, 1)]);
+        self.usage.count_kernel(&step.site);
         let runner = &mut self.runners[kernel];
         if let Some(tallies) = &mut step.extras.tallies {
             *tallies.kernels.entry(runner.name.clone()).or_default() += 1;

@@ -163,6 +163,11 @@ impl Attempt {
 }
 
 impl FailedCall {
+    #[inline]
+    pub fn has_seen_failures(&self) -> bool {
+        !self.processes.is_empty()
+    }
+
     pub fn succeeded(&mut self, at: &Moment, findings: &mut Findings) {
         if at.process.uses_private_tables
             && let Some(causes) = self.processes.get_mut(&at.process.number)

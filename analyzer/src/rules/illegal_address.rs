@@ -143,17 +143,12 @@ impl IllegalAddress {
         }
     }
 
-    pub fn argument(&mut self, at: &Moment, argument: &Argument, findings: &mut Findings) {
+    pub fn stale_argument(&mut self, at: &Moment, argument: &Argument, block: &Block, findings: &mut Findings) {
         let memory = &at.process.memory;
-        let block = match argument.bound {
-            Some(bound) if bound.freed.get().is_some() => bound,
-            Some(_) => return,
-            None => match memory.freed_at(argument.value) {
-                // The base of a partly mapped reservation is a fair argument.
-                Some(block) if block.kind != Kind::Mapping => block,
-                _ => return,
-            },
-        };
+        // The base of a partly mapped reservation is a fair argument.
+        if argument.bound.is_none() && block.kind == Kind::Mapping {
+            return;
+        }
         // A node's argument was in the block when the node was made, so it takes a begin pointer to excuse it.
         if memory.is_end_pointer(argument.value) && (argument.bound.is_none() || argument.ends_range(at.process)) {
             return;

@@ -95,7 +95,7 @@ impl<'a> Leak<'a> {
     ) -> Option<Self> {
         let per_run = rhythm.growth(resource, options.per_run_percent);
         let [second, before_last, last] =
-            [&rhythm.second, &rhythm.before_last, &rhythm.last].map(|it| it.levels[resource as usize]);
+            [&rhythm.second, &rhythm.before_last, &rhythm.last].map(|it| it.level(resource));
         let expected = u128::from(per_run) * u128::from(rhythm.spans().saturating_sub(1));
         let is_kept = u128::from(last.saturating_sub(second)) * 100 >= expected * u128::from(options.per_run_percent);
         if per_run == 0 || last <= before_last || !is_kept {
@@ -149,7 +149,7 @@ impl<'a> Leak<'a> {
         let runner = self.runner.map(|runner| &process.runners[runner]);
         let (turn, of) = runner.map_or(("step", String::new()), |it| ("run", format!(" of {}", words::runner(it))));
         let subject = if self.is_memory() { format!("{noun} grows") } else { format!("{noun}s pile up") };
-        let [first, last] = [&self.rhythm.first, &self.rhythm.last].map(|it| it.levels[self.resource as usize]);
+        let [first, last] = [&self.rhythm.first, &self.rhythm.last].map(|it| it.level(self.resource));
         let runs = self.rhythm.launches;
         let notes = vec![
             format!("{runs} {turn}s, with {} more after each", amount(self.per_run)),

@@ -60,6 +60,13 @@ pub fn explains(at: &Moment) -> bool {
     at.call.code != 0 && misfit(at).is_some()
 }
 
+/// Whether the rule has anything to say of such a call that succeeded.
+#[inline]
+pub fn may_pass_the_driver(op: &Op) -> bool {
+    matches!(op, Op::Fill(_) | Op::NodeAdd { .. } | Op::NodeSet { .. })
+}
+
+#[inline(never)]
 pub fn judge(at: &Moment, findings: &mut Findings) -> Option<FindingId> {
     let Misfit { what, value, alignment, help } = misfit(at)?;
     Some(findings.record(at.site, 1, ((MISALIGNED.name, what), &at.site.function), || {

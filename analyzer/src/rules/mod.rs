@@ -58,7 +58,7 @@ use crate::replay::{
 };
 use crate::{Level, Options};
 use cuvet_traces::library::LibraryCall;
-use cuvet_traces::{Fault, FaultKind};
+use cuvet_traces::{Fault, FaultKind, Op};
 
 /// Every rule.
 pub const RULES: &[&Rule] = &[
@@ -130,6 +130,7 @@ impl Rules {
     }
 
     /// The finding for a call whose handles or pointer contradict what the trace shows of them.
+    #[inline(never)]
     fn judge_objects(&mut self, at: &Moment) -> Option<findings::FindingId> {
         let findings = &mut self.findings;
         (self.invalid_handle.judge(at, findings))
@@ -148,11 +149,32 @@ impl Rules {
         })
     }
 
+    #[inline(never)]
+    fn failed(&mut self, at: &Moment, failure: &Failure, ledger: &Ledger) {
+        let explained = self.explain(at, failure);
+        let explain = |findings: &mut findings::Findings| {
+            if at.process.lacks_arguments {
+                return None;
+            }
+            context_mismatch::judge_refusal(at, findings)
+                .or_else(|| invalid_handle::judge_refusal(at, findings))
+                .or_else(|| invalid_free::judge_refusal(at, findings))
+        };
+        let blame = self.failed_call.failed((at, ledger), failure, explained, explain, &mut self.findings);
+        self.libraries.driver_failed(at, blame);
+    }
+
     pub fn finish(mut self, replay: &Replay) -> Findings {
         over_budget::judge(&replay.ledger.accounts, &self.options, &mut self.findings);
         in_use_budget::judge(&replay.ledger, &self.options, &mut self.findings);
         self.findings
     }
+}
+
+/// Spares most calls [`Rules::judge_objects`].
+#[inline]
+fn may_misuse_objects(at: &Moment) -> bool {
+    at.process.handles.any_ended || at.process.has_several_contexts() || matches!(at.call.op, Op::Free { .. })
 }
 
 impl Observer for Rules {
@@ -161,10 +183,12 @@ impl Observer for Rules {
             return;
         }
         // The driver's word counts for more than a trace that may lack the making of an object.
-        if !at.process.uses_private_tables && !at.process.may_lack_objects {
+        if !at.process.uses_private_tables && !at.process.may_lack_objects && may_misuse_objects(at) {
             self.judge_objects(at);
         }
-        misaligned::judge(at, &mut self.findings);
+        if misaligned::may_pass_the_driver(&at.call.op) {
+            misaligned::judge(at, &mut self.findings);
+        }
     }
 
     fn race(&mut self, at: &Moment, race: &Race) {
@@ -178,26 +202,20 @@ impl Observer for Rules {
         }
     }
 
-    fn argument(&mut self, at: &Moment, argument: &Argument) {
-        self.illegal_address.argument(at, argument, &mut self.findings);
+    fn stale_argument(&mut self, at: &Moment, argument: &Argument, block: &Block) {
+        self.illegal_address.stale_argument(at, argument, block, &mut self.findings);
     }
 
     fn returned(&mut self, at: &Moment, failure: Option<&Failure>, ledger: &Ledger) {
-        let Some(failure) = failure else {
+        if let Some(failure) = failure {
+            return self.failed(at, failure, ledger);
+        }
+        if !self.options.ranges.is_empty() {
             range_budget::judge_call(at, &self.options, &mut self.findings);
-            return self.failed_call.succeeded(at, &mut self.findings);
-        };
-        let explained = self.explain(at, failure);
-        let explain = |findings: &mut findings::Findings| {
-            if at.process.lacks_arguments {
-                return None;
-            }
-            context_mismatch::judge_refusal(at, findings)
-                .or_else(|| invalid_handle::judge_refusal(at, findings))
-                .or_else(|| invalid_free::judge_refusal(at, findings))
-        };
-        let blame = self.failed_call.failed((at, ledger), failure, explained, explain, &mut self.findings);
-        self.libraries.driver_failed(at, blame);
+        }
+        if self.failed_call.has_seen_failures() {
+            self.failed_call.succeeded(at, &mut self.findings);
+        }
     }
 
     fn library_returned(&mut self, at: &Moment, call: &LibraryCall, calls_before: u64) {

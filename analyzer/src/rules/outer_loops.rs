@@ -25,17 +25,23 @@ pub fn find<'a>(process: &'a Process, options: &Options) -> Vec<OuterLoop<'a>> {
     let mut found: Vec<_> = threads.flat_map(|(_, it)| outermost(it.rhythms(options.min_runs), options)).collect();
     found.sort_by_key(|(_, rhythm)| rhythm.first.call);
     let mut loops: Vec<OuterLoop> = Vec::new();
+    // The loops that a later rhythm can still take turns with, as it must begin before their second launch.
+    let mut young: Vec<usize> = Vec::new();
     for (runner, rhythm) in found {
-        let is_led_by = |known: &&mut OuterLoop| {
+        young.retain(|&index| loops[index].parts[0].second.call >= rhythm.first.call);
+        let is_led_by = |known: &OuterLoop| {
             let leader = known.parts[0];
-            !known.has_thread(rhythm.site.origin.thread)
-                && process.runners[runner].name != known.runner.and_then(|it| process.runners[it].name.clone())
-                && leader.launches == rhythm.launches
+            leader.launches == rhythm.launches
                 && take_turns(leader, rhythm)
+                && process.runners[runner].name != known.runner.and_then(|it| process.runners[it].name.clone())
+                && !known.has_thread(rhythm.site.origin.thread)
         };
-        match loops.iter_mut().find(is_led_by) {
-            Some(known) => known.parts.push(rhythm),
-            None => loops.push(OuterLoop { runner: Some(runner), parts: vec![rhythm] }),
+        match young.iter().find(|&&index| is_led_by(&loops[index])) {
+            Some(&index) => loops[index].parts.push(rhythm),
+            None => {
+                young.push(loops.len());
+                loops.push(OuterLoop { runner: Some(runner), parts: vec![rhythm] });
+            }
         }
     }
     loops
@@ -49,7 +55,7 @@ fn take_turns(a: &Rhythm, b: &Rhythm) -> bool {
 /// Of one thread's rhythms, the slowest even ones that cover different stretches of its launches.
 fn outermost<'a>(rhythms: Vec<(RunnerId, &'a Rhythm)>, options: &Options) -> Vec<(RunnerId, &'a Rhythm)> {
     let period = |rhythm: &Rhythm| rhythm.per_run(Figure::Launches, options.per_run_percent.max(50));
-    let extent = |rhythm: &Rhythm| (rhythm.second.counts[Figure::Launches], rhythm.last.counts[Figure::Launches]);
+    let extent = |rhythm: &Rhythm| (rhythm.second.count(Figure::Launches), rhythm.last.count(Figure::Launches));
     let mut peers = rustc_hash::FxHashMap::<_, u64>::default();
     rhythms.iter().for_each(|(_, rhythm)| *peers.entry((period(rhythm), rhythm.launches)).or_default() += 1);
     let mut ranked = rhythms;

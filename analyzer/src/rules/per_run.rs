@@ -31,10 +31,10 @@ pub enum Demand {
 /// The loops of each thread that have the pattern: by call site or, if no site has it alone, from all sites together.
 pub fn causes<'a>(process: &'a Process, pattern: Pattern, demand: Demand, options: &Options) -> Vec<Cause<'a>> {
     let mut found = Vec::new();
-    for (thread, track) in process.runs.tracks(pattern) {
+    for (thread, launches, track) in process.runs.tracks(pattern) {
         // A thread that only watches the steps does not hold them up.
         let steps = process.runs.steps();
-        if has_steps(process, options) && !(steps.thread == Some(thread) || track.all.launches >= steps.count) {
+        if has_steps(process, options) && !(steps.thread == Some(thread) || launches >= steps.count) {
             continue;
         }
         let before = found.len();
@@ -64,10 +64,10 @@ pub fn causes_in<'a>(process: &Process, scope: &'a Scope, demand: Demand, option
             && run.hits * 100 >= (run.launches - 1) * u64::from(options.per_run_percent)
             && (demand == Demand::AnyLoop || beat == Beat::Step || is_lasting(run))
     };
-    let mut loops: Vec<_> = scope.loops.iter().filter(|(beat, run)| is_per_run(**beat, run)).collect();
-    loops.sort_unstable_by_key(|(beat, run)| (u64::MAX - run.hits, run.call_range.0, **beat));
+    let mut loops: Vec<_> = scope.loops().filter(|(beat, run)| is_per_run(*beat, run)).collect();
+    loops.sort_unstable_by_key(|(beat, run)| (u64::MAX - run.hits, run.call_range.0, *beat));
     let mut causes: Vec<Cause> = Vec::new();
-    for (&beat, run) in loops {
+    for (beat, run) in loops {
         let Some(example) = &run.example else { continue };
         let share = |cause: &Cause| {
             let (theirs, common) = (cause.run.count_range, overlap(cause.run.count_range, run.count_range));

@@ -117,8 +117,7 @@ impl Excess<'_> {
     /// The finding's message and figure are those of the worst occurrence.
     fn record(self, site: &Site, message: impl Fn() -> String, help: &str, findings: &mut Findings) {
         let Self { range, key, figure, budget, is_by_site } = self;
-        let mut blamed = site.clone();
-        blamed.source.take_if(|_| !is_by_site);
+        let blamed = if is_by_site { site.clone() } else { site.without_source() };
         let describe = || {
             let details = json!({"range": range, "kind": key, "figure": figure, "budget": budget});
             finding(&RANGE_BUDGET, site, message(), Vec::new(), help, details)

@@ -4,7 +4,7 @@ use super::outer_loops::{self, OuterLoop};
 use super::per_run::{Cause, Demand, causes};
 use super::{UPLOAD_PER_RUN, readback_per_run};
 use crate::range_names::is_numbered;
-use crate::replay::{Figure, Pattern, Process, Totals};
+use crate::replay::{Figure, Pattern, Process, ThreadUsage, Totals};
 use crate::{
     Allocations, LoopReport, NotChecked, Options, PerRun, Report, Residency, Savings, Transfers, Verdict, words,
 };
@@ -39,10 +39,12 @@ impl Loops {
             uploads: causes(process, Pattern::Upload, Demand::AnyLoop, options),
         };
         let all = outer_loops::find(process, options);
-        let mut entries: Vec<_> = all.iter().map(|it| (it, describe(process, it, &all, &causes, options))).collect();
+        let helpers = threads_without_loops(process, &all);
+        let mut entries: Vec<_> =
+            all.iter().map(|it| (it, describe(process, it, &helpers, &causes, options))).collect();
         entries.retain(|(of, entry)| !is_set_up(process, of, &entry.per_run, options));
         let in_runs = entries.iter().flat_map(|(of, _)| &of.parts).map(|part| {
-            let [second, last] = [&part.second, &part.last].map(|it| it.counts[Figure::UploadedBytes]);
+            let [second, last] = [&part.second, &part.last].map(|it| it.count(Figure::UploadedBytes));
             // The first run cannot be told from set-up, nor the last from what follows.
             let at_the_ends = part.per_run(Figure::UploadedBytes, options.per_run_percent).saturating_mul(2);
             (last - second).saturating_add(at_the_ends)
@@ -90,16 +92,32 @@ fn is_set_up(process: &Process, of: &OuterLoop, run: &PerRun, options: &Options)
         && run.repeated_uploads.is_none_or(|it| it.count == 0)
 }
 
+fn threads_without_loops<'a>(process: &'a Process, loops: &[OuterLoop]) -> BTreeMap<u32, &'a ThreadUsage> {
+    let mut threads = BTreeMap::from_iter(process.usage.threads());
+    if loops.iter().any(|it| it.runner.is_none()) {
+        threads.clear();
+    }
+    for part in loops.iter().flat_map(|it| &it.parts) {
+        threads.remove(&part.site.origin.thread);
+    }
+    threads
+}
+
 /// Until [`conclude`], the entry's `because` holds only doubts.
-fn describe(process: &Process, of: &OuterLoop, all: &[OuterLoop], causes: &Causes, options: &Options) -> LoopReport {
+fn describe(
+    process: &Process,
+    of: &OuterLoop,
+    helpers: &BTreeMap<u32, &ThreadUsage>,
+    causes: &Causes,
+    options: &Options,
+) -> LoopReport {
     let main = of.parts[0];
     let figure =
         |figure| of.parts.iter().map(|part| part.per_run(figure, options.per_run_percent)).fold(0, u64::saturating_add);
-    let has_no_loop = |thread| all.iter().all(|it| !it.has_thread(thread));
     let belongs = |cause: &&Cause| {
         let ((from, to), thread) = (cause.run.call_range, cause.example.site.origin.thread);
         let common = to.min(main.last.call).saturating_sub(from.max(main.second.call));
-        (of.has_thread(thread) || has_no_loop(thread)) && common > 0 && 2 * common >= (to - from) / 2
+        common > 0 && 2 * common >= (to - from) / 2 && (of.has_thread(thread) || helpers.contains_key(&thread))
     };
     let transfers = |count, bytes, causes: &[Cause]| match (figure(count), causes.iter().find(belongs)) {
         (0, Some(cause)) => Transfers { count: cause.figures.count_per_run, bytes: cause.figures.bytes_per_run },
@@ -111,11 +129,10 @@ fn describe(process: &Process, of: &OuterLoop, all: &[OuterLoop], causes: &Cause
     if is_undecided {
         doubts.push(if process.usage.has_hashes { DOUBTFUL_HASHES } else { NO_HASHES }.to_owned());
     }
-    let keeps_up = process.usage.threads().into_iter().any(|(number, thread)| {
+    let keeps_up = helpers.values().any(|thread| {
         let traffic = [Figure::RepeatedUploads, Figure::UndecidedUploads, Figure::Readbacks, Figure::Allocations];
         let most = traffic.map(|it| thread.counts[it]).into_iter().max().unwrap_or(0);
-        has_no_loop(number)
-            && most * 100 >= main.spans() * u64::from(options.per_run_percent)
+        most * 100 >= main.spans() * u64::from(options.per_run_percent)
             && thread.first_traffic.is_some_and(|first| first < main.last.call)
             && thread.latest_traffic > main.first.call
     });

@@ -1,0 +1,135 @@
+//! Names the calls of a trace. Replay keeps a great many sites, so the calls from one place share all that they can.
+
+use super::libraries::Inside;
+use super::{Process, Source};
+use cuvet_traces::{Call, Origin};
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
+use std::rc::Rc;
+
+/// How many callers are kept at hand. A framework's step has about a thousand.
+const RECENT_CALLERS: usize = 1 << 12;
+
+/// Names one call of a trace.
+#[derive(Clone, Debug)]
+pub struct Site {
+    /// Numbers the process's calls from 1.
+    pub number: u64,
+    /// As [`Call::start`].
+    pub start: u64,
+    pub(super) caller: Rc<Caller>,
+}
+
+impl Site {
+    pub fn without_source(&self) -> Self {
+        Self { caller: Rc::new(Caller { source: None, ..Caller::clone(self) }), ..*self }
+    }
+}
+
+impl std::ops::Deref for Site {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        &self.caller
+    }
+}
+
+/// Who called what, and inside what.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// Numbers the analyzed traces from 1.
+    pub trace: u32,
+    pub origin: Origin,
+    pub function: Rc<str>,
+    /// `None` without a call stack.
+    pub source: Option<Rc<Source>>,
+    /// The library's call that made this one.
+    pub inside: Option<Rc<Inside>>,
+    ranges: Option<Rc<Vec<Rc<str>>>>,
+    /// It is in a range that the options leave out of loops and budgets.
+    pub(super) is_ignored: bool,
+}
+
+impl Caller {
+    /// Those that its thread has begun and that have not ended, outermost first.
+    pub fn ranges(&self) -> &[Rc<str>] {
+        self.ranges.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn range_names(&self) -> Vec<String> {
+        self.ranges().iter().map(Rc::to_string).collect()
+    }
+
+    /// Equal for calls from one place in the program; `None` without a call stack.
+    pub fn key(&self) -> Option<u64> {
+        self.source.as_ref().map(|source| source.key)
+    }
+}
+
+struct Recent {
+    stack: u32,
+    era: u64,
+    caller: Rc<Caller>,
+}
+
+/// The callers of recent calls.
+#[derive(Default)]
+pub(super) struct Callers {
+    recent: Vec<Option<Recent>>,
+    era: u64,
+    functions: FxHashSet<Rc<str>>,
+}
+
+impl Callers {
+    /// A process, a stack, or the ranges or library's call around a thread may have changed.
+    pub fn outdate(&mut self) {
+        self.era += 1;
+    }
+
+    pub fn intern(&mut self, function: &str) -> Rc<str> {
+        self.functions.get(function).cloned().unwrap_or_else(|| {
+            let function = Rc::<str>::from(function);
+            self.functions.insert(function.clone());
+            function
+        })
+    }
+
+    /// `make` is given the function's name.
+    #[inline(always)]
+    pub fn of(&mut self, origin: Origin, call: &Call, make: impl FnOnce(Rc<str>) -> Caller) -> Rc<Caller> {
+        // A reader keeps each name at one address, which is quicker to hash than the text.
+        let hash = FxBuildHasher.hash_one((call.function.as_ptr().addr(), call.stack, origin.thread, origin.process));
+        let slot = hash as usize % RECENT_CALLERS;
+        match self.recent.get(slot) {
+            Some(Some(Recent { stack, era, caller }))
+                if (*stack, *era, caller.origin) == (call.stack, self.era, origin)
+                    && *caller.function == *call.function =>
+            {
+                caller.clone()
+            }
+            _ => self.add(slot, call, make),
+        }
+    }
+
+    #[inline(never)]
+    fn add(&mut self, slot: usize, call: &Call, make: impl FnOnce(Rc<str>) -> Caller) -> Rc<Caller> {
+        let caller = Rc::new(make(self.intern(call.function)));
+        self.recent.resize_with(RECENT_CALLERS, || None);
+        self.recent[slot] = Some(Recent { stack: call.stack, era: self.era, caller: caller.clone() });
+        caller
+    }
+}
+
+impl Process {
+    pub(super) fn caller(&mut self, trace: u32, origin: Origin, function: Rc<str>, stack: u32) -> Caller {
+        let (source, ranges) = (self.stacks.get(stack), self.ranges.around(origin.thread));
+        let inside = self.libraries.inside.get(&origin.thread).cloned();
+        Caller { trace, origin, function, source, inside, ranges, is_ignored: false }
+    }
+
+    /// Of something that has happened since the latest call.
+    pub(super) fn site(&mut self, trace: u32, origin: Origin, function: Rc<str>, stack: u32) -> Site {
+        let caller = Rc::new(self.caller(trace, origin, function, stack));
+        Site { number: self.calls, start: self.latest_start, caller }
+    }
+}
