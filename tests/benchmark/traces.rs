@@ -73,7 +73,15 @@ impl<'a> Traces<'a> {
         let limit = large / small;
         for ((step, tenth), whole) in ["the shim", "`pack`", "`analyze`"].iter().zip(tenth).zip(whole) {
             let time = whole.seconds / tenth.seconds;
-            let measured = format!("{:.2} s and {:.0} MB; {time:.1}× a tenth's time", whole.seconds, whole.megabytes);
+            let mut measured =
+                format!("{:.2} s and {:.0} MB; {time:.1}× a tenth's time", whole.seconds, whole.megabytes);
+            // A table that outgrows the processor's caches slows down whatever its complexity.
+            if time > limit
+                && *step == "`analyze`"
+                && let [Some(few), Some(many)] = sizes.map(|count| self.instructions(&self.path(shape, count)))
+            {
+                measured += &format!(" and {:.1}× its instructions", many / few);
+            }
             row(format!("{title}: {step}"), measured, format!("n log n: at most {limit:.1}×"), time <= limit);
         }
     }
@@ -91,6 +99,14 @@ impl<'a> Traces<'a> {
         let rest = ["-o", trace.to_str().unwrap(), "--", "./shapes", shape, &count.to_string()];
         let usage = self.cuvet(&[&["record"], flags, &rest].concat());
         (trace, usage)
+    }
+
+    /// What `analyze` executes; `None` without valgrind.
+    fn instructions(&self, trace: &Path) -> Option<f64> {
+        let flags = ["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts", CUVET, "analyze"];
+        assert!(self.bench.command("valgrind").args(flags).arg(trace).output().ok()?.status.success());
+        let counts = std::fs::read_to_string(self.bench.path("counts")).unwrap();
+        Some(counts.rsplit_once("summary:").unwrap().1.trim().parse().unwrap())
     }
 
     /// Also gives the number of calls. One trace is analyzed on one thread.
