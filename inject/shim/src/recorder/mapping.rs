@@ -19,6 +19,8 @@ static ZEROS: [u8; HUGE_PAGE] = [0; HUGE_PAGE];
 pub struct Mapping {
     start: *mut u8,
     length: usize,
+    /// The address and length of all that is mapped, which may be more.
+    window: (*mut libc::c_void, usize),
 }
 
 // SAFETY: through a shared reference, only atomics and `overwrite` reach the memory.
@@ -42,14 +44,15 @@ impl Mapping {
         for done in (contents.len()..length).step_by(ZEROS.len()) {
             file.write_all_at(&ZEROS[..ZEROS.len().min(length - done)], offset + done as u64)?;
         }
-        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // A part that straddles two page tables takes a fault for each page. The kernel aligns a whole huge page.
+        let lead = offset as usize % HUGE_PAGE;
+        let (lead, mapped) = if length < HUGE_PAGE / 8 { (0, length) } else { (lead, HUGE_PAGE.max(lead + length)) };
+        let (access, from) = (libc::PROT_READ | libc::PROT_WRITE, offset as i64 - lead as i64);
         // SAFETY: a new mapping, at an address that the kernel picks.
-        let start =
-            unsafe { libc::mmap(null_mut(), length, access, libc::MAP_SHARED, file.as_raw_fd(), offset as i64) };
-        if start == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
+        match unsafe { libc::mmap(null_mut(), mapped, access, libc::MAP_SHARED, file.as_raw_fd(), from) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            base => Ok(Self { start: base.cast::<u8>().wrapping_add(lead), length, window: (base, mapped) }),
         }
-        Ok(Self { start: start.cast(), length })
     }
 
     pub fn len(&self) -> usize {
@@ -87,7 +90,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: our own mapping, and nothing borrows it.
-        unsafe { libc::munmap(self.start.cast(), self.length) };
+        unsafe { libc::munmap(self.window.0, self.window.1) };
     }
 }
 
