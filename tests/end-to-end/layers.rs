@@ -22,8 +22,8 @@ fn succeeds(bench: &Bench, options: &[&str], case: &[&str]) -> String {
 #[test]
 fn a_contexts_objects_are_used_until_it_ends_and_no_longer() {
     let bench = bench();
-    let cases =
-        "faulted_reset faulted_release faulted_destroy detach destroy_beside_thread attached release_beside_thread";
+    let cases = "faulted_reset faulted_release faulted_destroy detach destroy_beside_thread attached \
+                 release_beside_thread refused_reset empty_node";
     for case in cases.split(' ') {
         assert_eq!(succeeds(&bench, ALL, &[case]), stdout(&bench.run(&["./program", case])), "{case}");
         let (report, trace) = (bench.analyze(&["trace.cuvet"]).1, bench.recorded());
@@ -35,7 +35,7 @@ fn a_contexts_objects_are_used_until_it_ends_and_no_longer() {
 #[test]
 fn nothing_is_copied_once_a_stream_may_be_held() {
     let bench = bench();
-    for case in ["held", "held_node"] {
+    for case in ["held", "held_node", "held_any_node", "held_semaphore_node"] {
         succeeds(&bench, ALL, &[case]);
         assert_eq!(bench.recorded().facts("redzone_unguarded").len(), 3, "{case}");
         let report = bench.analyze(&["trace.cuvet"]).1;

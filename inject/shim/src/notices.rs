@@ -3,10 +3,10 @@
 
 use crate::contexts::{is_active, note_primary, primary_of};
 use crate::decode::Pointer;
-use crate::interpose::stand_ins;
+use crate::interpose::{peek, stand_ins};
 use crate::locked::Locked;
 use crate::{instrument, redzone, times};
-use cuvet_traces::CudaErrorKind::{self, InvalidContext, InvalidValue, NotPermitted};
+use cuvet_traces::CudaErrorKind::{self, InvalidContext, InvalidValue, NotPermitted, PrimaryContextActive};
 use rustc_hash::FxHashMap;
 
 pub const HELD_STREAM: &str =
@@ -54,6 +54,16 @@ stand_ins! {
         => hold(|| next(a, b, c, d));
     cuGraphAddBatchMemOpNode | cuGraphAddExternalSemaphoresWaitNode(a: u64, b: u64, c: u64, d: u64, e: u64)
         => hold(|| next(a, b, c, d, e));
+    cuGraphAddNode(a: u64, b: u64, c: u64, d: u64, node: Pointer<u32>) => add_node(node, || next(a, b, c, d, node));
+    cuGraphAddNode_v2(a: u64, b: u64, c: u64, d: u64, e: u64, node: Pointer<u32>)
+        => add_node(node, || next(a, b, c, d, e, node));
+}
+
+/// A node's parameters start with its type.
+fn add_node(node: Pointer<u32>, add: impl FnOnce() -> u32) -> u32 {
+    const SEMAPHORE_WAIT: u32 = 9;
+    const MEMORY_OPERATIONS: u32 = 12;
+    if matches!(peek(node), Some(SEMAPHORE_WAIT | MEMORY_OPERATIONS)) { hold(add) } else { add() }
 }
 
 /// Streams share the hardware's queues, and the program may release a held one only after a later call has returned.
@@ -99,8 +109,10 @@ fn end(ending: Ending, call: impl FnOnce() -> u32) -> u32 {
     }
     let code = call();
     // A context that has faulted can end although the call returns its error.
+    let is_refused =
+        matches!(CudaErrorKind::from_code(code), InvalidContext | InvalidValue | NotPermitted | PrimaryContextActive);
     let has_ended = match ending {
-        _ if matches!(CudaErrorKind::from_code(code), InvalidContext | InvalidValue | NotPermitted) => false,
+        _ if is_refused => false,
         Ending::Release(device) => REFERENCES.with(|_| is_active(device)) != Some(true),
         _ => is_expected,
     };

@@ -49,7 +49,7 @@ static int make(Handle *out, int is_own) {
 }
 
 static int end(Context *context) {
-    context->is_live = 0, context->life++;
+    if (end_code != STILL_ACTIVE) context->is_live = 0, context->life++;
     return block(), end_code;
 }
 
@@ -82,6 +82,12 @@ int cuStreamGetCtx(Object *on, Context **out) { return use(on), *out = (uintptr_
 int cuStreamSynchronize(Handle on) { return forbid(use(on) && is_held, "a wait that may be behind a held stream"), 0; }
 int cuStreamWaitValue32_v2(Handle on, Address address, unsigned value, unsigned flags) { return is_held = 1, block(); }
 int cuGraphAddBatchMemOpNode(Handle *node, Handle graph, Handle *after, size_t count, void *work) { return is_held = 1, 0; }
+int cuGraphAddNode(Handle *node, Handle graph, Handle *after, size_t count, int *work) {
+    return is_held |= *work == SEMAPHORE_WAIT || *work == MEMORY_OPERATIONS, 0;
+}
+int cuGraphAddNode_v2(Handle *node, Handle graph, Handle *after, void *edges, size_t count, int *work) {
+    return cuGraphAddNode(node, graph, after, count, work);
+}
 int cuStreamBeginCapture_v2(Handle on, int mode) { return block(); }
 int cuEventCreate(Handle *out, unsigned flags) { return make(out, 0); }
 int cuEventRecord(Handle event, Handle on) { return use(event), use(on), 0; }

@@ -8,6 +8,8 @@ int cuCtxAttach(Handle *context, unsigned flags);
 int cuCtxDetach(Handle context);
 int cuDevicePrimaryCtxRelease_v2(int device);
 int cuGraphAddBatchMemOpNode(Handle *node, Handle graph, Handle *after, size_t count, void *work);
+int cuGraphAddNode(Handle *node, Handle graph, Handle *after, size_t count, int *work);
+int cuGraphAddNode_v2(Handle *node, Handle graph, Handle *after, void *edges, size_t count, int *work);
 void throw_one(void);
 int catches(void (*work)(void));
 
@@ -113,6 +115,15 @@ static void copies(void) {
     print_copies("at the graph's wait");
 }
 
+/* Gives whether the case is one that holds a stream. */
+static int holds(void) {
+    if (IS(held)) CHECK(cuStreamWaitValue32_v2(stream, words, 1, 0));
+    if (IS(held_node)) CHECK(cuGraphAddBatchMemOpNode(&made, &made, NULL, 0, NULL));
+    if (IS(held_any_node)) CHECK(cuGraphAddNode(&made, &made, NULL, 0, (int[64]){MEMORY_OPERATIONS}));
+    if (IS(held_semaphore_node)) CHECK(cuGraphAddNode_v2(&made, &made, NULL, NULL, 0, (int[64]){SEMAPHORE_WAIT}));
+    return strncmp(chosen, "held", 4) == 0;
+}
+
 int main(int count, char **arguments) {
     chosen = arguments[count - 1];
     start();
@@ -145,8 +156,14 @@ int main(int count, char **arguments) {
         CHECK(cuDevicePrimaryCtxRetain(&primary, 0));
         strictDuring(work_on_thread);
         CHECK(cuDevicePrimaryCtxRelease_v2(0));
-    } else if (IS(held) || IS(held_node)) {
-        CHECK(IS(held) ? cuStreamWaitValue32_v2(stream, words, 1, 0) : cuGraphAddBatchMemOpNode(&made, &made, NULL, 0, NULL));
+    } else if (IS(refused_reset)) {
+        strictEndWith(STILL_ACTIVE);
+        printf("%d\n", cuDevicePrimaryCtxReset_v2(0));
+        work();
+    } else if (IS(empty_node)) {
+        CHECK(cuGraphAddNode_v2(&made, &made, NULL, NULL, 0, (int[64]){EMPTY}));
+        work();
+    } else if (holds()) {
         allocate(BYTES);
         launch();
         CHECK(cuStreamSynchronize(NULL));

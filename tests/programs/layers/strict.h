@@ -1,9 +1,12 @@
 /* What a program can ask of the strict driver beyond CUDA. */
 #pragma once
 
+enum { EMPTY = 5, SEMAPHORE_WAIT = 9, MEMORY_OPERATIONS = 12, STILL_ACTIVE = 708 };
+
 /* Runs once, in the middle of the next call that can block. */
 void strictDuring(void (*work)(void));
-/* What the calls that end a context return from now on, as after a fault. They end it all the same. */
+/* What the calls that end a context return from now on, as after a fault. They end it all the same, unless
+   that is STILL_ACTIVE. */
 void strictEndWith(int code);
 /* How many copies have been made on non-blocking streams, which only cuvet makes, since this was last asked. */
 int strictCopies(void);
