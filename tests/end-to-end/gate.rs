@@ -1,6 +1,6 @@
 //! `cuvet check` and `cuvet diff` on a C program that the tests edit, as a pull request would.
 
-use crate::harness::{Bench, CUVET, stderr, stdout};
+use crate::harness::{Bench, stderr, stdout};
 use serde_json::{Value, json};
 use std::fs;
 
@@ -312,23 +312,6 @@ fn no_evidence_never_passes_and_never_becomes_the_baseline() {
     checkout.edit(&[(END, "return 1;")]);
     assert!(!checkout.0.preloaded("./train").args(["20", "1"]).output().unwrap().status.success());
     checkout.check(&["spools", "--no-baseline"]).is_refused("a program that failed");
-}
-
-#[test]
-fn a_driver_that_is_used_past_the_shim_leaves_a_gap_and_one_that_is_only_loaded_does_not() {
-    let bench = Bench::with_simulated_driver();
-    bench.build("loading/bypass.c", "bypass", &[]);
-    let driver = format!("{}/libcuda.so.1", stdout(&bench.run(&[CUVET, "sim-path"])).trim());
-    fs::copy(&driver, bench.path("libcuda.so.2")).unwrap();
-    for (route, library) in [("namespace", &*driver), ("versioned", &driver), ("beside", "./libcuda.so.2")] {
-        assert!(bench.record_unchanged(&["./bypass", route, library]).status.success());
-        assert!(bench.recorded().is_complete(), "{route}");
-        assert!(bench.record_unchanged(&["./bypass", route, library, "init"]).status.success());
-        let trace = bench.recorded();
-        assert!(matches!(trace.facts("gap")[..], [gap] if gap.to_string().contains("past the shim")), "{route}");
-    }
-    assert!(bench.record_unchanged(&["./bypass", "fork", &driver, "init"]).status.success());
-    assert!(bench.recorded().is_complete());
 }
 
 #[test]

@@ -61,6 +61,7 @@ fn times_lie_within_their_calls_on_the_hosts_clock() {
     let trace = timed(&with_program("routes"), &[], &["./routes", "captured"]);
     let end = |it: &Value| it["start"].as_u64().unwrap() + it["duration"].as_u64().unwrap();
     let last = trace.facts("process_end")[0]["time"].as_u64().unwrap();
+    assert!(!trace.facts("execution").is_empty());
     for execution in trace.facts("execution") {
         let call = &trace.calls[execution["call"].as_u64().unwrap() as usize - 1];
         assert!(execution["start"].as_u64().unwrap() + SLACK_NS >= call["start_ns"].as_u64().unwrap(), "{execution}");

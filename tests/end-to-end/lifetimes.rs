@@ -1,5 +1,6 @@
 //! However a process lives and ends, every finished call is there, and only a kill or a crash is a gap.
 
+use crate::counted::spool_folder;
 use crate::harness::{Bench, CUVET, Trace, stderr, stdout};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, Read};
@@ -208,6 +209,5 @@ fn killing_the_launcher_kills_the_command_and_leaves_its_calls() {
     drop(input);
     output.read_to_string(&mut said).unwrap();
     assert_eq!(said, "done\n");
-    let mut names = bench.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    assert_eq!(bench.trace(&names.find(|name| name.starts_with("cuvet-spool-")).unwrap()).calls.len(), 101);
+    assert_eq!(bench.trace(spool_folder(&bench).unwrap().to_str().unwrap()).calls.len(), 101);
 }

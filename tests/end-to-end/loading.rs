@@ -1,6 +1,6 @@
 //! Every route to the driver is recorded, and no other answer of the loader changes.
 
-use crate::harness::{Bench, stderr, stdout};
+use crate::harness::{Bench, CUVET, stderr, stdout};
 
 fn assert_one_init(bench: &Bench, command: &[&str]) {
     assert!(stdout(&bench.record_unchanged(command)).contains("result 7"), "{command:?}");
@@ -134,6 +134,23 @@ fn a_newer_function_works_and_is_said_to_be_unrecorded() {
         assert_eq!(bench.recorded().facts("unrecorded")[0]["function"], "cuNewerThanTheShim");
         assert!(bench.analyze(&["trace.cuvet"]).1.to_string().contains("cuNewerThanTheShim"));
     }
+}
+
+#[test]
+fn a_driver_that_is_used_past_the_shim_leaves_a_gap_and_one_that_is_only_loaded_does_not() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("loading/bypass.c", "bypass", &[]);
+    let driver = format!("{}/libcuda.so.1", stdout(&bench.run(&[CUVET, "sim-path"])).trim());
+    std::fs::copy(&driver, bench.path("libcuda.so.2")).unwrap();
+    for (route, library) in [("namespace", &*driver), ("versioned", &driver), ("beside", "./libcuda.so.2")] {
+        assert!(bench.record_unchanged(&["./bypass", route, library]).status.success());
+        assert!(bench.recorded().is_complete(), "{route}");
+        assert!(bench.record_unchanged(&["./bypass", route, library, "init"]).status.success());
+        let trace = bench.recorded();
+        assert!(matches!(trace.facts("gap")[..], [gap] if gap.to_string().contains("past the shim")), "{route}");
+    }
+    assert!(bench.record_unchanged(&["./bypass", "fork", &driver, "init"]).status.success());
+    assert!(bench.recorded().is_complete());
 }
 
 #[test]

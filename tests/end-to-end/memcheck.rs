@@ -16,7 +16,7 @@ pub fn instrumented(bench: &Bench, options: &[&str], command: &[&str]) -> (Strin
     (stdout(&recorded), bench.analyze(&["trace.cuvet"]).1)
 }
 
-fn errors(report: &Value) -> Vec<&Value> {
+pub fn errors(report: &Value) -> Vec<&Value> {
     report["findings"].as_array().unwrap().iter().filter(|it| it["level"] == "deny").collect()
 }
 

@@ -1,6 +1,7 @@
 //! Seeded random programs, run through the shim on the simulated driver.
 
 use crate::harness::{Bench, stderr, stdout};
+use crate::memcheck::errors;
 
 /// Checks the rules that deny, and that the peak is the driver's own.
 fn check(bench: &Bench, seed: usize, fault: Option<(&str, &str)>) {
@@ -9,8 +10,7 @@ fn check(bench: &Bench, seed: usize, fault: Option<(&str, &str)>) {
     let run = bench.record(&command);
     assert!(run.status.success(), "{command:?}: {}", stderr(&run));
     let report = bench.analyze(&["trace.cuvet"]).1;
-    let denied = report["findings"].as_array().unwrap().iter().filter(|finding| finding["level"] == "deny");
-    let rules = Vec::from_iter(denied.map(|finding| finding["rule"].as_str().unwrap()));
+    let rules = Vec::from_iter(errors(&report).into_iter().map(|finding| finding["rule"].as_str().unwrap()));
     assert_eq!(rules, Vec::from_iter(fault.map(|(_, rule)| rule)), "{command:?}: {report:#}");
     assert_eq!(report["summary"]["peak_device_bytes"].to_string(), stdout(&run).trim(), "{command:?}");
 }

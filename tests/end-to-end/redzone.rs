@@ -1,7 +1,7 @@
 //! `--redzone` on the simulated driver.
 
 use crate::harness::{Bench, stderr, stdout};
-use crate::memcheck::{blind_spots, with_program};
+use crate::memcheck::{blind_spots, errors, with_program};
 use serde_json::{Value, json};
 
 /// Gives what the command printed, the findings that are errors, and the report.
@@ -9,8 +9,7 @@ fn guarded(bench: &Bench, options: &[&str], command: &[&str]) -> (String, Vec<Va
     let recorded = bench.cuvet(&[&["record", "--redzone", "256"], options, &["--"], command].concat());
     assert!(recorded.status.success(), "{command:?}: {}", stderr(&recorded));
     let report = bench.analyze(&["trace.cuvet"]).1;
-    let errors = report["findings"].as_array().unwrap().iter().filter(|it| it["level"] == "deny").cloned().collect();
-    (stdout(&recorded), errors, report)
+    (stdout(&recorded), errors(&report).into_iter().cloned().collect(), report)
 }
 
 #[test]

@@ -4,20 +4,11 @@
 #include <pthread.h>
 
 int cuMemGetInfo_v2(size_t *free, size_t *total);
-int cuMemAllocAsync(Address *address, size_t bytes, Handle stream);
-int cuMemFreeAsync(Address address, Handle stream);
 int cuMemAddressFree(Address address, size_t bytes);
-int cuMemsetD32Async(Address address, unsigned value, size_t count, Handle stream);
 int cuMemcpyAsync(Address dst, Address src, size_t bytes, Handle stream);
 int cuStreamQuery(Handle stream);
-int cuStreamDestroy_v2(Handle stream);
-int cuStreamWaitEvent(Handle stream, Handle event, unsigned flags);
-int cuEventCreate(Handle *event, unsigned flags);
-int cuEventRecord(Handle event, Handle stream);
 int cuEventSynchronize(Handle event);
 int cuEventDestroy_v2(Handle event);
-int cuGraphDestroy(Handle graph);
-int cuGraphExecDestroy(Handle exec);
 
 enum { DEVICES = 2, SLOTS = 6, ACTIONS = 300, GRANULE = 2 << 20 };
 enum { LEGACY, PER_THREAD, BLOCKING, FREE_RUNNING, OTHER_FREE_RUNNING, STREAMS };
