@@ -2,13 +2,13 @@
 
 import ast
 import importlib.util
-import os
 import re
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+import machine
 from cases import SOURCES as SOURCES
 from cases import Program
 from checks import MissingError
@@ -30,12 +30,11 @@ def require_modules(program: Program) -> None:
 def driver_flags(cuvet: Cuvet, driver: str | None) -> list[str]:
     """Links a C program to the driver that it will run on. A machine with no toolkit has no `libcuda.so`."""
     if driver == "sim":
-        folders = [output(run([cuvet.path, "sim-path"])).strip()]
-    elif driver:
-        folders = [driver if Path(driver).is_dir() else str(Path(driver).parent)]
-    else:
-        folders = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-    return [*(f"-L{folder}" for folder in folders if folder), "-l:libcuda.so.1"]
+        driver = output(run([cuvet.path, "sim-path"])).strip()
+    file = Path(driver) if driver else machine.driver_file()
+    if file is None:
+        return [f"-l:{machine.DRIVER}"]
+    return [f"-L{file if file.is_dir() else file.parent}", f"-l:{machine.DRIVER if file.is_dir() else file.name}"]
 
 
 def command_for(program: Program, binary: Path, architecture: str, c_flags: Sequence[str]) -> Command:
@@ -47,7 +46,8 @@ def command_for(program: Program, binary: Path, architecture: str, c_flags: Sequ
     if program.is_twin:
         if shutil.which("cc") is None:
             raise MissingError("cc is not on PATH")
-        output(run(["cc", "-O1", "-pthread", "-o", binary, source, *c_flags], limit=COMPILE_LIMIT_SECONDS))
+        flags = ["-std=gnu17", "-O1", "-pthread"]
+        output(run(["cc", *flags, "-o", binary, source, *c_flags], limit=COMPILE_LIMIT_SECONDS))
         return [binary]
     nvcc = shutil.which("nvcc")
     if nvcc is None:

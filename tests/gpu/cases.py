@@ -18,9 +18,9 @@ from checks import (
     initializes_through_wrappers,
     is_inside,
     loads_through_library_calls,
-    slows_by_at_most,
     works_inside,
 )
+from overhead import slows_by_at_most
 
 SOURCES = Path(__file__).parent / "programs"
 
@@ -60,6 +60,8 @@ class Case:
     question: int | None = None
     procedure: inside.Procedure | None = None
     """Takes the place of the usual runs and checks."""
+    needs_refusal: bool = False
+    """The driver's manual leaves open whether the fault is one, so the rule must fire only if a call is refused."""
 
     @property
     def name(self) -> str:
@@ -67,17 +69,27 @@ class Case:
 
     @property
     def is_timed(self) -> bool:
-        return self.program == "speed"
+        return self.program == "speed" or self.scenario == "launch-bound"
+
+    @property
+    def part(self) -> str:
+        if self.is_timed:
+            return "speed"
+        if self.procedure:
+            return "kernels"
+        return "frameworks" if PROGRAMS[self.program].modules else "basics"
 
     @property
     def runs_alone(self) -> bool:
-        # Memcheck leaves a misaligned access to fault the device.
+        # A timed case needs a quiet machine, and memcheck leaves a misaligned access to fault the device.
         if self.is_timed or (self.procedure and self.scenario.startswith("misaligned")):
             return True
         # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
-        # A timed case needs a quiet machine.
-        return self.scenario in ("device-fault", "launch-bound") or (self.scenario, self.finding) == ("faulty", ILLEGAL)
+        return self.scenario == "device-fault" or (self.scenario, self.finding) == ("faulty", ILLEGAL)
 
+
+# In the order in which they run.
+PARTS = ["basics", "frameworks", "speed", "kernels"]
 
 BUDGET = "1GiB"
 MIB = 1 << 20
@@ -113,14 +125,20 @@ PROGRAMS = {
     "driver": Program("driver_cases.py"),
     "nvcc": Program("runtime_cases.cu"),
     "nvcc-per-thread": Program("runtime_cases.cu", nvcc_flags=["--default-stream=per-thread"]),
-    "torch": Program("torch_cases.py", ["torch"], tolerated=HABITS),
+    # NCCL needs a network interface even for one rank.
+    "torch": Program("torch_cases.py", ["torch"], env={"NCCL_SOCKET_IFNAME": "lo"}, tolerated=HABITS),
     "cupy": Program("cupy_cases.py", ["cupy"], tolerated=HABITS),
     "triton": Program("triton_cases.py", ["triton", "torch"], tolerated=HABITS),
     # Without the first variable JAX falls back to the CPU; without the second it takes most of the GPU's memory.
+    # The third keeps XLA's search for fast kernels, a loop with readbacks of its own, from hiding a case's result.
     "jax": Program(
         "jax_cases.py",
         ["jax"],
-        env={"JAX_PLATFORMS": "cuda", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
+        env={
+            "JAX_PLATFORMS": "cuda",
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "XLA_FLAGS": "--xla_gpu_autotune_level=0",
+        },
         tolerated=HABITS,
     ),
     **{f"c/{name}": Program(f"../../programs/faults/{name}.c", record_flags=["--hash-uploads"]) for name in TWINS},
@@ -149,6 +167,11 @@ UNPOOLED = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
 
 def each_scenario(program: str, procedure: inside.Procedure) -> list[Case]:
     return [Case(program, scenario, procedure=procedure) for scenario in PROGRAMS[program].listed()]
+
+
+def planted_fault(scenario: str) -> Case:
+    finds = inside.finds_or_lists if scenario == "registered" else inside.finds
+    return Case("memcheck/planted", scenario, procedure=finds(("kernel.cu", 7)))
 
 
 def marked_fault(scenario: str) -> Case:
@@ -196,7 +219,7 @@ CASES = [
     Case("torch", "sparse", None, [works_inside("cusparse"), calls("cusparseSpMM")], label="cusparse"),
     Case("torch", "collective", None, [calls("ncclAllReduce"), calls("ncclAllGather")], label="nccl"),
     Case("torch", "profiled"),
-    Case("torch", "launch-bound", None, [slows_by_at_most(percent=2)]),
+    Case("torch", "launch-bound", procedure=slows_by_at_most(percent=2)),
     Case("torch", "readback", READBACK),
     Case("torch", "readback", READBACK, [fails_the_gate_at("torch_cases.py", "largest.item()")], label="gate"),
     Case("torch", "ranges", READBACK, [is_inside("serve", "decode")]),
@@ -225,6 +248,7 @@ CASES = [
     #
     Case("jax", "clean"),
     Case("jax", "libraries"),
+    Case("jax", "libraries", env={"XLA_FLAGS": ""}, label="autotuned"),
     Case("jax", "readback", READBACK),
     Case("jax", "out-of-bounds", ILLEGAL, env=UNPOOLED),
     Case("jax", "use-after-free", ILLEGAL, env=UNPOOLED),
@@ -232,12 +256,12 @@ CASES = [
     Case("jax", "over-budget", OVER_BUDGET),
     #
     *(
-        Case(f"c/{name}", scenario, finding)
+        Case(f"c/{name}", scenario, finding, needs_refusal=bool(finding) and name == "other_device_current")
         for name, rule in TWINS.items()
         for scenario, finding in (("correct", None), ("faulty", rule))
     ),
     #
-    *each_scenario("memcheck/planted", inside.finds(("kernel.cu", 7))),
+    *map(planted_fault, PROGRAMS["memcheck/planted"].listed()),
     *each_scenario("memcheck/routes", inside.finds()),
     *map(marked_fault, PROGRAMS["memcheck/nvcc"].listed()),
     Case("memcheck/planted", "unguarded-grid", label="tool-count", procedure=inside.counts_the_bytes),

@@ -15,7 +15,7 @@ class MismatchError(Exception):
 
 
 class MissingError(Exception):
-    """This machine lacks a compiler, framework or tool."""
+    """This machine lacks a compiler, framework or tool, or is too noisy for a measurement."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,6 @@ class Evidence:
     """Runs the program again, under torch.profiler instead of cuvet, and returns the Chrome trace."""
     gate: Callable[[str], Json] = lambda _: {}
     """Returns the report of `cuvet check`, with a recording of the named scenario for a baseline."""
-    step_seconds: Callable[[], dict[str, float]] = dict
-    """Runs the program `plain`, under `cuvet` and under the `profiler`, and returns the time of a step in each."""
 
 
 Check = Callable[[Evidence], str]
@@ -88,17 +86,6 @@ def agrees_with_profiler(evidence: Evidence) -> str:
     require(expected["kernels"], "torch.profiler saw no kernel, so there is nothing to compare with")
     require(seen == expected, f"recorded {_brief(seen)}, but torch.profiler saw {_brief(expected)}")
     return f"{_brief(seen)}, as torch.profiler"
-
-
-def slows_by_at_most(percent: float) -> Check:
-    def check(evidence: Evidence) -> str:
-        seconds = evidence.step_seconds()
-        cuvet, profiler = (100 * (seconds[way] / seconds["plain"] - 1) for way in ("cuvet", "profiler"))
-        seen = f"a step takes {seconds['plain'] * 1e6:.0f} us; cuvet adds {cuvet:.1f}%, torch.profiler {profiler:.1f}%"
-        require(cuvet <= percent, f"{seen}; cuvet may add {percent}%")
-        return seen
-
-    return check
 
 
 def loads_through_library_calls(evidence: Evidence) -> str:

@@ -6,14 +6,17 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 Json = dict[str, Any]
 Command = Sequence[str | Path]
 Finished = subprocess.CompletedProcess[str]
+Process = subprocess.Popen[str]
 
 DEFAULT_LIMIT_SECONDS = 240.0
 
@@ -22,28 +25,65 @@ class CommandError(Exception):
     """A command ran too long or could not do its job."""
 
 
-def run(command: Command, env: Mapping[str, str] | None = None, limit: float = DEFAULT_LIMIT_SECONDS) -> Finished:
-    """Runs `command` with `env` added to the environment; after `limit` seconds, kills it and its children."""
-    words = [str(word) for word in command]
-    with subprocess.Popen(
-        words,
+class OutOfTimeError(CommandError):
+    """The time for all commands together is over."""
+
+
+_alive: set[Process] = set()
+_stopped = threading.Event()
+
+
+def _kill(process: Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def stop_all() -> None:
+    """Kills each command that is running or is started later. No signal to this process would reach them."""
+    _stopped.set()
+    for process in _alive.copy():
+        _kill(process)
+
+
+@contextlib.contextmanager
+def started(
+    command: Command, env: Mapping[str, str] | None, limit: float, stderr: int | IO[str] = subprocess.PIPE
+) -> Iterator[Process]:
+    """Starts `command` with `env` added to the environment. After `limit` seconds, kills it and its children."""
+    process = subprocess.Popen(
+        [str(word) for word in command],
         env={**os.environ, **(env or {})},
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stderr=stderr,
         text=True,
         errors="replace",
         start_new_session=True,
-    ) as process:
-        try:
-            stdout, stderr = process.communicate(timeout=limit)
-        except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            if not isinstance(error, subprocess.TimeoutExpired):
-                raise
-            said = (error.stderr or b"").decode(errors="replace")
-            raise CommandError(f"killed after {limit:.0f} s: {shlex.join(words)}\n{said}") from None
+    )
+    timer = threading.Timer(limit, _kill, [process])
+    _alive.add(process)
+    try:
+        timer.start()
+        if not _stopped.is_set():
+            yield process
+    finally:
+        timer.cancel()
+        _alive.discard(process)
+        if process.returncode is None:
+            _kill(process)
+            with contextlib.suppress(BrokenPipeError), process:
+                pass
+        if _stopped.is_set():
+            raise OutOfTimeError("the suite's time ran out")
+
+
+def run(command: Command, env: Mapping[str, str] | None = None, limit: float = DEFAULT_LIMIT_SECONDS) -> Finished:
+    """As `started`, and waits for the command."""
+    words, deadline = [str(word) for word in command], time.monotonic() + limit
+    with started(words, env, limit) as process:
+        stdout, stderr = process.communicate()
+    if time.monotonic() >= deadline:
+        raise CommandError(f"killed after {limit:.0f} s: {shlex.join(words)}\n{stderr[-4000:]}")
     return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
 
 

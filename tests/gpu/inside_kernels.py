@@ -4,11 +4,12 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from checks import MissingError, require
-from cuvet_cli import Command, Cuvet, Finished, Json, json_lines, output
+from cuvet_cli import Command, Cuvet, Finished, Json, Process, json_lines, output
 
 MEMCHECK = ["--instrument", "memcheck"]
 MOST_OVER_NATIVE, LEAST_UNDER_SANITIZER = 1.3, 10
@@ -24,6 +25,7 @@ class Trial:
     command: Command
     folder: Path
     run: Callable[[Command], Finished]
+    start: Callable[[Command], AbstractContextManager[Process]]
 
     def plain(self) -> str:
         """Only `record` can choose a driver, so with one this is a recording with no option."""
@@ -92,6 +94,20 @@ def finds(place: tuple[str, int] | None = None) -> Procedure:
         except MissingError as error:
             rival = str(error)
         return f"{finding['rule']}; {rival}"
+
+    return procedure
+
+
+def finds_or_lists(place: tuple[str, int]) -> Procedure:
+    """For a write to the host's own memory, which is no fault on a device that can reach all of that."""
+
+    def procedure(trial: Trial) -> str:
+        report = trial.recorded(MEMCHECK, "faulty")[1]
+        listed = [it["why"] for it in report["not_checked"] if f"at {place[0]}:{place[1]}" in it["why"]]
+        if errors(report) or not listed:
+            return finds(place)(trial)
+        _all_checked(trial.correct(MEMCHECK))
+        return f"no finding, and listed as not checked: {listed[0]}"
 
     return procedure
 

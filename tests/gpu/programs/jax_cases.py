@@ -24,12 +24,13 @@ def count(steps: int = scenario.STEPS, read_each_step: bool = False) -> jax.Arra
 
 
 def case_libraries() -> None:
-    """XLA times several ways to multiply matrices while it compiles; that search is not the program's loop."""
+    """XLA may time several ways to multiply matrices while it compiles; that search is not the program's loop."""
     layer = jax.jit(lambda weights: jnp.tanh(weights @ weights + weights))
     weights = jax.device_put(np.eye(256, dtype=np.float32))
     for _ in range(scenario.STEPS):
         weights = layer(weights)
-    print(f"{np.asarray(weights).sum():.2f}")
+    # Each way rounds differently, and two runs need not choose the same.
+    print(f"{np.asarray(weights).sum():.0f}")
 
 
 # The next two run with no memory pool, where a loop would rightly be flagged for allocating in each run.

@@ -5,6 +5,8 @@ Each program has a loop, `count`, which gives it the scenarios `clean` and `read
 
 import argparse
 import os
+import sys
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -26,6 +28,22 @@ def expect_device_fault(wait: Callable[[], object]) -> NoReturn:
         # Frameworks abort when their clean-up meets a dead context.
         os._exit(0)
     raise SystemExit("the planted device fault did not happen")
+
+
+def take_turns(step: Callable[[], object], wait: Callable[[], object]) -> None:
+    """For each line of input, times some steps. Prints the seconds of one, and the share of the wait at their end."""
+    warm_up, steps = 10, 100
+    for _line in sys.stdin:
+        for _ in range(warm_up):
+            step()
+        wait()
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        submitted = time.perf_counter()
+        wait()
+        end = time.perf_counter()
+        print((end - start) / steps, (end - submitted) / (end - start), flush=True)
 
 
 def profile(work: Callable[[], object], chrome_trace: str | None) -> None:

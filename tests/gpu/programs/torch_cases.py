@@ -1,8 +1,5 @@
 """PyTorch: its own kernels, cuBLAS, cuDNN, cuSPARSE and NCCL, and graphs."""
 
-import sys
-import time
-
 import torch
 import torch.cuda.nccl
 
@@ -60,25 +57,19 @@ def case_collective() -> None:
 
 
 def case_launch_bound() -> None:
-    """Trains a model so small that the device waits for the host. Tells the time of a step in its fastest stretch."""
-    stretches, steps = 10, 30
+    """Trains a model so small that the device waits for the host."""
     torch.manual_seed(0)
     layers = [layer for _ in range(8) for layer in (torch.nn.Linear(64, 64), torch.nn.ReLU())]
     model = torch.nn.Sequential(*layers).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     inputs, targets = torch.randn(16, 64).cuda(), torch.randn(16, 64).cuda()
-    times = []
-    for _ in range(stretches):
-        start = time.perf_counter()
-        for _ in range(steps):
-            optimizer.zero_grad()
-            loss = torch.nn.functional.mse_loss(model(inputs), targets)
-            loss.backward()
-            optimizer.step()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    print(f"{loss.item():.3f}")
-    print(f"seconds a step: {min(times) / steps}", file=sys.stderr)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(model(inputs), targets).backward()
+        optimizer.step()
+
+    scenario.take_turns(step, torch.cuda.synchronize)
 
 
 def case_graph() -> None:

@@ -44,11 +44,13 @@ static void from_file(void) {
     run(in_module(module));
 }
 
+/* The entry's header ends with an empty list of the assembler's options, without which NVIDIA's tools refuse it. */
 static void from_fatbin(void) {
-    uint64_t length = (strlen(text) + 8) / 8 * 8, *image = calloc(1, 80 + length);
-    image[0] = 0x00100001BA55ED50, image[1] = 64 + length;
-    image[2] = 0x0000004001010001, image[3] = length, image[5] = 70ULL << 32 | 0x70005, image[7] = 0x11;
-    strcpy((char *)(image + 10), text);
+    uint64_t length = (strlen(text) + 8) / 8 * 8, *image = calloc(1, 96 + length);
+    image[0] = 0x00100001BA55ED50, image[1] = 80 + length;
+    image[2] = 0x0000005001010001, image[3] = length, image[4] = 64ULL << 32, image[5] = 70ULL << 32 | 0x70005;
+    image[7] = 0x11, image[10] = 72;
+    strcpy((char *)(image + 12), text);
     run(probe_in((char *)image));
 }
 

@@ -1,0 +1,33 @@
+"""The system's driver and GPU, as the suite's own process finds them."""
+
+import ctypes
+from pathlib import Path
+
+DRIVER = "libcuda.so.1"
+
+
+def _load() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(DRIVER)
+    except OSError:
+        return None
+
+
+def driver_file() -> Path | None:
+    """The one that the loader takes, which may be in a folder that the linker does not search."""
+    if _load() is None:
+        return None
+    mapped = (Path(line.split(maxsplit=5)[-1]) for line in Path("/proc/self/maps").read_text().splitlines())
+    return next((path for path in mapped if path.name.startswith("libcuda.so")), None)
+
+
+def open_device() -> str:
+    """Describes the GPU. This process keeps it open, or with persistence mode off each program would start it anew."""
+    driver = _load()
+    if driver is None:
+        return f"no {DRIVER}"
+    name, version = ctypes.create_string_buffer(256), ctypes.c_int()
+    if code := driver.cuInit(0) or driver.cuDeviceGetName(name, len(name), 0):
+        return f"no usable GPU (error {code})"
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return f"{name.value.decode()} with {driver_file()} (CUDA {version.value // 1000}.{version.value % 1000 // 10})"
