@@ -39,6 +39,7 @@ impl Part {
         let mut report = summarize::report(self.totals, self.peaks, options, findings);
         report.not_checked.extend(excused);
         residency::report(&mut report, loops, options);
+        summarize::conclude(&mut report);
         report
     }
 }

@@ -30,7 +30,7 @@ pub struct Report {
     pub unfinished_calls: Vec<Unfinished>,
     /// Records that a later release of cuvet wrote.
     pub unknown_records: u64,
-    /// Why budgets of ranges or of bytes in use cannot be judged, whatever the verdict.
+    /// Every reason why the traces cannot answer what was asked, whatever the verdict.
     #[serde(skip)]
     pub(crate) unjudged: Vec<String>,
     /// Only from the gate.

@@ -22,16 +22,11 @@ impl Peaks {
     }
 }
 
+/// Without its loops, and until [`conclude`] without its verdict.
 pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Finding>) -> Report {
     let complete = totals.gaps.is_empty();
     let has_calls = totals.calls > 0;
-    let unmeasured = |pinned: bool| {
-        let wanted = if pinned { Aspect::PinnedMemory } else { Aspect::DeviceMemory };
-        totals.lacks.iter().find(|(aspect, _)| *aspect == wanted).map(|(_, reason)| reason)
-    };
-    let peak = |pinned: bool| {
-        (has_calls && unmeasured(pinned).is_none()).then_some(if pinned { peaks.pinned } else { peaks.device })
-    };
+    let peak = |bytes: u64, aspect| (has_calls && totals.lack(&[aspect]).is_none()).then_some(bytes);
     let summary = Summary {
         processes: totals.processes,
         calls: totals.calls,
@@ -39,15 +34,15 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         graph_launches: totals.graph_launches,
         dtoh: totals.dtoh,
         htod: totals.htod,
-        peak_device_bytes: peak(false),
-        peak_pinned_bytes: peak(true),
+        peak_device_bytes: peak(peaks.device, Aspect::DeviceMemory),
+        peak_pinned_bytes: peak(peaks.pinned, Aspect::PinnedMemory),
         peak_in_use_bytes: totals.annotations.peak_in_use_bytes,
         left_at_exit: (complete && has_calls && totals.profilers.is_empty()).then_some(totals.left_at_exit),
     };
 
     let mut not_checked = blind_spots(&totals, options);
-    let unjudged = range_budget::doubts(&totals, options);
-    not_checked.extend(unjudged.iter().map(|why| NotChecked { rule: RANGE_BUDGET.name, why: why.clone() }));
+    let range_doubts = range_budget::doubts(&totals, options);
+    not_checked.extend(range_doubts.iter().map(|why| NotChecked { rule: RANGE_BUDGET.name, why: why.clone() }));
     not_checked.extend(range_budget::uncovered(&totals, options));
     not_checked.extend(range_budget::ignored(&totals, options));
     let instrumentation = totals.probes.report(totals.kernels);
@@ -57,32 +52,18 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
     }
     let unguarded = crate::replay::redzones::blind_spots(&totals.redzones);
     not_checked.extend(unguarded.map(|why| NotChecked { rule: ILLEGAL_ADDRESS.name, why }));
-    let kept = |budget: Option<u64>, peak: Option<u64>| budget.is_some_and(|budget| peak.unwrap_or(0) <= budget);
-    let any_kept = kept(options.budget, peak(false)) || kept(options.host_budget, peak(true));
-    let no_evidence = if totals.traces_without_calls > 0 {
-        Some("a trace holds no CUDA call, so there is nothing to judge in it".to_owned())
-    } else if let Some(reason) = options.budget.and(unmeasured(false)).or(options.host_budget.and(unmeasured(true))) {
-        Some(format!("the budget cannot be checked: {reason}"))
-    } else if !complete && any_kept {
-        let why = "the trace is incomplete, so it cannot show that the budget was kept";
-        not_checked.push(NotChecked { rule: OVER_BUDGET.name, why: why.to_owned() });
-        Some(format!("{why}: record the program again, to its end"))
-    } else {
-        unjudged.first().cloned()
-    };
-    let verdict = match findings.first().map(|finding| finding.level) {
-        Some(Level::Deny) => Verdict::Failed,
-        _ if no_evidence.is_some() => Verdict::NoEvidence,
-        _ if !complete => Verdict::Incomplete,
-        Some(Level::Warn) => Verdict::Warnings,
-        None => Verdict::Clean,
-    };
+    let mut unjudged = Vec::new();
+    if totals.traces_without_calls > 0 {
+        unjudged.push("a trace holds no CUDA call, so there is nothing to judge in it".to_owned());
+    }
+    unjudged.extend(budget_doubt(&totals, peaks, options, &mut not_checked));
+    unjudged.extend(range_doubts);
     Report {
         schema: 1,
         complete,
         simulated: totals.simulated,
         imported_from: totals.profilers.into_iter().collect(),
-        verdict,
+        verdict: Verdict::NoEvidence,
         summary,
         findings,
         loops: Vec::new(),
@@ -90,7 +71,7 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         not_checked,
         instrumentation,
         incomplete_because: totals.gaps.into_iter().collect(),
-        no_evidence: no_evidence.filter(|_| verdict == Verdict::NoEvidence),
+        no_evidence: None,
         unrecorded_functions: totals.unrecorded.into_iter().collect(),
         unfinished_calls: (totals.unfinished.into_iter())
             .map(|(origin, function)| Unfinished { pid: origin.pid, tid: origin.tid, function })
@@ -101,8 +82,41 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
     }
 }
 
+/// Why the budgets of device and pinned memory cannot be said to be kept.
+fn budget_doubt(totals: &Totals, peaks: Peaks, options: &Options, not_checked: &mut Vec<NotChecked>) -> Option<String> {
+    let of_device = totals.lack(&[Aspect::DeviceMemory]).filter(|_| has_device_budget(options));
+    if let Some(reason) = of_device.or(options.host_budget.and(totals.lack(&[Aspect::PinnedMemory]))) {
+        return Some(format!("the budget cannot be checked: {reason}"));
+    }
+    let any_kept = options.budget >= Some(peaks.device)
+        || options.host_budget >= Some(peaks.pinned)
+        || !options.device_budgets.is_empty();
+    (any_kept && !totals.gaps.is_empty()).then(|| {
+        let why = "the trace is incomplete, so it cannot show that the budget was kept";
+        not_checked.push(NotChecked { rule: OVER_BUDGET.name, why: why.to_owned() });
+        format!("{why}: record the program again, to its end")
+    })
+}
+
+fn has_device_budget(options: &Options) -> bool {
+    options.budget.is_some() || !options.device_budgets.is_empty()
+}
+
+/// A failure outweighs what could not be judged. The gate may accept the failure, so it weighs the two anew.
+pub fn conclude(report: &mut Report) {
+    report.verdict = match report.findings.first().map(|finding| finding.level) {
+        Some(Level::Deny) => Verdict::Failed,
+        _ if report.not_resident.is_some() => Verdict::Failed,
+        _ if !report.unjudged.is_empty() => Verdict::NoEvidence,
+        _ if !report.complete => Verdict::Incomplete,
+        Some(Level::Warn) => Verdict::Warnings,
+        None => Verdict::Clean,
+    };
+    report.no_evidence = report.unjudged.first().filter(|_| report.verdict == Verdict::NoEvidence).cloned();
+}
+
 fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
-    let has_budget = options.budget.or(options.host_budget).or(options.in_use_budget).is_some();
+    let has_budget = has_device_budget(options) || options.host_budget.or(options.in_use_budget).is_some();
     let mut spots = Vec::new();
     let has_range_budget = options.ranges.values().any(|settings| !settings.ignore);
     let mut add = |rules: &[&Rule], why: String| {
@@ -117,7 +131,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
             }
             Aspect::Results => &[&FAILED_CALL],
             Aspect::LibraryCalls => &[&FAILED_CALL, &INVALID_HANDLE, &CONTEXT_MISMATCH, &MISALIGNED, &ILLEGAL_ADDRESS],
-            Aspect::DeviceMemory if options.budget.is_some() => &[&OVER_BUDGET],
+            Aspect::DeviceMemory if has_device_budget(options) => &[&OVER_BUDGET],
             Aspect::PinnedMemory if options.host_budget.is_some() => &[&OVER_BUDGET],
             Aspect::DeviceMemory | Aspect::PinnedMemory => &[],
             Aspect::Work | Aspect::Waits => &[&READBACK_PER_RUN, &SYNC_PER_RUN, &RANGE_BUDGET],
@@ -128,7 +142,10 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
     }
     if let Some(range) = options.loop_range.as_ref().filter(|_| totals.marked_steps < options.min_runs) {
         let times = words::count(totals.marked_steps, "time");
-        add(&[&READBACK_PER_RUN, &SYNC_PER_RUN], format!("the loop of the range `{range}`, which occurs {times}"));
+        let why = format!(
+            "the loop of the range `{range}`, which occurs {times} with a launch in it on the first thread to enter it"
+        );
+        add(&[&READBACK_PER_RUN, &SYNC_PER_RUN], why);
     }
     if !totals.unrecorded.is_empty() {
         let names = words::list(totals.unrecorded.iter().map(|name| format!("`{name}`")), 5);

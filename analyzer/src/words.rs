@@ -46,6 +46,12 @@ pub fn call(site: &Site) -> String {
     format!("`{}` ({when} {}{})", site.function, site.number, inside.unwrap_or_default())
 }
 
+/// Such as "device allocation of 1.0 KiB".
+pub fn block(block: &Block) -> String {
+    let noun = block.kind.noun();
+    if block.bytes > 0 { format!("{noun} of {}", size(block.bytes)) } else { noun.to_owned() }
+}
+
 /// A note on what the program calls a pool or a region.
 pub fn names(block: &Block) -> Option<String> {
     let (noun, names) = (block.kind.noun(), block.names.borrow());

@@ -35,7 +35,8 @@ pub fn judge(
         judge.peaks(true, &old.pinned_peak, &new.pinned_peak);
         judge.loops(&old.loops, &new.loops);
     }
-    judge.memory_budgets();
+    measurement.report.unjudged.iter().for_each(|why| judge.doubt(why.clone()));
+    judge.idle_device_budgets();
     judge.run_budgets(&new.loops);
     judge.residency();
 }
@@ -204,16 +205,8 @@ impl Judge<'_> {
         self.sites(&self.measurement.recurring(activity, runs), known, amount)
     }
 
-    /// `over-budget` and `range-budget` judge them; this tells when they cannot.
-    fn memory_budgets(&mut self) {
-        self.measurement.report.unjudged.iter().for_each(|why| self.doubt(why.clone()));
+    fn idle_device_budgets(&mut self) {
         let budget = &self.config.budget;
-        let has_device_budget = budget.device.is_some() || !budget.devices.is_empty();
-        for (key, is_set, pinned) in [("device", has_device_budget, false), ("pinned", budget.pinned.is_some(), true)] {
-            if is_set && self.measurement.peaks(pinned).is_none() {
-                self.doubt(format!("the {key} budget cannot be checked, as the trace does not tell the peak"));
-            }
-        }
         for device in budget.devices.keys().map(|it| it.0) {
             if self.measurement.peaks.iter().all(|peak| peak.pool != Pool::Device(device.into())) {
                 self.outcome.notices.push(format!("device {device} has a budget, and nothing was allocated on it"));
@@ -250,14 +243,7 @@ impl Judge<'_> {
 
     fn residency(&mut self) {
         let report = &self.measurement.report;
-        let Some(message) = report.not_resident.clone() else {
-            // The report itself says so only if it has no `deny` finding, and the gate may accept those.
-            let unknown = report.loops.iter().find(|it| it.verdict == Residency::Unknown);
-            if let Some(it) = unknown.filter(|_| self.config.require_resident) {
-                self.doubt(format!("residency cannot be judged, as {}", it.because.join("; ")));
-            }
-            return;
-        };
+        let Some(message) = report.not_resident.clone() else { return };
         let runs = report.loops.iter().filter(|it| it.verdict == Residency::NotResident).map(|it| it.runs).min();
         let causes = [Activity::Readbacks, Activity::Waits, Activity::Allocations, Activity::Uploads];
         let sites = runs.iter().flat_map(|&runs| causes.map(|it| self.run_sites(it, runs, None))).flatten();

@@ -105,9 +105,6 @@ impl Measurement {
         let mut peaks: Vec<_> = accounts.map(Peak::of).collect();
         let tallies = analyzer.replay.extras.tallies.take().unwrap_or_default();
         let report = analyzer.finish();
-        if doubts.is_empty() {
-            doubts.extend(report.no_evidence.clone().filter(|why| !report.unjudged.contains(why)));
-        }
         peaks.sort_by_key(|peak| std::cmp::Reverse(peak.bytes));
         let mut sites: Vec<_> = tallies.sites.into_iter().map(|((activity, _), it)| (activity, it)).collect();
         sites.sort_by_key(|(activity, (site, _))| (*activity, site.trace, site.origin.process, site.number));

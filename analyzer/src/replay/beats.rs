@@ -47,10 +47,9 @@ pub(super) struct Beats {
 }
 
 impl Beats {
-    /// For a thread that makes its first call: the steps that have passed without it.
-    pub fn joining(process: &Self) -> Self {
-        let Pulse { tick, times, .. } = process.step;
-        Self { step: Pulse { tick, times, ..Pulse::default() }, ..Self::default() }
+    /// For a thread that has done nothing since the latest step began: takes the steps that have passed without it.
+    pub fn catch_up(&mut self, process: &Self) {
+        self.step = Pulse { launches: self.launches, credits: self.credits, ..process.step };
     }
 
     pub fn next_credit(&mut self) -> u64 {

@@ -5,7 +5,7 @@
 
 use super::ledger::{Account, AccountId, Charge};
 use super::{Kind, Ledger, Pool, Site};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -189,18 +189,30 @@ impl Ledger {
                 peaks.extend(live.into_peak(Gauge::Pinned, pool));
             } else {
                 peaks.extend(live.into_peak(Gauge::Device, pool));
-                peaks.extend(in_use.into_peak(Gauge::InUse, pool).filter(|_| self.has_pools()));
+                peaks.extend(
+                    in_use.into_peak(Gauge::InUse, pool).filter(|it| self.traces_with_pools().contains(&it.site.trace)),
+                );
             }
         }
         self.in_use.courses.values_mut().for_each(|course| course.end(serial));
         peaks
     }
 
-    pub(super) fn has_pools(&self) -> bool {
-        self.in_use.courses.iter().any(|(id, course)| course.has_pool && self.accounts[id.0].pool != Pool::Pinned)
+    /// Those that declare one in a device's memory. In any other, nothing tells what is in use.
+    fn traces_with_pools(&self) -> FxHashSet<u32> {
+        let pooled = self.in_use.courses.iter().filter(|(_, course)| course.has_pool);
+        let devices = pooled.map(|(id, _)| &self.accounts[id.0]).filter(|it| it.pool != Pool::Pinned);
+        devices.filter_map(|it| Some(it.peak_site.as_ref()?.trace)).collect()
     }
 
-    /// Of each device, with its account of regions. Empty unless a pool was declared in a device's memory.
+    pub(super) fn peak_without_pools(&self) -> u64 {
+        let traces = self.traces_with_pools();
+        let is_opaque = |it: &&Account| it.peak_site.as_ref().is_some_and(|site| !traces.contains(&site.trace));
+        let devices = self.accounts.iter().filter(|it| it.pool != Pool::Pinned);
+        devices.filter(is_opaque).map(Account::peak_bytes).max().unwrap_or(0)
+    }
+
+    /// Of each device, with its account of regions. Only in the traces that declare a pool.
     pub fn peaks_in_use(&self) -> Vec<(Peak, Option<&Account>)> {
         let devices = self.accounts.iter().enumerate().filter(|(_, it)| it.pool != Pool::Pinned);
         let of = |(index, account): (usize, &Account)| {
@@ -208,6 +220,7 @@ impl Ledger {
             let regions = course.regions.zip(self.in_use.regions.as_ref()).map(|(id, ledger)| &ledger.accounts[id.0]);
             Some((course.highs_since(0).in_use.into_peak(Gauge::InUse, account.pool)?, regions))
         };
-        if self.has_pools() { devices.filter_map(of).collect() } else { Vec::new() }
+        let traces = self.traces_with_pools();
+        devices.filter_map(of).filter(|(peak, _)| traces.contains(&peak.site.trace)).collect()
     }
 }

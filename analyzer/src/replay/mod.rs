@@ -3,6 +3,7 @@
 //! Replay judges nothing. Its memory grows with the objects that the program keeps alive, not with its calls.
 
 mod beats;
+mod block;
 mod branches;
 mod calls;
 mod contexts;
@@ -20,7 +21,6 @@ mod libraries;
 mod loops;
 mod memory;
 mod memory_calls;
-mod merge;
 mod observed;
 mod order;
 mod paged;
@@ -38,12 +38,14 @@ mod stacks;
 mod sticky;
 mod streaks;
 mod tallies;
+mod totals;
 mod uploads;
 mod usage;
 mod uses;
 mod work;
 
 pub use beats::Beat;
+pub use block::{Block, Kind};
 pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
 pub use handles::{Life, Object, handles_of};
@@ -53,24 +55,23 @@ pub use journal::{Booking, Submitted};
 pub use ledger::{Account, AccountId, Holder, Ledger, Pool};
 pub use libraries::is_accepted;
 pub use loops::{Figures, Loop, Occurrence, Scope};
-pub use memory::{Block, Kind};
 pub use order::{Doubt, Point, StreamName};
 pub use probes::Launched;
 pub use rhythm::{Figure, Rhythm};
-pub use runners::{Runner, RunnerId};
+pub use runners::{Runner, RunnerId, words_of};
 pub use runs::{Blocking, Pattern};
+pub use shape::bytes_of;
 pub use site::Site;
 pub use stacks::Source;
 pub use tallies::{Activity, Tallies};
+pub use totals::Totals;
 pub use usage::ThreadUsage;
 pub use uses::{Act, Race, Use};
 pub use work::{Access, Argument, Role};
 
-use crate::report::{LeftAtExit, Rank, Transfers};
 use cuvet_traces::library::LibraryCall;
-use cuvet_traces::{Aspect, Call, Event, Fault, FaultKind, Op, Origin};
+use cuvet_traces::{Call, Event, Fault, FaultKind, Op, Origin};
 use rustc_hash::FxHashMap;
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use sticky::Sticky;
 
@@ -107,54 +108,6 @@ pub trait Observer {
     /// Something has written past the end of a block, into the canary of `--redzone`.
     fn canary_damaged(&mut self, _process: &Process, _breach: &redzones::Breach) {}
     fn process_ended(&mut self, process: &Process);
-}
-
-/// What replay has gathered over all traces so far.
-#[derive(Default)]
-pub struct Totals {
-    pub processes: u64,
-    pub calls: u64,
-    pub kernels: u64,
-    pub graph_launches: u64,
-    pub marked_steps: u64,
-    pub dtoh: Transfers,
-    pub htod: Transfers,
-    pub left_at_exit: LeftAtExit,
-    pub simulated: bool,
-    pub traces_without_calls: u64,
-    pub gaps: BTreeSet<String>,
-    /// What the sources of the traces do not tell, and why.
-    pub lacks: BTreeSet<(Aspect, String)>,
-    /// The profilers whose files were imported.
-    pub profilers: BTreeSet<String>,
-    pub unrecorded: BTreeSet<String>,
-    pub unrecorded_in_libraries: BTreeSet<String>,
-    pub unfinished: Vec<(Origin, String)>,
-    pub unknown_records: u64,
-    /// Kernels that ran with parameters whose layout is unknown.
-    pub opaque_kernels: BTreeSet<Option<String>>,
-    /// Launches of graphs with work that replay cannot see or cannot be sure of.
-    pub uncertain_graph_launches: u64,
-    /// Why the order of some work is unknown.
-    pub doubts: BTreeSet<Doubt>,
-    /// Arrays whose size the trace does not give.
-    pub unsized_arrays: u64,
-    /// Queries for a readback that succeeded at once, in threads that never showed whether they would ask again.
-    pub undecided_queries: u64,
-    pub annotations: ranges::Annotations,
-    pub ranks: crate::rules::Ranks,
-    pub probes: crate::instrumentation::Figures,
-    pub redzones: redzones::Unchecked,
-}
-
-impl Totals {
-    #[cold]
-    fn add_process(&mut self, trace: u32, origin: Origin, process: &Process) {
-        self.processes += 1;
-        let host = Some(process.host.to_string()).filter(|host| !host.is_empty());
-        self.ranks
-            .insert((trace, origin.process), Rank { rank: process.rank, host, pid: origin.pid, ..Rank::default() });
-    }
 }
 
 /// What replay keeps only when it is asked to.
@@ -201,7 +154,6 @@ pub struct Process {
     stacks: stacks::Stacks,
     ranges: ranges::Ranges,
     latest_start: u64,
-    marked_steps: u64,
     descriptions: pool_calls::Descriptions,
     probes: probes::Probes,
     pub redzones: redzones::Redzones,
@@ -263,6 +215,7 @@ impl Replay {
         }
         self.ledger.end_trace();
         self.totals.annotations.peak_in_use_bytes = self.ledger.peaks_in_use().iter().map(|(it, _)| it.bytes).max();
+        self.totals.annotations.peak_without_pools = self.ledger.peak_without_pools();
         self.finished_traces += 1;
         self.lacks_arguments = false;
         self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
@@ -318,7 +271,7 @@ impl Replay {
         let unfinished = process.libraries.inside.values();
         self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
         self.totals.annotations.absorb(process.end_ranges(&mut self.ledger, observer));
-        self.totals.marked_steps += if process.calls > 0 { process.marked_steps } else { 0 };
+        self.totals.marked_steps = self.totals.marked_steps.max(process.runs.steps().count);
         process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
         process.sum_redzones(&mut self.totals.redzones);

@@ -1,6 +1,6 @@
 //! Replays what a profiler saw happen without a call that shows it: device work, graphs, streams and memory levels.
 
-use super::{Kind, Pool, Process, Replay, Site, Totals, memory_calls::pool_at, process};
+use super::{Kind, Pool, Process, Replay, Site, Totals, bytes_of, memory_calls::pool_at, process};
 use cuvet_traces::{Location, Node, Origin, Space};
 
 impl Totals {
@@ -9,7 +9,7 @@ impl Totals {
         match work {
             Node::Launch(_) => self.kernels += 1,
             Node::Copy(copy) => {
-                let bytes = copy.width.saturating_mul(copy.height).saturating_mul(copy.depth);
+                let bytes = bytes_of(copy);
                 let on_host = |space| matches!(space, Space::Host | Space::FoundPageable | Space::FoundPinned);
                 match (on_host(copy.src.space), on_host(copy.dst.space)) {
                     (false, true) => self.dtoh.add(bytes),

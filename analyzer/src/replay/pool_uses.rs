@@ -7,7 +7,7 @@
 
 use super::heaps::{Arguments, Heap, Lingering, Region, USE_LIMIT, at};
 use super::order::Precedence;
-use super::{Access, Act, Argument, Block, Process, Race, Step, Use};
+use super::{Access, Act, Argument, Block, Process, Race, Step, Use, words_of};
 use std::ops::Range;
 
 impl Process {
@@ -84,7 +84,7 @@ impl Heap {
     /// Whether the argument is one past the end of a region that another word of the parameters points into.
     fn ends_region(&self, argument: &Argument) -> bool {
         let before = argument.value.checked_sub(1).and_then(|last| at(&self.regions, last)).map(|it| &it.block);
-        let mut words = argument.parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let mut words = words_of(argument.parameters);
         before.is_some_and(|it| it.end() == argument.value && words.any(|word| (it.start..it.end()).contains(&word)))
     }
 }

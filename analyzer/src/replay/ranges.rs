@@ -54,6 +54,8 @@ pub struct Annotations {
     pub heeded_work: u64,
     /// On any one device; `None` unless a pool was declared in a device's memory.
     pub peak_in_use_bytes: Option<u64>,
+    /// The most that was live on any one device, in the traces that declare no such pool.
+    pub peak_without_pools: u64,
 }
 
 impl Annotations {
@@ -70,6 +72,7 @@ impl Annotations {
         self.ignored_work += other.ignored_work;
         self.heeded_work += other.heeded_work;
         self.peak_in_use_bytes = self.peak_in_use_bytes.max(other.peak_in_use_bytes);
+        self.peak_without_pools = self.peak_without_pools.max(other.peak_without_pools);
     }
 }
 
@@ -248,7 +251,6 @@ impl Replay {
         process.ranges.open.insert(id, open);
         let marks_a_step = self.loop_range.as_deref().map_or(is_step, |it| crate::range_names::is_numbered(name, it));
         if marks_a_step && !process.ranges.ignore(thread, &self.watches) {
-            process.marked_steps += 1;
             process.runs.begin_step(thread, self.loop_range.as_ref());
         }
     }

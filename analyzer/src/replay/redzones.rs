@@ -1,6 +1,6 @@
 //! Follows what `--redzone` did: which launches each check of the canaries came after, and what went unguarded.
 
-use super::{Block, Kind, Observer, Point, Process, RunnerId, Site};
+use super::{Block, Kind, Observer, Point, Process, RunnerId, Site, words_of};
 use crate::words;
 use cuvet_traces::{Damage, Redzone};
 use rustc_hash::FxHashMap;
@@ -25,8 +25,7 @@ pub struct Launch {
 impl Launch {
     /// The offset in its parameters of a word that points into the block.
     pub fn pointer_into(&self, block: &Block) -> Option<usize> {
-        let mut words = self.parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        words.position(|word| (block.start..block.end()).contains(&word)).map(|index| 8 * index)
+        words_of(&self.parameters).position(|word| (block.start..block.end()).contains(&word)).map(|index| 8 * index)
     }
 }
 

@@ -31,6 +31,12 @@ pub struct Runner {
     pub(super) launched: bool,
 }
 
+/// Every aligned 8 bytes of a kernel's parameters, whatever their layout.
+#[inline(always)]
+pub fn words_of(parameters: &[u8]) -> impl Iterator<Item = u64> {
+    parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
+}
+
 impl Runner {
     /// The position and value of each whole 8-byte parameter.
     pub(super) fn words<'a>(&'a self, parameters: &'a [u8]) -> impl Iterator<Item = (usize, u64)> + 'a {

@@ -1,5 +1,9 @@
 //! What each thread does between its launches: the readbacks that it waits for, its other waits, and its steps.
 
+mod steps;
+
+pub use steps::Steps;
+
 use super::beats::{Beat, Beats, Tick};
 use super::loops::{Occurrence, Scope, Tally, Track};
 use super::order::Order;
@@ -9,7 +13,6 @@ use super::sticky::Sticky;
 use super::{Point, RunnerId, Site};
 use cuvet_traces::{Call, Op};
 use std::mem;
-use std::rc::Rc;
 
 /// How many streams and events a thread can be seen to poll at once.
 const POLL_LIMIT: usize = 64;
@@ -103,6 +106,8 @@ struct Thread {
     /// Its latest readback that had a launch before it: that launch's call, and the readback's point.
     latest_stage: (u64, Point),
     habit: Habit,
+    /// Whether the next step will visit it.
+    is_awake: bool,
     /// Fresh readbacks that a query found finished at the first try.
     lucky_queries: u64,
     /// `None` until it waits for something.
@@ -198,19 +203,6 @@ pub(super) enum Learnt {
     InPassing,
 }
 
-/// The turns of its main loop that the program marks.
-#[derive(Default)]
-pub struct Steps {
-    /// Those with a launch in them.
-    pub count: u64,
-    /// The first thread to mark one. Others' marks are ignored.
-    pub thread: Option<u32>,
-    /// The name of the range that marks them, unless the profiler does.
-    pub range: Option<Rc<str>>,
-    /// One has begun, and nothing has been launched in it yet.
-    is_fresh: bool,
-}
-
 #[derive(Default)]
 pub struct Runs {
     threads: Sticky<u32, Thread>,
@@ -237,17 +229,12 @@ impl Runs {
         self.beats.launches
     }
 
-    pub(super) fn begin_step(&mut self, thread: u32, range: Option<&Rc<str>>) {
-        if *self.steps.thread.get_or_insert(thread) == thread {
-            (self.steps.is_fresh, self.steps.range) = (true, range.cloned());
-        }
-    }
-
     /// The process has made its last call.
     pub(super) fn end(&mut self) {
         for thread in self.threads.values_mut() {
             thread.settle_syncs();
             let Patterns { beats, tracks } = &mut thread.patterns;
+            beats.catch_up(&self.beats);
             tracks.iter_mut().flat_map(Track::scopes).for_each(|scope| scope.end(beats));
         }
         self.process.end(&self.beats);
@@ -260,10 +247,11 @@ impl Runs {
 
     #[inline(always)]
     fn thread(&mut self, site: &Site) -> &mut Thread {
-        self.threads.get_or_insert_with(site.origin.thread, || {
-            let patterns = Patterns { beats: Beats::joining(&self.beats), ..Patterns::default() };
-            Thread { patterns, ..Thread::default() }
-        })
+        let thread = self.threads.get_or_default(site.origin.thread);
+        if !thread.is_awake {
+            self.steps.wake(site.origin.thread, thread, &self.beats);
+        }
+        thread
     }
 
     #[inline(never)]
@@ -271,7 +259,7 @@ impl Runs {
         let (runner, family) = of;
         let (tick, launch) = (Tick { call: site.number, time: site.start, point }, self.launches() + 1);
         if self.steps.is_fresh {
-            self.start_step(site, tick, order);
+            self.start_step(tick, order);
         }
         if let Some(span) = self.beats.beat(Beat::Runner(runner), tick) {
             self.process.beat(&span, launch, Some(order));
@@ -284,21 +272,6 @@ impl Runs {
         thread.latest = Some(Launch { call: site.number, point, family });
         if let Some(latest) = thread.producers.get_mut(family.0) {
             *latest = (site.number, point);
-        }
-    }
-
-    #[inline(never)]
-    fn start_step(&mut self, site: &Site, tick: Tick, order: &Order) {
-        let launch = self.launches() + 1;
-        // A new thread joins before the step is counted.
-        self.thread(site);
-        (self.steps.is_fresh, self.steps.count) = (false, self.steps.count + 1);
-        if let Some(span) = self.beats.beat(Beat::Step, tick) {
-            self.process.beat(&span, launch, Some(order));
-        }
-        for thread in self.threads.values_mut() {
-            thread.settle_syncs();
-            thread.patterns.beat(Beat::Step, tick, launch);
         }
     }
 

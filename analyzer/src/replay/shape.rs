@@ -1,9 +1,15 @@
 //! The bytes that one side of a copy, or a fill, touches.
 
+use cuvet_traces::Transfer;
 use std::ops::Range;
 
 /// How many rows two shapes are compared in. Tiles that keep missing each other for so long never meet.
 const ROW_LIMIT: usize = 64;
+
+#[inline]
+pub fn bytes_of(copy: &Transfer) -> u64 {
+    copy.width.saturating_mul(copy.height).saturating_mul(copy.depth)
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Shape {

@@ -2,7 +2,7 @@
 
 use super::Block;
 use super::contexts::ContextId;
-use super::runners::FamilyId;
+use super::runners::{FamilyId, words_of};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -107,7 +107,7 @@ impl Sources {
     #[inline]
     pub fn passed(&mut self, parameters: &[u8]) {
         if !self.watched.is_empty() {
-            parameters.as_chunks().0.iter().for_each(|&word| self.written_at(u64::from_le_bytes(word)));
+            words_of(parameters).for_each(|word| self.written_at(word));
         }
     }
 }

@@ -5,7 +5,7 @@ use super::memory::Memory;
 use super::order::{Assumption, StreamId};
 use super::runs::Learnt;
 use super::shape::Shape;
-use super::{Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step, Submitted, Use};
+use super::{Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step, Submitted, Use, bytes_of, words_of};
 use crate::rows::Direction;
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
@@ -58,7 +58,7 @@ impl Argument<'_> {
 }
 
 fn ends_range(memory: &Memory, value: u64, parameters: &[u8]) -> bool {
-    let words = parameters.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    let words = words_of(parameters);
     let nearest = words.take_while(|&word| word != value).filter(|&word| word < value).max();
     let block = nearest.filter(|&word| memory.may_know(word)).and_then(|word| memory.cached_live_at(word));
     block.is_some_and(|block| block.end() == value)
@@ -186,7 +186,7 @@ impl Process {
         let shape = [transfer.width, transfer.height, transfer.depth];
         let from = self.touch(step, Role::Source, &transfer.src, shape, via);
         let to = self.touch(step, Role::Destination, &transfer.dst, shape, via);
-        let bytes = transfer.width.saturating_mul(transfer.height).saturating_mul(transfer.depth);
+        let bytes = bytes_of(transfer);
         let reads_back = from == Side::Device && to != Side::Device;
         let point = match via {
             Via::Refused => return false,

@@ -29,7 +29,7 @@ pub use model::{
 };
 pub use peaks::{Holder, Peak};
 
-use crate::replay::Submitted;
+use crate::replay::{Submitted, bytes_of};
 use crate::{Analyzer, Options, Report};
 use cuvet_traces::{Aspect, Event, Fact, Node, Op, Origin};
 use names::{Names, ProcessNames};
@@ -236,10 +236,9 @@ impl Submitted {
     fn of_node(node: &Node, symbol: impl FnOnce(u64) -> Option<Rc<str>>) -> Option<Self> {
         Some(match node {
             Node::Launch(it) => Self::Kernel { handle: it.function, geometry: it.into(), symbol: symbol(it.function) },
-            Node::Copy(it) => Self::Copy {
-                direction: Direction::between(it.src.space, it.dst.space),
-                bytes: it.width.saturating_mul(it.height).saturating_mul(it.depth),
-            },
+            Node::Copy(it) => {
+                Self::Copy { direction: Direction::between(it.src.space, it.dst.space), bytes: bytes_of(it) }
+            }
             Node::Fill(it) => {
                 Self::Fill { bytes: it.width.saturating_mul(it.element_bytes.into()).saturating_mul(it.height) }
             }

@@ -1,6 +1,6 @@
 use super::findings::{FindingId, Findings, call_site, finding, with_history};
 use super::suspects::record_fault;
-use crate::replay::{Access, Argument, Block, Failure, Kind, Moment, Point, Process, Role, Suspect};
+use crate::replay::{Access, Argument, Block, Failure, Kind, Moment, Point, Process, Role, Suspect, words_of};
 use crate::{Finding, words};
 use cuvet_traces::{CudaErrorKind, Op, Space};
 use rustc_hash::FxHashMap;
@@ -290,8 +290,7 @@ fn overruns(at: &Moment, access: &Access, block: &Block, refused: bool) -> bool 
 fn stale_words(process: &Process, suspects: &[Suspect]) -> Vec<String> {
     let mut notes = Vec::new();
     for (kernel, parameters) in suspects.iter().flat_map(|suspect| process.parameters_of(suspect)) {
-        for (index, word) in parameters.as_chunks().0.iter().enumerate() {
-            let address = u64::from_le_bytes(*word);
+        for (index, address) in words_of(parameters).enumerate() {
             if notes.len() < 3
                 && let Some(block) = process.memory.freed_at(address)
                 && let Some(freed) = block.freed.get()
@@ -382,9 +381,8 @@ fn describe_wild(at: &Moment, access: &Access) -> Finding {
 }
 
 fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, mut details }: Use) -> Finding {
-    let (noun, made) = (block.kind.noun(), words::call(&block.made));
-    let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
-    let mut notes = vec![format!("{address:#x} is in the {noun}{size} from {made}")];
+    let (sized, made) = (words::block(block), words::call(&block.made));
+    let mut notes = vec![format!("{address:#x} is in the {sized} from {made}")];
     notes.extend(block.freed.get().map(|freed| format!("it was freed by {}", words::call(freed))));
     if let Some(successor) = at.process.memory.live_at(address).filter(|_| block.kind != Kind::Region) {
         notes.push(format!("the address now belongs to another allocation, from {}", words::call(&successor.made)));

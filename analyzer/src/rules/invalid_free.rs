@@ -141,8 +141,7 @@ fn describe(site: &Site, call: Option<&Call>, address: u64, mistake: Mistake, bl
     };
     let mut notes = vec![match block {
         Some(block) => {
-            let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
-            format!("{address:#x} is in the {noun}{size} from {}", words::call(&block.made))
+            format!("{address:#x} is in the {} from {}", words::block(block), words::call(&block.made))
         }
         None => format!("{address:#x} is in no allocation"),
     }];

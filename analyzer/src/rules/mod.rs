@@ -31,6 +31,7 @@ mod readback_per_run;
 mod request;
 pub mod residency;
 mod stream_race;
+mod stretches;
 mod suspects;
 mod sync_per_run;
 mod upload_per_run;

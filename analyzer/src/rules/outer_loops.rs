@@ -1,5 +1,6 @@
 //! Picks, of all the kernels and graphs that recur, one for each loop of the program.
 
+use super::stretches::{Stretches, overlap};
 use crate::Options;
 use crate::replay::{Figure, Process, Rhythm, RunnerId};
 use std::cmp::Reverse;
@@ -66,14 +67,14 @@ fn outermost<'a>(rhythms: Vec<(RunnerId, &'a Rhythm)>, options: &Options) -> Vec
         // Of a step's kernels, most are launched once a step and at no other time.
         (is_uneven, Reverse(period), Reverse(peers[&(period, rhythm.launches)]), rhythm.launches)
     });
-    let (mut chosen, mut stretches) = (Vec::new(), Vec::<(u64, u64)>::new());
+    let (mut chosen, mut stretches) = (Vec::new(), Stretches::default());
     for (runner, rhythm) in ranked {
         let ((from, to), period) = (extent(rhythm), period(rhythm));
         let own = (from.saturating_sub(period), to + 1);
-        let covered: u64 = stretches.iter().map(|known| known.1.min(own.1).saturating_sub(known.0.max(own.0))).sum();
+        let covered: u64 = stretches.during(own).map(|&(known, ())| overlap(known, own)).sum();
         let length = rhythm.launches.saturating_mul(period).min(own.1 - own.0);
         if 2 * covered < length {
-            stretches.push((own.0.saturating_sub(period - 1), to + period));
+            stretches.add((own.0.saturating_sub(period - 1), to + period), ());
             chosen.push((runner, rhythm));
         }
     }

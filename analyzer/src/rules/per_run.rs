@@ -1,6 +1,7 @@
 //! Decides in which loops a pattern is per run, and words what all such findings say.
 
 use super::findings::Findings;
+use super::stretches::{Stretches, overlap};
 use crate::replay::{Beat, Figures, Loop, Occurrence, Pattern, Process, Scope};
 use crate::{Finding, Options, Rule, words};
 use serde_json::{Value, json};
@@ -16,6 +17,8 @@ pub struct Cause<'a> {
     pub figures: Figures,
     /// The call site, if the pattern is per run by that site alone.
     pub site: Option<u64>,
+    /// Its figures are one thread's, and other threads launch too.
+    is_one_of_several_threads: bool,
     outer: Option<(Beat, &'a Loop)>,
     scope: &'a Scope,
 }
@@ -44,6 +47,7 @@ pub fn causes<'a>(process: &'a Process, pattern: Pattern, demand: Demand, option
         if found.len() == before {
             found.extend(causes_in(process, &track.all, demand, options));
         }
+        found[before..].iter_mut().for_each(|it| it.is_one_of_several_threads = launches < process.runs.launches());
     }
     found
 }
@@ -76,7 +80,16 @@ pub fn causes_in<'a>(process: &Process, scope: &'a Scope, demand: Demand, option
         let unexplained = (run.count_range.1 - run.count_range.0) as f64 - causes.iter().map(share).sum::<f64>();
         if 2.0 * unexplained > run.own.count as f64 {
             if causes.len() < LOOP_LIMIT {
-                causes.push(Cause { beat, run, example, figures: scope.figures(run), site: None, outer: None, scope });
+                causes.push(Cause {
+                    beat,
+                    run,
+                    example,
+                    figures: scope.figures(run),
+                    site: None,
+                    is_one_of_several_threads: false,
+                    outer: None,
+                    scope,
+                });
             }
         } else if let Some(inner) = causes.iter_mut().max_by(|a, b| share(a).total_cmp(&share(b)))
             && inner.outer.is_none()
@@ -88,8 +101,9 @@ pub fn causes_in<'a>(process: &Process, scope: &'a Scope, demand: Demand, option
     causes
 }
 
-fn overlap(a: (u64, u64), b: (u64, u64)) -> u64 {
-    a.1.min(b.1).saturating_sub(a.0.max(b.0))
+/// By the calls that their loops span.
+pub fn by_time(causes: Vec<Cause<'_>>) -> Stretches<Cause<'_>> {
+    causes.into_iter().map(|cause| (cause.run.call_range, cause)).collect()
 }
 
 impl Cause<'_> {
@@ -134,7 +148,8 @@ impl Cause<'_> {
     pub fn runs_note(&self, each: &str) -> String {
         let (runs, noun) = (self.run.launches, self.noun());
         let launches = words::count(self.figures.launches_per_run, "launch");
-        format!("{runs} {noun}s, with {each} a {noun}, and {launches} from one {noun} to the next")
+        let whose = if self.is_one_of_several_threads { " by this thread" } else { "" };
+        format!("{runs} {noun}s, with {each} a {noun}, and {launches}{whose} from one {noun} to the next")
     }
 
     fn wait_share(&self) -> Option<f64> {

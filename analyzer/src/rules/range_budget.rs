@@ -132,12 +132,18 @@ impl Excess<'_> {
 
 /// Why the budgets of ranges and of bytes in use cannot be said to be kept, nor ignoring a range to leave any work.
 pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
-    let lack = |wanted: &[Aspect]| totals.lacks.iter().find(|(it, _)| wanted.contains(it)).map(|(_, why)| why.clone());
+    let lack = |wanted: &[Aspect]| totals.lack(wanted).map(str::to_owned);
     let unrecorded = || lack(&[Aspect::Annotations]);
     let incomplete = || (!totals.gaps.is_empty()).then(|| "the trace is incomplete".to_owned());
-    let no_pool = || totals.annotations.peak_in_use_bytes.is_none().then(|| NO_POOL.to_owned());
+    let no_pool = |budget: u64| match totals.annotations.peak_in_use_bytes {
+        None => Some(NO_POOL.to_owned()),
+        Some(_) => (totals.annotations.peak_without_pools > budget)
+            .then(|| format!("in a trace with more live bytes than that, {NO_POOL}")),
+    };
     let mut doubts = Vec::new();
-    if let Some(why) = options.in_use_budget.and_then(|_| unrecorded().or_else(no_pool).or_else(incomplete)) {
+    if let Some(why) =
+        options.in_use_budget.and_then(|budget| unrecorded().or_else(|| no_pool(budget)).or_else(incomplete))
+    {
         doubts.push(format!("the budget of bytes in use cannot be checked: {why}"));
     }
     for (watch, (range, settings)) in options.ranges.iter().enumerate().filter(|(_, (_, it))| !it.ignore) {
@@ -145,18 +151,20 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
         let absent = "the range never occurs in a process that uses CUDA, outside ignored ranges; check its name";
         let elsewhere = "only other threads call CUDA while it is open; set `all_threads` to count their calls";
         let has_counts = !settings.counts.is_empty();
+        let counts_waits = settings.counts.iter().any(|&(it, _)| it == Figure::Waits);
         let only_builds = "it puts work into a graph and launches none; put the range around the graph's launch";
         let counts_graphs = settings.counts.iter().any(|(it, _)| !matches!(it, Figure::Waits | Figure::Allocations));
         let defers_work = counts_graphs && sighting.builds_graphs && !sighting.launches_graphs;
-        let unmeasured = |&(gauge, _): &(Gauge, u64)| match gauge {
+        let unmeasured = |&(gauge, budget): &(Gauge, u64)| match gauge {
             Gauge::Device => lack(&[Aspect::DeviceMemory]),
             Gauge::Pinned => lack(&[Aspect::PinnedMemory]),
-            Gauge::InUse => no_pool(),
+            Gauge::InUse => no_pool(budget),
         };
         let why = (unrecorded().or_else(|| (sighting.occurrences == 0).then(|| absent.to_owned())))
             .or_else(|| (has_counts && sighting.has_calls_meanwhile && !sighting.has_calls).then(|| elsewhere.into()))
             .or_else(|| defers_work.then(|| only_builds.into()))
             .or_else(|| lack(&[Aspect::Work]).filter(|_| has_counts))
+            .or_else(|| lack(&[Aspect::Waits]).filter(|_| counts_waits))
             .or_else(|| settings.peaks.iter().find_map(unmeasured))
             .or_else(incomplete);
         doubts.extend(why.map(|why| format!("the budget of the range `{range}` cannot be checked: {why}")));

@@ -1,7 +1,7 @@
 //! Describes what a failed call asked for, against what there was to have.
 
 use super::findings::call_site;
-use crate::replay::{Ledger, Moment, Object, Pool};
+use crate::replay::{Ledger, Moment, Object, Pool, bytes_of};
 use crate::words;
 use cuvet_traces::{CudaErrorKind, Launch, Op};
 use serde_json::{Value, json};
@@ -53,7 +53,7 @@ pub fn of(at: &Moment, ledger: &Ledger) -> Request {
             Request { notes: vec![format!("the pointer was {address:#x}")], ..Request::default() }
         }
         Op::Copy(ref copy) => {
-            let bytes = copy.width.saturating_mul(copy.height).saturating_mul(copy.depth);
+            let bytes = bytes_of(copy);
             let (size, from, to) = (words::exact_size(bytes), copy.src.address, copy.dst.address);
             let notes = vec![format!("it was to copy {size} from {from:#x} to {to:#x}")];
             Request { notes, details: json!({"bytes": bytes}), help: None }

@@ -1,13 +1,12 @@
 //! Says of each loop what stayed on the device, and applies `require_resident`.
 
 use super::outer_loops::{self, OuterLoop};
-use super::per_run::{Cause, Demand, causes};
+use super::per_run::{Cause, Demand, by_time, causes};
+use super::stretches::{Stretches, overlap};
 use super::{UPLOAD_PER_RUN, readback_per_run};
 use crate::range_names::is_numbered;
 use crate::replay::{Figure, Pattern, Process, ThreadUsage, Totals};
-use crate::{
-    Allocations, LoopReport, NotChecked, Options, PerRun, Report, Residency, Savings, Transfers, Verdict, words,
-};
+use crate::{Allocations, LoopReport, NotChecked, Options, PerRun, Report, Residency, Savings, Transfers, words};
 use cuvet_traces::Aspect;
 use std::collections::BTreeMap;
 
@@ -24,22 +23,22 @@ pub struct Loops {
 
 /// What the rules find per run. An inner loop or another thread can have what the outer loop's own figures lack.
 struct Causes<'a> {
-    readbacks: Vec<Cause<'a>>,
-    syncs: Vec<Cause<'a>>,
-    allocations: Vec<Cause<'a>>,
-    uploads: Vec<Cause<'a>>,
+    readbacks: Stretches<Cause<'a>>,
+    syncs: Stretches<Cause<'a>>,
+    allocations: Stretches<Cause<'a>>,
+    uploads: Stretches<Cause<'a>>,
 }
 
 impl Loops {
     pub fn add(&mut self, process: &Process, options: &Options) {
         let causes = Causes {
-            readbacks: readback_per_run::find(process, options),
-            syncs: causes(process, Pattern::Sync, Demand::LastingLoop, options),
-            allocations: causes(process, Pattern::Alloc, Demand::LastingLoop, options),
-            uploads: causes(process, Pattern::Upload, Demand::AnyLoop, options),
+            readbacks: by_time(readback_per_run::find(process, options)),
+            syncs: by_time(causes(process, Pattern::Sync, Demand::LastingLoop, options)),
+            allocations: by_time(causes(process, Pattern::Alloc, Demand::LastingLoop, options)),
+            uploads: by_time(causes(process, Pattern::Upload, Demand::AnyLoop, options)),
         };
         let all = outer_loops::find(process, options);
-        let helpers = threads_without_loops(process, &all);
+        let helpers = Helpers::of(process, &all);
         let mut entries: Vec<_> =
             all.iter().map(|it| (it, describe(process, it, &helpers, &causes, options))).collect();
         entries.retain(|(of, entry)| !is_set_up(process, of, &entry.per_run, options));
@@ -66,14 +65,14 @@ impl Loops {
 
     /// Takes into account what the traces as a whole cannot tell.
     pub fn finish(self, totals: &Totals) -> Vec<LoopReport> {
-        let lacks = |wanted: &[Aspect]| totals.lacks.iter().find(|(aspect, _)| wanted.contains(aspect));
-        let doubt = (lacks(&[Aspect::Work, Aspect::Waits]).map(|(_, reason)| reason.as_str()))
+        let doubt = (totals.lack(&[Aspect::Work, Aspect::Waits]))
             .or((!totals.gaps.is_empty()).then_some("the trace is incomplete"))
             .or((totals.unknown_records > 0).then_some("some records are from a later release of cuvet"))
             .or((totals.uncertain_graph_launches > 0).then_some("part of a graph's work is unknown"));
         let mut loops: Vec<_> = self.found.into_values().collect();
         for entry in &mut loops {
-            entry.peak_device_bytes = entry.peak_device_bytes.filter(|_| lacks(&[Aspect::DeviceMemory]).is_none());
+            entry.peak_device_bytes =
+                entry.peak_device_bytes.filter(|_| totals.lack(&[Aspect::DeviceMemory]).is_none());
             entry.because.extend(doubt.map(str::to_owned));
             conclude(entry);
         }
@@ -92,35 +91,44 @@ fn is_set_up(process: &Process, of: &OuterLoop, run: &PerRun, options: &Options)
         && run.repeated_uploads.is_none_or(|it| it.count == 0)
 }
 
-fn threads_without_loops<'a>(process: &'a Process, loops: &[OuterLoop]) -> BTreeMap<u32, &'a ThreadUsage> {
-    let mut threads = BTreeMap::from_iter(process.usage.threads());
-    if loops.iter().any(|it| it.runner.is_none()) {
-        threads.clear();
+/// The threads with no loop of their own.
+struct Helpers<'a> {
+    threads: BTreeMap<u32, &'a ThreadUsage>,
+    /// By the calls from their first copy or allocation to their last.
+    traffic: Stretches<&'a ThreadUsage>,
+}
+
+impl<'a> Helpers<'a> {
+    fn of(process: &'a Process, loops: &[OuterLoop]) -> Self {
+        let mut threads = BTreeMap::from_iter(process.usage.threads());
+        if loops.iter().any(|it| it.runner.is_none()) {
+            threads.clear();
+        }
+        for part in loops.iter().flat_map(|it| &it.parts) {
+            threads.remove(&part.site.origin.thread);
+        }
+        let traffic = threads.values().filter_map(|&it| Some(((it.first_traffic?, it.latest_traffic), it))).collect();
+        Self { threads, traffic }
     }
-    for part in loops.iter().flat_map(|it| &it.parts) {
-        threads.remove(&part.site.origin.thread);
-    }
-    threads
 }
 
 /// Until [`conclude`], the entry's `because` holds only doubts.
-fn describe(
-    process: &Process,
-    of: &OuterLoop,
-    helpers: &BTreeMap<u32, &ThreadUsage>,
-    causes: &Causes,
-    options: &Options,
-) -> LoopReport {
+fn describe(process: &Process, of: &OuterLoop, helpers: &Helpers, causes: &Causes, options: &Options) -> LoopReport {
     let main = of.parts[0];
     let figure =
         |figure| of.parts.iter().map(|part| part.per_run(figure, options.per_run_percent)).fold(0, u64::saturating_add);
-    let belongs = |cause: &&Cause| {
+    let within = (main.second.call, main.last.call);
+    let belongs = |cause: &Cause| {
         let ((from, to), thread) = (cause.run.call_range, cause.example.site.origin.thread);
-        let common = to.min(main.last.call).saturating_sub(from.max(main.second.call));
-        common > 0 && 2 * common >= (to - from) / 2 && (of.has_thread(thread) || helpers.contains_key(&thread))
+        let common = overlap((from, to), within);
+        common > 0 && 2 * common >= (to - from) / 2 && (of.has_thread(thread) || helpers.threads.contains_key(&thread))
     };
-    let transfers = |count, bytes, causes: &[Cause]| match (figure(count), causes.iter().find(belongs)) {
-        (0, Some(cause)) => Transfers { count: cause.figures.count_per_run, bytes: cause.figures.bytes_per_run },
+    let found = |causes: &Stretches<Cause>| {
+        let (_, Cause { figures, .. }) = causes.during(within).find(|(_, cause)| belongs(cause))?;
+        Some(Transfers { count: figures.count_per_run, bytes: figures.bytes_per_run })
+    };
+    let transfers = |count, bytes, causes: &Stretches<Cause>| match (figure(count), found(causes)) {
+        (0, Some(found)) => found,
         (count, _) => Transfers { count, bytes: figure(bytes) },
     };
     let mut doubts = Vec::new();
@@ -129,18 +137,16 @@ fn describe(
     if is_undecided {
         doubts.push(if process.usage.has_hashes { DOUBTFUL_HASHES } else { NO_HASHES }.to_owned());
     }
-    let keeps_up = helpers.values().any(|thread| {
+    let keeps_up = helpers.traffic.during((main.first.call, main.last.call)).any(|(_, thread)| {
         let traffic = [Figure::RepeatedUploads, Figure::UndecidedUploads, Figure::Readbacks, Figure::Allocations];
         let most = traffic.map(|it| thread.counts[it]).into_iter().max().unwrap_or(0);
         most * 100 >= main.spans() * u64::from(options.per_run_percent)
-            && thread.first_traffic.is_some_and(|first| first < main.last.call)
-            && thread.latest_traffic > main.first.call
     });
     doubts.extend(keeps_up.then(|| OTHER_THREAD.to_owned()));
     let Transfers { count, bytes } = transfers(Figure::Allocations, Figure::AllocatedBytes, &causes.allocations);
-    let waits = match (figure(Figure::Waits), causes.syncs.iter().find(belongs)) {
-        (0, Some(cause)) => cause.figures.count_per_run,
-        (waits, _) => waits.max(causes.readbacks.iter().any(|cause| belongs(&cause)).into()),
+    let waits = match (figure(Figure::Waits), found(&causes.syncs)) {
+        (0, Some(found)) => found.count,
+        (waits, _) => waits.max(found(&causes.readbacks).is_some().into()),
     };
     let per_run = PerRun {
         launches: figure(Figure::Launches),
@@ -205,7 +211,7 @@ fn conclude(entry: &mut LoopReport) {
     entry.because.splice(..0, faults);
 }
 
-/// Puts the loops into a report that is otherwise finished.
+/// Puts the loops into a report that lacks only them and its verdict.
 pub fn report(report: &mut Report, mut loops: Vec<LoopReport>, options: &Options) {
     let names = |loops: &[LoopReport], wanted: &dyn Fn(&LoopReport) -> bool| {
         let names: Vec<_> = loops.iter().filter(|it| wanted(it)).map(|it| format!("`{}`", it.name)).collect();
@@ -228,13 +234,9 @@ pub fn report(report: &mut Report, mut loops: Vec<LoopReport>, options: &Options
         } else if loops.is_empty() && !may_hide_a_loop {
             let runs = options.min_runs;
             report.not_resident = Some(format!("no loop to judge: no kernel or graph is launched {runs} times"));
-        } else if report.verdict != Verdict::Failed && (unknown.is_some() || may_hide_a_loop) {
+        } else if unknown.is_some() || may_hide_a_loop {
             let why = unknown.map_or("the trace is incomplete".to_owned(), |it| it.because.join("; "));
-            report.no_evidence.get_or_insert(format!("residency cannot be judged, as {why}"));
-            report.verdict = Verdict::NoEvidence;
-        }
-        if report.not_resident.is_some() {
-            (report.verdict, report.no_evidence) = (Verdict::Failed, None);
+            report.unjudged.push(format!("residency cannot be judged, as {why}"));
         }
     }
     report.loops = loops;

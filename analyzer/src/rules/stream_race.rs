@@ -113,9 +113,8 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
             if verb(earlier) == verb(later) { "writes too" } else { verb(earlier) }
         }),
     };
-    let (noun, made) = (block.kind.noun(), words::call(&block.made));
-    let size = if block.bytes > 0 { format!(" of {}", words::size(block.bytes)) } else { String::new() };
-    let mut notes = vec![format!("the memory is the {noun}{size} at {:#x}, from {made}", block.start)];
+    let (sized, made) = (words::block(block), words::call(&block.made));
+    let mut notes = vec![format!("the memory is the {sized} at {:#x}, from {made}", block.start)];
     notes.extend(words::names(block));
     if let Some(overlap) = overlap {
         let (bytes, offset) =

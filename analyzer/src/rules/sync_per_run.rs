@@ -1,5 +1,5 @@
 use super::findings::{Findings, finding};
-use super::per_run::{Cause, Demand, causes};
+use super::per_run::{Cause, Demand, by_time, causes};
 use super::readback_per_run;
 use crate::replay::{Pattern, Process};
 use crate::{Finding, Options, words};
@@ -51,10 +51,10 @@ const HELP: &str = "wait once after the loop, and order the work with streams an
 const UPLOAD_HELP: &str = "this operator waits for its upload; copy from pinned memory with `non_blocking=True`";
 
 pub fn judge(process: &Process, options: &Options, findings: &mut Findings) {
-    let readbacks = readback_per_run::find(process, options);
+    let readbacks = by_time(readback_per_run::find(process, options));
     for cause in causes(process, Pattern::Sync, Demand::LastingLoop, options) {
         // Without call sites, a loop's waits and its readbacks are one cause.
-        if cause.site.is_some() || !readbacks.iter().any(|readback| readback.overlaps(&cause)) {
+        if cause.site.is_some() || !readbacks.during(cause.run.call_range).any(|(_, it)| it.overlaps(&cause)) {
             cause.record(&SYNC_PER_RUN, process, findings, || describe(process, &cause));
         }
     }

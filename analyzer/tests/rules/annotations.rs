@@ -2,7 +2,7 @@
 
 use crate::program::*;
 use cuvet_analyzer::Verdict;
-use cuvet_traces::{Fact, Heap, PoolChange};
+use cuvet_traces::{Aspect, Fact, Heap, PoolChange};
 use fastrand::Rng;
 
 fn pool(p: &mut Program, change: PoolChange) {
@@ -60,5 +60,41 @@ fn bytes_in_use_are_those_of_plain_blocks_and_of_regions() {
             levels.push(blocks.iter().map(|it| if it.is_declared { it.region } else { BLOCK }).sum::<u64>());
         }
         assert_eq!(p.finds_nothing().summary.peak_in_use_bytes, levels.into_iter().max(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_budget_of_waits_needs_to_know_what_they_were_for() {
+    for (keys, verdict) in [("waits=0", Verdict::NoEvidence), ("launches=1", Verdict::Clean)] {
+        let mut p = Program::with(|it| _ = it.ranges.insert("decode".into(), keys.parse().unwrap()));
+        p.fact(Fact::RangeStart { id: 2, name: "decode", time: 0, step: false });
+        p.launch("next", 0, &[]);
+        p.fact(Fact::Lacks { aspect: Aspect::Waits, reason: "untold" });
+        assert_eq!(p.report().verdict, verdict, "{keys}");
+    }
+}
+
+#[test]
+fn one_traces_pool_says_nothing_of_what_another_has_in_use() {
+    for (live, verdict) in [(100, Verdict::Clean), (101, Verdict::NoEvidence)] {
+        for (with_pool, is_of_range) in [(0, false), (1, false), (0, true), (1, true)] {
+            let mut p = Program::without_calls(|it| match is_of_range {
+                true => _ = it.ranges.insert("all".into(), "in_use=100".parse().unwrap()),
+                false => it.in_use_budget = Some(100),
+            });
+            for trace in 0..2 {
+                (trace > 0).then(|| p.next_trace());
+                p.process(1, "host", 0xa);
+                p.fact(Fact::RangeStart { id: 2, name: "all", time: 0, step: false });
+                if trace == with_pool {
+                    let heap = Heap { address: p.alloc(MIB), bytes: MIB };
+                    pool(&mut p, PoolChange::HeapRegistered { heap, layout: false, name: "" });
+                    pool(&mut p, PoolChange::RegionRegistered { heap, address: heap.address, bytes: 10 });
+                } else {
+                    p.alloc(live);
+                }
+            }
+            assert_eq!(p.finds_nothing().verdict, verdict, "{live} {with_pool} {is_of_range}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod annotations;
 mod bad_access;
 mod budget;
+mod callers;
 mod context_mismatch;
 mod failed_call;
 mod graph_races;
@@ -16,6 +17,7 @@ mod readback;
 mod residency;
 mod robustness;
 mod rows;
+mod steps;
 mod stream_race;
 mod summary;
 mod sync;

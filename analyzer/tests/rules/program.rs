@@ -14,6 +14,7 @@ pub struct Program {
     analyzer: Analyzer,
     pub origin: Origin,
     pub time: u64,
+    pub stack: u32,
     next_address: u64,
     next_handle: u64,
     kernels: HashMap<(u32, String), u64>,
@@ -43,6 +44,7 @@ impl Program {
             analyzer: Analyzer::new(options),
             origin: Origin { process: 1, pid: 101, thread: 1, tid: 101 },
             time: 0,
+            stack: 0,
             next_address: 0x7f00_0000_0000,
             next_handle: 0x1000,
             kernels: HashMap::new(),
@@ -132,7 +134,7 @@ impl Program {
 
     pub fn call(&mut self, function: &str, op: Op) {
         let code = std::mem::replace(&mut self.result, Success).code();
-        let call = Call { function, start: self.time, duration: 1000, code, stack: 0, op };
+        let call = Call { function, start: self.time, duration: 1000, code, stack: self.stack, op };
         self.time += 2000;
         self.feed(&Event::Call(call));
     }

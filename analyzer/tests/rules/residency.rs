@@ -2,7 +2,7 @@
 
 use crate::program::*;
 use cuvet_analyzer::{LoopReport, Report, Residency, Transfers, Verdict};
-use cuvet_traces::{Fact, Memory, Op, Space};
+use cuvet_traces::{Fact, Heap, Memory, Op, PoolChange, Space};
 
 fn upload(p: &mut Program, device: u64, hash: u64) {
     p.fact(Fact::Uploaded { source: HEAP, hash });
@@ -261,4 +261,58 @@ fn requiring_residency_passes_only_with_a_loop_and_evidence() {
     assert_eq!(verdict(4, |p, _| temporary(p)), Verdict::Failed);
     assert_eq!(verdict(4, |p, block| p.htod(block, HEAP, 4)), Verdict::NoEvidence);
     assert_eq!(verdict(4, |p, _| p.fact(Fact::Gap { reason: "the disk was full" })), Verdict::NoEvidence);
+}
+
+/// Launches share their samples of what the process holds, until that changes in one of these ways.
+#[test]
+fn each_way_to_take_or_give_back_shows_at_the_next_launch() {
+    type Take = fn(&mut Program, Heap, u64) -> u64;
+    type Give = fn(&mut Program, Heap, u64);
+    fn pool(p: &mut Program, change: PoolChange) {
+        p.fact(Fact::Pool { change, stack: 0 });
+    }
+    let ways: [(&str, Take, Give); 4] = [
+        ("device-memory", |p, _, _| p.alloc(64), |p, _, address| p.free(address)),
+        ("streams", |p, _, _| p.stream(), |p, _, stream| p.call("cuStreamDestroy_v2", Op::StreamDestroy { stream })),
+        ("contexts", |p, _, _| p.context(0), |p, _, context| p.call("cuCtxDestroy_v2", Op::ContextDestroy { context })),
+        (
+            "pool-regions",
+            |p, heap, address| {
+                pool(p, PoolChange::RegionRegistered { heap, address, bytes: 64 });
+                address
+            },
+            |p, heap, _| pool(p, PoolChange::HeapReset { heap }),
+        ),
+    ];
+    for ((resource, take, give), gives_back) in ways.into_iter().flat_map(|way| [(way, false), (way, true)]) {
+        let mut p = Program::new();
+        let heap = Heap { address: p.alloc(MIB), bytes: MIB };
+        pool(&mut p, PoolChange::HeapRegistered { heap, layout: false, name: "" });
+        let mut taken = Vec::new();
+        // Another thread does it, so that none of the launching thread's own counts change.
+        for run in 0..20 {
+            taken.push(take(p.thread(2), heap, heap.address + 64 * run));
+            if run == 19 && gives_back {
+                p.thread(1).launch("other", 0, &[]);
+                taken.drain(..).for_each(|it| give(p.thread(2), heap, it));
+            }
+            p.thread(1).launch("step", 0, &[]);
+        }
+        let leaks: Vec<_> = p.report().findings.into_iter().map(|it| it.details["resource"].clone()).collect();
+        assert_eq!(leaks, Vec::from_iter((!gives_back).then_some(resource)), "{resource}");
+    }
+}
+
+#[test]
+fn streams_that_go_with_their_context_are_no_leak() {
+    let mut p = Program::new();
+    for run in 0..20 {
+        p.stream();
+        if run == 19 {
+            p.launch("other", 0, &[]);
+            p.call("cuDevicePrimaryCtxReset_v2", Op::PrimaryReset { device: 0 });
+        }
+        p.launch("step", 0, &[]);
+    }
+    p.finds_nothing();
 }

@@ -1,6 +1,6 @@
 use crate::program::*;
 use cuvet_analyzer::Verdict;
-use cuvet_traces::{Ending, Fact, Op};
+use cuvet_traces::{Aspect, Ending, Fact, Op};
 
 #[test]
 fn no_pass_without_evidence() {
@@ -49,4 +49,18 @@ fn what_went_unrecorded_is_told() {
         report.not_checked.iter().filter(|it| it.why.contains("cuNewThing")).map(|it| it.rule).collect();
     let names = cuvet_analyzer::RULES.iter().map(|rule| rule.name);
     assert_eq!(blind, Vec::from_iter(names.filter(|&name| !name.ends_with("-budget"))));
+}
+
+#[test]
+fn the_budget_of_one_device_needs_evidence_too() {
+    let run = |fact| {
+        let mut p = Program::with(|options| _ = options.device_budgets.insert(0, 100));
+        p.alloc(100);
+        p.fact(fact);
+        let report = p.report();
+        (report.verdict, report.not_checked.iter().any(|it| it.rule == "over-budget"))
+    };
+    assert_eq!(run(Fact::Lacks { aspect: Aspect::PinnedMemory, reason: "untold" }), (Verdict::Clean, false));
+    assert_eq!(run(Fact::Lacks { aspect: Aspect::DeviceMemory, reason: "untold" }), (Verdict::NoEvidence, true));
+    assert_eq!(run(Fact::Gap { reason: "cut off" }), (Verdict::NoEvidence, true));
 }
