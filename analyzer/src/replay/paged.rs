@@ -2,56 +2,61 @@
 
 use rustc_hash::FxHashMap;
 
-/// A thread or stream may see few of a process's kernels, so room is taken a page at a time.
+/// A thread or stream may see few of a process's kernels, so room is taken a page at a time. Kernels that are loaded
+/// together mostly run together, and a page keeps those side by side in memory.
 const PAGE: usize = 8;
 /// Bounds what one high number costs each of many threads.
-const PAGED_NUMBERS: usize = 4096;
+const LISTED_PAGES: usize = 512;
+
+type Page<V> = Box<[Option<V>; PAGE]>;
 
 pub(super) struct Paged<V> {
-    pages: Vec<Option<Box<[Option<V>; PAGE]>>>,
-    rest: FxHashMap<usize, V>,
+    listed: Vec<Option<Page<V>>>,
+    hashed: FxHashMap<usize, Page<V>>,
 }
 
 impl<V> Default for Paged<V> {
     fn default() -> Self {
-        Self { pages: Vec::new(), rest: FxHashMap::default() }
+        Self { listed: Vec::new(), hashed: FxHashMap::default() }
     }
 }
 
 impl<V> Paged<V> {
     pub fn get(&self, number: usize) -> Option<&V> {
-        match self.pages.get(number / PAGE) {
-            Some(page) => page.as_ref()?[number % PAGE].as_ref(),
-            None => self.rest.get(&number),
-        }
+        let page = self.listed.get(number / PAGE).map_or_else(|| self.hashed.get(&(number / PAGE)), Option::as_ref);
+        page?[number % PAGE].as_ref()
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, number: usize) -> Option<&mut V> {
-        match self.pages.get_mut(number / PAGE) {
-            Some(page) => page.as_mut()?[number % PAGE].as_mut(),
-            None => self.rest.get_mut(&number),
-        }
+        let page = match self.listed.get_mut(number / PAGE) {
+            Some(page) => page.as_mut(),
+            None => self.hashed.get_mut(&(number / PAGE)),
+        };
+        page?[number % PAGE].as_mut()
     }
 
     #[inline(never)]
     pub fn insert(&mut self, number: usize, value: V) -> &mut V {
-        if number >= PAGED_NUMBERS {
-            self.rest.entry(number).insert_entry(value).into_mut()
-        } else {
-            self.pages.resize_with(self.pages.len().max(number / PAGE + 1), || None);
-            self.pages[number / PAGE].get_or_insert_default()[number % PAGE].insert(value)
-        }
+        let page = match number / PAGE {
+            index @ ..LISTED_PAGES => {
+                self.listed.resize_with(self.listed.len().max(index + 1), || None);
+                self.listed[index].get_or_insert_default()
+            }
+            index => self.hashed.entry(index).or_default(),
+        };
+        page[number % PAGE].insert(value)
     }
 
     pub fn values(&self) -> impl Iterator<Item = &V> {
-        self.pages.iter().flatten().flat_map(|page| page.iter().flatten()).chain(self.rest.values())
+        self.listed.iter().flatten().chain(self.hashed.values()).flat_map(|page| page.iter().flatten())
     }
 }
 
 #[test]
 fn numbers_on_both_sides_of_the_limit_are_kept_apart() {
-    let numbers = [PAGED_NUMBERS, 0, PAGED_NUMBERS - 1, PAGE, usize::MAX];
+    let limit = LISTED_PAGES * PAGE;
+    let numbers = [limit, 0, limit - 1, PAGE, usize::MAX];
     let mut map = Paged::default();
     for number in numbers {
         map.insert(number, number);
@@ -59,6 +64,6 @@ fn numbers_on_both_sides_of_the_limit_are_kept_apart() {
     for number in numbers {
         assert_eq!([map.get(number).copied(), map.get_mut(number).copied()], [Some(number); 2]);
     }
-    assert_eq!([1, 2 * PAGE, PAGED_NUMBERS + 1].map(|number| map.get(number)), [None; 3]);
-    assert_eq!((map.values().count(), map.pages.len()), (numbers.len(), PAGED_NUMBERS / PAGE));
+    assert_eq!([1, 2 * PAGE, limit + 1].map(|number| map.get(number)), [None; 3]);
+    assert_eq!((map.values().count(), map.listed.len()), (numbers.len(), LISTED_PAGES));
 }
