@@ -23,7 +23,7 @@ fn succeeds(bench: &Bench, options: &[&str], case: &[&str]) -> String {
 fn a_contexts_objects_are_used_until_it_ends_and_no_longer() {
     let bench = bench();
     let cases = "faulted_reset faulted_release faulted_destroy detach destroy_beside_thread attached \
-                 release_beside_thread refused_reset empty_node";
+                 release_beside_thread retain_beside_release refused_reset empty_node";
     for case in cases.split(' ') {
         assert_eq!(succeeds(&bench, ALL, &[case]), stdout(&bench.run(&["./program", case])), "{case}");
         let (report, trace) = (bench.analyze(&["trace.cuvet"]).1, bench.recorded());

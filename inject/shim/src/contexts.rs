@@ -1,17 +1,18 @@
 //! For layers that keep objects of their own in the program's contexts, and must not use them once those have ended.
 
-use crate::interpose::{Outcome, current_context, own};
+use crate::interpose::{Outcome, own};
 use crate::table::Function;
 use cuvet_traces::CudaErrorKind;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 const LEGACY_STREAM: u64 = 1;
 pub const PER_THREAD_STREAM: u64 = 2;
-const MOST_DEVICES: usize = 256;
+pub const MOST_DEVICES: usize = 256;
 
 /// By device. They are noted ahead, since one that has faulted cannot be asked for as it ends.
 static PRIMARY_CONTEXTS: [AtomicU64; MOST_DEVICES] = [const { AtomicU64::new(0) }; MOST_DEVICES];
 
+/// 0 once it has ended.
 pub fn note_primary(device: i32, context: u64) {
     PRIMARY_CONTEXTS.get(device as usize).into_iter().for_each(|it| it.store(context, Ordering::Release));
 }
@@ -28,8 +29,9 @@ pub fn adopt_current() -> Outcome<i32> {
         return Err(CudaErrorKind::NotSupported);
     }
     own!(cuCtxGetDevice(&raw mut device))?;
-    // The CUDA runtime can retain it through the driver's private tables.
-    if primary_of(device) != current_context() && is_active(device) {
+    // The CUDA runtime can retain it through the driver's private tables. A known one is left alone, since this
+    // release could be its last, and no layer would hear of that.
+    if primary_of(device).is_none() && is_active(device) {
         own!(cuDevicePrimaryCtxRetain(&raw mut primary, device))?;
         own!(cuDevicePrimaryCtxRelease_v2(device))?;
         note_primary(device, primary);

@@ -18,6 +18,7 @@ mod loader;
 mod locked;
 mod notices;
 mod nvtx;
+mod primary_turns;
 mod recorder;
 mod redzone;
 mod settings;

@@ -5,7 +5,7 @@ use crate::contexts::{is_active, note_primary, primary_of};
 use crate::decode::Pointer;
 use crate::interpose::{peek, stand_ins};
 use crate::locked::Locked;
-use crate::{instrument, redzone, times};
+use crate::{instrument, primary_turns, redzone, times};
 use cuvet_traces::CudaErrorKind::{self, InvalidContext, InvalidValue, NotPermitted, PrimaryContextActive};
 use rustc_hash::FxHashMap;
 
@@ -40,12 +40,15 @@ pub fn stand_in(name: &str) -> Option<usize> {
 stand_ins! {
     Notices, next, _this;
 
-    cuDevicePrimaryCtxRetain(out: Pointer<u64>, device: i32) => referenced(next(out, device), out, Some(device));
+    cuDevicePrimaryCtxRetain(out: Pointer<u64>, device: i32)
+        => primary_turns::take(device, || referenced(next(out, device), out, Some(device)));
     cuCtxAttach(out: Pointer<u64>, flags: u32) => referenced(next(out, flags), out, None);
     cuCtxDestroy | cuCtxDestroy_v2(context: u64) => end(Ending::Destroy(context), || next(context));
     cuCtxDetach(context: u64) => end(Ending::Detach(context), || next(context));
-    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: i32) => end(Ending::Release(device), || next(device));
-    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: i32) => end(Ending::Reset(device), || next(device));
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: i32)
+        => primary_turns::take(device, || end(Ending::Release(device), || next(device)));
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: i32)
+        => primary_turns::take(device, || end(Ending::Reset(device), || next(device)));
 
     cuStreamWaitValue32 | cuStreamWaitValue32_ptsz | cuStreamWaitValue32_v2 | cuStreamWaitValue32_v2_ptsz
     | cuStreamWaitValue64 | cuStreamWaitValue64_ptsz | cuStreamWaitValue64_v2 | cuStreamWaitValue64_v2_ptsz
@@ -116,6 +119,9 @@ fn end(ending: Ending, call: impl FnOnce() -> u32) -> u32 {
         Ending::Release(device) => REFERENCES.with(|_| is_active(device)) != Some(true),
         _ => is_expected,
     };
+    if let (true, Ending::Release(device) | Ending::Reset(device)) = (has_ended, ending) {
+        note_primary(device, 0);
+    }
     if has_ended || is_expected {
         tell(context, if has_ended { Stage::Ended } else { Stage::Survived });
     }

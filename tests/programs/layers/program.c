@@ -2,6 +2,7 @@
 #include "../kernels/kit.h"
 #include "strict.h"
 #include <pthread.h>
+#include <unistd.h>
 
 int cuCtxDestroy_v2(Handle context);
 int cuCtxAttach(Handle *context, unsigned flags);
@@ -60,6 +61,19 @@ static int on_thread(void (*body)(void)) {
 
 static void work_on_thread(void) { on_thread(work); }
 static void launch_on_thread(void) { on_thread(launch); }
+
+static pthread_t retainer;
+
+static void *retain(void *) {
+    CHECK(cuDevicePrimaryCtxRetain(&primary, 0));
+    return NULL;
+}
+
+/* Gives the retain time to get ahead of whatever follows the release. */
+static void retain_on_thread(void) {
+    CHECK(pthread_create(&retainer, NULL, retain, NULL));
+    usleep(100000);
+}
 
 static void cancel(void) {
     pthread_cancel(pthread_self());
@@ -156,6 +170,11 @@ int main(int count, char **arguments) {
         CHECK(cuDevicePrimaryCtxRetain(&primary, 0));
         strictDuring(work_on_thread);
         CHECK(cuDevicePrimaryCtxRelease_v2(0));
+    } else if (IS(retain_beside_release)) {
+        strictDuring(retain_on_thread);
+        CHECK(cuDevicePrimaryCtxRelease_v2(0));
+        CHECK(pthread_join(retainer, NULL));
+        start();
     } else if (IS(refused_reset)) {
         strictEndWith(STILL_ACTIVE);
         printf("%d\n", cuDevicePrimaryCtxReset_v2(0));
