@@ -16,6 +16,11 @@ def install(version: str, build: str) -> Path:
     return Path(output(run([Path(__file__).with_name("install-python"), version, build])).strip())
 
 
+def with_libpython(folder: Path, source: str, prefix: Path, version: str) -> Path:
+    library = prefix / f"lib/libpython{version.rpartition('.')[0]}.so"
+    return cc(folder / "host", PROGRAMS / source, library, f"-Wl,-rpath,{library.parent}")
+
+
 def stacks_of_frees(recording: Recording) -> list[list[Json]]:
     """Each stack's frames, outermost first."""
     lines = json_lines(output(run([*CUVET.dump(recording.trace), "--facts"])))
@@ -27,14 +32,17 @@ def stacks_of_frees(recording: Recording) -> list[list[Json]]:
     return [stack(it["stack"]) for it in lines if it.get("function") == "cuMemFree_v2"]
 
 
-@pytest.mark.parametrize("shared", [False, True], ids=["static", "shared"])
+@pytest.mark.parametrize("host", ["static", "shared", "renamed"])
 @pytest.mark.parametrize("version", PYTHONS)
-def test_python_frames_equal_the_interpreters_own(tmp_path: Path, version: str, shared: bool) -> None:
+def test_python_frames_equal_the_interpreters_own(tmp_path: Path, version: str, host: str) -> None:
     prefix = install(version, PYTHONS[version])
     python = prefix / "bin/python"
-    if shared:
-        library = prefix / f"lib/libpython{version.rpartition('.')[0]}.so"
-        python = cc(tmp_path / "host", PROGRAMS / "shared_python.c", library, f"-Wl,-rpath,{library.parent}")
+    if host == "renamed":
+        # As a program that has the interpreter linked in.
+        output(run(["objcopy", "--strip-debug", python, tmp_path / "host"]))
+        python = tmp_path / "host"
+    elif host == "shared":
+        python = with_libpython(tmp_path, "shared_python.c", prefix, version)
     recording = record(tmp_path, [python, SCRIPT], {"PYTHONHOME": str(prefix)}, driver="sim")
     expected = json.loads(output(recording.program))
     found = [[[it["file"], it["line"], it["function"]] for it in s if "file" in it] for s in stacks_of_frees(recording)]
@@ -46,6 +54,15 @@ def test_python_frames_equal_the_interpreters_own(tmp_path: Path, version: str, 
     location = report["findings"][0]["location"]
     line = line_with(SCRIPT, "yield released")
     assert (location["file"], location["line"], location["function"]) == (str(SCRIPT), line, "größe_δ")
+
+
+@pytest.mark.parametrize("version", ["3.13.16", "3.14.8"])
+def test_a_restarted_interpreter_names_its_own_files(tmp_path: Path, version: str) -> None:
+    prefix = install(version, PYTHONS[version])
+    python = with_libpython(tmp_path, "restarted_python.c", prefix, version)
+    names = [f"job{number:02}.py" for number in range(20)]
+    recording = record(tmp_path, [python, *names], {"PYTHONHOME": str(prefix)}, driver="sim")
+    assert [stack[1]["file"] for stack in stacks_of_frees(recording)] == names
 
 
 def test_a_free_threaded_interpreter_gives_native_frames(tmp_path: Path) -> None:

@@ -24,9 +24,6 @@ pub struct Frames {
     modules: FxHashMap<Rc<Module>, u32>,
     /// By caller and place.
     frames: FxHashMap<(u32, PlaceId), u32>,
-    stacks: FxHashMap<Box<[PlaceId]>, u32>,
-    /// The words in `stacks`.
-    stored: usize,
 }
 
 impl Frames {
@@ -39,44 +36,40 @@ impl Frames {
 
     /// Recursion and generated code can make new stacks without end.
     pub fn is_full(&self) -> bool {
-        self.frames.len() > 1 << 18 || self.stored > 1 << 22
+        self.frames.len() > 1 << 18
     }
 
-    /// `stack` starts with the innermost frame. Its new frames are written as of the time `at`.
+    /// The number of `stack`, which starts with the innermost frame, when the stack `caller` calls it.
+    pub fn number(&mut self, caller: u32, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
+        stack.iter().rev().fold(caller, |caller, &place| self.callee(caller, place, writer, at))
+    }
+
+    /// The number of the stack that has one more frame than `caller`. A new one is written as of the time `at`.
     #[inline(always)]
-    pub fn number(&mut self, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
-        self.stacks.get(stack).copied().unwrap_or_else(|| self.define(stack, writer, at))
+    pub fn callee(&mut self, caller: u32, place: PlaceId, writer: &mut Writer, at: u64) -> u32 {
+        self.frames.get(&(caller, place)).copied().unwrap_or_else(|| self.define(caller, place, writer, at))
     }
 
     #[cold]
-    fn define(&mut self, stack: &[PlaceId], writer: &mut Writer, at: u64) -> u32 {
+    fn define(&mut self, caller: u32, place: PlaceId, writer: &mut Writer, at: u64) -> u32 {
         let process = writer.process();
         let next_number = || process.stack_numbers.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
-        let number = stack.iter().rev().fold(0, |caller, &place| {
-            *self.frames.entry((caller, place)).or_insert_with(|| {
-                let number = next_number();
-                let fact = match &self.places[place.0 as usize] {
-                    Place::Python { function, file, line } => {
-                        Fact::Frame { number, caller, kind: FrameKind::Code, function, file: Some(file), line: *line }
-                    }
-                    Place::Native { module, offset } => {
-                        let module = *self.modules.entry(module.clone()).or_insert_with(|| {
-                            let (number, Module { path, build_id, stamp }) = (next_number(), &**module);
-                            writer.write_fact(
-                                at,
-                                Fact::Module { number, path, build_id: build_id.clone(), stamp: *stamp },
-                            );
-                            number
-                        });
-                        Fact::NativeFrame { number, caller, module, offset: *offset, lines: Vec::new() }
-                    }
-                };
-                writer.write_fact(at, fact);
-                number
-            })
-        });
-        self.stored += stack.len();
-        self.stacks.insert(stack.into(), number);
+        let number = next_number();
+        let fact = match &self.places[place.0 as usize] {
+            Place::Python { function, file, line } => {
+                Fact::Frame { number, caller, kind: FrameKind::Code, function, file: Some(file), line: *line }
+            }
+            Place::Native { module, offset } => {
+                let module = *self.modules.entry(module.clone()).or_insert_with(|| {
+                    let (number, Module { path, build_id, stamp }) = (next_number(), &**module);
+                    writer.write_fact(at, Fact::Module { number, path, build_id: build_id.clone(), stamp: *stamp });
+                    number
+                });
+                Fact::NativeFrame { number, caller, module, offset: *offset, lines: Vec::new() }
+            }
+        };
+        writer.write_fact(at, fact);
+        self.frames.insert((caller, place), number);
         number
     }
 }

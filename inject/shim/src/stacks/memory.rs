@@ -25,7 +25,7 @@ pub struct StackReader {
 impl StackReader {
     /// Begins a walk from the stack pointer `pointer`.
     pub fn begin(&mut self, own_stack: &Range<usize>, pointer: usize) {
-        self.readable = if own_stack.contains(&pointer) { pointer..own_stack.end } else { 0..0 };
+        self.readable = live_part(own_stack, pointer);
         self.has_strayed = false;
         self.reads.clear();
     }
@@ -49,6 +49,11 @@ impl StackReader {
     pub fn own_reads(&self) -> Option<&[Read]> {
         (!self.has_strayed).then_some(&self.reads)
     }
+}
+
+/// What is in use of the thread's own stack, if the stack pointer is on that.
+pub fn live_part(own_stack: &Range<usize>, pointer: usize) -> Range<usize> {
+    if own_stack.contains(&pointer) { pointer..own_stack.end } else { 0..0 }
 }
 
 /// The calling thread's stack, or an empty range.

@@ -8,6 +8,7 @@ mod modules;
 mod python;
 mod python_lines;
 mod python_places;
+mod python_stack;
 mod trails;
 mod unwind;
 
@@ -68,7 +69,7 @@ pub fn calling_objects() -> impl Iterator<Item = Object> {
     memory.begin(&memory::own_stack(), registers.map_or(0, |it| it.stack));
     let objects = std::iter::from_fn(|| {
         let (frame, object) = (registers?, Object::running(registers?.instruction)?);
-        registers = Rule::find(&object, frame.instruction).and_then(|(_, rule)| rule.caller(frame, &mut memory));
+        registers = Rule::find(&object, frame.instruction).and_then(|(_, rule)| rule?.caller(frame, &mut memory));
         Some(object)
     });
     // Collected here, while the frames are still on the stack.
@@ -81,12 +82,19 @@ struct Step {
     /// `None` in the shim, and outside any object.
     place: Option<PlaceId>,
     rule: Option<Rule>,
+    /// The first frame of a thread.
+    is_outermost: bool,
     /// From here outwards, Python's frames say more than the native ones.
     in_interpreter: bool,
+    /// In the object that holds the interpreter, which may have the program's own code too.
+    beside_interpreter: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Walk {
+    /// It saw the whole of the thread's stack, and nothing of an interpreter, as on a framework's own thread.
+    Native,
+    /// There may be an interpreter further out.
     Ended,
     /// It passed through a signal handler, so the interpreter may be halfway through changing its frames.
     Interrupted,
@@ -124,11 +132,8 @@ impl Stacks {
             self.loaded.start_over(unloads);
         }
         match self.loaded.trails.follow(registers) {
-            Some(trail) if self.loaded.interpreter.is_none() => trail.number,
-            Some(&Trail { walk, ref places, .. }) => {
-                self.current.clone_from(places);
-                self.complete(registers, walk, writer, at)
-            }
+            Some((_, &Trail { number: Some(number), .. })) => number,
+            Some((index, &Trail { walk, .. })) => self.complete(Some(index), registers, walk, writer, at),
             None => self.take_new(registers, writer, at),
         }
     }
@@ -139,27 +144,32 @@ impl Stacks {
             self.forget_frames();
         }
         let walk = self.walk(registers, true);
-        let number = if self.loaded.interpreter.is_none() { self.frames.number(&self.current, writer, at) } else { 0 };
+        let is_whole = matches!(walk, Walk::Native | Walk::Interrupted);
+        let number = is_whole.then(|| self.frames.number(0, &self.current, writer, at));
         if let Some(reads) = self.memory.own_reads() {
             // SAFETY: `own_reads` vouches for them, and `Stacks` never leaves its thread.
             unsafe {
                 self.loaded.trails.remember(registers, reads, Trail { walk, places: self.current.clone(), number })
             };
         }
-        if self.loaded.interpreter.is_none() { number } else { self.complete(registers, walk, writer, at) }
+        number.unwrap_or_else(|| self.complete(None, registers, walk, writer, at))
     }
 
-    /// The number of the stack that has the native frames in `current`, and then the interpreter's.
+    /// The number of the stack that has the native frames of `trail`, or else of `current`, and then the interpreter's.
     #[inline(never)]
-    fn complete(&mut self, registers: Registers, walk: Walk, writer: &mut Writer, at: u64) -> u32 {
-        let native = self.current.len();
-        if let Some(interpreter) = self.loaded.interpreter.as_mut().filter(|_| walk != Walk::Interrupted) {
-            interpreter.add_frames(&mut self.frames, &mut self.current);
-        }
-        if walk == Walk::ReachedInterpreter && self.current.len() == native {
-            self.walk(registers, false);
-        }
-        let number = self.frames.number(&self.current, writer, at);
+    fn complete(&mut self, trail: Option<usize>, start: Registers, walk: Walk, writer: &mut Writer, at: u64) -> u32 {
+        let live = self.own_stack.as_ref().map_or(0..0, |own| memory::live_part(own, start.stack));
+        let caller = self.loaded.interpreter.as_mut().map_or(0, |it| it.stack(live, &mut self.frames, writer, at));
+        let number = match trail {
+            _ if walk == Walk::ReachedInterpreter && caller == 0 => {
+                self.walk(start, false);
+                self.frames.number(0, &self.current, writer, at)
+            }
+            Some(index) => {
+                self.loaded.trails.number_under(index, caller, |places| self.frames.number(caller, places, writer, at))
+            }
+            None => self.frames.number(caller, &self.current, writer, at),
+        };
         if self.frames.is_full() {
             self.forget_frames();
         }
@@ -175,7 +185,7 @@ impl Stacks {
     fn walk(&mut self, mut registers: Registers, stop_at_interpreter: bool) -> Walk {
         let own_stack = self.own_stack.get_or_insert_with(|| unnoticed::run(memory::own_stack).unwrap_or_default());
         self.memory.begin(own_stack, registers.stack);
-        let mut walk = Walk::Ended;
+        let (mut walk, mut may_be_interpreted) = (Walk::Ended, false);
         self.current.clear();
         for _ in 0..MAX_DEPTH {
             let step = match self.loaded.steps.get(&registers.instruction) {
@@ -186,6 +196,10 @@ impl Stacks {
                 return Walk::ReachedInterpreter;
             }
             self.current.extend(step.place);
+            may_be_interpreted |= step.beside_interpreter;
+            if step.is_outermost && walk == Walk::Ended && !may_be_interpreted {
+                return Walk::Native;
+            }
             let Some(rule) = &step.rule else { break };
             if rule.is_signal {
                 walk = Walk::Interrupted;
@@ -195,6 +209,13 @@ impl Stacks {
         }
         walk
     }
+}
+
+/// Whether it is the C library or the program's entry. A coroutine's first function has no caller either.
+fn starts_threads(object: &Object, function: Option<usize>) -> bool {
+    // SAFETY: has no preconditions.
+    let entry = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    function == Some(entry) || object.contains(libc::gnu_get_libc_version as *const () as usize)
 }
 
 impl Loaded {
@@ -216,6 +237,7 @@ impl Loaded {
     fn work_out(&mut self, instruction: usize, frames: &mut Frames) -> Option<Step> {
         let object = Object::running(instruction)?;
         let (function, rule) = Rule::find(&object, instruction).unzip();
+        let (is_outermost, rule) = (matches!(rule, Some(None)) && starts_threads(&object, function), rule.flatten());
         if object.contains(note_unload as *const () as usize) {
             return Some(Step { rule, ..Step::default() });
         }
@@ -226,11 +248,10 @@ impl Loaded {
             }
             Rc::new(module)
         });
-        // A program that has the interpreter linked in has frames of its own in the same object.
-        let in_interpreter = self.interpreter.as_ref().is_some_and(|it| {
-            function == Some(it.evaluator) || object.contains(it.evaluator) && module.file_name().contains("python")
-        });
+        let evaluator = self.interpreter.as_ref().map(|it| it.evaluator).filter(|&it| object.contains(it));
+        let beside_interpreter = evaluator.is_some();
+        let in_interpreter = beside_interpreter && (function == evaluator || module.file_name().contains("python"));
         let place = Place::Native { module: module.clone(), offset: instruction.wrapping_sub(object.base()) as u64 };
-        Some(Step { place: Some(frames.place(place)), rule, in_interpreter })
+        Some(Step { place: Some(frames.place(place)), rule, is_outermost, in_interpreter, beside_interpreter })
     }
 }

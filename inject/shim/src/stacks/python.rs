@@ -5,11 +5,15 @@
 
 use super::frames::{Frames, PlaceId};
 use super::memory::Copier;
-use super::python_places::{Code, Places, Text};
+use super::python_places::{Code, Edition, Places, Text};
+use super::python_stack::{Levels, Running};
 use super::{MAX_DEPTH, python_lines};
 use crate::loader::Object;
+use crate::recorder::Writer;
 use rustc_hash::FxHashMap;
 use std::ffi::{CStr, c_char, c_int};
+use std::num::NonZeroU32;
+use std::ops::Range;
 
 /// Offsets in one release's structures, from its headers.
 struct Layout {
@@ -35,6 +39,7 @@ struct CodeLayout {
     file: usize,
     name: usize,
     lines: usize,
+    version: Option<usize>,
     /// Where the instructions start. Without it, a frame has its instruction's index and not its address.
     instructions: Option<usize>,
 }
@@ -42,19 +47,19 @@ struct CodeLayout {
 const PYTHON_3_10: Layout = Layout {
     to_frame: &[24],
     frame: FrameLayout { previous: 24, code: 32, instruction: 96, owner: None, bytes: 104 },
-    code: CodeLayout { first_line: 40, file: 104, name: 112, lines: 120, instructions: None },
+    code: CodeLayout { first_line: 40, file: 104, name: 112, lines: 120, version: None, instructions: None },
     characters: [48, 72],
 };
 const PYTHON_3_11: Layout = Layout {
     to_frame: &[56, 8],
     frame: FrameLayout { previous: 48, code: 32, instruction: 56, owner: None, bytes: 64 },
-    code: CodeLayout { first_line: 72, file: 112, name: 120, lines: 136, instructions: Some(184) },
+    code: CodeLayout { first_line: 72, file: 112, name: 120, lines: 136, version: None, instructions: Some(184) },
     characters: [48, 72],
 };
 const PYTHON_3_12: Layout = Layout {
     to_frame: &[56, 0],
     frame: FrameLayout { previous: 8, code: 0, instruction: 56, owner: Some(70), bytes: 72 },
-    code: CodeLayout { first_line: 68, instructions: Some(192), ..PYTHON_3_11.code },
+    code: CodeLayout { first_line: 68, version: Some(92), instructions: Some(192), ..PYTHON_3_11.code },
     characters: [40, 56],
 };
 const PYTHON_3_13: Layout =
@@ -68,6 +73,7 @@ const PYTHON_3_14: Layout = Layout {
 const OBJECT_TYPE: usize = 8;
 const OBJECT_LENGTH: usize = 16;
 const BYTES_DATA: usize = 32;
+const STRING_HASH: usize = 24;
 const STRING_STATE: usize = 32;
 /// A frame with this owner or a higher one only marks where C called the interpreter.
 const OWNED_BY_C: u8 = 3;
@@ -81,16 +87,21 @@ const OTHER_BUILDS: [&CStr; 2] = [c"_Py_DecRefShared", c"_Py_NegativeRefcount"];
 pub struct Interpreter {
     /// The address of the function that runs bytecode.
     pub evaluator: usize,
-    layout: &'static Layout,
-    code_type: usize,
+    code: CodeReader,
     /// These two read a variable each, and need no GIL.
     thread_state: unsafe extern "C" fn() -> usize,
     is_finalizing: unsafe extern "C" fn() -> c_int,
     /// For any thread but the main one.
     copier: Option<Copier>,
-    /// Each frame's code object and instruction.
-    running: Vec<(usize, usize)>,
+    running: Vec<Running>,
     places: Places,
+    levels: Levels,
+}
+
+#[derive(Clone, Copy)]
+struct CodeReader {
+    layout: &'static Layout,
+    code_type: usize,
 }
 
 impl Interpreter {
@@ -121,41 +132,45 @@ impl Interpreter {
             let pid = libc::getpid();
             Some(Self {
                 evaluator: export(c"_PyEval_EvalFrameDefault")?,
-                layout,
-                code_type: export(c"PyCode_Type")?,
+                code: CodeReader { layout, code_type: export(c"PyCode_Type")? },
                 thread_state: function(export(c"PyGILState_GetThisThreadState")?),
                 is_finalizing: function(export(c"Py_IsFinalizing").or(export(c"_Py_IsFinalizing"))?),
                 copier: (libc::syscall(libc::SYS_gettid) != pid.into()).then(|| Copier::new(pid)),
                 running: Vec::new(),
                 places: Places::default(),
+                levels: Levels::default(),
             })
         }
     }
 
-    /// Appends the thread's frames to `stack`, innermost first.
-    pub fn add_frames(&mut self, frames: &mut Frames, stack: &mut Vec<PlaceId>) {
+    /// The number of the thread's stack of Python frames, or 0. New frames are written as of the time `at`.
+    /// `native` is the live part of its own stack, where some of the links between them are.
+    pub fn stack(&mut self, native: Range<usize>, frames: &mut Frames, writer: &mut Writer, at: u64) -> u32 {
         // SAFETY: callable at any time.
         let is_finalizing = |it: &Self| unsafe { (it.is_finalizing)() } != 0;
         self.running.clear();
         // Asked again afterwards: if the exit has not begun by then, the frames were whole. Their code outlives it,
         // since a daemon thread's references are never dropped.
-        if is_finalizing(self) || self.list_frames().is_none() || is_finalizing(self) {
-            return;
+        if is_finalizing(self) || self.list_frames(native).is_none() || is_finalizing(self) {
+            return 0;
         }
-        for index in 0..self.running.len() {
-            let (code, instruction) = self.running[index];
-            // SAFETY: a running frame holds a reference to it.
-            stack.extend(unsafe { self.place(code, instruction, frames) });
+        let Self { code, running, places, levels, .. } = self;
+        // SAFETY: a running frame holds a reference to its code.
+        unsafe {
+            let place = |frame, edition, frames: &mut _| code.place(frame, edition, places, frames);
+            levels.number(running, |frame| code.edition(frame.code), place, (frames, writer, at))
         }
     }
 
-    fn list_frames(&mut self) -> Option<()> {
-        let Self { layout, copier, running, .. } = self;
+    fn list_frames(&mut self, native: Range<usize>) -> Option<()> {
+        let Self { code: CodeReader { layout, .. }, copier, running, .. } = self;
         copier.iter_mut().for_each(Copier::begin);
         let mut read = |address: usize, length: usize| match copier {
             _ if address == 0 => None,
-            Some(copier) => copier.read(address, length).map(|copy| copy.as_ptr() as usize),
-            None => Some(address),
+            Some(copier) if !(native.contains(&address) && length <= native.end - address) => {
+                copier.read(address, length).map(|copy| copy.as_ptr() as usize)
+            }
+            _ => Some(address),
         };
         // SAFETY: `read` gives the thread's live structure, or a copy that is long enough and lasts until the next.
         unsafe {
@@ -167,37 +182,70 @@ impl Interpreter {
                 let Some(frame) = read(next, layout.frame.bytes) else { break };
                 if layout.frame.owner.is_none_or(|owner| field::<u8>(frame, owner) < OWNED_BY_C) {
                     let code = field::<usize>(frame, layout.frame.code) & !REFERENCE_FLAGS;
-                    running.push((code, field(frame, layout.frame.instruction)));
+                    running.push(Running { code, instruction: field(frame, layout.frame.instruction) });
                 }
                 next = field(frame, layout.frame.previous);
             }
         }
         Some(())
     }
+}
+
+impl CodeReader {
+    /// # Safety
+    /// `code` is null or a live object.
+    #[inline(always)]
+    unsafe fn is_code(self, code: usize) -> bool {
+        // SAFETY: every object has a type.
+        code != 0 && unsafe { field::<usize>(code, OBJECT_TYPE) } == self.code_type
+    }
 
     /// # Safety
     /// `code` is null or a live object.
-    unsafe fn place(&mut self, code: usize, instruction: usize, frames: &mut Frames) -> Option<PlaceId> {
+    #[inline(always)]
+    unsafe fn edition(self, code: usize) -> Option<Edition> {
+        // SAFETY: a code object has these fields, and its file is a string.
+        unsafe {
+            let version = self.layout.code.version.filter(|_| self.is_code(code))?;
+            let (first_line, size) = (field(code, self.layout.code.first_line), field(code, OBJECT_LENGTH));
+            let file_hash = field(field(code, self.layout.code.file), STRING_HASH);
+            // 0 once the numbers are used up.
+            Some(Edition { version: NonZeroU32::new(field(code, version))?, first_line, size, file_hash })
+        }
+    }
+
+    /// # Safety
+    /// The frame's code is null or a live object.
+    #[inline(always)]
+    unsafe fn place(
+        self,
+        Running { code, instruction }: Running,
+        edition: Option<Edition>,
+        places: &mut Places,
+        frames: &mut Frames,
+    ) -> Option<PlaceId> {
         let Layout { code: layout, characters, .. } = self.layout;
-        // SAFETY: a code object has these fields, and they hold two strings and a bytes object.
-        let contents = unsafe {
-            if code == 0 || field::<usize>(code, OBJECT_TYPE) != self.code_type {
-                return None;
-            }
-            let table: usize = field(code, layout.lines);
-            let table = std::slice::from_raw_parts((table + BYTES_DATA) as *const u8, field(table, OBJECT_LENGTH));
-            let (file, name) = (text(field(code, layout.file), characters), text(field(code, layout.name), characters));
-            Code { file, name, table, first_line: field(code, layout.first_line) }
-        };
         // Before its first instruction, a frame is at the one before that.
         let offset = match layout.instructions {
             Some(start) => instruction.saturating_sub(code + start),
             None => 2 * (instruction as i32).max(0) as usize,
         };
+        if let Some(place) = edition.and_then(|edition| places.of_edition((code, offset), edition)) {
+            return place;
+        }
+        // SAFETY: a code object has these fields, and they hold two strings and a bytes object.
+        let contents = unsafe {
+            if !self.is_code(code) {
+                return None;
+            }
+            let table: usize = field(code, layout.lines);
+            let table = std::slice::from_raw_parts((table + BYTES_DATA) as *const u8, field(table, OBJECT_LENGTH));
+            let (file, name) = (text(field(code, layout.file), characters), text(field(code, layout.name), characters));
+            Code { file, name, table, first_line: field(code, layout.first_line), edition }
+        };
         let find = if layout.instructions.is_some() { python_lines::in_locations } else { python_lines::in_pairs };
-        self.places
-            .get((code, offset), &contents)
-            .unwrap_or_else(|| self.places.add((code, offset), &contents, find, frames))
+        let known = if edition.is_none() { places.of_contents((code, offset), &contents) } else { None };
+        known.unwrap_or_else(|| places.add((code, offset), &contents, find, frames))
     }
 }
 

@@ -1,10 +1,12 @@
 //! Remembers the function, file and line of each instruction of Python's that has been on a stack.
 //!
-//! A code object's address may be reused, so an answer holds only while the contents that gave it are the same.
+//! A code object's address may be reused, so an answer holds only for the same [`Edition`] or, where code has
+//! none, while the contents that gave it are the same.
 
 use super::frames::{Frames, Place, PlaceId};
 use super::python_lines::Finder;
 use rustc_hash::FxHashMap;
+use std::num::NonZeroU32;
 use std::rc::Rc;
 
 /// Generated code can make new places without end.
@@ -16,6 +18,7 @@ pub struct Code<'a> {
     pub name: Text<'a>,
     pub table: &'a [u8],
     pub first_line: i32,
+    pub edition: Option<Edition>,
 }
 
 /// A Python string's characters, each `width` bytes.
@@ -27,6 +30,17 @@ pub struct Text<'a> {
 /// A code object's address, and an instruction's offset in it.
 type Instruction = (usize, usize);
 
+/// Tells apart the code objects that one address has had. CPython numbers them since 3.12. Each interpreter counts
+/// from the start, even one that is started anew, so the rest stands by.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Edition {
+    pub version: NonZeroU32,
+    pub first_line: i32,
+    pub size: usize,
+    /// Known since 3.13, which interns the name. 3.12 has one count for the whole process.
+    pub file_hash: usize,
+}
+
 #[derive(Default)]
 pub struct Places {
     known: FxHashMap<Instruction, Known>,
@@ -35,6 +49,7 @@ pub struct Places {
 
 struct Known {
     place: Option<PlaceId>,
+    edition: Option<Edition>,
     outline: Outline,
     /// The file, the name, and the table as far as the instruction's entry.
     contents: Box<[u8]>,
@@ -46,7 +61,12 @@ type Outline = (i32, usize, usize, usize, u8, u8);
 
 impl Places {
     #[inline(always)]
-    pub fn get(&self, instruction: Instruction, code: &Code) -> Option<Option<PlaceId>> {
+    pub fn of_edition(&self, instruction: Instruction, edition: Edition) -> Option<Option<PlaceId>> {
+        self.known.get(&instruction).filter(|known| known.edition == Some(edition)).map(|known| known.place)
+    }
+
+    #[inline(always)]
+    pub fn of_contents(&self, instruction: Instruction, code: &Code) -> Option<Option<PlaceId>> {
         let known = self.known.get(&instruction).filter(|known| known.outline == code.outline())?;
         let table = known.contents.strip_prefix(code.file.bytes)?.strip_prefix(code.name.bytes)?;
         code.table.starts_with(table).then_some(known.place)
@@ -64,7 +84,8 @@ impl Places {
         let place = (line.is_some() || function != file).then(|| frames.place(Place::Python { function, file, line }));
         let contents = [code.file.bytes, code.name.bytes, &code.table[..code.table.len() - unread.len()]].concat();
         self.bytes += size_of::<Known>() + contents.len();
-        self.known.insert(instruction, Known { place, outline: code.outline(), contents: contents.into() });
+        let known = Known { place, edition: code.edition, outline: code.outline(), contents: contents.into() };
+        self.known.insert(instruction, known);
         place
     }
 }
@@ -72,7 +93,7 @@ impl Places {
 impl Code<'_> {
     #[inline(always)]
     fn outline(&self) -> Outline {
-        let Self { file, name, table, first_line } = self;
+        let Self { file, name, table, first_line, .. } = self;
         (*first_line, file.bytes.len(), name.bytes.len(), table.len(), file.width as u8, name.width as u8)
     }
 }

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 /// Recursion and signal handlers can make new stacks without end.
 const MAX_READS: usize = 1 << 19;
+const MAX_COMPLETED: usize = 1 << 18;
 
 /// In place of a read's address, it ends a stretch. The value is then an index of [`Trails::trails`].
 const END: usize = 0;
@@ -19,8 +20,8 @@ const END: usize = 0;
 pub struct Trail {
     pub walk: Walk,
     pub places: Vec<PlaceId>,
-    /// The number of the stack, in a program that has no interpreter to add to it.
-    pub number: u32,
+    /// The number of the stack, if no interpreter adds to it.
+    pub number: Option<u32>,
 }
 
 #[derive(Default)]
@@ -32,22 +33,33 @@ pub struct Trails {
     /// By the index of a read, and the other value that it once gave.
     forks: FxHashMap<(usize, usize), usize>,
     trails: Vec<Trail>,
+    /// The numbers of stacks that an interpreter has added to, by their trail and the interpreter's own stack.
+    completed: FxHashMap<(usize, u32), u32>,
 }
 
 impl Trails {
-    /// What a walk from `start`, the caller's own frame, would find, if one has found that before.
+    /// What a walk from `start`, the caller's own frame, would find, and its index, if one has found that before.
     #[inline(always)]
-    pub fn follow(&self, start: Registers) -> Option<&Trail> {
+    pub fn follow(&self, start: Registers) -> Option<(usize, &Trail)> {
         let mut index = *self.starts.get(&(start.instruction, start.stack))?;
         loop {
             let Read { address, value } = *self.reads.get(index)?;
             if address == END {
-                return self.trails.get(value);
+                return Some((value, self.trails.get(value)?));
             }
             // SAFETY: aligned, and on this thread's own stack above this very stack pointer, as `remember` requires.
             let found = unsafe { (address as *const usize).read_volatile() };
             index = if found == value { index + 1 } else { *self.forks.get(&(index, found))? };
         }
+    }
+
+    /// The number of the trail `index` under the stack `caller`, which `number` works out the first time.
+    #[inline(always)]
+    pub fn number_under(&mut self, index: usize, caller: u32, number: impl FnOnce(&[PlaceId]) -> u32) -> u32 {
+        if self.completed.len() > MAX_COMPLETED {
+            self.completed.clear();
+        }
+        *self.completed.entry((index, caller)).or_insert_with(|| number(&self.trails[index].places))
     }
 
     /// # Safety

@@ -50,9 +50,9 @@ impl UnwindContextStorage<usize> for Storage {
 }
 
 impl Rule {
-    /// The start of the function at `instruction`, and the rule there. `None` for the outermost frame, and where the
-    /// object has no rule, a damaged one, or one that needs other registers.
-    pub fn find(object: &Object, instruction: usize) -> Option<(usize, Self)> {
+    /// The start of the function at `instruction`, and the rule there, which a thread's outermost frame lacks. `None`
+    /// where the object has no rule, a damaged one, or one that needs other registers.
+    pub fn find(object: &Object, instruction: usize) -> Option<(usize, Option<Self>)> {
         let index = object.unwind_index()?;
         let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
         let index = EhFrameHdr::new(index, LittleEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
@@ -63,6 +63,11 @@ impl Rule {
             index.table()?.fde_for_address(&section, &bases, instruction as u64, EhFrame::cie_from_offset).ok()?;
         let mut context = UnwindContext::<usize, Storage>::new_in();
         let row = function.unwind_info_for_address(&section, &bases, &mut context, instruction as u64).ok()?;
+        let (start, is_signal) = (function.initial_address() as usize, function.is_signal_trampoline());
+        let return_address = match row.register(X86_64::RA) {
+            None | Some(RegisterRule::Undefined) => return Some((start, None)),
+            Some(rule) => rule,
+        };
 
         let evaluate = |expression| simple_expression(expression, &section, function.cie().encoding());
         let saved_at = |rule| match rule {
@@ -78,11 +83,8 @@ impl Rule {
             None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => None,
             Some(rule) => Some(saved_at(rule)?),
         };
-        let (return_address, is_signal) = (saved_at(row.register(X86_64::RA)?)?, function.is_signal_trampoline());
-        Some((
-            function.initial_address() as usize,
-            Self { frame, frame_is_saved, return_address, saved_base, is_signal },
-        ))
+        let return_address = saved_at(return_address)?;
+        Some((start, Some(Self { frame, frame_is_saved, return_address, saved_base, is_signal })))
     }
 
     #[inline(always)]
