@@ -6,8 +6,6 @@ use crate::{row, row_without_target};
 use std::process::Command;
 
 const CALLS: &str = "500000";
-const PYTHON_CALLS: &str = "50000";
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/benchmark/timing.py");
 const ROUNDS: usize = 15;
 
 pub fn measure(bench: &Bench, cpu_time: bool) {
@@ -53,24 +51,10 @@ pub fn measure(bench: &Bench, cpu_time: bool) {
     at_most("A launch with 8 parameters", launch, floor, "the floor", 3.0);
     at_most("A call on each of two threads", threads, call, "one thread", 1.2);
     row_without_target("A call with a repeated stack of 30 frames", format!("{deep:.0} ns"));
-    from_python(bench, cpu_time);
-}
-
-fn from_python(bench: &Bench, cpu_time: bool) {
-    let has_python = bench.command("python3").arg("--version").output().is_ok();
-    for (kind, thread) in [("main", "the main thread"), ("other", "another thread")] {
-        let best = |command: &dyn Fn() -> Command| {
-            let times = (0..5).map(|_| nanoseconds(bench, command(), &[SCRIPT, kind, PYTHON_CALLS], cpu_time));
-            times.fold(f64::INFINITY, f64::min)
-        };
-        let more = has_python.then(|| best(&|| bench.preloaded("python3")) - best(&|| bench.command("python3")));
-        let measured = more.map_or("not measured: no `python3`".into(), |more| format!("{more:.0} ns more"));
-        row_without_target(format!("A call under 30 Python frames, on {thread}"), measured);
-    }
 }
 
 /// What a program says that each of its calls took.
-fn nanoseconds(bench: &Bench, mut command: Command, arguments: &[&str], cpu_time: bool) -> f64 {
+pub fn nanoseconds(bench: &Bench, mut command: Command, arguments: &[&str], cpu_time: bool) -> f64 {
     let output = command.args(arguments).output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", stderr(&output));
     let _ = std::fs::remove_dir_all(bench.path("spools"));

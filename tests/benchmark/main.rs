@@ -6,6 +6,7 @@ mod calls;
 #[path = "../end-to-end/harness.rs"]
 mod harness;
 mod libraries;
+mod python;
 mod rivals;
 mod traces;
 mod usage;
@@ -20,6 +21,8 @@ use traces::Traces;
 enum Rows {
     /// The cost of a call, a launch, two threads and a stack, beside LTTng-UST and uftrace
     Calls,
+    /// The cost of Python's stacks, and of PyTorch's if `python3` has it
+    Python,
     /// The shim's start-up, and the cost of a library's call
     Libraries,
     /// The size of a steady loop's trace
@@ -77,6 +80,7 @@ fn main() {
     for rows in if options.rows.is_empty() { Rows::value_variants() } else { &options.rows } {
         match rows {
             Rows::Calls => calls::measure(&bench, options.cpu_time),
+            Rows::Python => python::measure(&bench, options.cpu_time),
             Rows::Libraries => libraries::measure(&bench, options.cpu_time),
             Rows::Size => traces.size(),
             Rows::Analyze => traces.analysis(),
