@@ -197,7 +197,7 @@ impl Process {
         match *work {
             Work::Launch { kernel, ref pointers, ref parameters, geometry, ref coverage } => {
                 self.cover(step, kernel, coverage, point);
-                self.redzones.launched(kernel, &step.site, point, parameters);
+                self.redzones.launched(kernel, step, point, parameters);
                 self.note_kernel(step, kernel, geometry, 0);
                 self.usage.sources.passed(parameters);
                 self.count_kernel(step, kernel);

@@ -263,6 +263,9 @@ impl Replay {
         if let Some(code) = prelude.waited {
             process.launch_waited(&mut step, code);
         }
+        if process.redzones.is_on() {
+            process.redzones.returned(&step, &process.order);
+        }
     }
 
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {

@@ -1,8 +1,9 @@
 //! Follows what `--redzone` did: which launches each check of the canaries came after, and what went unguarded.
 
-use super::{Block, Kind, Observer, Point, Process, RunnerId, Site, words_of};
+use super::order::Order;
+use super::{Block, Kind, Observer, Point, Process, RunnerId, Site, Step, words_of};
 use crate::words;
-use cuvet_traces::{Damage, Redzone};
+use cuvet_traces::{Call, Damage, Redzone};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -18,6 +19,12 @@ pub struct Launch {
     pub site: Site,
     point: Point,
     parameters: Box<[u8]>,
+    /// When its call returned.
+    returned: u64,
+    /// Whether replay has seen a wait for it that began before then, and so may not have been one.
+    is_overtaken: bool,
+    /// When the first later wait for it returned.
+    waited: Option<u64>,
     /// The first check that it had certainly finished before.
     covered_by: u64,
 }
@@ -49,17 +56,39 @@ pub struct Redzones {
     forgotten: (u64, u64),
     /// By ticket.
     departing: FxHashMap<u64, Rc<Block>>,
+    /// By thread: the end of its latest call, before which its next check cannot have begun.
+    returns: FxHashMap<u32, u64>,
+    /// [`Order::waits`] at the latest call.
+    waits: u64,
     unread: u64,
     unchecked: Unchecked,
 }
 
 impl Redzones {
     #[inline]
-    pub(super) fn launched(&mut self, kernel: RunnerId, site: &Site, point: Point, parameters: &[u8]) {
+    pub(super) fn launched(&mut self, kernel: RunnerId, step: &Step, point: Point, parameters: &[u8]) {
         if self.is_on() {
-            let launch =
-                Launch { kernel, site: site.clone(), point, parameters: parameters.into(), covered_by: u64::MAX };
+            let (site, parameters, returned) = (step.site.clone(), parameters.into(), end_of(step.call));
+            let (is_overtaken, waited, covered_by) = (false, None, u64::MAX);
+            let launch = Launch { kernel, site, point, parameters, returned, is_overtaken, waited, covered_by };
             remember(&mut self.uncovered, launch, &mut self.forgotten);
+        }
+    }
+
+    /// Calls stand in a trace at their starts, so a launch or a wait may still be under way at another thread's check.
+    #[cold]
+    pub(super) fn returned(&mut self, step: &Step, order: &Order) {
+        let end = end_of(step.call);
+        self.returns.insert(step.site.origin.thread, end);
+        if std::mem::replace(&mut self.waits, order.waits) == order.waits {
+            return;
+        }
+        for launch in self.uncovered.iter_mut().filter(|it| it.waited.is_none() && order.is_settled(it.point)) {
+            if launch.site.origin.thread == step.site.origin.thread || launch.returned <= step.call.start {
+                launch.waited = Some(end);
+            } else {
+                launch.is_overtaken = true;
+            }
         }
     }
 
@@ -85,6 +114,10 @@ impl Redzones {
             *total = total.saturating_add(count);
         }
     }
+}
+
+fn end_of(call: &Call) -> u64 {
+    call.start.saturating_add(call.duration)
 }
 
 fn remember(launches: &mut VecDeque<Launch>, launch: Launch, (call, check): &mut (u64, u64)) {
@@ -131,10 +164,11 @@ impl Process {
     fn cover_launches(&mut self, thread: u32, check: u64, unread: u64) {
         let zones = &mut self.redzones;
         zones.unread = unread;
+        let began = zones.returns.get(&thread).copied();
         for mut launch in std::mem::take(&mut zones.uncovered) {
-            if self.order.is_settled(launch.point) {
-                // A wait stands at its start, so another thread's may have returned only after this check.
-                launch.covered_by = check.saturating_add((launch.site.origin.thread != thread).into());
+            if launch.waited.is_some_and(|waited| Some(waited) <= began) {
+                // Replay cannot tell which wait was for an overtaken launch, so that stays a suspect.
+                launch.covered_by = if launch.is_overtaken { u64::MAX } else { check };
                 remember(&mut zones.covered, launch, &mut zones.forgotten);
             } else {
                 zones.uncovered.push_back(launch);

@@ -100,7 +100,7 @@ impl Process {
             if self.probes.are_in_use() {
                 self.cover(step, kernel, &self.probes.coverage.clone(), point);
             }
-            self.redzones.launched(kernel, &step.site, point, launch.parameters);
+            self.redzones.launched(kernel, step, point, launch.parameters);
             self.note_kernel(step, kernel, launch.into(), launch.stream);
             launch.parameters.clone_into(&mut self.runners[kernel].latest_parameters);
             self.faults.latest_launch = Some((kernel, point, step.site.number));

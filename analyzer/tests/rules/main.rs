@@ -14,6 +14,7 @@ mod invalid_handle;
 mod misaligned;
 mod program;
 mod readback;
+mod redzones;
 mod residency;
 mod robustness;
 mod rows;

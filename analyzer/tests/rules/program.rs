@@ -14,6 +14,8 @@ pub struct Program {
     analyzer: Analyzer,
     pub origin: Origin,
     pub time: u64,
+    /// Of the next call. Later ones start as usual, and so may overlap it.
+    pub duration: Option<u64>,
     pub stack: u32,
     next_address: u64,
     next_handle: u64,
@@ -44,6 +46,7 @@ impl Program {
             analyzer: Analyzer::new(options),
             origin: Origin { process: 1, pid: 101, thread: 1, tid: 101 },
             time: 0,
+            duration: None,
             stack: 0,
             next_address: 0x7f00_0000_0000,
             next_handle: 0x1000,
@@ -134,7 +137,8 @@ impl Program {
 
     pub fn call(&mut self, function: &str, op: Op) {
         let code = std::mem::replace(&mut self.result, Success).code();
-        let call = Call { function, start: self.time, duration: 1000, code, stack: self.stack, op };
+        let duration = self.duration.take().unwrap_or(1000);
+        let call = Call { function, start: self.time, duration, code, stack: self.stack, op };
         self.time += 2000;
         self.feed(&Event::Call(call));
     }
