@@ -271,6 +271,7 @@ impl Replay {
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
         let Some(mut process) = self.processes.remove(number) else { return };
         process.runs.end();
+        process.judge_early_faults(observer);
         let unfinished = process.libraries.inside.values();
         self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
         self.totals.annotations.absorb(process.end_ranges(&mut self.ledger, observer));

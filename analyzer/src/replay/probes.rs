@@ -11,7 +11,12 @@ use std::rc::Rc;
 
 /// How many unfinished launches are remembered, for a fault to name its own.
 const LAUNCH_LIMIT: usize = 1 << 16;
+/// How many finished ones are, since another thread's wait can be replayed before a launch's faults are read.
+const FINISHED_LIMIT: usize = 1024;
 const SECTOR_BYTES: u64 = 32;
+
+/// A kernel, a site in it, and a kind of fault.
+type Key = (u32, u32, FaultKind);
 
 /// Whether a launch, or a graph's node, runs with probes.
 #[derive(Clone, Default)]
@@ -40,22 +45,26 @@ pub struct Probes {
     /// Of the current call.
     pub(super) coverage: Coverage,
     unfinished: VecDeque<Rc<Launched>>,
+    finished: VecDeque<Rc<Launched>>,
+    /// The highest number of a launch that has left both.
+    forgotten: u32,
     /// Names and places can come after their first use, from another thread, so they are joined at the end.
     kernels: FxHashMap<u32, Kernel>,
     uninstrumented: FxHashMap<(Rc<str>, Option<Rc<str>>), u64>,
-    /// Accesses that no rule could judge, by kernel, site and kind: their place and count.
-    unjudged: FxHashMap<(u32, u32, FaultKind), (String, u64)>,
+    /// Accesses that no rule could judge: their place and count.
+    unjudged: FxHashMap<Key, (String, u64)>,
     early: Vec<EarlyFault>,
+    /// How many more there were like a fault that has not been judged yet; `None` once it has.
+    held_counts: FxHashMap<Key, Option<u64>>,
     dropped: [u64; 3],
     pub(super) has_faulted: bool,
 }
 
-/// A fault whose launch has not been replayed yet, and how many more there were like it.
+/// A fault whose launch has not been replayed yet.
 struct EarlyFault {
-    key: (u32, u32, FaultKind),
+    launch: u32,
     /// A [`Fault`] only borrows its text.
     fault: serde_json::Value,
-    more: u64,
 }
 
 #[derive(Default)]
@@ -68,7 +77,22 @@ struct Kernel {
     requests: FxHashMap<(u32, bool), [u64; 3]>,
 }
 
+fn key_of(fault: &Fault) -> Key {
+    (fault.kernel, fault.site, fault.kind)
+}
+
 impl Probes {
+    fn latest_of(&self, fault: &Fault) -> Option<Rc<Launched>> {
+        self.kernels.get(&fault.kernel)?.latest.clone()
+    }
+
+    fn retire_oldest(&mut self) {
+        self.finished.extend(self.unfinished.pop_front());
+        if self.finished.len() > FINISHED_LIMIT {
+            self.forgotten = self.finished.pop_front().map_or(0, |it| it.number).max(self.forgotten);
+        }
+    }
+
     #[inline]
     pub(super) fn are_in_use(&self) -> bool {
         self.tools.is_some() || !matches!(self.coverage, Coverage::Unsaid)
@@ -129,31 +153,49 @@ impl Process {
         true
     }
 
+    /// What a wait has read stands at its start, and so can come before another thread's launch that caused it.
     fn probe_fault(&mut self, fault: &Fault, observer: &mut dyn Observer) {
-        let own =
-            self.probes.unfinished.iter().find(|it| it.number == fault.launch && !self.order.is_finished(it.point));
-        let launched = own.or_else(|| self.probes.kernels.get(&fault.kernel)?.latest.as_ref()).cloned();
-        match launched {
-            Some(launched) if observer.bad_access(self, &launched, fault) => {}
-            // Another thread's wait can be recorded before the launch that it found the fault of.
-            None => self.probes.early.push(EarlyFault {
-                key: (fault.kernel, fault.site, fault.kind),
-                fault: serde_json::json!(fault),
-                more: 0,
-            }),
-            _ => {
-                let place = fault.file.zip(fault.line).map(|(file, line)| format!(" at {file}:{line}"));
-                let place = format!("`{}`{}", words::demangle(fault.function), place.unwrap_or_default());
-                self.probes.unjudged.insert((fault.kernel, fault.site, fault.kind), (place, 1));
-            }
+        let Probes { unfinished, finished, forgotten, .. } = &self.probes;
+        let is_own = |it: &&Rc<Launched>| it.number == fault.launch;
+        let running = unfinished.iter().filter(is_own).find(|it| !self.order.is_finished(it.point));
+        let own = running.or_else(|| finished.iter().chain(unfinished).rfind(is_own));
+        match own.cloned().or_else(|| self.probes.latest_of(fault).filter(|_| fault.launch <= *forgotten)) {
+            Some(launched) => self.judge_fault(&launched, fault, observer),
+            None => self.probes.early.push(EarlyFault { launch: fault.launch, fault: serde_json::json!(fault) }),
         }
     }
 
-    fn more_faults(&mut self, key: (u32, u32, FaultKind), count: u64, observer: &mut dyn Observer) {
-        let early = self.probes.early.iter_mut().find(|it| it.key == key);
-        match early.map(|it| &mut it.more).or(self.probes.unjudged.get_mut(&key).map(|(_, total)| total)) {
+    fn judge_fault(&mut self, launched: &Launched, fault: &Fault, observer: &mut dyn Observer) {
+        if !observer.bad_access(self, launched, fault) {
+            let place = fault.file.zip(fault.line).map(|(file, line)| format!(" at {file}:{line}"));
+            let place = format!("`{}`{}", words::demangle(fault.function), place.unwrap_or_default());
+            self.probes.unjudged.insert(key_of(fault), (place, 1));
+        }
+        if let Some(Some(count)) = self.probes.held_counts.insert(key_of(fault), None) {
+            self.more_faults(key_of(fault), count, observer);
+        }
+    }
+
+    fn more_faults(&mut self, key: Key, count: u64, observer: &mut dyn Observer) {
+        let held = self.probes.held_counts.entry(key).or_insert(Some(0)).as_mut();
+        match held.or(self.probes.unjudged.get_mut(&key).map(|(_, total)| total)) {
             Some(total) => *total = total.saturating_add(count),
             None => observer.more_bad_accesses(self, key, count),
+        }
+    }
+
+    /// For a process that has ended: faults whose launch never came go to their kernel's latest.
+    pub(super) fn judge_early_faults(&mut self, observer: &mut dyn Observer) {
+        for early in std::mem::take(&mut self.probes.early) {
+            let Ok(fault) = Fault::deserialize(&early.fault) else { continue };
+            match self.probes.latest_of(&fault) {
+                Some(launched) => self.judge_fault(&launched, &fault, observer),
+                None => {
+                    let more = self.probes.held_counts.remove(&key_of(&fault)).flatten().unwrap_or(0);
+                    let place = "a launch that is not in the trace".to_owned();
+                    self.probes.unjudged.insert(key_of(&fault), (place, more.saturating_add(1)));
+                }
+            }
         }
     }
 
@@ -166,17 +208,16 @@ impl Process {
             Coverage::Instrumented { kernel: number, launch } => {
                 let is_stale = |oldest: &Rc<Launched>| self.order.is_finished(oldest.point);
                 while probes.unfinished.len() >= LAUNCH_LIMIT || probes.unfinished.front().is_some_and(is_stale) {
-                    probes.unfinished.pop_front();
+                    probes.retire_oldest();
                 }
                 let launched = Rc::new(Launched { number: launch, kernel, site: step.site.clone(), point });
                 let entry = probes.kernels.entry(number).or_default();
                 entry.figures.launches += 1;
                 entry.latest = Some(launched.clone());
                 probes.unfinished.push_back(launched);
-                let early: Vec<_> = probes.early.extract_if(.., |it| it.key.0 == number).collect();
-                for EarlyFault { key, fault, more } in early {
+                let early: Vec<_> = probes.early.extract_if(.., |it| it.launch == launch).collect();
+                for EarlyFault { fault, .. } in early {
                     Fault::deserialize(&fault).iter().for_each(|fault| self.probe_fault(fault, step.observer));
-                    self.more_faults(key, more, step.observer);
                 }
                 return;
             }
@@ -196,11 +237,7 @@ impl Process {
             *total += launches;
             names.extend(name.map(|name| words::demangle(&name)));
         }
-        let early = probes
-            .early
-            .into_iter()
-            .map(|it| ("a launch that is not in the trace".to_owned(), it.more.saturating_add(1)));
-        for (place, count) in probes.unjudged.into_values().chain(early) {
+        for (place, count) in probes.unjudged.into_values() {
             let total = own.unjudged.entry(place).or_default();
             *total = total.saturating_add(count);
         }

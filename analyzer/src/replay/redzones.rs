@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 /// How many launches are remembered, both of those that a check has covered and of the rest.
 const LAUNCH_LIMIT: usize = 4096;
+const UNKNOWN_BLOCK: &str = "the canary was damaged, but the trace lacks the allocation";
 
 /// What went unchecked: how many of a noun, by the noun and the reason.
 pub type Unchecked = BTreeMap<(&'static str, String), u64>;
@@ -56,6 +57,8 @@ pub struct Redzones {
     forgotten: (u64, u64),
     /// By ticket.
     departing: FxHashMap<u64, Rc<Block>>,
+    /// By ticket: what another thread read before the freeing one had written its own fact.
+    departed: FxHashMap<u64, Option<Damage>>,
     /// By thread: the end of its latest call, before which its next check cannot have begun.
     returns: FxHashMap<u32, u64>,
     /// [`Order::waits`] at the latest call.
@@ -137,7 +140,12 @@ impl Process {
         let zones = &mut self.redzones;
         let (block, damage) = match fact {
             Redzone::Damaged { address, damage } => (starting_at(address), Some(damage)),
-            Redzone::Departed { ticket, damage } => (zones.departing.remove(&ticket), damage),
+            Redzone::Departed { ticket, damage } if zones.departing.contains_key(&ticket) => {
+                (zones.departing.remove(&ticket), damage)
+            }
+            Redzone::Departing { address, ticket } if zones.departed.contains_key(&ticket) => {
+                (starting_at(address), zones.departed.remove(&ticket).flatten())
+            }
             _ => {
                 match fact {
                     Redzone::On { bytes } => zones.bytes = Some(bytes),
@@ -145,6 +153,7 @@ impl Process {
                     Redzone::Departing { address, ticket } => {
                         zones.departing.extend(starting_at(address).map(|it| (ticket, it)))
                     }
+                    Redzone::Departed { ticket, damage } => _ = zones.departed.insert(ticket, damage),
                     Redzone::Checked { check, unread } => self.cover_launches(thread, check, unread),
                     _ => return false,
                 }
@@ -153,9 +162,7 @@ impl Process {
         };
         match (block, damage) {
             (Some(block), Some(damage)) => observer.canary_damaged(self, &self.breach(&block, damage)),
-            (None, Some(_)) => {
-                zones.count("allocation", "the canary was damaged, but the trace lacks the allocation", 1)
-            }
+            (None, Some(_)) => zones.count("allocation", UNKNOWN_BLOCK, 1),
             (_, None) => {}
         }
         true
@@ -197,6 +204,7 @@ impl Process {
         };
         zones.count("launch", why, zones.uncovered.len() as u64);
         zones.count("freed allocation", why, zones.departing.len() as u64);
+        zones.count("allocation", UNKNOWN_BLOCK, zones.departed.values().flatten().count() as u64);
         zones.count("allocation", "the canary's turn did not come after the last launch", zones.unread);
         zones.count("process", "CUVET_REDZONE is no size up to 1MiB", (zones.bytes == Some(0)).into());
         absorb(all, zones.unchecked);

@@ -179,6 +179,12 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
             block.kind.noun()
         }
         Some(_) => "region of a pool",
+        // Replay forgets a freed block once its address is allocated again.
+        None if range
+            .is_some_and(|(start, _)| process.memory.blocks_near(start).any(|it| distance(it, start) == 0)) =>
+        {
+            "allocation"
+        }
         None => "variable",
     };
     // Shared addresses have 32 bits, and one below 0 wraps around.

@@ -1,7 +1,7 @@
 //! What memcheck reports late or without certainty, as on a GPU and never on the simulated driver.
 
 use crate::program::*;
-use cuvet_traces::{Fact, Fault, FaultKind, Probe};
+use cuvet_traces::{Fact, Fault, FaultKind, Memory, Probe};
 
 const RULE: &str = "illegal-address";
 const TOOLS: Probe = Probe::Tools { memcheck: true, count: false, trace: false, user: false };
@@ -56,6 +56,18 @@ fn a_block_that_is_freed_after_the_launch_was_live_for_it() {
 }
 
 #[test]
+fn a_block_whose_address_has_been_allocated_again_is_no_variable() {
+    let mut p = instrumented();
+    let block = p.alloc_async(1000, 0);
+    launch(&mut p, 1);
+    p.free_async(block, 0);
+    p.alloc_at(block, 1000, Memory::StreamOrdered { stream: 0, pool: 0 });
+    p.fact(Fact::Probe(Probe::Fault(Fault { bounds: Some((block, block + 1000)), ..write_at(block + 1000) })));
+    p.sync_context();
+    assert_eq!(p.finds(RULE).message, "kernel `scale` writes 4 bytes past the end of its allocation");
+}
+
+#[test]
 fn a_fault_that_another_thread_read_first_waits_for_its_launch() {
     let mut p = instrumented();
     let block = p.alloc(1000);
@@ -64,6 +76,40 @@ fn a_fault_that_another_thread_read_first_waits_for_its_launch() {
     launch(&mut p, 1);
     p.sync_context();
     assert_eq!(p.finds(RULE).count, 1_000_000);
+}
+
+#[test]
+fn a_fault_goes_to_its_own_launch_wherever_it_stands_among_the_others() {
+    // At 4, a wait has covered its launch, and another has followed.
+    for (fault_at, count_at) in [(0, 0), (1, 0), (1, 1), (2, 1), (3, 3), (4, 0), (4, 4)] {
+        let mut p = instrumented();
+        let blocks = [p.alloc(1000), p.alloc(1000)];
+        for step in 0..=4 {
+            if step == count_at {
+                p.fact(Fact::Probe(Probe::MoreFaults { kernel: 1, site: 3, kind: FaultKind::Outside, count: 9 }));
+            }
+            if step == fault_at {
+                p.fact(Fact::Probe(Probe::Fault(Fault { launch: 2, ..write_at(blocks[1] + 1000) })));
+            }
+            match step {
+                2 | 4 => p.sync_context(),
+                _ => launch(&mut p, step + 1),
+            }
+        }
+        let finding = p.finds(RULE);
+        // After the two calls that set up the context, the two allocations and launch 1.
+        assert_eq!((finding.call.number, finding.count), (6, 10), "{fault_at} {count_at}");
+    }
+}
+
+#[test]
+fn a_fault_whose_launch_is_missing_goes_to_the_kernels_latest() {
+    let mut p = instrumented();
+    let block = p.alloc(1000);
+    launch(&mut p, 1);
+    p.fact(Fact::Probe(Probe::Fault(Fault { launch: 2, ..write_at(block + 1000) })));
+    p.sync_context();
+    assert_eq!(p.finds(RULE).count, 1);
 }
 
 #[test]

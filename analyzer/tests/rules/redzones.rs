@@ -1,4 +1,4 @@
-//! Which launches a check of the canaries has covered, where the calls of two threads overlap.
+//! What checks of the canaries have covered, where the calls of two threads overlap.
 
 use crate::program::Program;
 use cuvet_traces::{Damage, Fact, Redzone};
@@ -79,4 +79,19 @@ fn an_overtaken_launch_is_checked_at_the_next_wait() {
     program.time += LONG.unwrap();
     wait_and_check(program.thread(1), 2);
     assert!(!has_unchecked_launch(program));
+}
+
+#[test]
+fn a_copy_that_another_thread_read_first_still_has_its_block() {
+    for damage in [None, Some(Damage { first: 0, last: 3, changed: 4, whole_in: 0 })] {
+        let mut program = Program::new();
+        let address = program.alloc_async(1000, 0);
+        program.fact(Fact::Redzone(Redzone::On { bytes: 256 }));
+        program.thread(2).fact(Fact::Redzone(Redzone::Departed { ticket: 1, damage }));
+        program.thread(1).fact(Fact::Redzone(Redzone::Departing { address, ticket: 1 }));
+        program.free_async(address, 0);
+        let report = program.report();
+        assert_eq!(report.findings.len(), usize::from(damage.is_some()));
+        assert!(!report.not_checked.iter().any(|it| it.why.contains("redzones")), "{:?}", report.not_checked);
+    }
 }
