@@ -254,6 +254,9 @@ impl Replay {
         step.observer.accepted(&Moment { process, site: &step.site, call });
         let before = step.extras.tallies.is_some().then(|| step.totals.reading());
         process.succeed(&mut step);
+        if process.probes.has_due_faults() {
+            process.judge_due_faults(step.observer);
+        }
         if let Some(before) = before {
             step.tally(before);
         }
@@ -264,7 +267,7 @@ impl Replay {
             process.launch_waited(&mut step, code);
         }
         if process.redzones.is_on() {
-            process.redzones.returned(&step, &process.order);
+            process.redzones.returned(&step, &mut process.order);
         }
     }
 

@@ -117,8 +117,8 @@ pub struct Order {
     pub(super) events: FxHashMap<u64, Record>,
     /// Events that another process or a running kernel may set.
     pub(super) hidden_events: FxHashSet<u64>,
-    /// Grows whenever work may have become settled.
-    pub(super) waits: u64,
+    /// The points that have been waited for, or may have been, until the caller takes them; if it has asked for that.
+    pub(super) waits: Option<Vec<Point>>,
     tick: u64,
     reached: Vec<Point>,
     /// Work up to this tick may come before any later work.
@@ -330,7 +330,7 @@ impl Order {
 
     /// The host has learnt that a point, and so all that comes before it, has finished.
     pub(super) fn finish(&mut self, point: Point) {
-        self.waits += 1;
+        self.waits.iter_mut().for_each(|waits| waits.push(point));
         self.reached.push(point);
         while let Some(Point { stream, tick }) = self.reached.pop() {
             if self.is_finished(Point { stream, tick }) {

@@ -1,22 +1,21 @@
 //! Follows what `--instrument` did: which launches had probes, and what those found and counted.
 
+mod faults;
+
 use super::{Observer, Point, Process, RunnerId, Site, Step};
 use crate::instrumentation::{Figures, Line, Tools};
 use crate::words;
-use cuvet_traces::{Fault, FaultKind, Probe};
+use cuvet_traces::Probe;
+use faults::{EarlyFault, Key};
 use rustc_hash::FxHashMap;
-use serde::Deserialize;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 /// How many unfinished launches are remembered, for a fault to name its own.
 const LAUNCH_LIMIT: usize = 1 << 16;
 /// How many finished ones are, since another thread's wait can be replayed before a launch's faults are read.
-const FINISHED_LIMIT: usize = 1024;
+const RECENT_LIMIT: usize = 1024;
 const SECTOR_BYTES: u64 = 32;
-
-/// A kernel, a site in it, and a kind of fault.
-type Key = (u32, u32, FaultKind);
 
 /// Whether a launch, or a graph's node, runs with probes.
 #[derive(Clone, Default)]
@@ -46,25 +45,23 @@ pub struct Probes {
     pub(super) coverage: Coverage,
     unfinished: VecDeque<Rc<Launched>>,
     finished: VecDeque<Rc<Launched>>,
-    /// The highest number of a launch that has left both.
+    /// The numbers of the latest launches and new nodes.
+    submitted: VecDeque<u32>,
+    /// The highest of those before them.
     forgotten: u32,
     /// Names and places can come after their first use, from another thread, so they are joined at the end.
     kernels: FxHashMap<u32, Kernel>,
     uninstrumented: FxHashMap<(Rc<str>, Option<Rc<str>>), u64>,
     /// Accesses that no rule could judge: their place and count.
     unjudged: FxHashMap<Key, (String, u64)>,
-    early: Vec<EarlyFault>,
+    /// By the number of their launch.
+    early: BTreeMap<u32, Vec<EarlyFault>>,
+    /// Those of the current call's launches.
+    due: Vec<EarlyFault>,
     /// How many more there were like a fault that has not been judged yet; `None` once it has.
     held_counts: FxHashMap<Key, Option<u64>>,
     dropped: [u64; 3],
     pub(super) has_faulted: bool,
-}
-
-/// A fault whose launch has not been replayed yet.
-struct EarlyFault {
-    launch: u32,
-    /// A [`Fault`] only borrows its text.
-    fault: serde_json::Value,
 }
 
 #[derive(Default)]
@@ -77,20 +74,25 @@ struct Kernel {
     requests: FxHashMap<(u32, bool), [u64; 3]>,
 }
 
-fn key_of(fault: &Fault) -> Key {
-    (fault.kernel, fault.site, fault.kind)
-}
-
 impl Probes {
-    fn latest_of(&self, fault: &Fault) -> Option<Rc<Launched>> {
-        self.kernels.get(&fault.kernel)?.latest.clone()
-    }
-
     fn retire_oldest(&mut self) {
         self.finished.extend(self.unfinished.pop_front());
-        if self.finished.len() > FINISHED_LIMIT {
-            self.forgotten = self.finished.pop_front().map_or(0, |it| it.number).max(self.forgotten);
+        if self.finished.len() > RECENT_LIMIT {
+            self.finished.pop_front();
         }
+    }
+
+    #[cold]
+    fn submit(&mut self, launch: u32) {
+        self.submitted.push_back(launch);
+        if self.submitted.len() > RECENT_LIMIT {
+            self.forgotten = self.submitted.pop_front().unwrap_or(0).max(self.forgotten);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_due_faults(&self) -> bool {
+        !self.due.is_empty()
     }
 
     #[inline]
@@ -102,6 +104,9 @@ impl Probes {
     pub(super) fn begin_call(&mut self, thread: u32) {
         if !self.announced.is_empty() || !matches!(self.coverage, Coverage::Unsaid) {
             self.coverage = self.announced.remove(&thread).unwrap_or_default();
+            if let Coverage::Instrumented { launch, .. } = self.coverage {
+                self.submit(launch);
+            }
         }
     }
 }
@@ -153,52 +158,6 @@ impl Process {
         true
     }
 
-    /// What a wait has read stands at its start, and so can come before another thread's launch that caused it.
-    fn probe_fault(&mut self, fault: &Fault, observer: &mut dyn Observer) {
-        let Probes { unfinished, finished, forgotten, .. } = &self.probes;
-        let is_own = |it: &&Rc<Launched>| it.number == fault.launch;
-        let running = unfinished.iter().filter(is_own).find(|it| !self.order.is_finished(it.point));
-        let own = running.or_else(|| finished.iter().chain(unfinished).rfind(is_own));
-        match own.cloned().or_else(|| self.probes.latest_of(fault).filter(|_| fault.launch <= *forgotten)) {
-            Some(launched) => self.judge_fault(&launched, fault, observer),
-            None => self.probes.early.push(EarlyFault { launch: fault.launch, fault: serde_json::json!(fault) }),
-        }
-    }
-
-    fn judge_fault(&mut self, launched: &Launched, fault: &Fault, observer: &mut dyn Observer) {
-        if !observer.bad_access(self, launched, fault) {
-            let place = fault.file.zip(fault.line).map(|(file, line)| format!(" at {file}:{line}"));
-            let place = format!("`{}`{}", words::demangle(fault.function), place.unwrap_or_default());
-            self.probes.unjudged.insert(key_of(fault), (place, 1));
-        }
-        if let Some(Some(count)) = self.probes.held_counts.insert(key_of(fault), None) {
-            self.more_faults(key_of(fault), count, observer);
-        }
-    }
-
-    fn more_faults(&mut self, key: Key, count: u64, observer: &mut dyn Observer) {
-        let held = self.probes.held_counts.entry(key).or_insert(Some(0)).as_mut();
-        match held.or(self.probes.unjudged.get_mut(&key).map(|(_, total)| total)) {
-            Some(total) => *total = total.saturating_add(count),
-            None => observer.more_bad_accesses(self, key, count),
-        }
-    }
-
-    /// For a process that has ended: faults whose launch never came go to their kernel's latest.
-    pub(super) fn judge_early_faults(&mut self, observer: &mut dyn Observer) {
-        for early in std::mem::take(&mut self.probes.early) {
-            let Ok(fault) = Fault::deserialize(&early.fault) else { continue };
-            match self.probes.latest_of(&fault) {
-                Some(launched) => self.judge_fault(&launched, &fault, observer),
-                None => {
-                    let more = self.probes.held_counts.remove(&key_of(&fault)).flatten().unwrap_or(0);
-                    let place = "a launch that is not in the trace".to_owned();
-                    self.probes.unjudged.insert(key_of(&fault), (place, more.saturating_add(1)));
-                }
-            }
-        }
-    }
-
     pub(super) fn cover(&mut self, step: &mut Step, kernel: RunnerId, coverage: &Coverage, point: Point) {
         let probes = &mut self.probes;
         let why = match *coverage {
@@ -214,11 +173,9 @@ impl Process {
                 let entry = probes.kernels.entry(number).or_default();
                 entry.figures.launches += 1;
                 entry.latest = Some(launched.clone());
+                let early = probes.early.remove(&launch).into_iter().flatten();
+                probes.due.extend(early.map(|early| EarlyFault { launched: Some(launched.clone()), ..early }));
                 probes.unfinished.push_back(launched);
-                let early: Vec<_> = probes.early.extract_if(.., |it| it.launch == launch).collect();
-                for EarlyFault { fault, .. } in early {
-                    Fault::deserialize(&fault).iter().for_each(|fault| self.probe_fault(fault, step.observer));
-                }
                 return;
             }
         };

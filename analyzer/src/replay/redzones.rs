@@ -22,10 +22,10 @@ pub struct Launch {
     parameters: Box<[u8]>,
     /// When its call returned.
     returned: u64,
-    /// Whether replay has seen a wait for it that began before then, and so may not have been one.
-    is_overtaken: bool,
-    /// When the first later wait for it returned.
-    waited: Option<u64>,
+    /// Whether replay has seen a wait for it, though that may have begun before then.
+    was_settled: bool,
+    /// The earliest return of a later wait for it.
+    waited: u64,
     /// The first check that it had certainly finished before.
     covered_by: u64,
 }
@@ -56,13 +56,11 @@ pub struct Redzones {
     /// The latest call and check of any launch that has been dropped.
     forgotten: (u64, u64),
     /// By ticket.
-    departing: FxHashMap<u64, Rc<Block>>,
+    departing: FxHashMap<u64, Option<Rc<Block>>>,
     /// By ticket: what another thread read before the freeing one had written its own fact.
     departed: FxHashMap<u64, Option<Damage>>,
     /// By thread: the end of its latest call, before which its next check cannot have begun.
     returns: FxHashMap<u32, u64>,
-    /// [`Order::waits`] at the latest call.
-    waits: u64,
     unread: u64,
     unchecked: Unchecked,
 }
@@ -72,25 +70,23 @@ impl Redzones {
     pub(super) fn launched(&mut self, kernel: RunnerId, step: &Step, point: Point, parameters: &[u8]) {
         if self.is_on() {
             let (site, parameters, returned) = (step.site.clone(), parameters.into(), end_of(step.call));
-            let (is_overtaken, waited, covered_by) = (false, None, u64::MAX);
-            let launch = Launch { kernel, site, point, parameters, returned, is_overtaken, waited, covered_by };
+            let (was_settled, waited, covered_by) = (false, u64::MAX, u64::MAX);
+            let launch = Launch { kernel, site, point, parameters, returned, was_settled, waited, covered_by };
             remember(&mut self.uncovered, launch, &mut self.forgotten);
         }
     }
 
     /// Calls stand in a trace at their starts, so a launch or a wait may still be under way at another thread's check.
     #[cold]
-    pub(super) fn returned(&mut self, step: &Step, order: &Order) {
+    pub(super) fn returned(&mut self, step: &Step, order: &mut Order) {
         let end = end_of(step.call);
         self.returns.insert(step.site.origin.thread, end);
-        if std::mem::replace(&mut self.waits, order.waits) == order.waits {
-            return;
-        }
-        for launch in self.uncovered.iter_mut().filter(|it| it.waited.is_none() && order.is_settled(it.point)) {
-            if launch.site.origin.thread == step.site.origin.thread || launch.returned <= step.call.start {
-                launch.waited = Some(end);
-            } else {
-                launch.is_overtaken = true;
+        let Some(waits) = order.waits.replace(Vec::new()).filter(|waits| !waits.is_empty()) else { return };
+        for launch in self.uncovered.iter_mut().filter(|it| order.is_settled(it.point)) {
+            let is_first = !std::mem::replace(&mut launch.was_settled, true);
+            let is_later = launch.site.origin.thread == step.site.origin.thread || launch.returned <= step.call.start;
+            if is_later && (is_first || waits.iter().any(|&wait| order.covers(wait, launch.point))) {
+                launch.waited = launch.waited.min(end);
             }
         }
     }
@@ -141,18 +137,18 @@ impl Process {
         let (block, damage) = match fact {
             Redzone::Damaged { address, damage } => (starting_at(address), Some(damage)),
             Redzone::Departed { ticket, damage } if zones.departing.contains_key(&ticket) => {
-                (zones.departing.remove(&ticket), damage)
+                (zones.departing.remove(&ticket).flatten(), damage)
             }
             Redzone::Departing { address, ticket } if zones.departed.contains_key(&ticket) => {
                 (starting_at(address), zones.departed.remove(&ticket).flatten())
             }
             _ => {
                 match fact {
-                    Redzone::On { bytes } => zones.bytes = Some(bytes),
-                    Redzone::Unguarded { why } => zones.count("allocation", why, 1),
-                    Redzone::Departing { address, ticket } => {
-                        zones.departing.extend(starting_at(address).map(|it| (ticket, it)))
+                    Redzone::On { bytes } => {
+                        (zones.bytes, self.order.waits) = (Some(bytes), (bytes > 0).then(Vec::new))
                     }
+                    Redzone::Unguarded { why } => zones.count("allocation", why, 1),
+                    Redzone::Departing { address, ticket } => _ = zones.departing.insert(ticket, starting_at(address)),
                     Redzone::Departed { ticket, damage } => _ = zones.departed.insert(ticket, damage),
                     Redzone::Checked { check, unread } => self.cover_launches(thread, check, unread),
                     _ => return false,
@@ -171,11 +167,10 @@ impl Process {
     fn cover_launches(&mut self, thread: u32, check: u64, unread: u64) {
         let zones = &mut self.redzones;
         zones.unread = unread;
-        let began = zones.returns.get(&thread).copied();
+        let began = zones.returns.get(&thread).copied().unwrap_or(0);
         for mut launch in std::mem::take(&mut zones.uncovered) {
-            if launch.waited.is_some_and(|waited| Some(waited) <= began) {
-                // Replay cannot tell which wait was for an overtaken launch, so that stays a suspect.
-                launch.covered_by = if launch.is_overtaken { u64::MAX } else { check };
+            if launch.waited <= began {
+                launch.covered_by = check;
                 remember(&mut zones.covered, launch, &mut zones.forgotten);
             } else {
                 zones.uncovered.push_back(launch);

@@ -3,7 +3,7 @@
 use super::findings::{FindingId, Findings, call_site, finding, related, with_history};
 use super::illegal_address::{IllegalAddress, NULL_PAGE_END, block_details};
 use super::{ILLEGAL_ADDRESS, MISALIGNED};
-use crate::replay::{Block, Failure, Launched, Moment, Point, Process, Site};
+use crate::replay::{Block, Failure, Kind, Launched, Moment, Point, Process, Site};
 use crate::{Finding, Location, words};
 use cuvet_traces::{CudaErrorKind, Fault, FaultKind};
 use rustc_hash::FxHashMap;
@@ -173,6 +173,8 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
     };
     let verb = if access == "atomic" { "updates".to_owned() } else { format!("{access}s") };
     let range = fault.bounds.or(block.map(|block| (block.start, block.end())));
+    let is_allocated =
+        |start| process.memory.blocks_near(start).any(|it| it.kind != Kind::Global && distance(it, start) == 0);
     let noun = match block {
         _ if fault.in_shared => "shared array",
         Some(block) if fault.bounds.is_none_or(|(start, end)| start <= block.start && block.end() <= end) => {
@@ -180,11 +182,7 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
         }
         Some(_) => "region of a pool",
         // Replay forgets a freed block once its address is allocated again.
-        None if range
-            .is_some_and(|(start, _)| process.memory.blocks_near(start).any(|it| distance(it, start) == 0)) =>
-        {
-            "allocation"
-        }
+        None if range.is_some_and(|(start, _)| is_allocated(start)) => "allocation",
         None => "variable",
     };
     // Shared addresses have 32 bits, and one below 0 wraps around.

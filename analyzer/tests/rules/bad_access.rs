@@ -1,7 +1,7 @@
 //! What memcheck reports late or without certainty, as on a GPU and never on the simulated driver.
 
 use crate::program::*;
-use cuvet_traces::{Fact, Fault, FaultKind, Memory, Probe};
+use cuvet_traces::{Fact, Fault, FaultKind, Memory, Node, Op, Probe};
 
 const RULE: &str = "illegal-address";
 const TOOLS: Probe = Probe::Tools { memcheck: true, count: false, trace: false, user: false };
@@ -109,7 +109,48 @@ fn a_fault_whose_launch_is_missing_goes_to_the_kernels_latest() {
     launch(&mut p, 1);
     p.fact(Fact::Probe(Probe::Fault(Fault { launch: 2, ..write_at(block + 1000) })));
     p.sync_context();
-    assert_eq!(p.finds(RULE).count, 1);
+    p.free(block);
+    launch(&mut p, 3);
+    assert_eq!(p.finds(RULE).details["kind"], "out-of-bounds");
+}
+
+#[test]
+fn a_fault_in_a_node_that_replay_never_runs_is_judged_at_once() {
+    for launches_between in [0, 2000] {
+        let mut p = instrumented();
+        let (block, graph) = (p.alloc(1000), p.graph());
+        p.fact(Fact::Probe(Probe::Instrumented { kernel: 1, launch: 1 }));
+        p.node(graph, Node::Empty);
+        (2..3 + launches_between).for_each(|number| launch(&mut p, number));
+        p.fact(Fact::Probe(Probe::Fault(write_at(block + 1000))));
+        p.sync_context();
+        p.free(block);
+        p.alloc_at(block, 4000, Memory::Device);
+        assert_eq!(p.finds(RULE).details["allocation"]["bytes"], 1000);
+    }
+}
+
+#[test]
+fn an_early_fault_and_a_freed_argument_are_one_finding() {
+    let mut p = instrumented();
+    let block = p.alloc(1000);
+    p.free(block);
+    p.fact(Fact::Probe(Probe::Fault(Fault { skipped: true, ..write_at(block) })));
+    p.fact(Fact::Probe(Probe::Instrumented { kernel: 1, launch: 1 }));
+    p.launch("scale", 0, &[block]);
+    p.sync_context();
+    assert_eq!(p.finds(RULE).details["access"], "write");
+}
+
+#[test]
+fn a_variable_that_is_looked_up_after_the_launch_is_one() {
+    let mut p = instrumented();
+    let (address, (module, _)) = (p.address(), p.module(false));
+    launch(&mut p, 1);
+    p.call("cuModuleGetGlobal_v2", Op::Global { address, bytes: 1000, module, name: "table", managed: false });
+    p.fact(Fact::Probe(Probe::Fault(Fault { bounds: Some((address, address + 1000)), ..write_at(address + 1000) })));
+    p.sync_context();
+    assert_eq!(p.finds(RULE).message, "kernel `scale` writes 4 bytes past the end of its variable");
 }
 
 #[test]

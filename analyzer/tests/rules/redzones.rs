@@ -73,11 +73,24 @@ fn a_wait_clears_a_launch_only_if_that_had_returned() {
 }
 
 #[test]
-fn an_overtaken_launch_is_checked_at_the_next_wait() {
-    let (mut program, _) = launched(LONG);
-    wait_and_check(program.thread(2), 1);
-    program.time += LONG.unwrap();
-    wait_and_check(program.thread(1), 2);
+fn a_launch_that_a_wait_overtook_needs_another_for_its_stream() {
+    for is_for_its_stream in [true, false] {
+        let (mut program, _) = launched(LONG);
+        wait_and_check(program.thread(2), 1);
+        program.time += LONG.unwrap();
+        let stream = if is_for_its_stream { 0 } else { program.stream() };
+        program.sync(stream);
+        program.fact(Fact::Redzone(Redzone::Checked { check: 2, unread: 0 }));
+        assert_eq!(has_unchecked_launch(program), !is_for_its_stream);
+    }
+}
+
+#[test]
+fn of_two_waits_the_first_to_return_counts() {
+    let (mut program, _) = launched(None);
+    program.thread(2).duration = LONG;
+    program.sync_context();
+    wait_and_check(program.thread(1), 1);
     assert!(!has_unchecked_launch(program));
 }
 

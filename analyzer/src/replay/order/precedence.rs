@@ -124,7 +124,7 @@ impl Order {
 
     /// Makes an assumption about a point and all that comes before it.
     pub(in crate::replay) fn assume(&mut self, point: Point, assumption: Assumption) {
-        self.waits += u64::from(assumption == Assumption::Waited);
+        self.waits.iter_mut().filter(|_| assumption == Assumption::Waited).for_each(|waits| waits.push(point));
         self.reached.push(point);
         while let Some(point) = self.reached.pop() {
             if self.is_finished(point) || self.is_assumed(point, assumption) {
