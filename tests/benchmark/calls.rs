@@ -54,9 +54,14 @@ pub fn measure(bench: &Bench, cpu_time: bool) {
 }
 
 /// What a program says that each of its calls took.
-pub fn nanoseconds(bench: &Bench, mut command: Command, arguments: &[&str], cpu_time: bool) -> f64 {
+pub fn nanoseconds(bench: &Bench, command: Command, arguments: &[&str], cpu_time: bool) -> f64 {
+    figures(bench, command, arguments)[usize::from(cpu_time)]
+}
+
+/// Runs a program, drops its recording, and gives the numbers that it printed.
+pub fn figures(bench: &Bench, mut command: Command, arguments: &[&str]) -> Vec<f64> {
     let output = command.args(arguments).output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", stderr(&output));
     let _ = std::fs::remove_dir_all(bench.path("spools"));
-    stdout(&output).split_whitespace().nth(cpu_time.into()).unwrap().parse().unwrap()
+    stdout(&output).split_whitespace().map(|it| it.parse().unwrap()).collect()
 }

@@ -1,11 +1,11 @@
 //! What Python's stacks cost, with the `python3` that is on the path.
 
-use crate::calls::nanoseconds;
-use crate::harness::{Bench, stderr, stdout};
+use crate::calls::{figures, nanoseconds};
+use crate::harness::{Bench, stdout};
+use crate::rivals::SOURCES;
 use crate::row_without_target;
 use std::process::Command;
 
-const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/benchmark");
 const CALLS: &str = "50000";
 const ROUNDS: usize = 5;
 
@@ -13,7 +13,7 @@ pub fn measure(bench: &Bench, cpu_time: bool) {
     let Some(version) = evaluate(bench, "import sys; print(*sys.version_info[:2], sep='.')") else {
         return row_without_target("Python's stacks", "not measured: no `python3`");
     };
-    let script = format!("{PROGRAMS}/timing.py");
+    let script = format!("{SOURCES}/timing.py");
     assert!(bench.preloaded("python3").args([&script, "main", "1"]).output().unwrap().status.success());
     if bench.trace("spools").facts("frame").is_empty() {
         return row_without_target("Python's stacks", "not measured: the shim cannot read this `python3`'s");
@@ -46,12 +46,8 @@ fn under_pytorch(bench: &Bench, version: &str) {
     let time = |mut command: Command, stacks: &str| -> [f64; 2] {
         let shim = command.get_envs().find(|(name, _)| *name == "LD_PRELOAD").and_then(|(_, value)| value);
         let preloads = std::env::join_paths(shim.into_iter().chain([bench.path("hook.so").as_os_str()])).unwrap();
-        command.env("LD_PRELOAD", preloads).env("CUVET_STACKS", stacks).arg(format!("{PROGRAMS}/under_pytorch.py"));
-        let output = command.output().unwrap();
-        assert!(output.status.success(), "{command:?}: {}", stderr(&output));
-        let _ = std::fs::remove_dir_all(bench.path("spools"));
-        let figures: Vec<f64> = stdout(&output).split_whitespace().map(|it| it.parse().unwrap()).collect();
-        figures.try_into().unwrap()
+        command.env("LD_PRELOAD", preloads).env("CUVET_STACKS", stacks);
+        figures(bench, command, &[&format!("{SOURCES}/under_pytorch.py")]).try_into().unwrap()
     };
     let mut best = [f64::INFINITY; 4];
     for _ in 0..ROUNDS {

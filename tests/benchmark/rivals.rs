@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 const FUNCTION: &str = "cuMemcpyDtoHAsync_v2";
-const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/benchmark");
+pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/benchmark");
 
 fn succeeds(bench: &Bench, program: &str, arguments: &[&str]) -> bool {
     bench.command(program).args(arguments).output().is_ok_and(|output| output.status.success())

@@ -1,6 +1,6 @@
 //! The libraries' objects, and which of their calls each thread is inside.
 
-use super::{Block, ContextId, Moment, Process, Site, Step};
+use super::{Block, ContextId, Moment, Process, Site, Step, end_of};
 use cuvet_traces::Origin;
 use cuvet_traces::library::{
     Buffer, Library, LibraryCall, LibraryObject, LibraryOp, LibraryStatus, NcclStatus, Task, Workspace,
@@ -147,7 +147,7 @@ impl Process {
     }
 
     fn follow_library_objects(&mut self, step: &Step, call: &LibraryCall) {
-        let (site, library, now) = (&step.site, call.library, step.call.start.saturating_add(step.call.duration));
+        let (site, library, now) = (&step.site, call.library, end_of(step.call));
         let context = self.current_context(site.origin.thread);
         let device = context.map(|context| self.device_of(context));
         let new = || {

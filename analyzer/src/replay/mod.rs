@@ -61,7 +61,7 @@ pub use rhythm::{Figure, Rhythm};
 pub use runners::{Runner, RunnerId, words_of};
 pub use runs::{Blocking, Pattern};
 pub use shape::bytes_of;
-pub use site::Site;
+pub use site::{Site, end_of};
 pub use stacks::Source;
 pub use tallies::{Activity, Tallies};
 pub use totals::Totals;

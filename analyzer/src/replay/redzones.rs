@@ -1,9 +1,9 @@
 //! Follows what `--redzone` did: which launches each check of the canaries came after, and what went unguarded.
 
 use super::order::Order;
-use super::{Block, Kind, Observer, Point, Process, RunnerId, Site, Step, words_of};
+use super::{Block, Kind, Observer, Point, Process, RunnerId, Site, Step, end_of, words_of};
 use crate::words;
-use cuvet_traces::{Call, Damage, Redzone};
+use cuvet_traces::{Damage, Redzone};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -113,10 +113,6 @@ impl Redzones {
             *total = total.saturating_add(count);
         }
     }
-}
-
-fn end_of(call: &Call) -> u64 {
-    call.start.saturating_add(call.duration)
 }
 
 fn remember(launches: &mut VecDeque<Launch>, launch: Launch, (call, check): &mut (u64, u64)) {

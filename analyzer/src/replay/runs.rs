@@ -10,7 +10,7 @@ use super::order::Order;
 use super::paged::Paged;
 use super::runners::FamilyId;
 use super::sticky::Sticky;
-use super::{Point, RunnerId, Site};
+use super::{Point, RunnerId, Site, end_of};
 use cuvet_traces::{Call, Op};
 use std::mem;
 
@@ -292,7 +292,7 @@ impl Runs {
         }
         let (occurrence, tally) =
             (Occurrence { site: site.clone(), wait: None }, Tally { count: 1, bytes, wait_nanos: call.duration });
-        self.thread(site).patterns.credit(pattern, &occurrence, tally, end(call));
+        self.thread(site).patterns.credit(pattern, &occurrence, tally, end_of(call));
     }
 
     pub(super) fn not_ready(&mut self, site: &Site, call: &Call, handle: u64) {
@@ -316,7 +316,7 @@ impl Runs {
         let since = thread.waiting_since(call, how);
         if let Some(since) = since {
             let turn = thread.turn.get_or_insert_default();
-            turn.unclaimed_nanos = turn.unclaimed_nanos.saturating_add(end(call).saturating_sub(since));
+            turn.unclaimed_nanos = turn.unclaimed_nanos.saturating_add(end_of(call).saturating_sub(since));
             finished.extend(turn.unwaited.take_if(|it| how == Learnt::Waiting && order.covers(point, it.point)));
         }
         for mut readback in finished.drain(..) {
@@ -337,8 +337,8 @@ impl Runs {
                 readback.tally.wait_nanos = mem::take(&mut turn.unclaimed_nanos);
                 readback.tally.add(mem::take(&mut turn.overlapped));
                 let occurrence = Occurrence { site: readback.site, wait: Some((readback.blocking, site.clone())) };
-                self.process.credit(self.beats.next_credit(), &occurrence, readback.tally, end(call));
-                maker.patterns.credit(Pattern::Readback, &occurrence, readback.tally, end(call));
+                self.process.credit(self.beats.next_credit(), &occurrence, readback.tally, end_of(call));
+                maker.patterns.credit(Pattern::Readback, &occurrence, readback.tally, end_of(call));
                 turn.syncs.clear();
                 has_stalled = true;
                 turn.readback = Some(occurrence);
@@ -355,7 +355,7 @@ impl Runs {
             && !matches!(call.op, Op::Copy(_) | Op::CopyBatch { .. })
             && thread.latest.map_or(!is_for_event, |launch| order.covers(point, launch.point))
         {
-            thread.sync(site, end(call).saturating_sub(since), end(call));
+            thread.sync(site, end_of(call).saturating_sub(since), end_of(call));
             has_stalled = true;
         }
         if has_stalled {
@@ -363,8 +363,4 @@ impl Runs {
         }
         has_stalled
     }
-}
-
-fn end(call: &Call) -> u64 {
-    call.start.saturating_add(call.duration)
 }

@@ -10,6 +10,11 @@ use std::rc::Rc;
 /// How many callers are kept at hand. A framework's step has about a thousand.
 const RECENT_CALLERS: usize = 1 << 12;
 
+#[inline]
+pub fn end_of(call: &Call) -> u64 {
+    call.start.saturating_add(call.duration)
+}
+
 /// Names one call of a trace.
 #[derive(Clone, Debug)]
 pub struct Site {

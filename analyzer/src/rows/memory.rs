@@ -2,7 +2,7 @@
 
 use super::names::ProcessNames;
 use super::{Caller, Change, Memory, Row, Time};
-use crate::replay::{Booking, Kind, Pool, Process};
+use crate::replay::{Booking, Kind, Pool, Process, end_of};
 use cuvet_traces::{Call, Op, Origin, Release};
 use std::rc::Rc;
 
@@ -19,7 +19,7 @@ pub fn of_call(
         caller: Some(caller.clone()),
         tid: caller.tid,
         // Memory is held from the end of one call to the start of another, so that reuse never overlaps.
-        time: if change == Change::Free { call.start } else { call.start.saturating_add(call.duration) },
+        time: if change == Change::Free { call.start } else { end_of(call) },
         site: caller.site.clone(),
         range: caller.range.clone(),
         change,

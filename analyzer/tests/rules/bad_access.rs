@@ -1,4 +1,4 @@
-//! What memcheck reports late or without certainty, as on a GPU and never on the simulated driver.
+//! What memcheck reports early, late or without certainty, as on a GPU or among threads.
 
 use crate::program::*;
 use cuvet_traces::{Fact, Fault, FaultKind, Memory, Node, Op, Probe};

@@ -41,35 +41,34 @@ fn has_unchecked_launch(program: Program) -> bool {
     program.finds_nothing().not_checked.iter().any(|it| it.why.starts_with("the redzones of 1 launch"))
 }
 
-#[test]
-fn a_check_clears_a_launch_only_if_the_wait_for_it_had_returned() {
+/// `write` takes the duration of one call. The launch is cleared and checked unless that call is long.
+fn is_cleared_unless_long(write: impl Fn(Option<u64>) -> (Program, u64)) {
     for (duration, expected) in [(None, &[][..]), (LONG, &["early"])] {
-        let write = || {
-            let (mut program, block) = launched(None);
-            program.duration = duration;
-            program.sync_context();
-            check_beside(&mut program);
-            (program, block)
-        };
-        let (program, block) = write();
+        let (program, block) = write(duration);
         assert_eq!(suspects(program, block), expected);
-        assert_eq!(has_unchecked_launch(write().0), duration.is_some());
+        assert_eq!(has_unchecked_launch(write(duration).0), duration.is_some());
     }
 }
 
 #[test]
+fn a_check_clears_a_launch_only_if_the_wait_for_it_had_returned() {
+    is_cleared_unless_long(|duration| {
+        let (mut program, block) = launched(None);
+        program.duration = duration;
+        program.sync_context();
+        check_beside(&mut program);
+        (program, block)
+    });
+}
+
+#[test]
 fn a_wait_clears_a_launch_only_if_that_had_returned() {
-    for (duration, expected) in [(None, &[][..]), (LONG, &["early"])] {
-        let write = || {
-            let (mut program, block) = launched(duration);
-            program.thread(2);
-            (1..=3).for_each(|check| wait_and_check(&mut program, check));
-            (program, block)
-        };
-        let (program, block) = write();
-        assert_eq!(suspects(program, block), expected);
-        assert_eq!(has_unchecked_launch(write().0), duration.is_some());
-    }
+    is_cleared_unless_long(|duration| {
+        let (mut program, block) = launched(duration);
+        program.thread(2);
+        (1..=3).for_each(|check| wait_and_check(&mut program, check));
+        (program, block)
+    });
 }
 
 #[test]
