@@ -29,3 +29,4 @@ mod samples;
 mod signatures;
 mod stacks;
 mod surroundings;
+mod tampering;

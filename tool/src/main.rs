@@ -14,6 +14,7 @@ mod progress;
 mod render;
 mod rows;
 mod sizes;
+mod spool_folder;
 #[cfg(feature = "tables")]
 mod table_folder;
 mod text;

@@ -11,17 +11,19 @@ use std::io::BufWriter;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-/// Packs `source`, and `command` if it was recorded just now, which also lets it be empty.
-pub fn pack(source: &Path, command: Option<Fact>, destination: &Destination) -> Result<Contents> {
+/// Packs `source`, after what `record` has to say if it was recorded just now, which also lets it be empty.
+pub fn pack(source: &Path, preface: Vec<Fact>, destination: &Destination) -> Result<Contents> {
     let cannot_write = || destination.cannot_write();
-    destination.write(|file| crate::progress::during(&[source], || write(source, command, file, cannot_write)))
+    destination.write(|file| crate::progress::during(&[source], || write(source, preface, file, cannot_write)))
 }
 
-fn write(source: &Path, command: Option<Fact>, file: &File, cannot_write: impl Fn() -> String) -> Result<Contents> {
+fn write(source: &Path, preface: Vec<Fact>, file: &File, cannot_write: impl Fn() -> String) -> Result<Contents> {
     let mut writer = Writer::new(BufWriter::new(file)).with_context(&cannot_write)?;
-    let may_be_empty = command.is_some();
-    let mut written = command.map_or(Ok(()), |command| writer.write(Origin::default(), &Event::Fact(command)));
+    let may_be_empty = !preface.is_empty();
     let mut contents = Contents::default();
+    let preface = preface.into_iter().map(Event::Fact);
+    let mut written =
+        preface.inspect(|fact| contents.add(fact)).try_for_each(|it| writer.write(Origin::default(), &it));
     let read = cuvet_analyzer::read(source, &mut |origin, event| {
         contents.add(event);
         if written.is_ok() {

@@ -1,5 +1,6 @@
 //! Looks after the spools while the command runs: keeps them small, and tells of trouble when it comes.
 
+use crate::spool_folder::SpoolFolder;
 use crate::tell;
 use bytesize::ByteSize;
 use cuvet_traces::spool::Archiver;
@@ -11,7 +12,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(20);
 const LONGEST_REST: Duration = Duration::from_millis(250);
 
 /// Runs `wait`, and meanwhile the upkeep of `spools` on a thread, which has the signal mask of this one.
-pub fn during<T>(spools: &Path, wait: impl FnOnce() -> T) -> T {
+pub fn during<T>(spools: &mut SpoolFolder, wait: impl FnOnce() -> T) -> T {
     let enough = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let keeper = std::thread::Builder::new().spawn_scoped(scope, || keep(spools, &enough));
@@ -26,14 +27,15 @@ pub fn during<T>(spools: &Path, wait: impl FnOnce() -> T) -> T {
     })
 }
 
-fn keep(spools: &Path, enough: &AtomicBool) {
-    let Ok(mut archiver) = Archiver::new(spools).inspect_err(tell_of_failure) else { return };
+fn keep(spools: &mut SpoolFolder, enough: &AtomicBool) {
+    let Ok(mut archiver) = Archiver::new(spools.path()).inspect_err(tell_of_failure) else { return };
     let (mut rest, mut told_of_stop, mut told_of_room) = (SHORTEST_REST, false, false);
     loop {
         std::thread::park_timeout(rest);
         if enough.load(Ordering::Relaxed) {
             return;
         }
+        spools.follow();
         let started = Instant::now();
         let pass = archiver.pass(enough);
         rest = match pass.chunks_moved {
@@ -46,11 +48,11 @@ fn keep(spools: &Path, enough: &AtomicBool) {
             told_of_stop = true;
             tell(format_args!("warning: process {pid} runs on, but is no longer recorded: {reason}"));
         }
-        if let Some(free) = free_bytes(spools).filter(|&free| free < pass.bytes && !told_of_room) {
+        if let Some(free) = free_bytes(spools.path()).filter(|&free| free < pass.bytes && !told_of_room) {
             told_of_room = true;
             tell(format_args!(
                 "warning: the recording in {} takes {}, and its disk has {} left; --max-size sets a limit",
-                spools.display(),
+                spools.place().display(),
                 ByteSize(pass.bytes),
                 ByteSize(free)
             ));

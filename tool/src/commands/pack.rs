@@ -16,6 +16,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let destination = Destination::of_trace(&args.output, std::slice::from_ref(&args.folder))?;
-    crate::packing::pack(&args.folder, None, &destination)?.tell(Some(&args.output));
+    crate::packing::pack(&args.folder, Vec::new(), &destination)?.tell(Some(&args.output));
     Ok(ExitCode::SUCCESS)
 }

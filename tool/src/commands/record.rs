@@ -1,15 +1,15 @@
 //! `cuvet record`: runs a command under the shim, and packs what it leaves.
 
 use crate::destination::Destination;
+use crate::spool_folder::SpoolFolder;
 use crate::{injected, launcher, packing, sizes, tell, upkeep};
 use anyhow::{Context, Result};
 use cuvet_traces::library::{Library, UnknownLibrary};
-use cuvet_traces::spool::{Folder, UNFINISHED};
+use cuvet_traces::spool::Folder;
 use cuvet_traces::{Ending, Fact};
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
@@ -68,6 +68,8 @@ pub struct Options {
 const DEFAULT_LINGER: u64 = 2;
 const SIMULATED: &str = "sim";
 const LIBRARIES: &str = "CUVET_LIBRARIES";
+const DISTURBED: &str = "the folder of spools was moved, emptied or removed while the command ran; give -o a place that \
+                         neither the command nor another user changes";
 
 fn library_list(list: &str) -> Result<String, UnknownLibrary> {
     Library::parse_list(list).map(|_| list.into())
@@ -124,44 +126,39 @@ pub fn record(args: &Args) -> Result<Ending> {
     if args.diverted {
         command.stdout(std::io::stderr());
     }
-    let spools = tempfile::Builder::new()
-        .prefix("cuvet-spool-")
-        .permissions(PermissionsExt::from_mode(0o700))
-        .tempdir_in(destination.folder())
-        .map_err(|error| std::io::Error::from(error.kind()))
+    let mut spools = SpoolFolder::create(&destination.folder())
         .with_context(|| format!("cannot write in {}; choose another place with -o", destination.folder().display()))?;
-    command.env("CUVET_OUTPUT", spools.path());
-    // A script that is killed between two programs leaves spools that are each complete.
-    let unfinished = spools.path().join(UNFINISHED);
-    std::fs::write(&unfinished, "").with_context(|| format!("cannot write in {}", destination.folder().display()))?;
-
+    command.env("CUVET_OUTPUT", spools.name());
     let folder = Folder::new(spools.path());
     let mut child = match launcher::start(command) {
         Ok(child) => child,
         Err(error) => {
             tell(format_args!("error: cannot run {}: {error}", args.command[0].display()));
+            let _ = spools.remove();
             // A shell's codes.
             return Ok(Ending::Exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
-    let spools = spools.keep();
     destination.discard_old();
-    let ending = upkeep::during(&spools, || launcher::wait(&mut child))?;
+    let ending = upkeep::during(&mut spools, || launcher::wait(&mut child))?;
+    spools.mark_finished();
     folder.note_reaped(child.id(), ending);
-    let _ = std::fs::remove_file(unfinished);
     launcher::allow_interruption();
-    let survivors = await_survivors(&spools, Duration::from_secs(args.options.linger));
+    let survivors = await_survivors(spools.name(), Duration::from_secs(args.options.linger));
     finish(args, &destination, &spools, ending, &survivors);
     Ok(ending)
 }
 
-fn finish(args: &Args, destination: &Destination, spools: &Path, ending: Ending, survivors: &[u32]) {
+fn finish(args: &Args, destination: &Destination, spools: &SpoolFolder, ending: Ending, survivors: &[u32]) {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     let command = Fact::Command { command: words.iter().map(AsRef::as_ref).collect(), ending };
-    let contents = match packing::pack(spools, Some(command), destination) {
+    let gap = spools.was_disturbed().then_some(Fact::Gap { reason: DISTURBED });
+    let facts = Vec::from_iter([command].into_iter().chain(gap));
+    let place = spools.place();
+    let contents = match packing::pack(spools.path(), facts, destination) {
         Ok(contents) => contents,
         Err(error) => {
-            let kept = spools.display();
+            let kept = place.display();
             return tell(format_args!(
                 "error: {error:#}. What was recorded, which may be incomplete, is kept in {kept}: give that folder to \
                  `cuvet analyze` or `cuvet pack`"
@@ -188,9 +185,9 @@ fn finish(args: &Args, destination: &Destination, spools: &Path, ending: Ending,
         ));
     }
     if !survivors.is_empty() && contents.is_incomplete() {
-        tell(format_args!("they go on recording in {}", spools.display()));
-    } else if let Err(error) = std::fs::remove_dir_all(spools) {
-        tell(format_args!("warning: cannot remove {}: {error}", spools.display()));
+        tell(format_args!("they go on recording in {}", place.display()));
+    } else if let Err(error) = spools.remove() {
+        tell(format_args!("warning: cannot remove {}: {error}", place.display()));
     }
 }
 

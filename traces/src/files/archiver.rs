@@ -98,8 +98,10 @@ impl Archiver {
         enough: &AtomicBool,
         moved: &mut u64,
     ) -> io::Result<bool> {
-        let quota =
-            Some(Quota::path_for(path)).filter(|path| path.exists()).map(|path| Quota::open(&path)).transpose()?;
+        let quota = Some(Quota::path_for(path))
+            .filter(|path| path.exists())
+            .map(|path| Quota::open(&path, spool))
+            .transpose()?;
         let (mut offset, mut header) = (PAGE as u64, [0; chunk::FRAMES]);
         while offset + chunk::FRAMES as u64 <= length {
             spool.read_exact_at(&mut header, offset)?;

@@ -32,23 +32,25 @@ impl Folder {
         self.stem.parent().unwrap_or(&self.stem)
     }
 
-    /// Makes an empty spool for `pid`. That takes no descriptor and no disk block, so even a process that can record
-    /// nothing leaves evidence that it ran.
-    pub fn create(&self, pid: u32) -> io::Result<PathBuf> {
+    /// Makes an empty spool for `pid`, and opens it if it can. Making it takes no descriptor and no disk block, so even a
+    /// process that can record nothing leaves evidence that it ran.
+    pub fn create(&self, pid: u32) -> io::Result<(PathBuf, io::Result<File>)> {
         let mut number = 0;
         loop {
             let mut room = [0; libc::PATH_MAX as usize];
             let name = self.name(pid, number, &mut room)?;
+            // In one step, so that no other file can take the name in between.
+            let file = open(name, libc::O_CREAT | libc::O_EXCL);
             // SAFETY: `name` is a C string.
-            let mut made = unsafe { libc::mknod(name.as_ptr(), libc::S_IFREG | 0o600, 0) } == 0;
-            if !made && io::Error::last_os_error().kind() != io::ErrorKind::AlreadyExists {
-                // Some network and FUSE file systems refuse `mknod`.
-                made = open(name, libc::O_CREAT | libc::O_EXCL).is_some();
+            if file.is_ok() || unsafe { libc::mknod(name.as_ptr(), libc::S_IFREG | 0o600, 0) } == 0 {
+                return Ok((std::ffi::OsStr::from_bytes(name.to_bytes()).into(), file));
             }
-            match io::Error::last_os_error() {
-                _ if made => return Ok(std::ffi::OsStr::from_bytes(name.to_bytes()).into()),
-                error if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
-                error => return Err(error),
+            // Some network and FUSE file systems refuse `mknod`, and `open` may have lacked a descriptor.
+            let is_taken = |error: &io::Error| error.kind() == io::ErrorKind::AlreadyExists;
+            let node_error = io::Error::last_os_error();
+            match file {
+                Err(error) if !is_taken(&error) && !is_taken(&node_error) => return Err(error),
+                _ => number += 1,
             }
         }
     }
@@ -60,8 +62,8 @@ impl Folder {
         let mut newest = None;
         for number in 0.. {
             match open(self.name(pid, number, &mut room).ok()?, 0) {
-                Some(file) => newest = Some(file),
-                None => break,
+                Ok(file) => newest = Some(file),
+                Err(_) => break,
             }
         }
         let file = newest?;
@@ -90,11 +92,11 @@ impl Folder {
 }
 
 /// `File::open` allocates for a long path, which a signal handler must not.
-fn open(name: &CStr, flags: i32) -> Option<File> {
+fn open(name: &CStr, flags: i32) -> io::Result<File> {
     // SAFETY: `name` is a C string, and a descriptor that `open` returns has no other owner.
     unsafe {
-        let descriptor = libc::open(name.as_ptr(), libc::O_RDWR | libc::O_CLOEXEC | flags, 0o600);
-        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
+        let descriptor = libc::open(name.as_ptr(), libc::O_RDWR | libc::O_CLOEXEC | libc::O_NOFOLLOW | flags, 0o600);
+        (descriptor >= 0).then(|| File::from_raw_fd(descriptor)).ok_or_else(io::Error::last_os_error)
     }
 }
 

@@ -67,6 +67,7 @@ pub fn stop_reason(lost: u32) -> Option<String> {
     match lost & !header::SKIPPED_CALL {
         0 => None,
         header::SIZE_LIMIT => Some("the recording reached its size limit (--max-size or CUVET_MAX_SIZE)".into()),
+        errno if errno == libc::ESTALE as u32 => Some("its spool was replaced by another file".into()),
         errno => Some(std::io::Error::from_raw_os_error(errno as i32).to_string()),
     }
 }

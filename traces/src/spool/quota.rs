@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -27,10 +27,17 @@ impl Quota {
         spool.with_file_name(format!("{}.quota", name.rsplitn(3, '-').last().unwrap_or_default()))
     }
 
-    /// Makes the file if need be, which any number of processes may do at once.
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
-        if file.metadata()?.len() < size_of::<Counts>() as u64 {
+    /// Makes the file if need be, which any number of processes may do at once. It must have the owner of `spool`, since
+    /// whoever can shorten it can crash those that map it.
+    pub fn open(path: &Path, spool: &File) -> io::Result<Self> {
+        let mut options = File::options();
+        let file =
+            options.read(true).write(true).custom_flags(libc::O_CREAT | libc::O_NOFOLLOW).mode(0o600).open(path)?;
+        let found = file.metadata()?;
+        if found.uid() != spool.metadata()?.uid() {
+            return Err(io::Error::from_raw_os_error(libc::EACCES));
+        }
+        if found.len() < size_of::<Counts>() as u64 {
             // Its block is claimed here, where a full disk is an error and not a SIGBUS, by a byte past the counts.
             std::os::unix::fs::FileExt::write_all_at(&file, &[0], size_of::<Counts>() as u64)?;
         }

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -29,12 +28,10 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Writes `length` bytes at `offset`, `contents` and then zeros, and maps them.
     ///
-    /// Every block is claimed here, where a full disk is an error and not a SIGBUS. No descriptor stays open, so the
-    /// program has none to trip over or to close.
-    pub fn extend(path: &Path, offset: u64, length: usize, contents: &[u8]) -> io::Result<Self> {
+    /// Every block is claimed here, where a full disk is an error and not a SIGBUS.
+    pub fn extend(file: &File, offset: u64, length: usize, contents: &[u8]) -> io::Result<Self> {
         assert!(length >= PAGE);
         check_size_limit(offset + length as u64)?;
-        let file = File::options().read(true).write(true).open(path)?;
         if length >= HUGE_PAGE {
             // SAFETY: only grows an open file. It spares the write below claiming each block, so it may as well fail.
             unsafe { libc::fallocate(file.as_raw_fd(), 0, offset as i64, length as i64) };

@@ -7,6 +7,7 @@ mod mapping;
 mod notes;
 mod process;
 pub mod quick;
+mod spool;
 mod writer;
 
 pub use clock::ticks;

@@ -3,25 +3,21 @@
 //! It is made on the first call and never destroyed. A forked child makes its own, so it inherits no held lock.
 
 use super::clock;
-use super::mapping::{HUGE_PAGE, Mapping, check_size_limit};
+use super::mapping::{HUGE_PAGE, Mapping};
+use super::spool::{Spool, header_page};
 use crate::decode::{Options, SharedKnowledge};
-use crate::settings::{self, Settings};
+use crate::settings;
 use cuvet_traces::Ending;
-use cuvet_traces::spool::{self, Description, End, Identity, PAGE, Quota, header, seal, stop_reason};
+use cuvet_traces::spool::{End, PAGE, header, seal, stop_reason};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering};
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering};
 
 /// The values of [`Process::state`].
 const INHERITED: u8 = 0;
 pub const RECORDING: u8 = 1;
 const STOPPED: u8 = 2;
-
-/// Leaves room in the header's page for the lengths and the host's name.
-const MAX_COMMAND_BYTES: usize = 3000;
 
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 
@@ -37,14 +33,6 @@ pub struct Process {
     pub driver_described: AtomicBool,
     pid: u32,
     spool: Option<Spool>,
-}
-
-struct Spool {
-    path: PathBuf,
-    header: Mapping,
-    claimed: AtomicU64,
-    /// The count of the folder's bytes, and their limit.
-    quota: Option<(Quota, u64)>,
 }
 
 impl Process {
@@ -74,11 +62,12 @@ impl Process {
         let settings = settings::get();
         let folder = settings.folder.path();
         clock::choose();
+        let header = header_page(pid, settings);
         // Whoever can write to the folder can replace a spool, so that is not left to the umask.
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o755).create(folder);
-        let path = made.and_then(|()| settings.folder.create(pid));
-        let left_evidence = path.is_ok();
-        let spool = path.and_then(|path| Spool::create(path, pid, settings));
+        let created = made.and_then(|()| settings.folder.create(pid));
+        let left_evidence = created.is_ok();
+        let spool = created.and_then(|(path, file)| Spool::begin(path, &file?, &header, settings));
         let spool = spool.inspect_err(|error| tell_of_loss(error, left_evidence)).ok();
         let state = wiped_in_children();
         state.store(if spool.is_some() { RECORDING } else { STOPPED }, Ordering::Release);
@@ -118,7 +107,7 @@ impl Process {
         let place = |claimed: u64| claimed.next_multiple_of(length as u64);
         let claim = |claimed| Some(place(claimed) + length as u64);
         let offset = place(spool.claimed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).ok()?);
-        let mut chunk = Mapping::extend(&spool.path, offset, length, &[]).inspect_err(|error| self.stop(error)).ok()?;
+        let mut chunk = spool.extend(offset, length).inspect_err(|error| self.stop(error)).ok()?;
         begin(&mut chunk);
         spool.header.word(header::LENGTH).fetch_max(offset + length as u64, Ordering::Release);
         spool.header.word(header::CHUNKS).fetch_add(1, Ordering::Release);
@@ -161,51 +150,6 @@ pub fn note_ending(ending: Option<Ending>) {
         let mut slot = [0; header::IDENTITY - header::END];
         ending.and_then(|ending| seal(&End { at: clock::moment(), reaped: false, ending }, &mut slot));
         spool.header.overwrite(header::END, &slot);
-    }
-}
-
-impl Spool {
-    fn create(path: PathBuf, pid: u32, settings: &Settings) -> io::Result<Self> {
-        let mut page = vec![0; PAGE];
-        page[..spool::MAGIC.len()].copy_from_slice(&spool::MAGIC);
-        page[header::VERSION..][..4].copy_from_slice(&spool::VERSION.to_le_bytes());
-        let identity = Identity {
-            pid,
-            parent_pid: std::os::unix::process::parent_id(),
-            forked: pid != settings.first_pid,
-            opened: clock::moment(),
-            opened_unix_ns: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64),
-        };
-        seal(&identity, &mut page[header::IDENTITY..header::DESCRIPTION]);
-        let command_line = std::fs::read("/proc/self/cmdline").unwrap_or_default();
-        let command_line = String::from_utf8_lossy(&command_line);
-        let mut bytes = 0;
-        let command = command_line.split_terminator('\0').take_while(|word| {
-            bytes += size_of::<u64>() + word.len();
-            bytes <= MAX_COMMAND_BYTES
-        });
-        seal(&Description { host: &spool::host_name(), command: command.collect() }, &mut page[header::DESCRIPTION..]);
-        let quota = open_quota(&path, settings)?;
-        Ok(Self { header: Mapping::extend(&path, 0, PAGE, &page)?, path, claimed: AtomicU64::new(PAGE as u64), quota })
-    }
-}
-
-/// The header counts whether it fits or not, since it is what marks the trace.
-fn open_quota(spool: &Path, settings: &Settings) -> io::Result<Option<(Quota, u64)>> {
-    match &settings.max_size {
-        None => Ok(None),
-        Some(Ok(limit)) => {
-            check_size_limit(PAGE as u64)?;
-            let quota = Quota::open(&Quota::path_for(spool))?;
-            quota.add(PAGE as i64);
-            Ok(Some((quota, *limit)))
-        }
-        Some(Err(text)) => {
-            crate::unnoticed::tell(&format!(
-                "cuvet: CUVET_MAX_SIZE is {text:?}, so the recording has no limit; give a size above 0, such as 10GiB\n"
-            ));
-            Ok(None)
-        }
     }
 }
 
