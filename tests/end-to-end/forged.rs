@@ -148,3 +148,21 @@ fn what_is_over_a_limit_is_refused_in_little_memory() {
         assert!(matches!(run.status.code(), Some(0 | 2)) && output.contains(said), "{said}: {:?} {output}", run.status);
     }
 }
+
+#[test]
+fn a_trace_that_needs_more_memory_than_there_is_gets_an_error_from_every_command() {
+    let bench = Bench::without_driver();
+    let mut writer = cuvet_traces::Writer::new(fs::File::create(bench.path("large")).unwrap()).unwrap();
+    for number in 0..8 {
+        let function = &number.to_string().repeat(12 * MEBIBYTE);
+        let call =
+            cuvet_traces::Call { function, start: 1, duration: 1, code: 0, stack: 0, op: cuvet_traces::Op::None };
+        writer.write(Default::default(), &cuvet_traces::Event::Call(call)).unwrap();
+    }
+    writer.finish().unwrap();
+    for command in ["analyze", "check --no-baseline", "dump", "report -o page.html", "pack -o again"] {
+        let run = bench.run(&["sh", "-c", &format!("ulimit -d 65536; exec \"$0\" {command} large >/dev/null"), CUVET]);
+        assert_eq!(run.status.code(), Some(2), "{command}: {}", stderr(&run));
+        assert!(stderr(&run).contains("cuvet: error: out of memory"), "{command}: {}", stderr(&run));
+    }
+}

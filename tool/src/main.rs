@@ -8,6 +8,7 @@ mod injected;
 mod instrument_options;
 mod interruption;
 mod launcher;
+mod out_of_memory;
 mod packing;
 mod perfetto;
 mod progress;

@@ -4,6 +4,7 @@
 //! with what the device did, and yields events in time order.
 
 mod api;
+mod gzip;
 mod json_stream;
 mod kineto;
 mod nsys;
@@ -14,7 +15,6 @@ mod waits;
 
 use crate::progress;
 use cuvet_traces::{Event, Origin, ReadError};
-use flate2::read::MultiGzDecoder;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::ControlFlow;
@@ -68,7 +68,7 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
     }
     let input = progress::Counted(head.as_slice().chain(file));
     let profile = if head.starts_with(GZIP) {
-        kineto::read(MultiGzDecoder::new(input))
+        kineto::read(gzip::Unpacked::new(input))
     } else if head.starts_with(SQLITE) {
         nsys::read(path)
     } else if head.starts_with(NSYS_REPORT) {

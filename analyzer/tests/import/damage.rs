@@ -68,6 +68,17 @@ fn a_file_that_is_cut_anywhere_is_incomplete_or_says_so() {
 }
 
 #[test]
+fn a_gzip_file_may_unpack_to_64_mib_or_to_200_times_its_size() {
+    let (text, blanks) = (gzip(&training().json()), " ".repeat(1 << 20));
+    let padded = |padding: Vec<u8>, mebibytes| analyze([text.clone(), padding.repeat(mebibytes)].concat());
+    assert!(padded(gzip(&blanks), 63).unwrap().complete);
+    assert!(padded(gzip(&blanks), 65).unwrap_err().contains("over 200 times its size"));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let noise = String::from_iter((0..40_000).map(|_| rng.choice([' ', '\t', '\n', '\r']).unwrap()));
+    assert!(padded(gzip(&(blanks + &noise)), 65).unwrap().complete);
+}
+
+#[test]
 fn a_cuda_event_that_cannot_be_used_makes_the_trace_incomplete() {
     let mut trace = training();
     trace.events[0]["ts"] = "soon".into();
