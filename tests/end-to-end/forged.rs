@@ -150,7 +150,7 @@ fn what_is_over_a_limit_is_refused_in_little_memory() {
 }
 
 #[test]
-fn a_trace_that_needs_more_memory_than_there_is_gets_an_error_from_every_command() {
+fn a_trace_that_needs_more_memory_than_there_is_gets_an_error_and_leaves_no_file() {
     let bench = Bench::without_driver();
     let mut writer = cuvet_traces::Writer::new(fs::File::create(bench.path("large")).unwrap()).unwrap();
     for number in 0..8 {
@@ -160,9 +160,18 @@ fn a_trace_that_needs_more_memory_than_there_is_gets_an_error_from_every_command
         writer.write(Default::default(), &cuvet_traces::Event::Call(call)).unwrap();
     }
     writer.finish().unwrap();
-    for command in ["analyze", "check --no-baseline", "dump", "report -o page.html", "pack -o again"] {
+    for command in [
+        "analyze",
+        "check --no-baseline",
+        "dump",
+        "report -o page.html",
+        "pack -o again",
+        "diff large",
+        "export --to perfetto -o timeline",
+    ] {
         let run = bench.run(&["sh", "-c", &format!("ulimit -d 65536; exec \"$0\" {command} large >/dev/null"), CUVET]);
         assert_eq!(run.status.code(), Some(2), "{command}: {}", stderr(&run));
         assert!(stderr(&run).contains("cuvet: error: out of memory"), "{command}: {}", stderr(&run));
+        assert_eq!(bench.path("").read_dir().unwrap().count(), 1, "{command}");
     }
 }

@@ -4,20 +4,63 @@ use crate::counted::{Recorded, bench, spool_folder};
 use crate::harness::{Bench, stderr, stdout};
 use std::fs;
 
-const DISTURBED: &str = "was moved, emptied or removed while the command ran";
+const MISSING: &str = "the spools of 1 process were removed";
+
+const CLEANINGS: [&str; 5] = [
+    "rm -r out; mkdir out",
+    "rm -f out/*/*",
+    "rm -f out/*/*.spool",
+    "find out -type f -size +0 -delete",
+    "mv out old; mkdir out; rm -r old",
+];
+
+/// Records `script` into `out/trace`, and gives what `record` said, what is in the trace and what is beside it.
+fn record_in_out(bench: &Bench, script: &str) -> (String, Recorded, usize) {
+    fs::create_dir_all(bench.path("out")).unwrap();
+    let run = bench.cuvet(&["record", "--linger", "60", "-o", "out/trace", "sh", "-c", script]);
+    assert!(run.status.success(), "{script}: {}", stderr(&run));
+    (stderr(&run), Recorded::read(&bench.path("out/trace")), bench.path("out").read_dir().unwrap().count() - 1)
+}
 
 #[test]
-fn a_command_that_cleans_up_the_spools_does_not_get_a_clean_verdict() {
-    for cleaning in ["rm -r out; mkdir out", "rm out/*/*"] {
-        let bench = bench();
-        fs::create_dir(bench.path("out")).unwrap();
-        let script = format!("./counted 5 exit; {cleaning}; ./counted 7 exit");
-        let run = bench.cuvet(&["record", "-o", "out/trace.cuvet", "sh", "-c", &script]);
-        assert!(run.status.success() && stderr(&run).contains(DISTURBED), "{cleaning}: {}", stderr(&run));
-        let expected = Recorded { calls: [7; 3], children: 0, incomplete: true };
-        assert_eq!(Recorded::read(&bench.path("out/trace.cuvet")), expected, "{cleaning}");
-        assert_eq!(bench.path("out").read_dir().unwrap().count(), 1, "{cleaning}");
+fn a_command_that_removes_a_spool_leaves_an_incomplete_trace() {
+    let bench = bench();
+    for cleaning in CLEANINGS {
+        let rest = format!("{cleaning}; ./counted 7 exit");
+        for script in [format!("./counted 5 exit; {rest}"), format!("./counted 5 exit; (sleep 0.1; {rest}) &")] {
+            let (said, recorded, litter) = record_in_out(&bench, &script);
+            assert!(said.contains(MISSING), "{script}: {said}");
+            assert_eq!((recorded, litter), (Recorded { calls: [7; 3], children: 0, incomplete: true }, 0), "{script}");
+        }
     }
+}
+
+#[test]
+fn cleaning_that_takes_no_spool_leaves_the_trace_complete() {
+    let bench = bench();
+    let before = CLEANINGS.into_iter().chain(["mv out old; mkdir out"]).map(|it| format!("{it}; ./counted 7 exit"));
+    let others =
+        ["./counted 7 exit; find out -type f -empty -delete", "./counted 7 exit; CUVET_OUTPUT=own ./counted 1 exit"];
+    for script in before.chain(others.map(String::from)) {
+        let (_, recorded, litter) = record_in_out(&bench, &script);
+        assert_eq!((recorded, litter), (Recorded { calls: [7; 3], children: 0, incomplete: false }, 0), "{script}");
+    }
+}
+
+#[test]
+fn a_folder_that_cannot_be_packed_shows_that_a_spool_is_missing() {
+    let bench = bench();
+    let script = r#"./counted 5 exit; rm "$CUVET_OUTPUT"/*.spool; ./counted 7 exit; mkdir trace.cuvet"#;
+    assert!(stderr(&bench.record(&["sh", "-c", script])).contains(MISSING));
+    assert!(Recorded::read(&spool_folder(&bench).unwrap()).incomplete);
+}
+
+#[test]
+fn a_file_that_is_no_spool_is_named_by_its_real_path() {
+    let bench = bench();
+    let said = stderr(&bench.record(&["sh", "-c", r#"cp counted "$CUVET_OUTPUT"/odd.spool"#]));
+    let odd = spool_folder(&bench).unwrap().join("odd.spool");
+    assert!(said.contains(&format!("{} is not a cuvet trace", odd.display())), "{said}");
 }
 
 #[test]
@@ -25,7 +68,7 @@ fn a_folder_that_takes_the_place_of_the_spools_is_neither_packed_nor_removed() {
     let bench = bench();
     let swap = r#"mv "$CUVET_OUTPUT" aside; mkdir "$CUVET_OUTPUT""#;
     let run = bench.record(&["sh", "-c", &format!("./counted 5 exit; {swap}; ./counted 7 exit")]);
-    assert!(run.status.success() && stderr(&run).contains(DISTURBED), "{}", stderr(&run));
+    assert!(run.status.success() && stderr(&run).contains(MISSING), "{}", stderr(&run));
     assert_eq!(Recorded::read(&bench.path("trace.cuvet")), Recorded { calls: [5; 3], children: 0, incomplete: true });
     assert_eq!(Recorded::read(&spool_folder(&bench).unwrap()).calls, [7; 3]);
     assert!(!bench.path("aside").exists());

@@ -23,6 +23,11 @@ pub fn undisturbed<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// For a thread that is about to end cuvet, and can neither wait nor allocate. Leaves folders.
+pub fn remove_working_files() {
+    WORKING_FILES.try_lock().iter().flat_map(|files| files.iter()).for_each(|path| _ = fs::remove_file(path));
+}
+
 fn lock() -> MutexGuard<'static, Vec<PathBuf>> {
     WORKING_FILES.lock().unwrap_or_else(PoisonError::into_inner)
 }

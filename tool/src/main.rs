@@ -13,6 +13,7 @@ mod packing;
 mod perfetto;
 mod progress;
 mod render;
+mod roll;
 mod rows;
 mod sizes;
 mod spool_folder;

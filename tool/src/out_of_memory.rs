@@ -1,9 +1,9 @@
-//! Makes a lack of memory an error like any other, where Rust would abort. What a trace needs has no bound.
+//! Makes a lack of memory an error, where Rust would abort. What a trace needs has no bound.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-const MESSAGE: &str = "cuvet: error: out of memory; allow more (see `ulimit -d -v`), or give cuvet fewer or shorter \
-                       traces\n";
+const MESSAGE: &str = "cuvet: error: out of memory; allow more (see `ulimit -d -v`). What `record` has not packed stays \
+                       in its folder cuvet-spool-*\n";
 
 struct Watched;
 
@@ -36,13 +36,14 @@ unsafe impl GlobalAlloc for Watched {
 /// Some callers can do without the memory, so this only waits for the abort of one that cannot.
 fn noted(block: *mut u8) -> *mut u8 {
     if block.is_null() {
-        // SAFETY: the handler makes only calls that are safe in one.
+        // SAFETY: the handler waits for no lock, and never returns.
         unsafe { libc::signal(libc::SIGABRT, fail as extern "C" fn(i32) as libc::sighandler_t) };
     }
     block
 }
 
 extern "C" fn fail(_signal: i32) {
+    crate::interruption::remove_working_files();
     // SAFETY: the text is that long.
     unsafe {
         libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());

@@ -35,7 +35,9 @@ fn keep(spools: &mut SpoolFolder, enough: &AtomicBool) {
         if enough.load(Ordering::Relaxed) {
             return;
         }
-        spools.follow();
+        if spools.follow() {
+            spools.mark_unfinished();
+        }
         let started = Instant::now();
         let pass = archiver.pass(enough);
         rest = match pass.chunks_moved {
@@ -52,7 +54,7 @@ fn keep(spools: &mut SpoolFolder, enough: &AtomicBool) {
             told_of_room = true;
             tell(format_args!(
                 "warning: the recording in {} takes {}, and its disk has {} left; --max-size sets a limit",
-                spools.place().display(),
+                spools.name().display(),
                 ByteSize(pass.bytes),
                 ByteSize(free)
             ));

@@ -6,8 +6,8 @@ use std::io::{self, ErrorKind, Read, Take};
 /// Each event has its own times, so a profiler's trace shrinks by far less. gzip can reach a thousand.
 const HIGHEST_RATIO: u64 = 200;
 const ALWAYS_ALLOWED: u64 = 64 << 20;
-const TOO_LARGE: &str = "it unpacks to over 64 MiB and over 200 times its size, which is the limit; if you trust it, \
-                         give cuvet what `gunzip` makes of it";
+const TOO_LARGE: &str = "what was read of it unpacks to over 64 MiB and over 200 times its size, which is the limit; \
+                         if you trust it, give cuvet what `gunzip` makes of it";
 
 pub struct Unpacked<R> {
     /// `Take` counts the stored bytes.

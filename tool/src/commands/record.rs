@@ -1,6 +1,8 @@
 //! `cuvet record`: runs a command under the shim, and packs what it leaves.
 
 use crate::destination::Destination;
+use crate::render::text::count;
+use crate::roll::{self, Roll};
 use crate::spool_folder::SpoolFolder;
 use crate::{injected, launcher, packing, sizes, tell, upkeep};
 use anyhow::{Context, Result};
@@ -68,8 +70,6 @@ pub struct Options {
 const DEFAULT_LINGER: u64 = 2;
 const SIMULATED: &str = "sim";
 const LIBRARIES: &str = "CUVET_LIBRARIES";
-const DISTURBED: &str = "the folder of spools was moved, emptied or removed while the command ran; give -o a place that \
-                         neither the command nor another user changes";
 
 fn library_list(list: &str) -> Result<String, UnknownLibrary> {
     Library::parse_list(list).map(|_| list.into())
@@ -117,7 +117,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     record(&args).map(launcher::end_as)
 }
 
-/// Returns how the command ended. Once it has started, cuvet's own troubles are told and do not change that.
+/// Returns how the command ended. Once it has started, cuvet's own troubles are told and, short of a
+/// lack of memory, do not change that.
 pub fn record(args: &Args) -> Result<Ending> {
     let destination = Destination::of_trace(&args.output, &[])?;
     let mut command = Command::new(&args.command[0]);
@@ -129,38 +130,56 @@ pub fn record(args: &Args) -> Result<Ending> {
     let mut spools = SpoolFolder::create(&destination.folder())
         .with_context(|| format!("cannot write in {}; choose another place with -o", destination.folder().display()))?;
     command.env("CUVET_OUTPUT", spools.name());
+    let roll = Roll::create().ok();
+    command.env(roll::VARIABLE, roll.as_ref().map_or(Path::new(""), Roll::path));
     let folder = Folder::new(spools.path());
     let mut child = match launcher::start(command) {
         Ok(child) => child,
         Err(error) => {
             tell(format_args!("error: cannot run {}: {error}", args.command[0].display()));
-            let _ = spools.remove();
+            let _ = std::fs::remove_dir_all(spools.name());
             // A shell's codes.
             return Ok(Ending::Exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
     destination.discard_old();
     let ending = upkeep::during(&mut spools, || launcher::wait(&mut child))?;
+    spools.follow();
     spools.mark_finished();
     folder.note_reaped(child.id(), ending);
     launcher::allow_interruption();
     let survivors = await_survivors(spools.name(), Duration::from_secs(args.options.linger));
-    finish(args, &destination, &spools, ending, &survivors);
+    spools.follow();
+    let missing = roll.map_or(0, |roll| roll.count_missing(spools.name(), spools.path()));
+    finish(args, &destination, &spools, missing, ending, &survivors);
     Ok(ending)
 }
 
-fn finish(args: &Args, destination: &Destination, spools: &SpoolFolder, ending: Ending, survivors: &[u32]) {
+fn finish(
+    args: &Args,
+    destination: &Destination,
+    spools: &SpoolFolder,
+    missing: usize,
+    ending: Ending,
+    survivors: &[u32],
+) {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     let command = Fact::Command { command: words.iter().map(AsRef::as_ref).collect(), ending };
-    let gap = spools.was_disturbed().then_some(Fact::Gap { reason: DISTURBED });
-    let facts = Vec::from_iter([command].into_iter().chain(gap));
     let place = spools.place();
-    let contents = match packing::pack(spools.path(), facts, destination) {
-        Ok(contents) => contents,
-        Err(error) => {
-            let kept = place.display();
+    let loss = (missing > 0).then(|| describe_loss(missing, spools));
+    let facts = Vec::from_iter([command].into_iter().chain(loss.as_deref().map(|reason| Fact::Gap { reason })));
+    let contents = match (packing::pack(spools.path(), facts, destination), &place) {
+        (Ok(contents), _) => contents,
+        (Err(error), None) => return tell(format_args!("error: {error:#}; the folder of spools is gone too")),
+        (Err(error), Some(kept)) => {
+            if let Some(loss) = loss {
+                spools.mark_unfinished();
+                tell(format_args!("warning: the trace is incomplete: {loss}"));
+            }
+            let kept = kept.to_string_lossy();
+            let error = format!("{error:#}").replace(&*spools.path().to_string_lossy(), &kept);
             return tell(format_args!(
-                "error: {error:#}. What was recorded, which may be incomplete, is kept in {kept}: give that folder to \
+                "error: {error}. What was recorded, which may be incomplete, is kept in {kept}: give that folder to \
                  `cuvet analyze` or `cuvet pack`"
             ));
         }
@@ -185,10 +204,21 @@ fn finish(args: &Args, destination: &Destination, spools: &SpoolFolder, ending: 
         ));
     }
     if !survivors.is_empty() && contents.is_incomplete() {
-        tell(format_args!("they go on recording in {}", place.display()));
-    } else if let Err(error) = spools.remove() {
+        tell(format_args!("they go on recording in {}", spools.name().display()));
+    } else if let Some(place) = place
+        && let Err(error) = std::fs::remove_dir_all(&place)
+    {
         tell(format_args!("warning: cannot remove {}: {error}", place.display()));
     }
+}
+
+fn describe_loss(missing: usize, spools: &SpoolFolder) -> String {
+    format!(
+        "the spools of {} were removed, or could not be made, or are in another folder at {}; give -o a place that \
+         neither the command nor another user changes",
+        count(missing as u64, "process", "processes"),
+        spools.name().display()
+    )
 }
 
 fn prepend(command: &mut Command, variable: &str, path: &Path) {

@@ -98,9 +98,10 @@ impl Archiver {
         enough: &AtomicBool,
         moved: &mut u64,
     ) -> io::Result<bool> {
+        let owner = spool.metadata()?.uid();
         let quota = Some(Quota::path_for(path))
             .filter(|path| path.exists())
-            .map(|path| Quota::open(&path, spool))
+            .map(|path| Quota::open(&path, owner))
             .transpose()?;
         let (mut offset, mut header) = (PAGE as u64, [0; chunk::FRAMES]);
         while offset + chunk::FRAMES as u64 <= length {

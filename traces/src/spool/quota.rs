@@ -27,14 +27,14 @@ impl Quota {
         spool.with_file_name(format!("{}.quota", name.rsplitn(3, '-').last().unwrap_or_default()))
     }
 
-    /// Makes the file if need be, which any number of processes may do at once. It must have the owner of `spool`, since
-    /// whoever can shorten it can crash those that map it.
-    pub fn open(path: &Path, spool: &File) -> io::Result<Self> {
+    /// Makes the file if need be, which any number of processes may do at once. It must belong to the spools' `owner`,
+    /// since whoever can shorten it can crash those that map it. Root is exempt, as its scripts give folders away.
+    pub fn open(path: &Path, owner: u32) -> io::Result<Self> {
         let mut options = File::options();
         let file =
             options.read(true).write(true).custom_flags(libc::O_CREAT | libc::O_NOFOLLOW).mode(0o600).open(path)?;
         let found = file.metadata()?;
-        if found.uid() != spool.metadata()?.uid() {
+        if found.uid() != owner && owner != 0 {
             return Err(io::Error::from_raw_os_error(libc::EACCES));
         }
         if found.len() < size_of::<Counts>() as u64 {

@@ -4,7 +4,7 @@
 
 use super::clock;
 use super::mapping::{HUGE_PAGE, Mapping};
-use super::spool::{Spool, header_page};
+use super::spool::{Spool, enrol, header_page};
 use crate::decode::{Options, SharedKnowledge};
 use crate::settings;
 use cuvet_traces::Ending;
@@ -67,8 +67,10 @@ impl Process {
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o755).create(folder);
         let created = made.and_then(|()| settings.folder.create(pid));
         let left_evidence = created.is_ok();
-        let spool = created.and_then(|(path, file)| Spool::begin(path, &file?, &header, settings));
+        let name = created.as_ref().map_or_else(|_| folder.join("unmade"), |(path, _)| path.clone());
+        let spool = created.and_then(|(path, file)| Spool::begin(path, file?, &header, settings));
         let spool = spool.inspect_err(|error| tell_of_loss(error, left_evidence)).ok();
+        settings.roll.iter().for_each(|roll| _ = enrol(&name, roll));
         let state = wiped_in_children();
         state.store(if spool.is_some() { RECORDING } else { STOPPED }, Ordering::Release);
         let (knowledge, threads, driver_described) = Default::default();

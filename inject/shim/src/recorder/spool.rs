@@ -4,11 +4,12 @@ use super::clock;
 use super::mapping::{Mapping, check_size_limit};
 use crate::settings::Settings;
 use cuvet_traces::spool::{self, Description, Identity, PAGE, Quota, header, seal};
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, Metadata};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 /// Leaves room in the header's page for the lengths and the host's name.
@@ -26,28 +27,43 @@ pub struct Spool {
 
 impl Spool {
     /// `file` is new and empty.
-    pub fn begin(path: PathBuf, file: &File, header: &[u8], settings: &Settings) -> io::Result<Self> {
+    pub fn begin(path: PathBuf, file: File, first_page: &[u8], settings: &Settings) -> io::Result<Self> {
+        let (made, header) = (file.metadata()?, Mapping::extend(&file, 0, PAGE, first_page)?);
+        // The program may have only one descriptor to spare.
+        drop(file);
+        let quota = open_quota(&path, made.uid(), settings).inspect_err(|error| {
+            header.half_word(header::LOST).store(error.raw_os_error().unwrap_or(libc::EIO) as u32, Ordering::Release)
+        })?;
         Ok(Self {
-            device_and_inode: device_and_inode(file)?,
-            quota: open_quota(&path, file, settings)?,
-            header: Mapping::extend(file, 0, PAGE, header)?,
-            claimed: AtomicU64::new(PAGE as u64),
             path,
+            device_and_inode: device_and_inode(&made),
+            header,
+            claimed: AtomicU64::new(PAGE as u64),
+            quota,
         })
     }
 
     /// Maps `length` zeros at `offset`, unless another file has taken the spool's name.
     pub fn extend(&self, offset: u64, length: usize) -> io::Result<Mapping> {
         let file = File::options().read(true).write(true).open(&self.path)?;
-        if device_and_inode(&file)? != self.device_and_inode {
+        if device_and_inode(&file.metadata()?) != self.device_and_inode {
             return Err(io::Error::from_raw_os_error(libc::ESTALE));
         }
         Mapping::extend(&file, offset, length, &[])
     }
 }
 
-fn device_and_inode(file: &File) -> io::Result<(u64, u64)> {
-    file.metadata().map(|it| (it.dev(), it.ino()))
+fn device_and_inode(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
+
+/// Adds a spool to the list by which `cuvet record` tells that none is missing.
+pub fn enrol(spool: &Path, roll: &Path) -> io::Result<()> {
+    let mut roll = File::options().append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(roll)?;
+    let (entry, found) = ([b"\0", spool.as_os_str().as_bytes(), b"\n"].concat(), roll.metadata()?);
+    check_size_limit(found.len() + entry.len() as u64)?;
+    // A pipe could end the program with SIGPIPE.
+    if found.is_file() { roll.write_all(&entry) } else { Ok(()) }
 }
 
 pub fn header_page(pid: u32, settings: &Settings) -> Vec<u8> {
@@ -74,12 +90,11 @@ pub fn header_page(pid: u32, settings: &Settings) -> Vec<u8> {
 }
 
 /// The header counts whether it fits or not, since it is what marks the trace.
-fn open_quota(path: &Path, spool: &File, settings: &Settings) -> io::Result<Option<(Quota, u64)>> {
+fn open_quota(spool: &Path, owner: u32, settings: &Settings) -> io::Result<Option<(Quota, u64)>> {
     match &settings.max_size {
         None => Ok(None),
         Some(Ok(limit)) => {
-            check_size_limit(PAGE as u64)?;
-            let quota = Quota::open(&Quota::path_for(path), spool)?;
+            let quota = Quota::open(&Quota::path_for(spool), owner)?;
             quota.add(PAGE as i64);
             Ok(Some((quota, *limit)))
         }
