@@ -36,6 +36,17 @@ fn a_command_that_removes_a_spool_leaves_an_incomplete_trace() {
 }
 
 #[test]
+fn a_trace_that_has_lost_all_its_calls_says_why_it_has_none() {
+    let bench = bench();
+    bench.record(&["sh", "-c", "./counted 5 exit; rm -r cuvet-spool-*"]);
+    for command in [&["analyze"][..], &["analyze", "trace.cuvet"], &["report", "-o", "page"]] {
+        let run = bench.cuvet(&[command, &["trace.cuvet"]].concat());
+        assert_eq!(run.status.code(), Some(2), "{command:?}");
+        assert!(stderr(&run).contains(&format!("holds no CUDA call: {MISSING}")), "{command:?}: {}", stderr(&run));
+    }
+}
+
+#[test]
 fn cleaning_that_takes_no_spool_leaves_the_trace_complete() {
     let bench = bench();
     let before = CLEANINGS.into_iter().chain(["mv out old; mkdir out"]).map(|it| format!("{it}; ./counted 7 exit"));

@@ -4,7 +4,7 @@ use crate::{progress, tell};
 use anyhow::{Error, Result, anyhow};
 use cuvet_analyzer::Options;
 use cuvet_analyzer::rows::{Outcome, Row, Rows};
-use cuvet_traces::Event;
+use cuvet_traces::{Event, Fact};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -22,15 +22,18 @@ pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> 
             if index > 0 {
                 rows.next_trace(&mut |row| visit(row, &mut visited));
             }
-            let mut has_calls = false;
+            let (mut has_calls, mut gap) = (false, None);
             cuvet_analyzer::read(trace, &mut |origin, event| {
                 has_calls |= matches!(event, Event::Call(_));
+                if let Event::Fact(Fact::Gap { reason }) = *event {
+                    gap.get_or_insert_with(|| reason.to_owned());
+                }
                 rows.feed(origin, event, &mut |row| visit(row, &mut visited));
                 if visited.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             })?;
             std::mem::replace(&mut visited, Ok(()))?;
             if !has_calls {
-                return Err(no_calls(trace));
+                return Err(no_calls(trace, gap.as_deref()));
             }
         }
         Ok(rows.finish(&mut |row| visit(row, &mut visited)))
@@ -38,8 +41,10 @@ pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> 
     visited.map(|()| outcome)
 }
 
-pub fn no_calls(trace: &Path) -> Error {
-    anyhow!("{} holds no CUDA call: check that the program uses the GPU, and run `cuvet doctor`", trace.display())
+/// `gap` is why the trace is incomplete, if it is.
+pub fn no_calls(trace: &Path, gap: Option<&str>) -> Error {
+    let why = gap.unwrap_or("check that the program uses the GPU, and run `cuvet doctor`");
+    anyhow!("{} holds no CUDA call: {why}", trace.display())
 }
 
 /// What the rows lack, as sentences.

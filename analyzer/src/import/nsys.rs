@@ -25,7 +25,12 @@ pub fn read(path: &Path) -> Result<Profile, String> {
     if !path.is_file() {
         return Err("is a SQLite database, which cannot be read from a pipe; give the file's name".into());
     }
-    let damaged = |error| format!("is a damaged or cut-off SQLite database ({error}); copy or export it again");
+    let damaged = |error: rusqlite::Error| match error.sqlite_error_code() {
+        Some(rusqlite::ErrorCode::OutOfMemory) => {
+            "cannot be read: out of memory; allow more (see `ulimit -d -v`)".into()
+        }
+        _ => format!("is a damaged or cut-off SQLite database ({error}); copy or export it again"),
+    };
     let database = Database::open(path).map_err(damaged)?;
     // SQLite notices a missing page, but fills a part of one with zeros.
     let page: u32 = database.0.pragma_query_value(None, "page_size", |row| row.get(0)).map_err(damaged)?;

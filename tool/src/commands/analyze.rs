@@ -116,7 +116,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     if let Some(trace) = without_calls.first() {
-        return Err(rows::no_calls(trace));
+        // Among several traces, each gap begins with its own.
+        let prefix = if args.traces.len() > 1 { format!("{}: ", trace.display()) } else { String::new() };
+        return Err(rows::no_calls(trace, report.incomplete_because.iter().find_map(|gap| gap.strip_prefix(&prefix))));
     }
     if let Some(why) = report.no_evidence {
         bail!("{why}");

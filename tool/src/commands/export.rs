@@ -33,9 +33,12 @@ enum Format {
     Perfetto,
 }
 
+const POLARS_FAILED: &str = "the export failed; if it lacked memory or threads, allow more (see `ulimit -d -v -u`)";
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = match args.to {
-        Format::Parquet => parquet(&args)?,
+        // polars panics if it can start no thread.
+        Format::Parquet => std::panic::catch_unwind(|| parquet(&args)).ok().context(POLARS_FAILED)??,
         Format::Perfetto => perfetto(&args)?,
     };
     rows::warn(&outcome);

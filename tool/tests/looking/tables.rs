@@ -124,3 +124,13 @@ fn an_export_replaces_an_earlier_one_whole_and_nothing_else() {
     }
     assert_eq!(folder.cuvet("export job --to parquet -o one").0, 2);
 }
+
+#[test]
+fn an_export_that_can_start_no_thread_is_an_error_and_leaves_nothing() {
+    let folder = Folder::with(&[WORKER]);
+    let mut export = folder.command("export job --to parquet -o out");
+    let run = export.env("RUST_MIN_STACK", (1u64 << 60).to_string()).output().unwrap();
+    assert_eq!(run.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&run.stderr).contains("lacked memory or threads"));
+    assert!(!folder.path("out").exists());
+}
