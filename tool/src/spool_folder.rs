@@ -1,7 +1,7 @@
 //! The folder that `record` has its command write into. It is held open, since the command, or anyone who can write
 //! beside it, can move it and give its name to another.
 
-use cuvet_traces::spool::{EXTENSION, UNFINISHED};
+use cuvet_traces::spool::{UNFINISHED, spools_in};
 use nix::fcntl::OFlag;
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -69,8 +69,7 @@ impl SpoolFolder {
     }
 
     fn has_spools(&self) -> bool {
-        let mut entries = self.path.read_dir().into_iter().flatten().flatten();
-        self.is_held(self.path.metadata()) && entries.any(|it| it.path().extension().is_some_and(|it| it == EXTENSION))
+        self.is_held(self.path.metadata()) && spools_in(&self.path).is_ok()
     }
 
     fn is_held(&self, found: io::Result<Metadata>) -> bool {

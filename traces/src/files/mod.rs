@@ -12,6 +12,7 @@ mod spool_thread;
 mod writer;
 
 pub use archiver::{Archiver, Pass};
+pub use folder::spools_in;
 pub use writer::Writer;
 
 use crate::{Event, Origin};

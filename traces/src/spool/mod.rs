@@ -7,7 +7,7 @@ mod folder;
 mod quota;
 
 #[cfg(feature = "files")]
-pub use crate::files::{Archiver, Pass};
+pub use crate::files::{Archiver, Pass, spools_in};
 pub use crate::record::{MAX_RECORD_BYTES, Record, put_frame};
 pub use folder::{Folder, host_name, monotonic_ns};
 pub use quota::Quota;
@@ -60,6 +60,11 @@ pub mod chunk {
     /// u64: the ticks at which that call began.
     pub const PENDING_START: usize = 56;
     pub const FRAMES: usize = 64;
+}
+
+/// What [`header::LOST`] holds when `cause` has stopped the recording.
+pub fn stop_code(cause: &std::io::Error) -> u32 {
+    cause.raw_os_error().unwrap_or(libc::EIO) as u32
 }
 
 /// Why the recording of a process stopped, if its [`header::LOST`] says that it did.

@@ -8,7 +8,7 @@ use super::spool::{Spool, enrol, header_page};
 use crate::decode::{Options, SharedKnowledge};
 use crate::settings;
 use cuvet_traces::Ending;
-use cuvet_traces::spool::{End, PAGE, header, seal, stop_reason};
+use cuvet_traces::spool::{End, PAGE, header, seal, stop_code, stop_reason};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::ptr::null_mut;
@@ -118,7 +118,7 @@ impl Process {
 
     /// Stops all threads, since a history that lacks one thread's calls would raise false alarms.
     pub fn stop(&self, cause: &io::Error) {
-        self.stop_for(cause.raw_os_error().unwrap_or(libc::EIO) as u32);
+        self.stop_for(stop_code(cause));
     }
 
     fn stop_for(&self, code: u32) {

@@ -3,7 +3,7 @@
 use super::clock;
 use super::mapping::{Mapping, check_size_limit};
 use crate::settings::Settings;
-use cuvet_traces::spool::{self, Description, Identity, PAGE, Quota, header, seal};
+use cuvet_traces::spool::{self, Description, Identity, PAGE, Quota, header, seal, stop_code};
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -31,9 +31,8 @@ impl Spool {
         let (made, header) = (file.metadata()?, Mapping::extend(&file, 0, PAGE, first_page)?);
         // The program may have only one descriptor to spare.
         drop(file);
-        let quota = open_quota(&path, made.uid(), settings).inspect_err(|error| {
-            header.half_word(header::LOST).store(error.raw_os_error().unwrap_or(libc::EIO) as u32, Ordering::Release)
-        })?;
+        let quota = open_quota(&path, made.uid(), settings)
+            .inspect_err(|error| header.half_word(header::LOST).store(stop_code(error), Ordering::Release))?;
         Ok(Self {
             path,
             device_and_inode: device_and_inode(&made),
