@@ -30,7 +30,7 @@ def train() -> None:
             disable_tqdm=True,
             bf16=True,
         )
-        Trainer(llama(), arguments, train_dataset=rows).train()  # <- readback-per-run
+        Trainer(llama(), arguments, train_dataset=rows).train()  # <- readback-per-run, sync-per-run
 
 
 @case

@@ -1,0 +1,108 @@
+"""A pytest plugin that records each case of programs/ at most once, two at a time.
+
+A test under `@on("faulty-item", ...)` gets each of those cases as its `recording`. One that compares cases takes
+`recordings`, and asks it for `recordings["faulty-item"]`.
+"""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from cuvet_cli import Cuvet, Json, output, run
+from program_cases import CASES, Case, Line
+
+CUVET = Cuvet(Path(os.environ["CUVET_TEST_BINARY"]))
+
+_STARTUP = Path(__file__).resolve().parent / "startup"
+_SLOW_KERNELS = {"DOUBLES_KERNEL_US": "300"}
+_TWO_RANKS = {"DOUBLES_DEVICES": "2", "DOUBLES_SCALAR": "-1"}
+_SETTINGS = {
+    "correct-lagged": _SLOW_KERNELS,
+    "correct-loader": _SLOW_KERNELS,
+    "correct-prefetch": _SLOW_KERNELS,
+    "ddp-ddp": _TWO_RANKS,
+    "ddp-fsdp": _TWO_RANKS,
+}
+
+
+class Sync(NamedTuple):
+    """Where PyTorch reported a synchronizing call, and the program's own innermost line at that moment."""
+
+    reported: Line
+    own: Line
+
+
+@dataclass(frozen=True)
+class Recording:
+    case: Case
+    trace: Path
+    report: Json
+    syncs: Counter[Sync]
+
+    def findings(self) -> set[tuple[str, Line]]:
+        return {(finding["rule"], line_of(finding["location"])) for finding in self.report["findings"]}
+
+
+def line_of(location: Json | None) -> Line:
+    """The line of a report's location, which is `?:0` if it has none."""
+    location = location or {}
+    return Line.of(location.get("file") or "?", location.get("line") or 0)
+
+
+def _record(case: Case, folder: Path) -> Recording:
+    trace, log = folder / f"{case.name}.cuvet", folder / f"{case.name}.syncs"
+    log.touch()
+    env = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
+        # unittest resets the filters, unless they come from here.
+        "PYTHONWARNINGS": "always:called a synchronizing CUDA operation",
+        "CUVET_TEST_SYNCS": str(log),
+        **_SETTINGS.get(case.name, {}),
+    }
+    output(run(CUVET.record(trace, [sys.executable, case.program, *case.arguments]), env))
+    report = json.loads(output(run(CUVET.analyze(trace)), statuses=(0, 1)))
+    syncs = map(json.loads, log.read_text().splitlines())
+    return Recording(case, trace, report, Counter(Sync(Line.of(*it["reported"]), Line.of(*it["own"])) for it in syncs))
+
+
+class Recordings:
+    def __init__(self, folder: Path, pool: ThreadPoolExecutor) -> None:
+        self._folder, self._pool = folder, pool
+        self._started: dict[str, Future[Recording]] = {}
+
+    def start(self, name: str) -> Future[Recording]:
+        if name not in self._started:
+            self._started[name] = self._pool.submit(_record, CASES[name], self._folder)
+        return self._started[name]
+
+    def __getitem__(self, name: str) -> Recording:
+        return self.start(name).result()
+
+
+def on(*names: str) -> pytest.MarkDecorator:
+    return pytest.mark.parametrize("recording", names, indirect=True)
+
+
+@pytest.fixture(scope="session")
+def recordings(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Recordings]:
+    """Starts on the cases of all selected tests, in their order."""
+    pool = ThreadPoolExecutor(2)
+    recordings = Recordings(tmp_path_factory.mktemp("recordings"), pool)
+    for test in request.session.items:
+        if hasattr(test, "callspec") and "recording" in test.callspec.params:
+            recordings.start(test.callspec.params["recording"])
+    yield recordings
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture
+def recording(request: pytest.FixtureRequest, recordings: Recordings) -> Recording:
+    return recordings[request.param]
