@@ -25,6 +25,8 @@ mod replay;
 mod report;
 pub mod rows;
 mod rules;
+#[doc(hidden)]
+pub mod source_files;
 mod summarize;
 mod symbols;
 mod words;
@@ -32,7 +34,7 @@ mod words;
 pub use gate::range_settings::RangeSettings;
 pub use import::{TraceError, read};
 pub use instrumentation::{Coalescing, Instrumentation, KernelReport, Uninstrumented};
-pub use loop_report::{Allocations, LoopReport, PerRun, Residency, Savings};
+pub use loop_report::{Allocations, LoopReport, LoopRole, PerRun, Residency, Savings};
 pub use parallel::{Analysis, analyze};
 pub use report::{
     CallSite, Finding, LeftAtExit, Level, Location, NotChecked, Rank, Related, Report, Summary, Transfers, Unfinished,
@@ -51,9 +53,9 @@ pub struct Options {
     pub device_budgets: std::collections::BTreeMap<i32, u64>,
     /// The most bytes that may be pinned on one host.
     pub host_budget: Option<u64>,
-    /// How often a kernel or graph must be launched to be a loop.
+    /// How many runs make a loop.
     pub min_runs: u64,
-    /// The percentage of a loop's spans that must hold a pattern for it to be per run.
+    /// The percentage of a loop's runs that must hold a pattern for it to be per run.
     pub per_run_percent: u8,
     /// The name of a range that marks each turn of the main loop, with or without a number after it.
     pub loop_range: Option<String>,
@@ -63,6 +65,8 @@ pub struct Options {
     pub in_use_budget: Option<u64>,
     /// Budgets of ranges, and ranges to ignore. A name may have a number after it in the trace, or have wildcards.
     pub ranges: std::collections::BTreeMap<String, RangeSettings>,
+    /// Files and functions that are not the program's own, such as wrappers and vendored code. They may have wildcards.
+    pub library_code: Vec<String>,
 }
 
 impl Default for Options {
@@ -72,11 +76,12 @@ impl Default for Options {
             device_budgets: Default::default(),
             host_budget: None,
             min_runs: 4,
-            per_run_percent: 90,
+            per_run_percent: 25,
             loop_range: None,
             require_resident: false,
             in_use_budget: None,
             ranges: Default::default(),
+            library_code: Vec::new(),
         }
     }
 }

@@ -1,15 +1,24 @@
 //! What the report says of each loop: what stayed on the device, and what did not.
 
-use crate::Transfers;
+use crate::replay::Activity;
+use crate::rows::LoopId;
+use crate::{Location, Report, Transfers, words};
 use serde::Serialize;
+use std::sync::Arc;
 
-/// One loop. Loops of one name, in several threads, processes or traces, are one entry with the worst of each figure.
+/// One loop. The same loop in several threads, processes or traces is one entry, with the worst of each figure.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct LoopReport {
-    /// Unique in a report and the same in each recording: `kernel NAME`, `graph FIRST_KERNEL`, `step` or `step RANGE`.
+    /// Unique in a report and the same in each recording: `kernel NAME`, `graph FIRST_KERNEL`, `step`, `step RANGE` or
+    /// `outer FUNCTION`. A second loop of that name has ` (2)` after it.
     pub name: String,
-    /// The ranges that the launch which names it is always in, outermost first.
+    pub role: LoopRole,
+    /// Its `for` or `while` if the source is on this machine, or else its first line that calls CUDA.
+    pub location: Option<Location>,
+    /// The name of the loop around it.
+    pub parent: Option<String>,
+    /// The ranges that each run begins in, outermost first.
     pub ranges: Vec<String>,
     pub runs: u64,
     /// What the process uploaded apart from its loops' runs.
@@ -21,6 +30,59 @@ pub struct LoopReport {
     pub verdict: Residency,
     /// Why the verdict is not [`Residency::Resident`].
     pub because: Vec<String>,
+    #[serde(skip)]
+    pub(crate) members: Members,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LoopRole {
+    /// Its runs work on the same memory. Rules, budgets a run and `require_resident` hold for it.
+    Step,
+    /// A small loop that is over before the main one is under way, such as an autotuner. It is no error.
+    StartUp,
+    /// It holds step loops, as epochs do. It has their worst verdict, and no figures but their launches.
+    Outer,
+}
+
+/// What the gate and the views need of a loop besides its figures.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Members {
+    /// Replay's loops, by trace, process and number.
+    pub loops: Vec<(u32, u32, u32)>,
+    pub kernels: Arc<[LoopKernel]>,
+    pub sites: Vec<LoopSite>,
+    /// What 90% of the runs reach.
+    pub in_most_runs: PerRun,
+}
+
+/// A kernel or graph of a typical run, with its launches there and in the whole process.
+#[derive(Debug)]
+pub(crate) struct LoopKernel {
+    pub name: String,
+    pub symbol: String,
+    pub per_run: u64,
+    pub in_process: u64,
+}
+
+/// What one call site adds to a run.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LoopSite {
+    pub activity: Activity,
+    pub location: Option<Location>,
+    pub call: String,
+    pub per_run: Transfers,
+}
+
+/// What the gate needs of the loop that a finding is in.
+#[derive(Debug)]
+pub(crate) struct InLoop {
+    pub kernels: Arc<[LoopKernel]>,
+    /// The runs that have the finding.
+    pub hits: u64,
+    /// Whether the loop lasts into the last quarter of its process's calls.
+    pub is_late: bool,
 }
 
 /// What a run holds. Each figure is the most that `per_run_percent` of the runs reach, so neither set-up nor the
@@ -70,9 +132,41 @@ pub enum Residency {
     NotResident,
 }
 
+impl Report {
+    /// The loops that rules and budgets hold for.
+    pub fn step_loops(&self) -> impl Iterator<Item = &LoopReport> {
+        self.loops.iter().filter(|it| it.role == LoopRole::Step)
+    }
+
+    /// `None` if marked steps have since overruled that loop.
+    pub fn loop_of(&self, id: LoopId) -> Option<&LoopReport> {
+        self.loops.iter().find(|it| it.ids().any(|own| own == id))
+    }
+}
+
 impl LoopReport {
+    /// What a sentence calls it: "the loop at train.py:31" or, with no line, its name in backticks.
+    pub fn title(&self) -> String {
+        match &self.location {
+            Some(location) => format!("the loop at {}", words::file_and_line(location)),
+            None => format!("`{}`", words::shortened(self.name.clone())),
+        }
+    }
+
+    /// What [`Run::of`](crate::rows::Run::of) calls it, in each thread and process.
+    pub fn ids(&self) -> impl Iterator<Item = LoopId> {
+        self.members.loops.iter().copied().map(LoopId)
+    }
+
+    /// An entry for a loop around this one, with no runs yet.
+    pub(crate) fn around(&self, location: &Location) -> Self {
+        let (per_run, resident_would_save, members, because, ranges) = Default::default();
+        let (role, location) = (LoopRole::Outer, Some(location.clone()));
+        Self { role, location, runs: 0, per_run, resident_would_save, members, because, ranges, ..self.clone() }
+    }
+
     /// Keeps the worse of each figure.
-    pub(crate) fn absorb(&mut self, other: &Self) {
+    pub(crate) fn absorb(&mut self, other: Self) {
         let most = |a: Transfers, b: Transfers| Transfers { count: a.count.max(b.count), bytes: a.bytes.max(b.bytes) };
         // A repeated upload that is known outweighs uploads that are not.
         let most_known = |a: Option<Transfers>, b: Option<Transfers>| match (a, b) {
@@ -100,6 +194,15 @@ impl LoopReport {
             waits: a.waits.max(b.waits),
         };
         crate::range_names::narrow(&mut self.ranges, &other.ranges);
+        self.role = self.role.min(other.role);
+        let (own, later) = (&mut self.members, other.members);
+        own.loops.extend(later.loops);
+        let is_new = |it: &LoopSite| {
+            own.sites.iter().all(|known| (known.activity, &known.location) != (it.activity, &it.location))
+        };
+        own.sites.extend(later.sites.into_iter().filter(is_new).collect::<Vec<_>>());
+        let (a, b) = (&mut own.in_most_runs, later.in_most_runs);
+        (a.uploads, a.readbacks) = (most(a.uploads, b.uploads), most(a.readbacks, b.readbacks));
         self.runs = self.runs.max(other.runs);
         self.uploaded_once_bytes = self.uploaded_once_bytes.max(other.uploaded_once_bytes);
         self.peak_device_bytes = self.peak_device_bytes.max(other.peak_device_bytes);

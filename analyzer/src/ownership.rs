@@ -1,5 +1,7 @@
 //! Tells the program's own code from that of the runtimes, libraries and packages that pass its requests on.
 
+use wildmatch::WildMatch;
+
 /// Python packages, whose paths a profiler gives without the folder that they are installed in.
 const FRAMEWORKS: &[&str] = &["torch/", "numpy/", "cupy/", "triton/"];
 
@@ -78,6 +80,55 @@ const RUNTIME_FUNCTIONS: &[&str] = &[
     "__device_stub_",
     "__wrapper__device_stub_",
 ];
+
+/// PyTorch's files that only pass an operation on, so that their lines tell a user nothing.
+const FORWARDERS: &[&str] = &[
+    "torch/_tensor.py",
+    "torch/_tensor_str.py",
+    "torch/_jit_internal.py",
+    "torch/_ops.py",
+    "torch/functional.py",
+    "torch/overrides.py",
+    "torch/utils/_device.py",
+    "torch/autograd/__init__.py",
+    "torch/autograd/graph.py",
+    "torch/cuda/__init__.py",
+    "torch/cuda/streams.py",
+];
+
+/// The files and functions that the user says are not the program's own.
+#[derive(Default)]
+pub struct LibraryCode(Vec<WildMatch>);
+
+impl LibraryCode {
+    pub fn new(patterns: &[String]) -> Self {
+        let pattern = |text: &String| {
+            let text = text.trim_start_matches("./");
+            WildMatch::new(&if text.ends_with('/') { format!("{text}*") } else { text.to_owned() })
+        };
+        Self(patterns.iter().map(pattern).collect())
+    }
+
+    pub fn has<'a>(&self, paths: impl IntoIterator<Item = &'a str>, function: &'a str) -> bool {
+        let mut names = paths.into_iter().flat_map(|path| tails(path, "/")).chain(short_names(function));
+        !self.0.is_empty() && names.any(|name| self.0.iter().any(|pattern| pattern.matches(name)))
+    }
+}
+
+/// `name`, and what follows each separator in it.
+pub fn tails<'a>(name: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    std::iter::once(name).chain(name.match_indices(separator).map(move |(at, _)| &name[at + separator.len()..]))
+}
+
+/// `name` with and without its namespaces, class and template arguments.
+pub fn short_names(name: &str) -> impl Iterator<Item = &str> {
+    let plain = name.split(['<', '(']).next().filter(|it| !it.is_empty()).unwrap_or(name);
+    tails(name, "::").chain(tails(plain, "::")).chain(tails(plain, "."))
+}
+
+pub fn only_forwards(path: &str) -> bool {
+    FORWARDERS.iter().any(|file| path.ends_with(file))
+}
 
 pub fn is_foreign_file(path: &str) -> bool {
     path.starts_with('<') && path != "<stdin>"

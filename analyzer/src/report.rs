@@ -122,6 +122,8 @@ pub struct Finding {
     pub details: serde_json::Value,
     /// The processes that it struck, in the order of the traces.
     pub ranks: Vec<Rank>,
+    #[serde(skip)]
+    pub(crate) in_loop: Option<crate::loop_report::InLoop>,
 }
 
 /// One process's share in a finding.
@@ -193,7 +195,7 @@ impl std::fmt::Display for Location {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Related {
-    /// What happened there, such as `allocated` or `freed`.
+    /// What happened there, such as `allocated`, `freed`, `called` or `in the library`.
     pub role: &'static str,
     pub location: Location,
     pub stack: Vec<Location>,

@@ -1,6 +1,7 @@
 //! How findings spell names and figures.
 
 use crate::replay::{Block, Holder, Kind, Runner, Site, is_accepted};
+use crate::{Location, ownership};
 use bytesize::ByteSize;
 use cuvet_traces::{Call, Op};
 use std::time::Duration;
@@ -114,6 +115,11 @@ pub fn shortened(name: String) -> String {
         Some((template, _)) if name.len() > LONGEST_NAME => format!("{template}<…>"),
         _ => name,
     }
+}
+
+pub fn file_and_line(location: &Location) -> String {
+    let file = location.file.as_deref().map_or(&*location.function, ownership::file_name);
+    location.line.map_or(file.to_owned(), |line| format!("{file}:{line}"))
 }
 
 pub fn kernel_name(runner: &Runner) -> Option<String> {

@@ -21,6 +21,8 @@ OTHER_RULES = {
     "nsys/balinski_report15.sqlite": {"sync-per-run"},
     "nsys/trixi_error201.sqlite": {"failed-call"},
 }
+# One forward pass, whose layers are no loop of steps. expected.json does not list it.
+WITHOUT_FINDINGS = ["kineto/particle_forward.json.gz"]
 # The runs, and the copies and bytes in each, over all findings.
 READBACKS = {
     "kineto/hta_diff_test.json.gz": (6, 10, 19_656),
@@ -99,18 +101,23 @@ def main() -> int:
     cuvet, folder = sys.argv[1], Path(sys.argv[2])
     files: Json = json.loads((folder / "expected.json").read_text())
 
+    names = [*files, *WITHOUT_FINDINGS]
+
     def faults(name: str) -> list[str]:
-        found = comparisons(cuvet, folder / name, name, files[name])
+        if name in files:
+            found = list(comparisons(cuvet, folder / name, name, files[name]))
+        else:
+            found = [("findings", analyze(cuvet, folder / name)[1]["findings"], [])]
         return [f"{what}: {got!r}, not {wanted!r}" for what, got, wanted in found if got != wanted]
 
     failed = 0
     with ThreadPoolExecutor(2) as pool:
-        for name, found in zip(files, pool.map(faults, files), strict=True):
+        for name, found in zip(names, pool.map(faults, names), strict=True):
             print("FAIL" if found else "ok  ", name)
             for fault in found:
                 print("      ", fault[:500])
             failed += bool(found)
-    print(f"{len(files) - failed} of {len(files)} traces pass")
+    print(f"{len(names) - failed} of {len(names)} traces pass")
     return int(failed > 0 or not files)
 
 

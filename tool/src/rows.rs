@@ -1,15 +1,17 @@
 //! Reads traces as rows, for the commands that show them.
 
-use crate::{progress, tell};
-use anyhow::{Error, Result, anyhow};
-use cuvet_analyzer::Options;
+use crate::{interruption, progress, tell};
+use anyhow::{Context, Error, Result, anyhow};
 use cuvet_analyzer::rows::{Outcome, Row, Rows};
 use cuvet_traces::{Event, Fact};
+use std::fs::File;
 use std::ops::ControlFlow;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
 
 /// Hands each row to `visit`, until that fails. A trace with no call is an error.
-pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Outcome> {
+pub fn read(traces: &[PathBuf], mut rows: Rows, mut visit: impl FnMut(Row) -> Result<()>) -> Result<Outcome> {
     let mut visited = Ok(());
     let mut visit = |row: Row, visited: &mut Result<()>| {
         if visited.is_ok() {
@@ -17,7 +19,6 @@ pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> 
         }
     };
     let outcome = progress::during(traces, || {
-        let mut rows = Rows::new(options);
         for (index, trace) in traces.iter().enumerate() {
             if index > 0 {
                 rows.next_trace(&mut |row| visit(row, &mut visited));
@@ -39,6 +40,20 @@ pub fn read(traces: &[PathBuf], options: Options, mut visit: impl FnMut(Row) -> 
         Ok(rows.finish(&mut |row| visit(row, &mut visited)))
     })?;
     visited.map(|()| outcome)
+}
+
+/// For a trace that is read more than once, which a pipe does not allow.
+pub fn rereadable(path: &Path, copies: &mut Vec<NamedTempFile>) -> Result<PathBuf> {
+    if !path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+        return Ok(path.into());
+    }
+    let cannot_copy = || format!("cannot copy {} to a temporary file", path.display());
+    let mut copy =
+        interruption::working_file(|| NamedTempFile::with_prefix("cuvet-piped-")).with_context(cannot_copy)?;
+    File::open(path).and_then(|mut pipe| std::io::copy(&mut pipe, &mut copy)).with_context(cannot_copy)?;
+    let path = copy.path().into();
+    copies.push(copy);
+    Ok(path)
 }
 
 /// `gap` is why the trace is incomplete, if it is.

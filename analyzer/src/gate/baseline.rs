@@ -15,16 +15,16 @@ use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::Path;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER: &str = "# Written by `cuvet check --update-baseline`. Commit it.\n";
 /// How many sites a figure lists.
 pub(super) const SHARE_LIMIT: usize = 12;
 
 /// The figures and findings that later traces are compared with.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Baseline {
-    version: u32,
+    pub(super) version: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) simulated: bool,
     /// Highest first, and one of 0 bytes for none. Empty if the trace does not tell.
@@ -38,7 +38,7 @@ pub struct Baseline {
     pub(super) findings: Vec<Known>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Peak {
     pub bytes: Size,
@@ -52,6 +52,8 @@ pub(super) struct Peak {
 #[serde(deny_unknown_fields)]
 pub(super) struct Loop {
     pub name: String,
+    pub file: Option<String>,
+    pub function: Option<String>,
     pub runs: u64,
     pub launches_per_run: u64,
     pub uploads_per_run: u64,
@@ -185,14 +187,17 @@ impl Peak {
 }
 
 impl Loop {
-    fn of(report: &LoopReport, measurement: &Measurement, project: &Project) -> Self {
+    fn of(report: &LoopReport, project: &Project) -> Self {
         let each = report.per_run;
         let sites = |activity, count| match count {
             0 => Vec::new(),
-            _ => Share::list(&measurement.recurring(activity, report.runs), project),
+            _ => Share::list(&Usage::in_run(report, activity), project),
         };
+        let (file, function) = place(report.location.as_ref(), project);
         Self {
             name: report.name.clone(),
+            file,
+            function,
             runs: report.runs,
             launches_per_run: each.launches,
             uploads_per_run: each.uploads.count,
@@ -216,7 +221,7 @@ impl Baseline {
             simulated: report.simulated,
             device_peak: Peak::list(measurement.peaks(false), project),
             pinned_peak: Peak::list(measurement.peaks(true), project),
-            loops: report.loops.iter().map(|it| Loop::of(it, measurement, project)).collect(),
+            loops: report.step_loops().map(|it| Loop::of(it, project)).collect(),
             findings: findings::known(&report.findings, config, project),
         }
     }
@@ -263,10 +268,12 @@ impl Baseline {
         }
         let text = file::read(path)?;
         match file::parse::<Versioned>(path, &text)?.version {
-            Some(VERSION) => file::parse(path, &text),
+            Some(1..=VERSION) => file::parse(path, &text),
             Some(other) => Err(FileError::new(
                 path,
-                format!("the baseline is of version {other}, and this cuvet reads version {VERSION}; upgrade cuvet"),
+                format!(
+                    "the baseline is of version {other}, and this cuvet reads versions 1 to {VERSION}; upgrade cuvet"
+                ),
             )),
             None => {
                 Err(FileError::new(path, "this is no baseline, as it has no `version`; --update-baseline writes one"))

@@ -3,6 +3,7 @@
 use super::file::{self, FileError};
 use super::project::Project;
 use super::quantity::{Budget, Tolerance};
+use crate::ownership::{short_names, tails};
 use crate::range_names::Pattern;
 use crate::{Finding, Options, RULES, RangeSettings};
 use serde::Deserialize;
@@ -16,6 +17,7 @@ use wildmatch::WildMatch;
 pub struct Config {
     baseline: Option<PathBuf>,
     pub(super) require_resident: bool,
+    library_code: Vec<String>,
     pub(super) budget: Budgets,
     pub(super) tolerance: Tolerances,
     rules: BTreeMap<RuleName, Setting>,
@@ -166,6 +168,7 @@ impl Config {
             min_runs: Some(Within(options.min_runs.try_into().unwrap_or(u32::MAX))),
             per_run_percent: Some(Within(options.per_run_percent.into())),
         };
+        self.library_code.clone_from(&options.library_code);
         Self { require_resident: options.require_resident, ranges: options.ranges.clone(), ..self }
     }
 
@@ -182,6 +185,7 @@ impl Config {
             require_resident: self.require_resident,
             in_use_budget: budget.in_use.map(|it| it.0),
             ranges: self.ranges.clone(),
+            library_code: self.library_code.clone(),
         }
     }
 
@@ -199,11 +203,12 @@ impl Allowance {
         let location = finding.location.as_ref();
         let file = location.and_then(|it| it.file.as_deref()).map(|file| project.relative(file));
         let file_pattern = self.file.as_deref().map(|it| project.relative(it));
-        let kernels = ["kernel", "symbol"].map(|key| finding.details[key].as_str());
+        let kernels = ["kernel", "symbol"].into_iter().filter_map(|key| finding.details[key].as_str());
+        let in_loop = finding.in_loop.iter().flat_map(|it| it.kernels.iter().flat_map(|it| [&*it.name, &*it.symbol]));
         self.rule.name() == finding.rule
             && fits(file_pattern.as_deref(), file.iter().flat_map(|file| tails(file, "/")))
             && fits(self.function.as_deref(), location.iter().flat_map(|it| short_names(&it.function)))
-            && fits(self.kernel.as_deref(), kernels.into_iter().flatten().flat_map(short_names))
+            && fits(self.kernel.as_deref(), kernels.chain(in_loop).flat_map(short_names))
             && self
                 .range
                 .as_deref()
@@ -221,15 +226,4 @@ impl Allowance {
 
 fn fits<'a>(pattern: Option<&str>, mut names: impl Iterator<Item = &'a str>) -> bool {
     pattern.map(WildMatch::new).is_none_or(|pattern| names.any(|name| pattern.matches(name)))
-}
-
-/// `name`, and what follows each separator in it.
-fn tails<'a>(name: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
-    std::iter::once(name).chain(name.match_indices(separator).map(move |(at, _)| &name[at + separator.len()..]))
-}
-
-/// `name` with and without its namespaces, class and template arguments.
-fn short_names(name: &str) -> impl Iterator<Item = &str> {
-    let plain = name.split(['<', '(']).next().filter(|it| !it.is_empty()).unwrap_or(name);
-    tails(name, "::").chain(tails(plain, "::")).chain(tails(plain, "."))
 }

@@ -1,11 +1,11 @@
 //! Holds peaks and what a run holds against the baseline and the budgets.
 
-use super::baseline::{Loop, Peak, SHARE_LIMIT, Share};
+use super::baseline::{Loop, Peak, SHARE_LIMIT, Share, is_same_place};
 use super::measurement::Usage;
 use super::quantity::Size;
 use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression};
 use crate::replay::{Activity, Pool};
-use crate::{Residency, words};
+use crate::{LoopReport, Residency, words};
 use std::cmp::Reverse;
 
 const NAMED_SITES: usize = 5;
@@ -136,23 +136,29 @@ impl Judge<'_> {
                 "the baseline has a loop and the trace has none: run at least {runs} iterations, or --update-baseline"
             ));
         }
-        let gone: Vec<_> = old.iter().filter(|old| new.iter().all(|new| new.name != old.name)).collect();
-        for lost in &gone {
-            self.outcome.notices.push(format!("the trace lacks the baseline's loop `{}`", lost.name));
+        let partners = pair(old, new);
+        let gone: Vec<_> =
+            (0..).zip(old).filter(|(index, _)| !partners.contains(&Some(*index))).map(|it| it.1).collect();
+        for lost in gone {
+            self.outcome
+                .notices
+                .push(format!("the trace lacks the baseline's loop `{}`", words::shortened(lost.name.clone())));
         }
-        for now in new {
-            let namesake = old.iter().find(|old| old.name == now.name);
-            // A loop is named after a kernel, and generated kernels change their names with their shapes.
-            let before = namesake.or_else(|| gone.iter().copied().min_by_key(|it| distance(it, now)));
-            if namesake.is_none() {
-                let other = before.map_or("an empty one".to_owned(), |it| format!("`{}`", it.name));
-                self.outcome.notices.push(format!("the loop `{}` is new, and is compared with {other}", now.name));
+        let measurement = self.measurement;
+        for ((now, report), partner) in new.iter().zip(measurement.report.step_loops()).zip(partners) {
+            // A loop may have been split in two. Its likest sibling then says what was usual.
+            let siblings = old.iter().filter(|it| it.function.is_some() && is_in_same_function(it, now));
+            let before = partner.map(|index| &old[index]).or_else(|| siblings.min_by_key(|it| distance(it, now)));
+            if before.is_none_or(|it| stem(it) != stem(now)) {
+                let other =
+                    before.map_or("an empty one".to_owned(), |it| format!("`{}`", words::shortened(it.name.clone())));
+                self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
-            self.one_loop(before, now);
+            self.one_loop(before, now, report);
         }
     }
 
-    fn one_loop(&mut self, old: Option<&Loop>, new: &Loop) {
+    fn one_loop(&mut self, old: Option<&Loop>, new: &Loop, report: &LoopReport) {
         let runs = |it: &Loop| Amount { count: Some(it.runs), bytes: None };
         self.outcome.figures.push(Change {
             name: format!("{}: runs", new.name),
@@ -167,7 +173,7 @@ impl Judge<'_> {
             let [counts, bytes] = [(before.count, now.count), (before.bytes, now.bytes)]
                 .map(|(before, now)| (before.unwrap_or(0), now.unwrap_or(0)));
             let [was, is] = [before, now].map(|amount| describe(amount, noun));
-            let message = format!("a run of `{}` went from {was} to {is}", new.name);
+            let message = format!("a run of {} went from {was} to {is}", report.title());
             let tolerance = &self.config.tolerance;
             let judged = [(counts, tolerance.transfers_per_run), (bytes, tolerance.bytes_per_run)];
             let exceeded = judged.iter().find(|((before, now), tolerance)| tolerance.is_exceeded(*before, *now));
@@ -177,7 +183,7 @@ impl Judge<'_> {
                         Activity::Uploads => &old.upload_sites,
                         _ => &old.readback_sites,
                     });
-                    let sites = self.run_sites(activity, new.runs, Some(known));
+                    let sites = self.run_sites(activity, report, Some(known));
                     let (check, limit, figure) = ("more-transfers", Some(limit), Some(figure));
                     self.outcome.regressions.push(Regression {
                         check,
@@ -197,12 +203,12 @@ impl Judge<'_> {
         }
     }
 
-    fn run_sites(&self, activity: Activity, runs: u64, known: Option<&[Share]>) -> Vec<Contribution> {
+    fn run_sites(&self, activity: Activity, of: &LoopReport, known: Option<&[Share]>) -> Vec<Contribution> {
         let amount = |it: &Usage| {
             let amount = Amount { count: Some(it.total.count), bytes: Some(it.total.bytes).filter(|&bytes| bytes > 0) };
             format!("{} a run", describe(amount, noun(activity)))
         };
-        self.sites(&self.measurement.recurring(activity, runs), known, amount)
+        self.sites(&Usage::in_run(of, activity), known, amount)
     }
 
     fn idle_device_budgets(&mut self) {
@@ -227,14 +233,14 @@ impl Judge<'_> {
                 let (nouns, runs) = (words::plural(noun), self.config.options().min_runs);
                 self.doubt(format!("the budget of {nouns} a run needs a loop of {runs} runs, and the trace has none"));
             }
-            for it in loops {
+            for (it, report) in loops.iter().zip(self.measurement.report.step_loops()) {
                 let Some(count) = per_run(it, activity).count.filter(|&count| count > most) else { continue };
-                let mut sites = self.run_sites(activity, it.runs, None);
+                let mut sites = self.run_sites(activity, report, None);
                 if activity == Activity::Waits && sites.is_empty() {
-                    sites = self.run_sites(Activity::Readbacks, it.runs, None);
+                    sites = self.run_sites(Activity::Readbacks, report, None);
                 }
                 let message =
-                    format!("a run of `{}` has {}, over the budget of {most}", it.name, words::count(count, noun));
+                    format!("a run of {} has {}, over the budget of {most}", report.title(), words::count(count, noun));
                 let (check, figure) = ("over-run-budget", Some(count));
                 self.outcome.regressions.push(Regression { check, message, help: BUDGET_HELP, limit, figure, sites });
             }
@@ -244,9 +250,9 @@ impl Judge<'_> {
     fn residency(&mut self) {
         let report = &self.measurement.report;
         let Some(message) = report.not_resident.clone() else { return };
-        let runs = report.loops.iter().filter(|it| it.verdict == Residency::NotResident).map(|it| it.runs).min();
+        let loops = report.step_loops().filter(|it| it.verdict == Residency::NotResident);
         let causes = [Activity::Readbacks, Activity::Waits, Activity::Allocations, Activity::Uploads];
-        let sites = runs.iter().flat_map(|&runs| causes.map(|it| self.run_sites(it, runs, None))).flatten();
+        let sites = loops.flat_map(|of| causes.map(|it| self.run_sites(it, of, None))).flatten();
         let (check, sites) = ("not-resident", sites.take(NAMED_SITES).collect());
         self.outcome.regressions.push(Regression {
             check,
@@ -282,6 +288,38 @@ fn per_run(it: &Loop, activity: Activity) -> Amount {
         Activity::Allocations => (it.allocations_per_run, None),
     };
     Amount { count: Some(count), bytes: bytes.map(|Size(bytes)| bytes) }
+}
+
+/// A name without the number that tells it from its namesakes.
+fn stem(it: &Loop) -> &str {
+    let number = it.name.rsplit_once(" (").filter(|(_, rest)| rest.trim_end_matches(')').parse::<u32>().is_ok());
+    number.map_or(&it.name, |(stem, _)| stem)
+}
+
+fn is_in_same_function(a: &Loop, b: &Loop) -> bool {
+    is_same_place((&a.file, &a.function), (&b.file, &b.function))
+}
+
+/// For each new loop, the old one that it is. Generated kernels change their names with their shapes, and functions are
+/// renamed, so those that are left take the likest of the others.
+fn pair(old: &[Loop], new: &[Loop]) -> Vec<Option<usize>> {
+    let (mut partners, mut left) = (vec![None; new.len()], Vec::from_iter(0..old.len()));
+    let tests: [fn(&Loop, &Loop) -> bool; 6] = [
+        |a, b| a.name == b.name && is_in_same_function(a, b) && distance(a, b) == (0, 0),
+        |a, b| stem(a) == stem(b) && is_in_same_function(a, b) && distance(a, b) == (0, 0),
+        |a, b| stem(a) == stem(b) && is_in_same_function(a, b),
+        |a, b| a.function.is_some() && is_in_same_function(a, b),
+        |a, b| stem(a) == stem(b),
+        |_, _| true,
+    ];
+    for is_same in tests {
+        for (now, partner) in new.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
+            let fitting = left.iter().enumerate().filter(|&(_, &index)| is_same(&old[index], now));
+            let likest = fitting.min_by_key(|&(_, &index)| distance(&old[index], now)).map(|(place, _)| place);
+            *partner = likest.map(|place| left.remove(place));
+        }
+    }
+    partners
 }
 
 /// How unlike two loops' runs are.

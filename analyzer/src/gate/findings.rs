@@ -14,7 +14,7 @@ const NEVER_KNOWN: [&str; 2] = [OVER_BUDGET.name, RANGE_BUDGET.name];
 const COUNTS_PER_RUN: &[&str] = &["copies_per_run", "waits_per_run", "allocations_per_run", "growth_per_run"];
 
 /// One finding, as the baseline would have it.
-fn reduce(finding: &Finding, project: &Project) -> Known {
+pub fn reduce(finding: &Finding, project: &Project) -> Known {
     let (details, location) = (&finding.details, finding.location.as_ref());
     let (file, function) = place(location, project);
     let line = location.and_then(|it| it.line);
@@ -52,7 +52,7 @@ impl Known {
     }
 
     /// A side that has no call stacks can be compared only by rule.
-    fn is_comparable(&self, other: &Self) -> bool {
+    pub fn is_comparable(&self, other: &Self) -> bool {
         self.is_kin(other)
             && (self.function.is_none()
                 || other.function.is_none()

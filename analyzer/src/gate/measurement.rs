@@ -2,7 +2,7 @@
 
 use super::Config;
 use crate::replay::{Account, Activity, Pool, Site, Tallies};
-use crate::{Analyzer, Location, Report, TraceError, Transfers, words};
+use crate::{Analyzer, Location, LoopReport, Report, TraceError, Transfers, words};
 use cuvet_traces::{Ending, Event, Fact, Origin};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -37,6 +37,12 @@ impl Usage {
     fn new(site: &Site, total: Transfers) -> Self {
         let location = site.source.as_ref().and_then(|source| source.location());
         Self { location, call: site.function.to_string(), total }
+    }
+
+    /// The sites that are per run in a loop, each with its share of a run.
+    pub fn in_run(of: &LoopReport, activity: Activity) -> Vec<Self> {
+        let sites = of.members.sites.iter().filter(|it| it.activity == activity);
+        sites.map(|it| Self { location: it.location.clone(), call: it.call.clone(), total: it.per_run }).collect()
     }
 }
 
@@ -126,18 +132,6 @@ impl Measurement {
         let summary = &self.report.summary;
         if pinned { summary.peak_pinned_bytes } else { summary.peak_device_bytes }?;
         Some(self.peaks.iter().filter(|peak| (peak.pool == Pool::Pinned) == pinned).collect())
-    }
-
-    /// The sites that were called at least every other run of a loop of `runs` runs, each with its share of a run.
-    pub(super) fn recurring(&self, wanted: Activity, runs: u64) -> Vec<Usage> {
-        let sites = self.sites.iter().filter(|(activity, usage)| *activity == wanted && 2 * usage.total.count > runs);
-        let share = |(_, usage): &(_, Usage)| {
-            let Transfers { count, bytes } = usage.total;
-            let per_run = (count + runs / 2) / runs.max(1);
-            let total = Transfers { count: per_run, bytes: (bytes / count).saturating_mul(per_run) };
-            Usage { location: usage.location.clone(), call: usage.call.clone(), total }
-        };
-        sites.map(share).collect()
     }
 }
 

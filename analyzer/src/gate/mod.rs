@@ -13,6 +13,7 @@ mod measurement;
 mod project;
 mod quantity;
 pub(crate) mod range_settings;
+mod version_1;
 
 pub use baseline::Baseline;
 pub use config::Config;
@@ -106,6 +107,9 @@ impl Status {
 pub fn check(mut measurement: Measurement, baseline: Option<&Baseline>, config: &Config, project: &Project) -> Report {
     let mut outcome = Outcome { no_evidence: measurement.doubts().to_vec(), ..Outcome::default() };
     let current = Baseline::of(&measurement, config, project);
+    let migrated = (baseline.filter(|it| it.version == 1))
+        .map(|old| version_1::migrate(old, (&current, &measurement.report), project, &mut outcome));
+    let baseline = migrated.as_ref().or(baseline);
     findings::judge(&mut measurement.report, (baseline, &current), config, project, &mut outcome);
     figures::judge(&measurement, (baseline, &current), config, project, &mut outcome);
     let mut report = measurement.report;

@@ -3,7 +3,7 @@
 use super::contexts::ContextId;
 use super::graphs::{GraphId, Work};
 use super::order::{Assumption, Doubt, Record, StreamId};
-use super::runs::Learnt;
+use super::waits::Learnt;
 use super::{Point, Process, Step};
 use cuvet_traces::Op;
 
@@ -27,6 +27,9 @@ impl Process {
 
     fn dispatch(&mut self, step: &mut Step) {
         let thread = step.site.origin.thread;
+        if let Op::StreamWaitEvent { .. } | Op::EventRecord { .. } | Op::Alloc(_) = step.call.op {
+            self.waits.move_on(&step.site);
+        }
         match step.call.op {
             Op::None => self.uses_private_tables |= step.call.function == "cuGetExportTable",
             Op::Resolve { .. } => {}
@@ -111,6 +114,7 @@ impl Process {
             Op::EventElapsed { start, end } => {
                 self.order.finish(self.point_of(start));
                 self.learn(step, self.point_of(end), Learnt::InPassing);
+                self.waits.timed(&step.site);
             }
 
             _ => {
@@ -164,8 +168,9 @@ impl Process {
 
     pub(super) fn learn(&mut self, step: &Step, point: Point, how: Learnt) {
         self.order.finish(point);
-        if self.runs.learn(&step.site, step.call, how, point, &mut self.order) {
-            self.usage.waited(&step.site);
+        if self.waits.learn(&step.site, step.call, how, point, &mut self.order) {
+            self.count_waits();
+            self.count_stall(&step.site);
         }
     }
 

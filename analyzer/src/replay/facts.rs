@@ -1,7 +1,7 @@
 //! Sends each fact to the state that it describes.
 
 use super::{Observer, Pool, Replay, failures, process};
-use cuvet_traces::{Aspect, Ending, Fact, Origin};
+use cuvet_traces::{Aspect, Ending, Fact, Origin, SourceLine};
 
 impl Replay {
     #[inline(never)]
@@ -18,14 +18,14 @@ impl Replay {
                 (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
             }
             Fact::ProcessEnd { ending, .. } => {
-                if let (Some(process), &Ending::Exit(status)) = (self.processes.get_mut(origin.process), ending) {
+                if let (Some(process), &Ending::Exit(status)) = (self.processes.all.get_mut(origin.process), ending) {
                     process.exit_status = Some(status);
                 }
                 self.end_process(origin.process, observer);
             }
             Fact::Gap { reason } => {
                 totals.gaps.insert((*reason).to_owned());
-                let affected = self.processes.values_mut().filter(|it| [0, it.number].contains(&origin.process));
+                let affected = self.processes.all.values_mut().filter(|it| [0, it.number].contains(&origin.process));
                 affected.for_each(|process| process.lose_calls(None));
             }
             Fact::Driver { simulated, .. } => totals.simulated |= simulated,
@@ -50,8 +50,7 @@ impl Replay {
                 process(&mut self.processes, origin).enter_library(origin, library, function);
             }
             &Fact::UnrecordedInLibrary { library, function } => {
-                totals.unrecorded_in_libraries.insert(function.to_owned());
-                process(&mut self.processes, origin).libraries.may_lack_objects.insert(library);
+                process(&mut self.processes, origin).libraries.note_unrecorded(library, function);
             }
             &Fact::DeviceCount { count } => process(&mut self.processes, origin).device_count = Some(count),
             &Fact::LaunchWaited { code } => self.prelude(origin).waited = Some(code),
@@ -83,14 +82,18 @@ impl Replay {
                 process(&mut self.processes, origin).stacks.define_module(*number, path)
             }
             &Fact::NativeFrame { number, caller, module, offset, ref lines } => {
-                process(&mut self.processes, origin).stacks.define_native(number, caller, (module, offset), lines);
+                let stacks = &mut process(&mut self.processes, origin).stacks;
+                stacks.define_native((number, caller), (module, offset), lines, &self.library_code);
             }
             &Fact::Frame { number, caller, kind, function, file, line } => {
-                process(&mut self.processes, origin).stacks.define(number, caller, kind, function, (file, line));
+                let frame = SourceLine { function: Some(function), file, line };
+                process(&mut self.processes, origin).stacks.define(number, caller, kind, &frame, &self.library_code);
             }
-            &Fact::RangeStart { id, name, step, .. } => self.begin_range(origin, id, name, step, observer),
-            &Fact::RangeEnd { id, .. } => {
-                process(&mut self.processes, origin).end_range(id, &mut self.ledger, observer)
+            &Fact::RangeStart { id, name, step, time } => self.begin_range(origin, id, name, (step, time), observer),
+            &Fact::RangeEnd { id, time } => {
+                let process = process(&mut self.processes, origin);
+                process.end_step(id, time);
+                process.end_range(id, &mut self.ledger, observer)
             }
             &Fact::Pool { change, stack } => self.change_pool(origin, change, stack, observer),
             Fact::RangeDomain { .. } | Fact::Mark { .. } | Fact::Execution { call: 1.., .. } => {}

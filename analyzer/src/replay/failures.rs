@@ -122,7 +122,8 @@ impl Process {
         if error == CudaErrorKind::NotReady
             && let Op::StreamQuery { stream: handle } | Op::EventQuery { event: handle } = step.call.op
         {
-            self.runs.not_ready(&step.site, step.call, handle);
+            self.backlog.see(self.order.queued_since(handle), step.site.number);
+            self.waits.not_ready(&step.site, step.call, handle);
         }
         self.refuse(step);
         Failure::Refusal

@@ -137,7 +137,8 @@ impl Process {
         for leaf in nodes.iter().flat_map(|node| node.leaves()) {
             leaf.work.kinds().hash(&mut signature);
             if let Work::Launch { kernel, .. } = leaf.work {
-                self.runners[kernel].family.0.hash(&mut signature);
+                let runner = &self.runners[kernel];
+                runner.name.as_ref().ok_or(runner.handle).hash(&mut signature);
                 first.get_or_insert(kernel);
                 kernels += 1;
             }
@@ -163,7 +164,7 @@ impl Process {
         let Some(mut exec) = self.graphs.execs.remove(&handle) else { return };
         self.order.depend(stream, exec.latest_end);
         let start = self.order.submit(stream);
-        self.start_run(step, exec.runner, start);
+        self.submit_launch(&step.site, exec.runner, start, &[]);
         for number in 1..exec.plan.branches {
             let branch = self.order.branch(stream, number);
             self.order.depend(branch, start);

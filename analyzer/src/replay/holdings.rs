@@ -1,14 +1,9 @@
-//! How much memory and how many handles a process holds, and which calls made the newest of them.
+//! How much memory and how many handles a process holds.
 
-use super::Site;
 use super::contexts::ContextId;
 use rustc_hash::FxHashMap;
-use std::collections::VecDeque;
 
-/// How many of each resource's newest objects are remembered with their calls.
-const RECENT_LIMIT: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Resource {
     DeviceBytes,
     PinnedBytes,
@@ -22,6 +17,12 @@ pub enum Resource {
     Event,
 }
 
+impl Resource {
+    pub fn is_memory(self) -> bool {
+        matches!(self, Self::DeviceBytes | Self::PinnedBytes | Self::PooledBytes)
+    }
+}
+
 pub const RESOURCES: [Resource; 9] = {
     use Resource::*;
     [DeviceBytes, PinnedBytes, PooledBytes, Context, ExecutableGraph, Graph, Module, Stream, Event]
@@ -29,13 +30,6 @@ pub const RESOURCES: [Resource; 9] = {
 
 /// By [`Resource`].
 pub type Levels = [u64; RESOURCES.len()];
-
-pub struct Object {
-    handle: u64,
-    pub made: Site,
-    /// The number of the call that freed or destroyed it.
-    pub released: Option<u64>,
-}
 
 #[derive(Default)]
 pub struct Holdings {
@@ -45,7 +39,8 @@ pub struct Holdings {
     pub(super) changes: u64,
     /// With the context that each dies with.
     handles: FxHashMap<(Resource, u64), Option<ContextId>>,
-    recent: [VecDeque<Object>; RESOURCES.len()],
+    /// What the process held when the loops were last told, and how many changes there had been by then.
+    pub(super) told: (Levels, u64),
 }
 
 impl Holdings {
@@ -57,28 +52,16 @@ impl Holdings {
         levels
     }
 
-    pub(super) fn remember(&mut self, resource: Resource, handle: u64, site: &Site) {
-        let recent = &mut self.recent[resource as usize];
-        if recent.len() == RECENT_LIMIT {
-            recent.pop_front();
-        }
-        recent.push_back(Object { handle, made: site.clone(), released: None });
-    }
-
-    pub(super) fn create(&mut self, resource: Resource, handle: u64, context: Option<ContextId>, site: &Site) {
+    pub(super) fn create(&mut self, resource: Resource, handle: u64, context: Option<ContextId>) {
         if handle != 0 && self.handles.insert((resource, handle), context).is_none() {
             self.levels[resource as usize] += 1;
             self.changes += 1;
-            self.remember(resource, handle, site);
         }
     }
 
-    pub(super) fn release(&mut self, resource: Resource, handle: u64, site: &Site) {
+    pub(super) fn release(&mut self, resource: Resource, handle: u64) {
         self.changes += 1;
         self.levels[resource as usize] -= u64::from(self.handles.remove(&(resource, handle)).is_some());
-        if let Some(object) = self.recent[resource as usize].iter_mut().rfind(|it| it.handle == handle) {
-            object.released.get_or_insert(site.number);
-        }
     }
 
     pub(super) fn end_context(&mut self, context: ContextId) {
@@ -88,10 +71,8 @@ impl Holdings {
         }
     }
 
-    /// The newest object that was live all the time between these two calls.
-    pub fn survivor(&self, resource: Resource, from: u64, to: u64) -> Option<&Object> {
-        let recent = &self.recent[resource as usize];
-        let mut lasting = recent.iter().filter(|it| it.made.number < to && it.released.is_none_or(|call| call > to));
-        lasting.clone().rfind(|it| it.made.number <= from).or_else(|| lasting.next())
+    /// As of the latest call.
+    pub fn level(&self, resource: Resource) -> u64 {
+        self.told.0[resource as usize]
     }
 }

@@ -1,7 +1,7 @@
 //! Notes the work and the memory changes of each event, for [`crate::rows`]. Kept only if that asks.
 
 use super::ledger::AccountId;
-use super::{Kind, Pool, Process, Replay, Source, Step};
+use super::{Kind, Pool, Process, Replay, Run, Source, Step};
 use crate::rows::{Direction, Geometry};
 use std::rc::Rc;
 
@@ -35,10 +35,17 @@ impl Step<'_> {
 impl Replay {
     pub fn keep_journal(&mut self) {
         (self.extras.journal, self.ledger.journal) = (Some(Vec::new()), Some(Vec::new()));
+        self.processes.loop_settings.lists_runs = true;
+    }
+
+    /// The runs that have been found since the last time, in this process and in those that have ended.
+    pub fn take_runs(&mut self, number: u32) -> impl Iterator<Item = (u32, Run)> {
+        let own = self.processes.all.get_mut(number).into_iter().flat_map(|process| process.loops.take_runs());
+        own.map(move |run| (number, run)).chain(self.extras.last_runs.drain(..))
     }
 
     pub fn process(&self, number: u32) -> Option<&Process> {
-        self.processes.get(number).map(Box::as_ref)
+        self.processes.all.get(number).map(Box::as_ref)
     }
 }
 
@@ -46,6 +53,15 @@ impl Process {
     pub(super) fn note_kernel(&self, step: &mut Step, kernel: super::RunnerId, geometry: Geometry, stream: u64) {
         let runner = &self.runners[kernel];
         step.note(stream, || Submitted::Kernel { handle: runner.handle, geometry, symbol: runner.name.clone() });
+    }
+
+    pub fn calls(&self) -> u64 {
+        self.calls
+    }
+
+    /// The stack that the latest call was judged by, which for a backward pass is not the one that was recorded.
+    pub fn latest_stack(&self) -> u32 {
+        self.latest_stack
     }
 
     pub fn source(&self, stack: u32) -> Option<Rc<Source>> {

@@ -68,6 +68,10 @@ pub struct Libraries {
     needs: FxHashMap<Task, (u64, Site)>,
     /// Those that may have made objects that the trace does not show.
     pub may_lack_objects: FxHashSet<Library>,
+    /// Those that have been called.
+    used: FxHashSet<Library>,
+    /// Functions that the program can call, and the shim cannot wrap.
+    unrecorded: Vec<(Library, String)>,
 }
 
 /// Whether the call did its job, or is doing it in the background.
@@ -100,6 +104,27 @@ impl Libraries {
         }
     }
 
+    pub(super) fn note_unrecorded(&mut self, library: Library, function: &str) {
+        // An option's getter or setter makes no object and queues no work.
+        let verb = function.strip_prefix(library.name()).unwrap_or_default();
+        let moves_data = ["Matrix", "Vector", "Stream", "Workspace"].iter().any(|noun| verb.contains(noun));
+        if moves_data || !(verb.starts_with("Get") || verb.starts_with("Set")) {
+            self.may_lack_objects.insert(library);
+            self.unrecorded.push((library, function.to_owned()));
+        }
+    }
+
+    /// A framework links libraries that it never calls. Nothing else of one can be called before what makes its handle.
+    pub(super) fn unrecorded_that_matter(&self) -> impl Iterator<Item = String> {
+        let opens = |(library, function): &(Library, String)| {
+            let verb = function.strip_prefix(library.name()).unwrap_or_default();
+            ["Create", "LtCreate", "Init", "CommInit"].iter().any(|it| verb.starts_with(it)).then_some(*library)
+        };
+        let maybe_used: FxHashSet<_> =
+            self.unrecorded.iter().filter_map(opens).chain(self.used.iter().copied()).collect();
+        self.unrecorded.iter().filter(move |(library, _)| maybe_used.contains(library)).map(|(_, name)| name.clone())
+    }
+
     fn add(&mut self, key @ (library, _, handle): (Library, LibraryObject, u64), life: LibraryLife) {
         if handle == 0 {
             self.may_lack_objects.insert(library);
@@ -129,6 +154,7 @@ impl Process {
     }
 
     pub(super) fn library_call(&mut self, step: &mut Step, call: &LibraryCall) {
+        self.libraries.used.insert(call.library);
         let calls_before = step.site.inside.as_ref().map_or(step.site.number, |inside| inside.calls_before);
         if self.libraries.inside.remove(&step.site.origin.thread).is_some() {
             Rc::make_mut(&mut step.site.caller).inside = None;

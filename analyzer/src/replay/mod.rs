@@ -2,7 +2,7 @@
 //!
 //! Replay judges nothing. Its memory grows with the objects that the program keeps alive, not with its calls.
 
-mod beats;
+mod backlog;
 mod block;
 mod branches;
 mod calls;
@@ -29,44 +29,40 @@ mod pool_uses;
 mod probes;
 mod ranges;
 pub mod redzones;
-mod rhythm;
 mod runners;
-mod runs;
 mod shape;
 mod site;
 mod stacks;
 mod sticky;
-mod streaks;
 mod tallies;
 mod totals;
 mod uploads;
 mod usage;
 mod uses;
+mod waits;
 mod work;
 
-pub use beats::Beat;
 pub use block::{Block, Kind};
 pub use contexts::ContextId;
 pub use failures::{Failure, Suspect};
 pub use handles::{Life, Object, handles_of};
-pub use holdings::{RESOURCES, Resource};
+pub use holdings::Resource;
 pub use in_use::{Gauge, Peak};
 pub use journal::{Booking, Submitted};
 pub use ledger::{Account, AccountId, Holder, Ledger, Pool};
 pub use libraries::is_accepted;
-pub use loops::{Figures, Loop, Occurrence, Scope};
+pub use loops::{Action, Body, Loop, LoopKind, Occurrence, Run, Series, Settings as LoopSettings, Track, Trend};
 pub use order::{Doubt, Point, StreamName};
 pub use probes::Launched;
-pub use rhythm::{Figure, Rhythm};
 pub use runners::{Runner, RunnerId, words_of};
-pub use runs::{Blocking, Pattern};
 pub use shape::bytes_of;
 pub use site::{Site, end_of};
-pub use stacks::Source;
+pub use stacks::{Frame, Source};
 pub use tallies::{Activity, Tallies};
 pub use totals::Totals;
-pub use usage::ThreadUsage;
+pub use usage::Figure;
 pub use uses::{Act, Race, Use};
+pub use waits::Blocking;
 pub use work::{Access, Argument, Role};
 
 use cuvet_traces::library::LibraryCall;
@@ -117,6 +113,8 @@ pub struct Extras {
     pub tallies: Option<Tallies>,
     /// Kept only for rows: the latest call's work, each with its stream.
     pub journal: Option<Vec<(u64, Submitted)>>,
+    /// The last runs of the processes that have ended, each with its process.
+    pub last_runs: Vec<(u32, Run)>,
 }
 
 /// The driver's state in one process.
@@ -127,7 +125,9 @@ pub struct Process {
     pub memory: memory::Memory,
     pub order: order::Order,
     pub runners: runners::Runners,
-    pub runs: runs::Runs,
+    pub waits: waits::Waits,
+    pub loops: loops::Loops,
+    pub backlog: backlog::Backlog,
     pub handles: handles::Handles,
     pub libraries: libraries::Libraries,
     /// Whether it has the driver's private tables, as the CUDA runtime does. Calls through them are not in the trace.
@@ -154,6 +154,7 @@ pub struct Process {
     stacks: stacks::Stacks,
     ranges: ranges::Ranges,
     latest_start: u64,
+    latest_stack: u32,
     descriptions: pool_calls::Descriptions,
     probes: probes::Probes,
     pub redzones: redzones::Redzones,
@@ -171,6 +172,13 @@ struct Step<'a> {
 }
 
 #[derive(Default)]
+struct Processes {
+    all: Sticky<u32, Box<Process>>,
+    /// For each new one.
+    loop_settings: LoopSettings,
+}
+
+#[derive(Default)]
 pub struct Replay {
     pub totals: Totals,
     pub extras: Extras,
@@ -178,18 +186,25 @@ pub struct Replay {
     /// The range that marks the steps, in place of the profiler's own.
     loop_range: Option<Rc<str>>,
     watches: Vec<ranges::Watch>,
+    library_code: crate::ownership::LibraryCode,
     finished_traces: u32,
     /// As [`Process::lacks_arguments`], for the current trace.
     lacks_arguments: bool,
     calls_in_finished_traces: u64,
-    processes: Sticky<u32, Box<Process>>,
+    processes: Processes,
     callers: site::Callers,
 }
 
 impl Replay {
     pub fn new(options: &crate::Options) -> Self {
         let watches = options.ranges.iter().map(ranges::Watch::new).collect();
-        Self { loop_range: options.loop_range.as_deref().map(Rc::from), watches, ..Self::default() }
+        Self {
+            loop_range: options.loop_range.as_deref().map(Rc::from),
+            watches,
+            library_code: crate::ownership::LibraryCode::new(&options.library_code),
+            processes: Processes { all: Sticky::default(), loop_settings: LoopSettings::new(options) },
+            ..Self::default()
+        }
     }
 
     /// Numbers the next trace as if `count` had come before it.
@@ -206,13 +221,17 @@ impl Replay {
         }
     }
 
-    /// Ends the processes that are left, so that the next trace starts from nothing.
-    pub fn end_trace(&mut self, observer: &mut dyn Observer) {
-        let numbers: Vec<u32> = self.processes.sorted().into_iter().map(|(number, _)| number).collect();
+    pub fn end_processes(&mut self, observer: &mut dyn Observer) {
+        let numbers: Vec<u32> = self.processes.all.sorted().into_iter().map(|(number, _)| number).collect();
         self.callers.outdate();
         for number in numbers {
             self.end_process(number, observer);
         }
+    }
+
+    /// Ends the processes that are left, so that the next trace starts from nothing.
+    pub fn end_trace(&mut self, observer: &mut dyn Observer) {
+        self.end_processes(observer);
         self.ledger.end_trace();
         self.totals.annotations.peak_in_use_bytes = self.ledger.peaks_in_use().iter().map(|(it, _)| it.bytes).max();
         self.totals.annotations.peak_without_pools = self.ledger.peak_without_pools();
@@ -230,8 +249,10 @@ impl Replay {
         process.calls += 1;
         self.totals.calls += 1;
         process.latest_start = call.start;
-        let caller = self.callers.of(origin, call, |function| {
-            let mut caller = process.caller(self.finished_traces + 1, origin, function, call.stack);
+        let stack = process.stacks.resolve(origin.thread, call.stack);
+        process.latest_stack = stack;
+        let caller = self.callers.of(origin, (call.function, stack), |function| {
+            let mut caller = process.caller(self.finished_traces + 1, origin, function, stack);
             caller.is_ignored = process.ranges.ignore(origin.thread, &self.watches);
             caller
         });
@@ -272,18 +293,21 @@ impl Replay {
     }
 
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
-        let Some(mut process) = self.processes.remove(number) else { return };
-        process.runs.end();
+        let Some(mut process) = self.processes.all.remove(number) else { return };
+        process.settle_waits();
+        process.loops.end();
+        self.extras.last_runs.extend(process.loops.take_runs().map(|run| (number, run)));
         process.judge_early_faults(observer);
         let unfinished = process.libraries.inside.values();
         self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
+        self.totals.unrecorded_in_libraries.extend(process.libraries.unrecorded_that_matter());
         self.totals.annotations.absorb(process.end_ranges(&mut self.ledger, observer));
-        self.totals.marked_steps = self.totals.marked_steps.max(process.runs.steps().count);
+        self.totals.marked_steps = self.totals.marked_steps.max(process.loops.marked_steps());
         process.usage.peak_device_bytes = self.ledger.device_peak(process.accounts.values());
         observer.process_ended(&process);
         process.sum_redzones(&mut self.totals.redzones);
         process.sum_probes(&mut self.totals.probes);
-        self.totals.undecided_queries += process.runs.undecided_queries();
+        self.totals.undecided_queries += process.waits.undecided_queries();
         process.levels.into_values().for_each(|charge| self.ledger.refund(charge));
         process.memory.heaps.remove(0..u64::MAX, &mut self.ledger);
         let left = &mut self.totals.left_at_exit;
@@ -300,6 +324,9 @@ impl Replay {
 }
 
 #[inline(always)]
-fn process(processes: &mut Sticky<u32, Box<Process>>, origin: Origin) -> &mut Process {
-    processes.get_or_insert_with(origin.process, || Box::new(Process { number: origin.process, ..Process::default() }))
+fn process(processes: &mut Processes, origin: Origin) -> &mut Process {
+    processes.all.get_or_insert_with(origin.process, || {
+        let loops = loops::Loops::new(processes.loop_settings);
+        Box::new(Process { number: origin.process, loops, ..Process::default() })
+    })
 }

@@ -38,5 +38,6 @@ impl Replay {
         }
         let account = process.account(&mut self.ledger, pool);
         process.levels.insert(pool, self.ledger.charge(account, Kind::Level, bytes, &site));
+        process.count_changes(&site, 0, &self.ledger);
     }
 }

@@ -11,8 +11,8 @@ pub use precedence::{Doubt, Precedence};
 use super::contexts::ContextId;
 use super::graphs::GraphId;
 use super::paged::Paged;
-use super::runs::Readback;
 use super::sticky::Sticky;
+use super::waits::Readback;
 use super::{RunnerId, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
@@ -129,6 +129,11 @@ pub struct Order {
 }
 
 impl Order {
+    /// How much has been queued since an event was recorded, on any stream.
+    pub(super) fn queued_since(&self, event: u64) -> u64 {
+        if let Some(Record::At(point)) = self.events.get(&event) { self.tick - point.tick } else { 0 }
+    }
+
     pub fn is_finished(&self, point: Point) -> bool {
         self.streams.get(point.stream.0).is_none_or(|stream| point.tick <= stream.done)
     }
@@ -147,6 +152,12 @@ impl Order {
 
     pub fn name_at(&self, point: Point) -> StreamName {
         self.streams.get(self.trunk_of(point.stream).0).map(|stream| stream.name).unwrap_or_default()
+    }
+
+    /// `None` for the legacy stream, whose work follows that of the others.
+    #[inline]
+    pub(super) fn own_stream(&self, point: Point) -> Option<StreamId> {
+        (!matches!(self.name_at(point), StreamName::Legacy)).then(|| self.trunk_of(point.stream))
     }
 
     /// Branch 0 is the stream itself.

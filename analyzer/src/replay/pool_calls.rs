@@ -2,7 +2,7 @@
 
 use super::heaps::{Heap, Heaps, Region, Vacancy, at, overlapping};
 use super::memory::Memory;
-use super::{Block, Kind, Ledger, Observer, Process, Replay, Resource, Site, process};
+use super::{Block, Kind, Ledger, Observer, Process, Replay, Site, process};
 use cuvet_traces::{Origin, PoolChange};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -71,6 +71,11 @@ impl Replay {
             }
             _ => {}
         }
+        let region = match change {
+            PoolChange::RegionRegistered { address, .. } | PoolChange::RegionUnregistered { address } => address,
+            _ => 0,
+        };
+        process.count_changes(site, region, ledger);
     }
 }
 
@@ -163,7 +168,6 @@ impl Process {
         block.names.borrow_mut().pool = heap.block.names.borrow().own.clone();
         heap.regions.insert(start, Region { block: Rc::new(block), charge: None, uses: Default::default(), inherited });
         self.memory.book_pools(start..end, ledger);
-        self.usage.holdings.remember(Resource::PooledBytes, start, site);
         Some(())
     }
 
@@ -192,8 +196,7 @@ impl Process {
 
     fn free_region(&mut self, address: u64, site: &Site, ledger: &mut Ledger, observer: &mut dyn Observer) {
         if let Some(heap) = self.owner_of(address) {
-            heap.free(address..address + 1, true, site, ledger);
-            return self.usage.holdings.release(Resource::PooledBytes, address, site);
+            return heap.free(address..address + 1, true, site, ledger);
         }
         // A pool of plain host memory is none of CUDA's business.
         if self.descriptions.take_region(address) || self.memory.live_at(address).is_none() || self.may_lack_objects {

@@ -1,7 +1,7 @@
 //! The ranges that the program names: which are open around a call, and what the watched ones have held so far.
 
 use super::in_use::Marker;
-use super::rhythm::{Counts, Figure};
+use super::usage::{Counts, Figure};
 use super::{Ledger, Observer, Process, Replay, Site, Step, process};
 use crate::RangeSettings;
 use crate::range_names::Pattern;
@@ -208,6 +208,18 @@ impl Process {
         }
     }
 
+    pub(super) fn end_step(&mut self, range: u64, time: u64) {
+        if self.loops.is_open_step(range) {
+            self.settle_waits();
+            self.loops.end_range(range, time);
+        }
+    }
+
+    pub(super) fn settle_waits(&mut self) {
+        self.waits.settle();
+        self.count_waits();
+    }
+
     /// The process has ended.
     pub(super) fn end_ranges(&mut self, ledger: &mut Ledger, observer: &mut dyn Observer) -> Annotations {
         let mut open: Vec<_> = self.ranges.open.iter().map(|(&id, it)| (u64::MAX - it.serial, id)).collect();
@@ -224,7 +236,7 @@ impl Replay {
         origin: Origin,
         id: u64,
         name: &str,
-        is_step: bool,
+        (is_step, time): (bool, u64),
         observer: &mut dyn Observer,
     ) {
         let (process, thread) = (process(&mut self.processes, origin), origin.thread);
@@ -251,7 +263,8 @@ impl Replay {
         process.ranges.open.insert(id, open);
         let marks_a_step = self.loop_range.as_deref().map_or(is_step, |it| crate::range_names::is_numbered(name, it));
         if marks_a_step && !process.ranges.ignore(thread, &self.watches) {
-            process.runs.begin_step(thread, self.loop_range.as_ref());
+            process.settle_waits();
+            process.loops.begin_step((thread, id), self.loop_range.as_ref(), time);
         }
     }
 }

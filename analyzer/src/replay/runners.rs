@@ -24,6 +24,8 @@ pub struct Runner {
     pub handle: u64,
     /// How many kernels a graph holds; `None` for a kernel.
     pub graph_kernels: Option<u64>,
+    /// A hash of a graph's nodes, which is the same in each recording; 0 for a kernel.
+    pub signature: u64,
     pub(super) family: FamilyId,
     /// The position and offset of each 8-byte parameter, if the layout is known.
     pub(super) words: Option<Vec<(usize, usize)>>,
@@ -53,6 +55,8 @@ pub struct Runners {
     families: FxHashMap<Likeness, FamilyId>,
     /// By family. What is loaded or instantiated again in each step takes its old place, and so still recurs.
     retired: Vec<Vec<RunnerId>>,
+    /// By family.
+    launches: Vec<u64>,
     /// The handles that each module or library gave out.
     modules: FxHashMap<u64, Vec<u64>>,
 }
@@ -78,6 +82,15 @@ impl Runners {
 
     pub fn known_kernel(&self, handle: u64) -> Option<&Runner> {
         self.kernels.get(&handle).map(|&id| &self[id])
+    }
+
+    /// How often the process has launched this kernel or graph, or one that does the same work.
+    pub fn launches(&self, id: RunnerId) -> u64 {
+        self.launches[self[id].family.0]
+    }
+
+    pub(super) fn count_launch(&mut self, family: FamilyId) {
+        self.launches[family.0] += 1;
     }
 
     pub(super) fn kernel(&mut self, handle: u64) -> RunnerId {
@@ -133,12 +146,22 @@ impl Runners {
     }
 
     fn add(&mut self, likeness: Likeness, handle: u64, name: Option<Rc<str>>, graph_kernels: Option<u64>) -> RunnerId {
+        let signature = if let Likeness::Graph(signature) = likeness { signature } else { 0 };
         let family = *self.families.entry(likeness).or_insert_with(|| {
             self.retired.push(Vec::new());
+            self.launches.push(0);
             FamilyId(self.retired.len() - 1)
         });
-        let runner =
-            Runner { name, handle, graph_kernels, family, words: None, latest_parameters: Vec::new(), launched: false };
+        let runner = Runner {
+            name,
+            handle,
+            graph_kernels,
+            signature,
+            family,
+            words: None,
+            latest_parameters: Vec::new(),
+            launched: false,
+        };
         if let Some(id) = self.retired[family.0].pop() {
             self[id] = runner;
             return id;

@@ -26,6 +26,11 @@ pub struct Site {
 }
 
 impl Site {
+    /// This site, with the number and time of a later call.
+    pub(super) fn at_time_of(&self, later: &Self) -> Self {
+        Self { caller: self.caller.clone(), ..*later }
+    }
+
     pub fn without_source(&self) -> Self {
         Self { caller: Rc::new(Caller { source: None, ..Caller::clone(self) }), ..*self }
     }
@@ -65,6 +70,11 @@ impl Caller {
         self.ranges().iter().map(Rc::to_string).collect()
     }
 
+    /// A caching allocator asks whether its blocks' events are done, and never waits for one by asking again.
+    pub fn is_in_allocator(&self) -> bool {
+        self.source.as_ref().is_some_and(|it| it.is_in_allocator)
+    }
+
     /// Equal for calls from one place in the program; `None` without a call stack.
     pub fn key(&self) -> Option<u64> {
         self.source.as_ref().map(|source| source.key)
@@ -101,26 +111,31 @@ impl Callers {
 
     /// `make` is given the function's name.
     #[inline(always)]
-    pub fn of(&mut self, origin: Origin, call: &Call, make: impl FnOnce(Rc<str>) -> Caller) -> Rc<Caller> {
+    pub fn of(
+        &mut self,
+        origin: Origin,
+        (function, stack): (&str, u32),
+        make: impl FnOnce(Rc<str>) -> Caller,
+    ) -> Rc<Caller> {
         // A reader keeps each name at one address, which is quicker to hash than the text.
-        let hash = FxBuildHasher.hash_one((call.function.as_ptr().addr(), call.stack, origin.thread, origin.process));
+        let hash = FxBuildHasher.hash_one((function.as_ptr().addr(), stack, origin.thread, origin.process));
         let slot = hash as usize % RECENT_CALLERS;
         match self.recent.get(slot) {
-            Some(Some(Recent { stack, era, caller }))
-                if (*stack, *era, caller.origin) == (call.stack, self.era, origin)
-                    && *caller.function == *call.function =>
+            Some(Some(it))
+                if (it.stack, it.era, it.caller.origin) == (stack, self.era, origin)
+                    && *it.caller.function == *function =>
             {
-                caller.clone()
+                it.caller.clone()
             }
-            _ => self.add(slot, call, make),
+            _ => self.add(slot, (function, stack), make),
         }
     }
 
     #[inline(never)]
-    fn add(&mut self, slot: usize, call: &Call, make: impl FnOnce(Rc<str>) -> Caller) -> Rc<Caller> {
-        let caller = Rc::new(make(self.intern(call.function)));
+    fn add(&mut self, slot: usize, (function, stack): (&str, u32), make: impl FnOnce(Rc<str>) -> Caller) -> Rc<Caller> {
+        let caller = Rc::new(make(self.intern(function)));
         self.recent.resize_with(RECENT_CALLERS, || None);
-        self.recent[slot] = Some(Recent { stack: call.stack, era: self.era, caller: caller.clone() });
+        self.recent[slot] = Some(Recent { stack, era: self.era, caller: caller.clone() });
         caller
     }
 }

@@ -1,27 +1,53 @@
-//! Counts what each thread launches, copies, allocates and waits for, and samples the counts at its launches.
+//! Counts what each thread launches, copies, allocates and waits for, and tells the loops.
 
-use super::holdings::{Holdings, Resource};
+use super::holdings::{Holdings, RESOURCES, Resource};
+use super::loops::{Action, Change, Occurrence, Tally};
 use super::paged::Paged;
-use super::rhythm::{Backdrop, Counts, Figure, Rhythm, Sample};
-use super::runners::FamilyId;
 use super::sticky::Sticky;
 use super::uploads::{Content, History, Novelty, Position, Sources, Upload};
-use super::{Pattern, Process, RunnerId, Site, Step};
-use cuvet_traces::{Location, Memory, Op, Transfer};
+use super::{Ledger, Point, Process, RunnerId, Site, Step, words_of};
+use cuvet_traces::{Memory, Op, Transfer};
 use std::collections::VecDeque;
 use std::mem;
-use std::rc::Rc;
+use std::ops::{Index, IndexMut};
+
+/// How much of a launch's parameters is searched for addresses. The rest is mostly tables that are partly unset.
+const SEARCHED_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    Launches,
+    Uploads,
+    UploadedBytes,
+    Readbacks,
+    ReadBytes,
+    Allocations,
+    Waits,
+}
+
+/// Running totals.
+#[derive(Clone, Copy, Default)]
+pub struct Counts([u64; Figure::Waits as usize + 1]);
+
+impl Index<Figure> for Counts {
+    type Output = u64;
+
+    fn index(&self, figure: Figure) -> &u64 {
+        &self.0[figure as usize]
+    }
+}
+
+impl IndexMut<Figure> for Counts {
+    fn index_mut(&mut self, figure: Figure) -> &mut u64 {
+        &mut self.0[figure as usize]
+    }
+}
 
 #[derive(Default)]
-pub struct ThreadUsage {
-    pub counts: Counts,
-    /// By family, so that a graph that is instantiated anew in each run recurs too. With one of its runners.
-    rhythms: Paged<Box<(RunnerId, Rhythm)>>,
-    /// As of its latest launch, with how often the process's levels had changed by then.
-    backdrop: Option<(Rc<Backdrop>, u64)>,
-    /// The calls of its first and latest readback, allocation or upload that may be a repeated one.
-    pub first_traffic: Option<u64>,
-    pub latest_traffic: u64,
+struct ThreadUsage {
+    counts: Counts,
+    /// The call of its latest launch of each family.
+    latest_launches: Paged<u64>,
     position: Option<Position>,
     /// It has queued nothing since it last waited.
     is_drained: bool,
@@ -29,27 +55,11 @@ pub struct ThreadUsage {
     hashes: VecDeque<(u64, u64)>,
 }
 
-impl ThreadUsage {
-    fn note_traffic(&mut self, site: &Site) {
-        self.first_traffic.get_or_insert(site.number);
-        self.latest_traffic = site.number;
-    }
-
-    /// In the order of their first launches.
-    pub fn rhythms(&self, min_runs: u64) -> Vec<(RunnerId, &Rhythm)> {
-        let all = self.rhythms.values().map(|it| (it.0, &it.1));
-        let mut rhythms: Vec<_> = all.filter(|(_, rhythm)| rhythm.launches >= min_runs.max(2)).collect();
-        rhythms.sort_unstable_by_key(|(runner, rhythm)| (rhythm.first.call, *runner));
-        rhythms
-    }
-}
-
 #[derive(Default)]
 pub struct Usage {
     threads: Sticky<u32, ThreadUsage>,
     /// Of all threads.
     pub counts: Counts,
-    pub steps: Option<Rhythm>,
     pub holdings: Holdings,
     /// Set when the process ends.
     pub peak_device_bytes: u64,
@@ -61,11 +71,6 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// In order.
-    pub fn threads(&self) -> Vec<(u32, &ThreadUsage)> {
-        self.threads.sorted()
-    }
-
     /// Of one thread, or of all.
     pub(super) fn counts_of(&self, thread: Option<u32>) -> Counts {
         thread.map_or(self.counts, |thread| self.threads.get(thread).map(|it| it.counts).unwrap_or_default())
@@ -76,21 +81,14 @@ impl Usage {
         self.threads.get_or_default(site.origin.thread)
     }
 
-    pub(super) fn count(&mut self, site: &Site, amounts: &[(Figure, u64)]) -> &mut ThreadUsage {
+    #[inline]
+    fn count(&mut self, site: &Site, amounts: &[(Figure, u64)]) -> &mut ThreadUsage {
         let thread = self.threads.get_or_default(site.origin.thread);
-        thread.backdrop = None;
         for &(figure, amount) in amounts.iter().filter(|_| !site.is_ignored) {
             thread.counts[figure] = thread.counts[figure].saturating_add(amount);
             self.counts[figure] = self.counts[figure].saturating_add(amount);
         }
         thread
-    }
-
-    #[inline]
-    pub(super) fn count_kernel(&mut self, site: &Site) {
-        let amount = u64::from(!site.is_ignored);
-        self.thread(site).counts[Figure::Kernels] += amount;
-        self.counts[Figure::Kernels] += amount;
     }
 
     pub(super) fn hashed(&mut self, thread: u32, source: u64, hash: u64) {
@@ -105,57 +103,66 @@ impl Usage {
             self.thread(site).hashes.clear();
         }
     }
-
-    /// Waits with nothing queued between them are one. A thread that only watches holds nothing up.
-    pub(super) fn waited(&mut self, site: &Site) {
-        let thread = self.thread(site);
-        if thread.position.is_some() && !mem::replace(&mut thread.is_drained, true) {
-            self.count(site, &[(Figure::Waits, 1)]);
-        }
-    }
-
-    pub(super) fn read_back(&mut self, site: &Site, destination: u64, bytes: u64) {
-        self.sources.written_at(destination);
-        let thread = self.count(site, &[(Figure::Readbacks, 1), (Figure::ReadBytes, bytes)]);
-        thread.is_drained = false;
-        thread.note_traffic(site);
-    }
-}
-
-#[inline(never)]
-fn beat_step(steps: &mut Option<Rhythm>, site: &Site, now: Sample) {
-    match steps {
-        Some(steps) => steps.beat(site, now),
-        None => *steps = Some(Rhythm::new(site, now)),
-    }
 }
 
 impl Process {
-    /// Comes after [`Runs::launch`](super::runs::Runs::launch), and before the launch's work is counted.
+    /// The thread whose loop a call is part of.
+    #[inline]
+    fn thread_for(&self, site: &Site) -> u32 {
+        self.stacks.works_for(site.origin.thread).unwrap_or(site.origin.thread)
+    }
+
+    fn tell_loops(&mut self, action: Action, site: &Site, tally: Tally, at: (Option<Point>, Option<u64>)) {
+        let occurrence = Occurrence { site: site.clone(), tally, wait: None };
+        let (stream, address) = (at.0.and_then(|it| self.order.own_stream(it)), at.1.filter(|_| !self.lacks_arguments));
+        self.loops.act(self.thread_for(site), action, occurrence, (stream, address));
+    }
+
+    /// Passes on the readbacks and syncs that are now known to have held up the host.
+    #[inline]
+    pub(super) fn count_waits(&mut self) {
+        if !self.waits.found.is_empty() {
+            for (action, occurrence) in mem::take(&mut self.waits.found) {
+                self.loops.act(self.thread_for(&occurrence.site), action, occurrence, (None, None));
+            }
+        }
+    }
+
+    /// Waits with nothing queued between them are one. A thread that only watches holds nothing up.
+    pub(super) fn count_stall(&mut self, site: &Site) {
+        let thread = self.usage.thread(site);
+        if thread.position.is_some() && !mem::replace(&mut thread.is_drained, true) {
+            self.usage.count(site, &[(Figure::Waits, 1)]);
+            self.tell_loops(Action::Stall, site, Tally::once(0, 0), (None, None));
+        }
+    }
+
+    /// A graph has no `parameters`. Its handle stands for the memory that it is bound to.
     #[inline(never)]
-    pub(super) fn sample_usage(&mut self, step: &Step, runner: RunnerId, family: FamilyId) {
-        let (site, Usage { threads, counts, steps, holdings, .. }) = (&step.site, &mut self.usage);
-        let levels = || holdings.levels(step.ledger.held_by(self.number), step.ledger.pooled_by(self.number));
-        if steps.as_ref().map_or(0, |steps| steps.launches) < self.runs.steps().count {
-            let now = Sample::new(site, counts, counts, Backdrop::new(*counts, levels()));
-            beat_step(steps, site, now);
-        }
-        let (thread, changes) = (threads.get_or_default(site.origin.thread), holdings.changes + step.ledger.changes);
-        let backdrop = match &thread.backdrop {
-            Some((backdrop, as_of)) if *as_of == changes => backdrop.clone(),
-            _ => thread.backdrop.insert((Backdrop::new(thread.counts, levels()), changes)).0.clone(),
+    pub(super) fn count_launch(&mut self, site: &Site, id: RunnerId, point: Point, parameters: &[u8]) {
+        let family = self.runners[id].family;
+        self.waits.launch(site, family, point);
+        self.count_waits();
+        self.runners.count_launch(family);
+        let thread = self.usage.count(site, &[(Figure::Launches, 1)]);
+        let previous_call = match thread.latest_launches.get_mut(family.0) {
+            Some(latest) => mem::replace(latest, site.number),
+            None => (thread.latest_launches.insert(family.0, site.number), 0).1,
         };
-        let now = Sample::new(site, counts, &thread.counts, backdrop);
-        let mut previous_call = 0;
-        if let Some((_, rhythm)) = thread.rhythms.get_mut(family.0).map(Box::as_mut) {
-            previous_call = rhythm.last.call;
-            rhythm.beat(site, now);
-        } else {
-            thread.rhythms.insert(family.0, Box::new((runner, Rhythm::new(site, now))));
-        }
         (thread.position, thread.is_drained) = (Some(Position { family, call: site.number, previous_call }), false);
-        thread.counts[Figure::Launches] += 1;
-        counts[Figure::Launches] += 1;
+
+        let (runner, memory) = (&self.runners[id], &self.memory);
+        let words = words_of(&parameters[..parameters.len().min(SEARCHED_BYTES)]);
+        let pointers = words.filter(|&word| memory.may_know(word) && memory.cached_live_at(word).is_some());
+        let graph = runner.graph_kernels.filter(|_| !self.lacks_arguments).map(|_| runner.handle << 6);
+        let caller = (site, self.thread_for(site));
+        self.loops.launch(caller, (id, runner), self.order.own_stream(point), pointers.chain(graph));
+    }
+
+    pub(super) fn count_readback(&mut self, site: &Site, transfer: &Transfer, bytes: u64, point: Option<Point>) {
+        self.usage.sources.written_at(transfer.dst.address);
+        self.usage.count(site, &[(Figure::Readbacks, 1), (Figure::ReadBytes, bytes)]).is_drained = false;
+        self.tell_loops(Action::Readback, site, Tally::once(bytes, 0), (point, Some(transfer.src.address)));
     }
 
     /// With `reads_later`, the source is pinned and the call has returned before the copy is done.
@@ -181,59 +188,69 @@ impl Process {
             }
         });
         usage.count(site, &[(Figure::Uploads, 1), (Figure::UploadedBytes, bytes)]).is_drained = false;
-        let thread = match novelty {
-            Novelty::New => return,
-            Novelty::Undecided => usage.count(site, &[(Figure::UndecidedUploads, 1)]),
-            Novelty::Repeated => {
-                self.runs.occur(Pattern::Upload, site, step.call, bytes);
-                usage.count(site, &[(Figure::RepeatedUploads, 1), (Figure::RepeatedBytes, bytes)])
-            }
-        };
-        thread.note_traffic(site);
+        let tally = Tally::once(bytes, step.call.duration);
+        self.tell_loops(Action::Upload, site, tally, (None, Some(transfer.dst.address)));
+        match novelty {
+            // They are a launch's arguments by another road, and no data that could stay on the device.
+            _ if site.source.as_ref().is_some_and(|it| it.uploads_arguments) => {}
+            Novelty::New => {}
+            Novelty::Undecided => self.tell_loops(Action::UndecidedUpload, site, tally, (None, None)),
+            Novelty::Repeated => self.tell_loops(Action::RepeatedUpload, site, tally, (None, None)),
+        }
     }
 
-    /// Comes after a successful call has been replayed.
+    /// Comes after a successful call has been replayed, unless it is one of the most frequent.
     pub(super) fn count_usage(&mut self, step: &Step) {
-        let memory = |on_host| if on_host { Resource::PinnedBytes } else { Resource::DeviceBytes };
-        match step.call.op {
-            Op::HostFunction { .. } | Op::HiddenOrder { .. } => self.usage.has_hidden_writers = true,
+        let site = &step.site;
+        let (handle, allocated) = match step.call.op {
+            Op::HostFunction { .. } | Op::HiddenOrder { .. } => return self.usage.has_hidden_writers = true,
             Op::HostAlias { host, device } if host != device => {
                 if let Some(block) = self.memory.live_at(host) {
                     self.usage.sources.watch(block.start..block.end());
                     self.usage.sources.written_at(host);
                 }
+                return;
             }
             Op::Alloc(alloc) if alloc.memory != Memory::Imported => {
                 // A captured allocation makes no block yet, and an imported trace has no addresses.
-                let block = self.memory.live_at(alloc.address).filter(|block| block.made.number == step.site.number);
-                if block.is_some() || self.lacks_arguments {
-                    let resource = memory(block.is_some_and(|block| block.on_host));
-                    self.count_allocation(step, resource, alloc.address, alloc.bytes);
+                let is_made = self.memory.live_at(alloc.address).is_some_and(|it| it.made.number == site.number);
+                (alloc.address, (is_made || self.lacks_arguments).then_some(alloc.bytes))
+            }
+            Op::PhysicalCreate { handle, bytes, .. } | Op::ArrayCreate { array: handle, bytes } => {
+                (handle, Some(bytes))
+            }
+            Op::Free { address: handle, .. } | Op::ArrayDestroy { array: handle } | Op::PhysicalRelease { handle } => {
+                self.tell_loops(Action::Free, site, Tally::once(0, 0), (None, None));
+                (handle, None)
+            }
+            _ if !self.lacks_arguments => (self.count_handle(step).unwrap_or(0), None),
+            _ => (0, None),
+        };
+        if let Some(bytes) = allocated {
+            self.usage.count(site, &[(Figure::Allocations, 1)]);
+            self.tell_loops(Action::Allocation, site, Tally::once(bytes, step.call.duration), (None, None));
+        }
+        self.count_changes(site, handle, step.ledger);
+    }
+
+    /// Tells the loops of each resource whose level has moved since the last time.
+    #[inline]
+    pub(super) fn count_changes(&mut self, site: &Site, handle: u64, ledger: &Ledger) {
+        let holdings = &mut self.usage.holdings;
+        let changes = holdings.changes + ledger.changes;
+        if changes != holdings.told.1 {
+            let levels = holdings.levels(ledger.held_by(self.number), ledger.pooled_by(self.number));
+            let (earlier, _) = mem::replace(&mut holdings.told, (levels, changes));
+            for (resource, (before, after)) in RESOURCES.into_iter().zip(earlier.into_iter().zip(levels)) {
+                if before != after {
+                    self.loops.change((site, self.thread_for(site)), Change { resource, before, after, handle });
                 }
             }
-            Op::PhysicalCreate { handle, bytes, location } => {
-                self.count_allocation(step, memory(location == Location::Host), handle, bytes);
-            }
-            Op::ArrayCreate { array, bytes } => self.count_allocation(step, Resource::DeviceBytes, array, bytes),
-            Op::Free { address: handle, .. } | Op::ArrayDestroy { array: handle } => {
-                let on_host = self.memory.freed_at(handle).map(|block| block.on_host);
-                for side in [false, true].into_iter().filter(|&side| on_host.is_none_or(|known| known == side)) {
-                    self.usage.holdings.release(memory(side), handle, &step.site);
-                }
-            }
-            _ if !self.lacks_arguments => self.count_handle(step),
-            _ => {}
         }
     }
 
-    fn count_allocation(&mut self, step: &Step, resource: Resource, handle: u64, bytes: u64) {
-        let site = &step.site;
-        self.runs.occur(Pattern::Alloc, site, step.call, bytes);
-        self.usage.holdings.remember(resource, handle, site);
-        self.usage.count(site, &[(Figure::Allocations, 1), (Figure::AllocatedBytes, bytes)]).note_traffic(site);
-    }
-
-    fn count_handle(&mut self, step: &Step) {
+    /// Returns the handle that the call made or destroyed.
+    fn count_handle(&mut self, step: &Step) -> Option<u64> {
         let (resource, handle, is_made) = match step.call.op {
             Op::ContextCreate { context, .. } => (Resource::Context, context, true),
             Op::ContextDestroy { context } => (Resource::Context, context, false),
@@ -249,14 +266,15 @@ impl Process {
             Op::StreamDestroy { stream } => (Resource::Stream, stream, false),
             Op::EventCreate { event, .. } => (Resource::Event, event, true),
             Op::EventDestroy { event } => (Resource::Event, event, false),
-            _ => return,
+            _ => return None,
         };
         if is_made {
             let is_library = matches!(step.call.op, Op::ModuleLoad { library: true, .. });
             let context = (!is_library).then(|| self.contexts.current(step.site.origin.thread));
-            self.usage.holdings.create(resource, handle, context, &step.site);
+            self.usage.holdings.create(resource, handle, context);
         } else {
-            self.usage.holdings.release(resource, handle, &step.site);
+            self.usage.holdings.release(resource, handle);
         }
+        Some(handle)
     }
 }

@@ -3,9 +3,11 @@
 use super::graphs::{Pointer, Work};
 use super::memory::Memory;
 use super::order::{Assumption, StreamId};
-use super::runs::Learnt;
 use super::shape::Shape;
-use super::{Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Step, Submitted, Use, bytes_of, words_of};
+use super::waits::Learnt;
+use super::{
+    Act, Block, Blocking, Kind, Moment, Point, Process, RunnerId, Site, Step, Submitted, Use, bytes_of, words_of,
+};
 use crate::rows::Direction;
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
@@ -95,7 +97,7 @@ impl Process {
         } else {
             let kernel = self.runners.kernel(launch.function);
             let point = self.order.submit_launch(stream, kernel, &step.site);
-            self.start_run(step, kernel, point);
+            self.submit_launch(&step.site, kernel, point, launch.parameters);
             self.count_kernel(step, kernel);
             if self.probes.are_in_use() {
                 self.cover(step, kernel, &self.probes.coverage.clone(), point);
@@ -119,20 +121,16 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(super) fn start_run(&mut self, step: &Step, runner: RunnerId, point: Point) {
-        self.count_submission(&step.site);
-        if step.site.is_ignored {
-            return;
+    pub(super) fn submit_launch(&mut self, site: &Site, runner: RunnerId, point: Point, parameters: &[u8]) {
+        self.count_submission(site);
+        if !site.is_ignored {
+            self.count_launch(site, runner, point, parameters);
         }
-        let family = self.runners[runner].family;
-        self.runs.launch(&step.site, (runner, family), point, &self.order);
-        self.sample_usage(step, runner, family);
     }
 
     #[inline(always)]
     pub(super) fn count_kernel(&mut self, step: &mut Step, kernel: RunnerId) {
         step.totals.kernels += 1;
-        self.usage.count_kernel(&step.site);
         let runner = &mut self.runners[kernel];
         if let Some(tallies) = &mut step.extras.tallies {
             *tallies.kernels.entry(runner.name.clone()).or_default() += 1;
@@ -201,7 +199,7 @@ impl Process {
             step.totals.htod.add(bytes);
         }
         if bytes > 0 && reads_back {
-            self.usage.read_back(&step.site, transfer.dst.address, bytes);
+            self.count_readback(&step.site, transfer, bytes, point);
         } else if bytes > 0 && from != Side::Device && to == Side::Device {
             self.count_upload(step, transfer, bytes, from == Side::Pinned && !transfer.blocking);
         } else if to == Side::Pinned {
@@ -218,7 +216,7 @@ impl Process {
             _ => Blocking::LaterWait,
         };
         if reads_back && !step.site.is_ignored {
-            let readback = self.runs.readback(&step.site, point, bytes, blocking);
+            let readback = self.waits.readback(&step.site, point, bytes, blocking);
             self.order.add_readback(point, readback);
         }
         blocking != Blocking::LaterWait

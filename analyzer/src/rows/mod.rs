@@ -23,11 +23,13 @@ mod model;
 mod names;
 mod peaks;
 mod pending;
+mod runs;
 
 pub use model::{
     Call, Caller, Change, Direction, Execution, Geometry, Memory, Process, Range, Row, Site, Task, Time, Work,
 };
 pub use peaks::{Holder, Peak};
+pub use runs::{InRun, LoopId, Run, RunIndex};
 
 use crate::replay::{Submitted, bytes_of};
 use crate::{Analyzer, Options, Report};
@@ -40,7 +42,8 @@ use std::rc::Rc;
 /// Takes the events of one or more traces, and hands out rows. Its memory does not grow with the number of calls.
 ///
 /// Calls come in the trace's order, each followed by its memory rows, and a range when it ends. Work comes in the
-/// order of its submission but some time after it, so that it can carry its device time.
+/// order of its submission but some time after it, so that it can carry its device time. Runs come later still. For calls
+/// that know their runs, read the traces again, with [`Rows::with_runs`].
 pub struct Rows {
     analyzer: Analyzer,
     names: Names,
@@ -80,8 +83,16 @@ impl Rows {
         }
     }
 
+    /// For a second reading of the same traces with the same options. The first gave `runs` and `report`.
+    pub fn with_runs(mut self, mut runs: RunIndex, report: &Report) -> Self {
+        runs.name_loops(report);
+        self.names.runs = runs;
+        self
+    }
+
     pub fn feed(&mut self, origin: Origin, event: &Event, visit: &mut dyn FnMut(Row)) {
         self.analyzer.feed(origin, event);
+        self.hand_out_runs(origin.process, visit);
         match event {
             Event::Call(call) => self.call(origin, call, visit),
             Event::Fact(fact) => self.fact(origin, fact, visit),
@@ -93,20 +104,31 @@ impl Rows {
 
     /// Says that the events from here on are another trace's.
     pub fn next_trace(&mut self, visit: &mut dyn FnMut(Row)) {
-        self.drain(visit);
+        self.end_trace(visit);
         self.analyzer.next_trace();
         self.analyzer.replay.keep_journal();
         self.names.finished_traces += 1;
         self.lacks_results = false;
     }
 
-    fn drain(&mut self, visit: &mut dyn FnMut(Row)) {
+    fn hand_out_runs(&mut self, process: u32, visit: &mut dyn FnMut(Row)) {
+        for (number, run) in self.analyzer.replay.take_runs(process) {
+            let Some(process) = self.processes.get(&number).map(|it| it.process.clone()) else { continue };
+            let crate::replay::Run { of, number, threads, calls, start, end } = run;
+            let of = LoopId((process.trace, process.number, of));
+            visit(Row::Run(&Run { process, of, number, threads, calls, start, end }));
+        }
+    }
+
+    fn end_trace(&mut self, visit: &mut dyn FnMut(Row)) {
         self.pending.release(0, visit);
+        self.analyzer.replay.end_processes(&mut self.analyzer.rules);
+        self.hand_out_runs(0, visit);
         std::mem::take(&mut self.processes).into_values().for_each(|process| process.end(visit));
     }
 
     pub fn finish(mut self, visit: &mut dyn FnMut(Row)) -> Outcome {
-        self.drain(visit);
+        self.end_trace(visit);
         let totals = &self.analyzer.replay.totals;
         let lacks_work = totals.lacks.iter().filter(|(aspect, _)| *aspect == Aspect::Work);
         let mut omissions: Vec<String> = lacks_work.map(|(_, reason)| reason.clone()).collect();
@@ -137,7 +159,7 @@ impl Rows {
         let device = state.device_for(origin.thread, stream);
         let (has_result, first) = (!self.lacks_results, self.submitted + 1);
         let work = first..first + submitted.len() as u64;
-        let stalled_since = state.runs.latest_stall.filter(|(call, _)| *call == caller.call).map(|(_, since)| since);
+        let stalled_since = state.waits.latest_stall.filter(|(call, _)| *call == caller.call).map(|(_, since)| since);
         let row = Call { caller: caller.clone(), stream, device, recorded: call, has_result, work, stalled_since };
         visit(Row::Call(&row));
         memory::of_call(process, state, (&caller, call), bookings, visit);

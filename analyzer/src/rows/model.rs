@@ -14,6 +14,7 @@ pub enum Row<'a> {
     Work(&'a Work),
     Memory(&'a Memory),
     Range(&'a Range),
+    Run(&'a super::Run),
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +59,8 @@ pub struct Caller {
     pub site: Option<Rc<Site>>,
     /// The innermost range that was open on the thread.
     pub range: Option<Rc<str>>,
+    /// `None` outside any step loop, and without [`Rows::with_runs`](super::Rows::with_runs).
+    pub run: Option<super::InRun>,
 }
 
 #[derive(Debug)]

@@ -14,6 +14,7 @@ pub struct Names {
     demangled: FxHashMap<Rc<str>, Rc<str>>,
     pub finished_traces: u32,
     processes: u64,
+    pub runs: super::RunIndex,
 }
 
 impl Names {
@@ -79,8 +80,9 @@ impl ProcessNames {
             function: names.function(call.function),
             start: call.start,
             host_ns: call.duration,
-            site: self.site(call.stack, state),
+            site: self.site(state.latest_stack(), state),
             range: self.range(origin.thread),
+            run: names.runs.run_of(&self.process, origin.thread, self.calls),
         })
     }
 

@@ -3,7 +3,7 @@
 use super::ranks::{self, Ranks};
 use crate::range_names::narrow;
 use crate::replay::{Block, Moment, Site};
-use crate::{CallSite, Finding, Rank, Related, Rule, words};
+use crate::{CallSite, Finding, Location, Rank, Related, Rule, words};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
@@ -68,6 +68,7 @@ pub fn finding(
         call: call_site(site),
         details,
         ranks: Vec::new(),
+        in_loop: None,
     }
 }
 
@@ -82,6 +83,25 @@ pub fn with_history(mut finding: Finding, block: &Block) -> Finding {
 pub fn related(role: &'static str, site: &Site) -> Option<Related> {
     let source = site.source.as_ref()?;
     Some(Related { role, location: source.location()?, stack: source.stack() })
+}
+
+/// Where two sides of a finding are one helper's line, only its callers tell them apart.
+fn name_callers(finding: &mut Finding) {
+    let Some(location) = finding.location.as_ref().filter(|it| it.line.is_some()) else { return };
+    let is_here = |it: &Location| (&it.file, it.line) == (&location.file, location.line);
+    let above = |stack: &[Location]| {
+        let callers = stack.iter().skip_while(|it| !is_here(it)).filter(|it| it.line.is_some());
+        Vec::from_iter(callers.map(|it| Location { offset: None, ..it.clone() }))
+    };
+    let Some(index) = finding.related.iter().position(|it| is_here(&it.location) && !it.stack.is_empty()) else {
+        return;
+    };
+    let mut pairs = above(&finding.stack).into_iter().zip(above(&finding.related[index].stack));
+    if let Some((own, other)) = pairs.find(|(own, other)| own != other) {
+        let called = |location| Related { role: "called", location, stack: Vec::new() };
+        finding.related.insert(index + 1, called(other));
+        finding.related.insert(0, called(own));
+    }
 }
 
 pub fn call_site(site: &Site) -> CallSite {
@@ -218,6 +238,7 @@ impl Entry {
         if let Some(location) = finding.location.as_mut().filter(|it| it.range.is_none()) {
             location.range = finding.ranges.last().cloned();
         }
+        name_callers(&mut finding);
         if followers > 0 {
             let names = words::list(follower_functions.iter().map(|(name, error)| format!("`{name}` ({error})")), 4);
             finding.notes.push(format!("{} failed as a result: {names}", words::count(followers, "later call")));

@@ -1,26 +1,29 @@
 use super::findings::{Findings, finding};
-use super::per_run::Cause;
-use crate::replay::{Process, RESOURCES, Resource, Rhythm, RunnerId, Site};
-use crate::{Finding, Options, words};
+use super::loops::Subject;
+use super::loops::per_run::Cause;
+use crate::replay::{Action, Loop, LoopKind, Resource, Trend};
+use crate::{Finding, words};
 use serde_json::json;
 
 rule! {
-    /// Memory or handles grow with every turn of a loop.
+    /// Memory or handles keep growing for as long as a loop runs.
     ///
     /// ## What it finds
     ///
-    /// A process holds more device memory, pinned memory, contexts, graphs, executable graphs, modules, streams or
-    /// events after a run than before it, in at least 90% of a loop's runs (`--per-run-percent`) and in the last one,
-    /// and does not give them back while the loop lasts. Graphs of the same kernels are one loop, even if each is
-    /// launched only once.
+    /// A loop takes ever more device memory, pinned memory, contexts, graphs, executable graphs, modules, streams or
+    /// events, and the growth does not level off before the loop ends. It need not grow in every run: the finding gives
+    /// the average rate, and how often it grows. Each loop is judged by itself, whatever runs after it. A loop that
+    /// launches no kernel counts too, if it keeps pace with the main loop or has over 32 runs, unless it loads data that
+    /// is used later.
     ///
-    /// Warm-up grows too. So the loop needs twice `--min-runs` runs, 8 by default, and must last into the last quarter
-    /// of the process's launches. Of marked steps, 4 are enough.
+    /// Warm-up grows too. So the loop needs twice `--min-runs` runs, 8 by default, or 4 marked steps, and must grow
+    /// at least 4 times, mostly in its last two thirds.
     ///
-    /// It is silent about a cache or pool that grows and levels off, and about events that the program destroys after
-    /// the loop, as a benchmark does. What is merely left at exit is a figure in the summary. Behind a caching
-    /// allocator, a leak shows only if it takes a new block from the driver in nearly every run, or if the allocator
-    /// declares its regions through NVTX: those are counted too.
+    /// It is silent about start-up, about a data set that is built and then used, about a cache or pool that grows and levels off, about one that grows while the
+    /// host's queries show it getting ever further ahead of the device, and about events that the program
+    /// destroys after the loop, as a benchmark does. What is merely left at exit is a figure in the summary. Behind a
+    /// caching allocator, a leak shows as the blocks that it takes from the driver, so a small one needs a long run.
+    /// If the allocator declares its regions through NVTX, those are counted too.
     ///
     /// ## Why it matters
     ///
@@ -49,30 +52,24 @@ rule! {
     pub const LEAK = "leak", Warn;
 }
 
+/// How many buffers or handles a loop with no kernel may make ahead of their use.
+const LARGEST_POOL: u64 = 32;
+
 pub struct Leak<'a> {
+    subject: &'a Subject<'a>,
     resource: Resource,
-    /// `None` for marked steps.
-    runner: Option<RunnerId>,
-    rhythm: &'a Rhythm,
-    per_run: u64,
-    /// A call that made some of it.
-    site: &'a Site,
+    trend: Trend<'a>,
 }
 
-pub fn find<'a>(process: &'a Process, options: &Options) -> Vec<Leak<'a>> {
-    let mut loops = Vec::new();
-    if let Some(steps) = process.usage.steps.as_ref().filter(|steps| steps.launches >= options.min_runs) {
-        loops.push((None, steps));
-    } else {
-        for (_, thread) in process.usage.threads() {
-            let rhythms = thread.rhythms(options.min_runs.saturating_mul(2)).into_iter();
-            let lasting = rhythms.filter(|(_, it)| 4 * (it.last.launches + 1) >= 3 * process.runs.launches());
-            loops.extend(lasting.map(|(runner, rhythm)| (Some(runner), rhythm)));
-        }
-        loops.sort_by_key(|(_, rhythm)| u64::MAX - rhythm.launches);
-    }
-    let in_any_loop = |resource| loops.iter().find_map(|&of| Leak::of(process, resource, of, options));
-    let mut leaks: Vec<_> = RESOURCES.into_iter().filter_map(in_any_loop).collect();
+pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
+    let is_judged =
+        subject.outlasts_warm_up() && !subject.it.is_start_up && !subject.may_be_layers() && !fills_pool(subject);
+    let trends = subject.it.trends(subject.settings()).filter(|_| is_judged);
+    let mut leaks: Vec<_> = trends.map(|(resource, trend)| Leak { subject, resource, trend }).collect();
+    let is_pooled =
+        |it| matches!(it, Resource::DeviceBytes | Resource::PinnedBytes | Resource::PooledBytes | Resource::Event);
+    leaks.retain(|leak| !(leak.is_given_back() || is_pooled(leak.resource) && subject.outruns_device()));
+    leaks.retain(|leak| !(leak.resource.is_memory() && subject.it.builds_data));
     let has = |resource| leaks.iter().any(|leak| leak.resource == resource);
     // What an object was made from, or owns, is part of its leak.
     let (contexts, executables) = (has(Resource::Context), has(Resource::ExecutableGraph));
@@ -86,54 +83,48 @@ pub fn find<'a>(process: &'a Process, options: &Options) -> Vec<Leak<'a>> {
     leaks
 }
 
-impl<'a> Leak<'a> {
-    fn of(
-        process: &'a Process,
-        resource: Resource,
-        (runner, rhythm): (Option<RunnerId>, &'a Rhythm),
-        options: &Options,
-    ) -> Option<Self> {
-        let per_run = rhythm.growth(resource, options.per_run_percent);
-        let [second, before_last, last] =
-            [&rhythm.second, &rhythm.before_last, &rhythm.last].map(|it| it.level(resource));
-        let expected = u128::from(per_run) * u128::from(rhythm.spans().saturating_sub(1));
-        let is_kept = u128::from(last.saturating_sub(second)) * 100 >= expected * u128::from(options.per_run_percent);
-        if per_run == 0 || last <= before_last || !is_kept {
-            return None;
-        }
-        let survivor = process.usage.holdings.survivor(resource, rhythm.before_last.call, rhythm.last.call);
-        // A benchmark keeps a pair of events for each run, and destroys them once it has read the times.
-        if resource == Resource::Event && survivor.is_none_or(|event| event.released.is_some()) {
-            return None;
-        }
-        let made_in_loop = survivor.map(|it| &it.made).filter(|made| made.number > rhythm.first.call);
-        Some(Self { resource, runner, rhythm, per_run, site: made_in_loop.unwrap_or(&rhythm.site) })
+/// A loop with no kernel has growth in each run by its making. It is taken to fill a pool, unless it keeps pace with the
+/// main loop to the end, or comes after that and is longer than pools are.
+fn fills_pool(subject: &Subject) -> bool {
+    let it = subject.it;
+    it.kind == LoopKind::Allocating && {
+        let late = subject.process.loops.main().map_or(0, Loop::last_third);
+        it.last_call < late || it.first_run.0 >= late && it.runs <= LARGEST_POOL
     }
+}
 
-    fn is_memory(&self) -> bool {
-        matches!(self.resource, Resource::DeviceBytes | Resource::PinnedBytes | Resource::PooledBytes)
+impl Leak<'_> {
+    /// A benchmark keeps a pair of events for each run, and destroys them once it has read the times. A loop with no
+    /// kernel may only be making buffers or handles for later.
+    fn is_given_back(&self) -> bool {
+        let ((first, last), at_exit) = (self.trend.levels, self.subject.process.usage.holdings.level(self.resource));
+        let has_no_kernel = self.subject.it.kind == LoopKind::Allocating;
+        // A framework makes its hundreds of streams at once, whenever it first needs one.
+        let is_batch =
+            self.subject.process.loops.main().is_none_or(|main| self.subject.it.first_run.0 >= main.last_third());
+        has_no_kernel && is_batch && matches!(self.resource, Resource::Stream | Resource::Event | Resource::Module)
+            || (has_no_kernel || self.resource == Resource::Event) && at_exit < first.midpoint(last)
     }
 
     /// Whether most of a loop's allocations are what leaks.
     pub(super) fn explains(&self, allocations: &Cause) -> bool {
-        let (from, to) = allocations.run.call_range;
-        let is_same_loop = from < self.rhythm.last.call && self.rhythm.first.call < to;
-        let is_same_site = allocations.site.is_none_or(|key| self.site.key() == Some(key));
+        let is_same_site = allocations.site.is_none() || allocations.example().site.key() == self.trend.site.key();
         let is_from_driver = matches!(self.resource, Resource::DeviceBytes | Resource::PinnedBytes);
-        let is_most = is_from_driver && self.per_run >= allocations.figures.bytes_per_run / 2;
-        is_same_loop && (self.resource == Resource::Context || is_same_site && is_most)
+        let is_most = self.trend.per_run >= allocations.track.bytes.total / self.subject.it.runs / 2;
+        let only_grows = self.subject.it.track(Action::Free).is_none();
+        self.resource == Resource::Context || is_from_driver && (only_grows || is_same_site && is_most)
     }
 
-    pub fn record(&self, process: &Process, findings: &mut Findings) {
-        let runner = self.runner.filter(|_| self.site.key().is_none()).map(|runner| &process.runners[runner].name);
-        let cause = ((LEAK.name, self.resource), (self.site.key(), runner));
-        let id = findings.record(self.site, self.rhythm.launches, cause, || self.describe(process));
+    pub fn record(&self, findings: &mut Findings) {
+        let (site, it) = (self.trend.site, self.subject.it);
+        let runner = self.subject.runner().filter(|_| site.key().is_none()).map(|runner| &runner.name);
+        let id = findings.record(site, it.runs, ((LEAK.name, self.resource), runner), || self.describe());
         // The site stands for every run's.
-        let ranges = findings.get_mut(id).ranges.iter_mut().filter(|it| !self.rhythm.ranges.contains(it));
+        let ranges = findings.get_mut(id).ranges.iter_mut().filter(|name| !it.ranges.contains(name));
         ranges.for_each(|name| name.truncate(crate::range_names::stem(name).len()));
     }
 
-    fn describe(&self, process: &Process) -> Finding {
+    fn describe(&self) -> Finding {
         let (key, noun, release) = match self.resource {
             Resource::DeviceBytes => ("device-memory", "device memory", "free"),
             Resource::PinnedBytes => ("pinned-memory", "pinned memory", "free"),
@@ -145,22 +136,36 @@ impl<'a> Leak<'a> {
             Resource::Stream => ("streams", "stream", "destroy"),
             Resource::Event => ("events", "event", "destroy"),
         };
-        let amount = |number| if self.is_memory() { words::size(number) } else { words::count(number, noun) };
-        let runner = self.runner.map(|runner| &process.runners[runner]);
-        let (turn, of) = runner.map_or(("step", String::new()), |it| ("run", format!(" of {}", words::runner(it))));
-        let subject = if self.is_memory() { format!("{noun} grows") } else { format!("{noun}s pile up") };
-        let [first, last] = [&self.rhythm.first, &self.rhythm.last].map(|it| it.level(self.resource));
-        let runs = self.rhythm.launches;
+        let is_memory = self.resource.is_memory();
+        let amount = |number| if is_memory { words::size(number) } else { words::count(number, noun) };
+        let Trend { per_run, per_rise, runs_between, levels: (first, last), site } = self.trend;
+        let (runs, (iteration, run), whose) = (self.subject.it.runs, self.subject.nouns(), self.subject.whose());
+        let grows = if is_memory { format!("{noun} grows") } else { format!("{noun}s pile up") };
+        let (message, rate) = match runs_between {
+            ..2 => (format!("{grows} with every {iteration} {whose}"), format!("{} more after each", amount(per_run))),
+            _ => {
+                let average = if is_memory { format!(", or {} a {run}", amount(per_run)) } else { String::new() };
+                let rate = format!("{} more after every {runs_between}{average}", amount(per_rise));
+                (format!("{grows} with the {iteration}s {whose}"), rate)
+            }
+        };
         let notes = vec![
-            format!("{runs} {turn}s, with {} more after each", amount(self.per_run)),
-            format!("the process held {} at the first {turn} and {} at the last", amount(first), amount(last)),
+            format!("{runs} {run}s, with {rate}"),
+            format!("the process held {} before the first {run} and {} after the last", amount(first), amount(last)),
         ];
-        let help =
-            format!("{release} what each {turn} makes once it is no longer needed, or make it once and reuse it");
+        let help = format!("{release} what each {run} makes once it is no longer needed, or make it once and reuse it");
         let details = json!({
-            "resource": key, "growth_per_run": self.per_run, "at_first_run": first, "at_last_run": last, "runs": runs,
-            "kernel": runner.and_then(words::kernel_name), "graph": runner.is_some_and(|it| it.graph_kernels.is_some()),
+            "resource": key, "growth_per_run": per_run.max(1), "runs_between_rises": runs_between,
+            "at_first_run": first, "at_last_run": last,
         });
-        finding(&LEAK, self.site, format!("{subject} with every {turn}{of}"), notes, &help, details)
+        let mut found = finding(&LEAK, site, message, notes, &help, details);
+        if is_memory && site.is_in_allocator() {
+            found.help = TENSOR_HELP.to_owned();
+        }
+        self.subject.complete(found, std::slice::from_ref(site), runs / runs_between.max(1))
     }
 }
+
+const TENSOR_HELP: &str = "something keeps a tensor from each run, such as a list or a sum of losses with their graphs; \
+                           keep `.detach()`ed scalars, or move what you keep to the CPU. The line is where the \
+                           allocator ran out of cached memory, which need not be where the kept tensor was made";

@@ -20,18 +20,15 @@ mod invalid_free;
 mod invalid_handle;
 mod leak;
 mod libraries;
+mod loops;
 mod misaligned;
-mod outer_loops;
 mod over_budget;
 mod overrun_canary;
-mod per_run;
 pub mod range_budget;
 mod ranks;
 mod readback_per_run;
 mod request;
-pub mod residency;
 mod stream_race;
-mod stretches;
 mod suspects;
 mod sync_per_run;
 mod upload_per_run;
@@ -45,6 +42,7 @@ pub use invalid_free::INVALID_FREE;
 pub use invalid_handle::INVALID_HANDLE;
 pub use leak::LEAK;
 pub use libraries::is_failure as is_library_failure;
+pub use loops::residency;
 pub use misaligned::MISALIGNED;
 pub use over_budget::OVER_BUDGET;
 pub use range_budget::RANGE_BUDGET;
@@ -249,13 +247,16 @@ impl Observer for Rules {
     }
 
     fn process_ended(&mut self, process: &Process) {
-        readback_per_run::judge(process, &self.options, &mut self.findings);
-        sync_per_run::judge(process, &self.options, &mut self.findings);
-        upload_per_run::judge(process, &self.options, &mut self.findings);
-        let leaks = leak::find(process, &self.options);
-        leaks.iter().for_each(|leak| leak.record(process, &mut self.findings));
-        alloc_per_run::judge(process, &self.options, &leaks, &mut self.findings);
-        self.loops.add(process, &self.options);
+        let subjects = loops::of(process);
+        for subject in &subjects {
+            readback_per_run::judge(subject, &mut self.findings);
+            sync_per_run::judge(subject, &mut self.findings);
+            upload_per_run::judge(subject, &mut self.findings);
+            let leaks = leak::find(subject);
+            leaks.iter().for_each(|leak| leak.record(&mut self.findings));
+            alloc_per_run::judge(subject, &leaks, &mut self.findings);
+        }
+        self.loops.add(process, &subjects);
         self.illegal_address.forget(process);
         self.bad_accesses.forget(process);
         self.canaries.forget(process);

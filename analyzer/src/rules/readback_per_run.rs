@@ -1,32 +1,33 @@
 use super::findings::{Findings, call_site, finding};
-use super::per_run::{Cause, Demand, causes, causes_in};
-use crate::replay::{Blocking, Pattern, Process};
-use crate::{Finding, Options, words};
+use super::loops::Subject;
+use super::loops::per_run::{Cause, causes};
+use crate::replay::{Action, Blocking};
+use crate::{Finding, words};
 use serde_json::json;
 
 rule! {
-    /// In every turn of a loop, the host waits for a copy from the device.
+    /// In the runs of a loop, the host waits for a copy from the device.
     ///
     /// ## What it finds
     ///
-    /// A run is the span between two launches of one kernel or graph. The rule fires if the kernel or graph is
-    /// launched at least 4 times (`--min-runs`), and at least 90% of its spans (`--per-run-percent`) hold a
-    /// device-to-host copy that the host waits for before the span ends:
+    /// A run is one iteration of a step loop: a training step, a token, an iteration of a solver. The rule fires if a
+    /// loop has at least 4 runs (`--min-runs`), and at least a quarter of them (`--per-run-percent`) hold a
+    /// device-to-host copy that the host waits for:
     ///
     /// - a blocking copy;
     /// - an asynchronous copy to pageable memory, which blocks too;
     /// - an asynchronous copy, in a graph or not, and then a wait that covers it: for its stream, for the context,
     ///   for an event behind it, a loop of queries that was told `NotReady`, or a blocking copy behind it.
     ///
-    /// It is silent about one readback after the loop, one in every 50th step, and a pipeline that never waits or
-    /// waits only for an earlier run's copy.
+    /// So twelve layers and an `.item()` is a finding, and so is one in every third step. It is silent about one
+    /// readback after the loop, one in every tenth step whatever the logging launches, one after 25 denoising steps,
+    /// start-up, and a pipeline that never waits or waits only for an earlier run's copy.
     ///
-    /// Where the PyTorch profiler's steps, or the range named by `--loop-range`, occur at least 4 times, they alone
-    /// define the loop. With call stacks there is one finding a call site or operator, costliest first.
+    /// Each phase, test and thread is judged by itself. Where the PyTorch profiler's steps, or the range named by
+    /// `--loop-range`, occur at least 4 times, they alone define the loop.
     ///
-    /// Otherwise a loop gives one finding, named after its most frequent kernel with the pattern. Periodic logging that
-    /// launches a kernel of its own looks like an outer loop: the finding's kernel and its launches between
-    /// readbacks tell the two apart.
+    /// With call stacks there is one finding for each line, costliest first. Where that line calls a library, each of
+    /// the library's lines is a finding of its own. Without stacks, a loop gives one finding.
     ///
     /// ## Why it matters
     ///
@@ -46,7 +47,9 @@ rule! {
     /// ## Fix
     ///
     /// Keep the values on the device and read them once, or only every so many steps. If the host needs each one,
-    /// copy it asynchronously to pinned memory and wait for it one step later.
+    /// copy it asynchronously to pinned memory and wait for it one step later. In PyTorch, add up with
+    /// `total += loss.detach()`, use `torch.where` in place of a mask or an `if`, and give an optimizer under
+    /// `GradScaler` the option `fused=True`.
     ///
     /// ```c
     /// for (int i = 0; i < steps; i++)
@@ -59,34 +62,29 @@ rule! {
 const HELP: &str = "keep the result on the device and read it after the loop or every so many steps, \
                     or copy it to pinned memory and wait for it one run later";
 
-pub fn judge(process: &Process, options: &Options, findings: &mut Findings) {
-    for cause in find(process, options) {
-        cause.record(&READBACK_PER_RUN, process, findings, || describe(process, &cause));
+pub fn judge(subject: &Subject, findings: &mut Findings) {
+    for cause in causes(subject, Action::AwaitedReadback).into_iter().filter(|it| it.unclear_repeats().is_none()) {
+        cause.record(&READBACK_PER_RUN, findings, || describe(&cause));
     }
 }
 
-pub(super) fn find<'a>(process: &'a Process, options: &Options) -> Vec<Cause<'a>> {
-    let mut found = causes(process, Pattern::Readback, Demand::AnyLoop, options);
-    let mut across_threads = causes_in(process, &process.runs.process, Demand::AnyLoop, options);
-    across_threads.retain(|cause| !found.iter().any(|known| known.overlaps(cause)));
-    found.extend(across_threads);
-    found
-}
-
-fn describe(process: &Process, cause: &Cause) -> Finding {
-    let (copy, figures) = (&cause.example.site, &cause.figures);
-    let message = format!("the host waits for a device-to-host copy in {}", cause.when(process));
-    let (blocking, wait) = cause.example.wait.as_ref().map_or((Blocking::Call, copy), |(how, wait)| (*how, wait));
+fn describe(cause: &Cause) -> Finding {
+    let copy = &cause.example().site;
+    let message = format!("the host waits for a device-to-host copy in {}", cause.when());
+    let (blocking, wait) = cause.example().wait.as_ref().map_or((Blocking::Call, copy), |(how, wait)| (*how, wait));
     let (how, why) = match blocking {
         Blocking::Call => ("blocking", format!("`{}` returns only when the copy is done", copy.function)),
         Blocking::Pageable => ("pageable", "the destination is pageable, so the asynchronous copy blocks".to_owned()),
         Blocking::LaterWait => ("later-wait", format!("{} waits for the copy", words::call(wait))),
     };
-    let each = format!("{} and {}", words::count(figures.count_per_run, "copy"), words::size(figures.bytes_per_run));
+    let each = format!("{} and {}", words::count(cause.count_per_run(), "copy"), words::size(cause.bytes_per_run()));
     let notes = vec![cause.runs_note(&each), why, cause.wait_note()];
+    let launches = (cause.subject.it.launches.total + cause.track.hits / 2) / cause.track.hits;
     let details = json!({
-        "spans_with_readback": cause.run.hits, "bytes_per_run": figures.bytes_per_run,
-        "launches_between_readbacks": figures.launches_per_run, "waits_by": how, "wait": call_site(wait),
+        "spans_with_readback": cause.track.hits, "bytes_per_run": cause.bytes_per_run(),
+        "launches_between_readbacks": launches, "waits_by": how, "wait": call_site(wait),
     });
-    cause.complete(process, ("copy", "copies_per_run"), finding(&READBACK_PER_RUN, copy, message, notes, HELP, details))
+    let mut found = finding(&READBACK_PER_RUN, copy, message, notes, HELP, details);
+    cause.name_operation(&mut found, true);
+    cause.complete("copies_per_run", found)
 }

@@ -1,16 +1,17 @@
 use super::findings::{Findings, finding};
-use super::per_run::{Cause, Demand, causes};
-use crate::replay::{Pattern, Process};
-use crate::{Finding, Options, words};
+use super::loops::Subject;
+use super::loops::per_run::{Cause, causes};
+use crate::replay::Action;
+use crate::{Finding, words};
 use serde_json::json;
 
 rule! {
-    /// In every turn of a loop, the host uploads bytes that it has uploaded before.
+    /// In the runs of a loop, the host uploads bytes that it has uploaded before.
     ///
     /// ## What it finds
     ///
-    /// A host-to-device copy of unchanged bytes in at least 90% of a loop's runs (`--per-run-percent`). Runs are those
-    /// of `readback-per-run`. The bytes are unchanged if the last upload to that address had the same hash, or if the
+    /// A host-to-device copy of unchanged bytes in at least a quarter of a loop's runs (`--per-run-percent`). Runs are
+    /// those of `readback-per-run`. The bytes are unchanged if the last upload to that address had the same hash, or if the
     /// same upload went one run earlier to a temporary buffer.
     ///
     /// Only `cuvet record --hash-uploads` takes hashes. Without them, a loop that uploads is listed as not checked.
@@ -18,7 +19,8 @@ rule! {
     /// fill after the hash was taken.
     ///
     /// It is silent about batches that change, a small data set that comes round again, and equal tensors that each
-    /// stay in a place of their own.
+    /// stay in a place of their own. The tables of pointers that PyTorch's `_foreach_` operators upload are arguments,
+    /// and are not judged.
     ///
     /// ## Why it matters
     ///
@@ -48,21 +50,17 @@ rule! {
 
 const HELP: &str = "upload once before the loop; to reset a buffer in each run, fill it or copy it on the device";
 
-pub fn judge(process: &Process, options: &Options, findings: &mut Findings) {
-    for cause in causes(process, Pattern::Upload, Demand::AnyLoop, options) {
-        cause.record(&UPLOAD_PER_RUN, process, findings, || describe(process, &cause));
+pub fn judge(subject: &Subject, findings: &mut Findings) {
+    for cause in causes(subject, Action::RepeatedUpload) {
+        cause.record(&UPLOAD_PER_RUN, findings, || describe(&cause));
     }
 }
 
-fn describe(process: &Process, cause: &Cause) -> Finding {
-    let figures = &cause.figures;
-    let message = format!("the host uploads unchanged bytes in {}", cause.when(process));
-    let each = format!("{} and {}", words::count(figures.count_per_run, "copy"), words::size(figures.bytes_per_run));
-    let notes = vec![cause.runs_note(&each), format!("{} went up again in all", words::size(figures.total.bytes))];
-    let details = json!({
-        "spans_with_upload": cause.run.hits, "bytes_per_run": figures.bytes_per_run,
-        "repeated_bytes": figures.total.bytes,
-    });
-    let found = finding(&UPLOAD_PER_RUN, &cause.example.site, message, notes, HELP, details);
-    cause.complete(process, ("copy", "copies_per_run"), found)
+fn describe(cause: &Cause) -> Finding {
+    let (bytes, total) = (cause.bytes_per_run(), cause.track.bytes.total);
+    let message = format!("the host uploads unchanged bytes in {}", cause.when());
+    let each = format!("{} and {}", words::count(cause.count_per_run(), "copy"), words::size(bytes));
+    let notes = vec![cause.runs_note(&each), format!("{} went up again in all", words::size(total))];
+    let details = json!({"spans_with_upload": cause.track.hits, "bytes_per_run": bytes, "repeated_bytes": total});
+    cause.complete("copies_per_run", finding(&UPLOAD_PER_RUN, &cause.example().site, message, notes, HELP, details))
 }

@@ -59,6 +59,8 @@ columns! {
     FILE = "file", Text, |it| location(it)?.file.as_deref();
     LINE = "line", Number, |it| location(it)?.line;
     RANGE = "range", Text, |it| it.memory.map(|it| &it.range).or(it.caller.map(|it| &it.range))?.as_deref();
+    LOOP = "loop", Text, |it| it.caller?.run.as_ref().map(|it| &*it.loop_name);
+    RUN = "run", Number, |it| it.caller?.run.as_ref().map(|it| it.number);
 
     KERNEL = "kernel", Text, |it| kernel(&it.work?.task);
     SYMBOL = "symbol", Text, |it| symbol(&it.work?.task);
@@ -106,7 +108,7 @@ fn location(record: Record<'_>) -> Option<&Location> {
     record.site().map(|it| &it.location).or_else(|| record.finding?.1.location.as_ref())
 }
 
-pub fn kernel(task: &Task) -> Option<&str> {
+fn kernel(task: &Task) -> Option<&str> {
     match task {
         Task::Kernel { name, .. } | Task::Graph { first_kernel: name, .. } => name.as_deref(),
         _ => None,

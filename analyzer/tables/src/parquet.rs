@@ -26,7 +26,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 const WHOSE: &[&Column] = &[TRACE, RANK, PID];
 const WHEN: &[&Column] = &[TID, CALL, FUNCTION, START, HOST_NS, DEVICE, STREAM];
 const RAN: &[&Column] = &[DEVICE_START, DEVICE_NS];
-const WHERE: &[&Column] = &[SITE, FILE, LINE, RANGE];
+const WHERE: &[&Column] = &[SITE, FILE, LINE, RANGE, LOOP, RUN];
 const SHAPE: &[&Column] = &[GRID_X, GRID_Y, GRID_Z, BLOCK_X, BLOCK_Y, BLOCK_Z, SHARED_BYTES];
 const HELD: &[&Column] = &[CHANGE, KIND, ON_HOST, ADDRESS, BYTES, LIVE_BYTES, TOTAL_LIVE_BYTES];
 

@@ -3,8 +3,8 @@
 use crate::columns::{self as column, Column};
 use crate::loops::Loops;
 use crate::record::{Record, Value};
+use cuvet_analyzer::Report;
 use cuvet_analyzer::rows::{Change, Row, Task};
-use cuvet_analyzer::{Options, Report};
 use polars::prelude::{ChunkQuantile, QuantileMethod, UInt64Chunked};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -114,21 +114,21 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub fn new(subjects: &[Subject], by: &[Key], options: &Options) -> Self {
+    pub fn new(subjects: &[Subject], by: &[Key]) -> Self {
         let grouping = |&subject: &Subject| Grouping {
             subject,
             keys: subject.keys(by),
             index: FxHashMap::default(),
             groups: Vec::new(),
         };
-        let loops = subjects.contains(&Subject::Loops).then(|| Loops::new(options));
+        let loops = subjects.contains(&Subject::Loops).then(Loops::default);
         Self { groupings: subjects.iter().map(grouping).collect(), loops, has_results: false }
     }
 
     pub fn add(&mut self, row: Row) {
+        self.loops.iter_mut().for_each(|loops| loops.add(row));
         let Some(record) = Record::of(row) else { return };
         self.has_results |= record.call.is_some_and(|call| call.has_result);
-        self.loops.iter_mut().for_each(|loops| loops.add(row));
         self.groupings.iter_mut().filter(|it| it.subject.holds(record)).for_each(|it| it.add(record));
     }
 

@@ -57,7 +57,7 @@ fn each_call_site_is_one_finding_and_the_costliest_comes_first() {
 fn call_sites_that_take_turns_are_still_per_run() {
     let trace = Trace::of(8, |trace, number| {
         trace.launch("step");
-        trace.inside("python_function", &format!("train.py({}): log", number % 2 + 1), Trace::item);
+        trace.inside("python_function", &format!("train.py({}): log", number % 4 + 1), Trace::item);
     });
     assert_eq!(report(&trace).findings.iter().map(|it| it.count).collect::<Vec<_>>(), [8]);
 }

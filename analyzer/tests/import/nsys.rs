@@ -170,7 +170,7 @@ fn a_range_is_a_location_and_can_mark_the_loop() {
              INSERT INTO NVTX_EVENTS VALUES ({now} - 2100, {now} + 600, {thread}, 59, 'batch {now}')"
         ));
     });
-    assert_eq!(rules(&export.report()), [""; 0], "only every second launch has a readback");
+    assert_eq!(export.report().findings[0].details["runs"], 16, "without marks, each launch is a run");
     let report = export.analyze(|options| options.loop_range = Some("batch".into())).unwrap();
     let finding = &report.findings[0];
     assert_eq!((report.findings.len(), finding.count, &finding.details["runs"]), (1, 8, &8.into()));

@@ -20,6 +20,7 @@ pub struct Program {
     next_address: u64,
     next_handle: u64,
     kernels: HashMap<(u32, String), u64>,
+    stacks: HashMap<(u32, String), u32>,
     result: CudaErrorKind,
     /// Sees each event too.
     pub tap: Box<Tap>,
@@ -51,6 +52,7 @@ impl Program {
             next_address: 0x7f00_0000_0000,
             next_handle: 0x1000,
             kernels: HashMap::new(),
+            stacks: HashMap::new(),
             result: Success,
             tap: Box::new(|_, _| {}),
         }
@@ -67,6 +69,30 @@ impl Program {
     pub fn thread(&mut self, thread: u32) -> &mut Self {
         self.origin.thread = thread;
         self.call("cuCtxSetCurrent", Op::ContextSet { context: CONTEXT });
+        self
+    }
+
+    /// Sets the stack of the next calls. Its frames, outermost first, are `FILE:LINE:FUNCTION`, or else functions of
+    /// PyTorch's native library, with ` > ` between them.
+    pub fn at(&mut self, frames: &str) -> &mut Self {
+        self.stack = 0;
+        for frame in frames.split(" > ").filter(|it| !it.is_empty()) {
+            let (caller, next) = (self.stack, self.stacks.len() as u32 + 1);
+            let number = *self.stacks.entry((caller, frame.to_owned())).or_insert(next);
+            match Vec::from_iter(frame.splitn(3, ':'))[..] {
+                _ if number != next => {}
+                [file, line, function] if !line.is_empty() => {
+                    let (file, line) = (Some(file), line.parse().ok());
+                    self.fact(Fact::Frame { number, caller, kind: FrameKind::Code, function, file, line });
+                }
+                _ => {
+                    self.fact(Fact::Module { number: 1, path: "/libtorch.so", build_id: Vec::new(), stamp: None });
+                    let lines = vec![SourceLine { function: Some(frame), file: None, line: None }];
+                    self.fact(Fact::NativeFrame { number, caller, module: 1, offset: 0, lines });
+                }
+            }
+            self.stack = number;
+        }
         self
     }
 

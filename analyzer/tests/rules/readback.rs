@@ -40,6 +40,7 @@ fn simple_loop(p: &mut Program, kernel: &str, steps: u64) {
         p.launch(kernel, 0, &[]);
         p.dtoh(HEAP, device, 4);
     }
+    p.free(device);
 }
 
 #[test]
@@ -48,14 +49,14 @@ fn a_blocking_copy_in_each_run() {
     assert_eq!((finding.count, &*finding.call.function), (100, "cuMemcpyDtoH_v2"));
     let details = &finding.details;
     assert_eq!(details["kernel"], "step");
-    for (key, value) in [("runs", 100), ("copies_per_run", 1), ("bytes_per_run", 4), ("wait_ns", 101_000)] {
+    for (key, value) in [("runs", 100), ("copies_per_run", 1), ("bytes_per_run", 4), ("wait_ns", 100_000)] {
         assert_eq!(details[key], value, "{key}");
     }
 }
 
 #[test]
-fn one_final_readback_and_one_in_every_50th_step_are_silent() {
-    for period in [100, 50, 2] {
+fn one_final_readback_and_one_in_every_fifth_step_are_silent() {
+    for period in [100, 50, 10, 5] {
         looping(|p, t| {
             if t.step % period == period - 1 {
                 p.dtoh(HEAP, t.device, 4);
@@ -66,7 +67,7 @@ fn one_final_readback_and_one_in_every_50th_step_are_silent() {
 }
 
 #[test]
-fn the_thresholds_are_4_launches_and_90_percent_and_can_be_set() {
+fn the_thresholds_can_be_set() {
     let run = |min_runs: u64, percent: u8, launches: u64, readbacks: u64| {
         let mut p = Program::with(|options| (options.min_runs, options.per_run_percent) = (min_runs, percent));
         simple_loop(&mut p, "step", readbacks);
@@ -74,7 +75,7 @@ fn the_thresholds_are_4_launches_and_90_percent_and_can_be_set() {
         p.report().findings.len()
     };
     assert_eq!([run(4, 90, 3, 3), run(4, 90, 4, 4), run(5, 90, 4, 4), run(3, 90, 3, 3)], [0, 1, 0, 1]);
-    assert_eq!([run(4, 90, 101, 89), run(4, 90, 101, 90), run(4, 50, 101, 50)], [0, 1, 1]);
+    assert_eq!([run(4, 90, 100, 89), run(4, 90, 100, 90), run(4, 25, 100, 24), run(4, 25, 100, 25)], [0, 1, 0, 1]);
 }
 
 #[test]
@@ -254,9 +255,9 @@ fn the_direction_of_an_untyped_copy_comes_from_the_allocations() {
 #[test]
 fn twelve_layers_and_a_head_are_one_finding_by_the_head() {
     let mut p = Program::new();
-    let device = p.alloc(64);
+    let (device, weights) = (p.alloc(64), [(); 12].map(|()| p.alloc(64)));
     for _ in 0..20 {
-        (0..12).for_each(|_| p.launch("layer", 0, &[]));
+        weights.iter().for_each(|&own| p.launch("layer", 0, &[own, device]));
         p.launch("_Z4headPf", 0, &[]);
         p.launch("loss", 0, &[]);
         p.dtoh(HEAP, device, 4);
@@ -269,13 +270,13 @@ fn twelve_layers_and_a_head_are_one_finding_by_the_head() {
 #[test]
 fn a_readback_for_each_parameter_is_one_finding_with_its_count_a_step() {
     let finding = looping(|p, t| {
-        for _ in 0..6 {
-            p.launch("norm", t.stream, &[]);
+        for parameter in 1..=6 {
+            p.launch("norm", t.stream, &[t.device + 256 * parameter, t.device]);
             p.dtoh(HEAP, t.device, 4);
         }
     })
     .finds(RULE);
-    assert_eq!((finding.count, &finding.details["outer_loop"]["copies_per_run"]), (600, &6.into()));
+    assert_eq!((finding.count, &finding.details["copies_per_run"]), (600, &6.into()));
 }
 
 #[test]
@@ -287,7 +288,8 @@ fn readbacks_after_several_kernels_of_one_loop_are_one_finding() {
         (0..1 + t.step * 7 % 5).for_each(|_| p.dtoh(HEAP, t.device, 4));
     })
     .finds(RULE);
-    assert_eq!(finding.details["copies_per_run"], 4);
+    // Of 2 to 6, a quarter of the runs reach 5.
+    assert_eq!(finding.details["copies_per_run"], 5);
 }
 
 #[test]

@@ -41,10 +41,10 @@ fn an_allocation_in_each_run_needs_eight_runs_that_last() {
     let finding = looping(8, |p, _, _| temporary(p)).finds("alloc-per-run");
     assert!(finding.count == 8 && finding.details["bytes_per_run"] == 256, "{finding:#?}");
     looping(7, |p, _, _| temporary(p)).finds_nothing();
+    looping(100, |p, run, _| _ = (run < 50).then(|| temporary(p))).finds_nothing();
     let mut p = looping(20, |p, _, _| temporary(p));
     (0..100).for_each(|_| p.launch("main", 0, &[]));
-    let entry = only_loop(p.finds_nothing());
-    assert_eq!((entry.name.as_str(), entry.verdict), ("kernel main", Residency::Resident));
+    assert_eq!(p.finds("alloc-per-run").count, 20);
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn a_steps_figures_and_name_do_not_depend_on_the_number_of_runs() {
         (0..3).for_each(|_| p.launch("fill", 0, &[]));
         for run in 0..runs {
             upload(&mut p, block, 7);
-            (0..12).for_each(|_| p.launch("layer", 0, &[]));
+            (1..=12).for_each(|layer| p.launch("layer", 0, &[block + 4096 * layer]));
             p.launch("head", 0, &[]);
             if run == 0 {
                 p.htod(block + 64, HEAP, 1000);
@@ -213,7 +213,8 @@ fn a_steps_figures_and_name_do_not_depend_on_the_number_of_runs() {
         let entry = only_loop(p.report());
         let amount = |count: u64, each: u64| serde_json::json!({"count": count, "bytes": count * each});
         let expected = serde_json::json!({
-            "name": "kernel head", "ranges": [], "runs": runs, "uploaded_once_bytes": 5096, "peak_device_bytes": 2 * MIB + 256,
+            "name": "kernel head", "role": "step", "location": null, "parent": null,
+            "ranges": [], "runs": runs, "uploaded_once_bytes": 5096, "peak_device_bytes": 2 * MIB + 256,
             "per_run": {"launches": 14, "kernels": 14, "uploads": amount(1, 64), "repeated_uploads": amount(1, 64),
                         "readbacks": amount(1, 4), "allocations": amount(1, 256), "waits": 1},
             "resident_would_save": {"uploads": amount(runs - 1, 64), "allocations": amount(runs - 1, 256), "waits": runs - 1},
@@ -236,12 +237,12 @@ fn loops_in_turn_are_apart_and_threads_in_step_are_one() {
 }
 
 #[test]
-fn a_loader_thread_leaves_the_verdict_unknown() {
+fn a_loader_thread_does_not_affect_the_verdict() {
     let p = looping(20, |p, _, block| {
         p.thread(2).htod(block, HEAP, 64);
         p.thread(1);
     });
-    assert_eq!(only_loop(p.report()).verdict, Residency::Unknown);
+    assert_eq!(only_loop(p.report()).verdict, Residency::Resident);
 }
 
 #[test]

@@ -30,14 +30,11 @@ fn a_thread_that_sits_steps_out_is_judged_by_all_of_them() {
     };
     for is_idle in [|it| it < 3, |it| (20..23).contains(&it), |it| (37..40).contains(&it)] as [fn(u32) -> bool; 3] {
         let finding = run(is_idle).finds("sync-per-run");
-        assert_eq!(finding.details["spans_with_wait"], 37);
-        assert_eq!(
-            finding.notes[0],
-            "41 steps, with 1 wait a step, and 3 launches by this thread from one step to the next"
-        );
+        assert_eq!(finding.details["spans_with_wait"], 38);
+        assert_eq!(finding.notes[0], "41 steps, with 1 wait in 38 of them, and 4 launches from one step to the next");
     }
-    run(|it| it < 10).finds_nothing();
-    run(|it| it > 30).finds_nothing();
+    run(|it| it < 32).finds_nothing();
+    run(|it| it > 8).finds_nothing();
 }
 
 #[test]

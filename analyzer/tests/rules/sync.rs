@@ -1,5 +1,7 @@
 use crate::program::*;
+use cuvet_analyzer::LoopRole;
 use cuvet_traces::CudaErrorKind::NotReady;
+use cuvet_traces::Op;
 
 const RULE: &str = "sync-per-run";
 
@@ -20,7 +22,7 @@ fn a_wait_in_each_of_eight_runs() {
         assert_eq!(finding.details[key], value, "{key}");
     }
     looping(7, |p, _| p.sync_context()).finds_nothing();
-    looping(100, |p, run| (0..run % 2).for_each(|_| p.sync_context())).finds_nothing();
+    looping(100, |p, run| (0..run % 5 / 4).for_each(|_| p.sync_context())).finds_nothing();
 }
 
 #[test]
@@ -43,10 +45,36 @@ fn a_wait_for_the_run_before_keeps_the_device_busy() {
 }
 
 #[test]
-fn a_search_for_an_algorithm_does_not_last() {
-    let mut p = looping(30, |p, _| p.sync_context());
-    (0..20).for_each(|_| p.launch("chosen", 0, &[]));
-    p.finds_nothing();
+fn a_search_for_an_algorithm_is_start_up_and_an_early_phase_is_not() {
+    let before = |runs| {
+        let mut p = looping(30, |p, _| p.sync_context());
+        (0..runs).for_each(|_| p.launch("chosen", 0, &[]));
+        p
+    };
+    let loops = before(2000).finds_nothing().loops;
+    assert_eq!(Vec::from_iter(loops.iter().map(|it| it.role)), [LoopRole::Step, LoopRole::StartUp]);
+    assert_eq!(before(1000).finds(RULE).count, 30);
+}
+
+#[test]
+fn a_wait_for_a_time_is_a_measurement() {
+    looping(20, |p, _| {
+        p.record(1, 0);
+        p.sync_context();
+        p.call("cuEventElapsedTime", Op::EventElapsed { start: 1, end: 1 });
+    })
+    .finds_nothing();
+}
+
+#[test]
+fn asking_again_after_other_work_is_no_wait() {
+    looping(20, |p, _| {
+        p.record(1, 0);
+        p.failing(NotReady).query(1);
+        p.wait_event(0, 1);
+        p.query(1);
+    })
+    .finds_nothing();
 }
 
 #[test]

@@ -1,14 +1,13 @@
 """Trains a recurrent cell that is unrolled by hand.
 
-Each time step works on the same weights, as a token does. So the time steps are the nearest step loop, and the
-readback for each batch is in one of 16.
+The time steps share their weights, as tokens do. But one backward pass covers them all, so the batch is the step.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-BATCHES, LENGTH, ROWS, LETTERS, WIDTH = 20, 16, 8, 60, 48
+BATCHES, LENGTH, ROWS, LETTERS, WIDTH = 40, 16, 8, 60, 48
 
 embed, cell, project = nn.Embedding(LETTERS, WIDTH), nn.GRUCell(WIDTH, WIDTH), nn.Linear(WIDTH, LETTERS)
 model = nn.ModuleList([embed, cell, project]).cuda()
@@ -22,4 +21,4 @@ for text in torch.randint(LETTERS, (BATCHES, LENGTH + 1, ROWS), device="cuda"):
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
-    print(f"{loss.item() / LENGTH:.3f}")
+    print(f"{loss.item() / LENGTH:.3f}")  # <- readback-per-run

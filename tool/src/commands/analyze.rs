@@ -48,15 +48,18 @@ pub struct RuleSettings {
 /// For every command that shows loops.
 #[derive(clap::Args, Default)]
 pub struct LoopSettings {
-    /// How often a kernel or graph must be launched to be a loop [default: 4]
+    /// How many runs make a loop [default: 4]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(2..))]
     min_runs: Option<u64>,
-    /// In what share of a loop's runs a pattern must occur to be "per run" [default: 90]
+    /// In what share of a loop's runs a pattern must occur to be "per run" [default: 25]
     #[arg(long, value_name = "PERCENT", value_parser = value_parser!(u8).range(1..=100))]
     per_run_percent: Option<u8>,
     /// The NVTX range or annotation that marks each turn of the main loop; a number may follow NAME
     #[arg(long, value_name = "NAME")]
     loop_range: Option<String>,
+    /// A file or function that is not the program's own, such as 'vendor/*' or to_numpy: findings name its caller. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    library_code: Vec<String>,
 }
 
 impl Args {
@@ -93,6 +96,7 @@ impl LoopSettings {
         options.min_runs = self.min_runs.unwrap_or(options.min_runs);
         options.per_run_percent = self.per_run_percent.unwrap_or(options.per_run_percent);
         options.loop_range = self.loop_range.clone().or(options.loop_range);
+        options.library_code.extend_from_slice(&self.library_code);
         options
     }
 }

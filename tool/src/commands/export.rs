@@ -5,7 +5,7 @@ use crate::destination::Destination;
 use crate::perfetto::Timeline;
 use crate::{rows, tell};
 use anyhow::{Context, Result};
-use cuvet_analyzer::rows::Outcome;
+use cuvet_analyzer::rows::{Outcome, Rows};
 use std::io::BufWriter;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -50,8 +50,9 @@ fn perfetto(args: &Args) -> Result<Outcome> {
     let cannot_write = || format!("cannot write {}", args.output.display());
     Destination::of_view(&args.output, &args.traces)?.write(|file| {
         let mut timeline = Timeline::new(BufWriter::new(file));
-        let outcome =
-            rows::read(&args.traces, args.rules.options(), |row| timeline.add(row).with_context(cannot_write))?;
+        let outcome = rows::read(&args.traces, Rows::new(args.rules.options()), |row| {
+            timeline.add(row).with_context(cannot_write)
+        })?;
         timeline.finish(&outcome.report, &rows::caveats(&outcome)).with_context(cannot_write)?;
         Ok(outcome)
     })
@@ -60,10 +61,20 @@ fn perfetto(args: &Args) -> Result<Outcome> {
 #[cfg(feature = "tables")]
 fn parquet(args: &Args) -> Result<Outcome> {
     use crate::interruption::undisturbed;
+    use cuvet_analyzer::rows::{Row, RunIndex};
     let cannot_write = || format!("cannot write {}", args.output.display());
     let folder = crate::table_folder::TableFolder::open(&args.output)?;
     let mut export = cuvet_tables::Export::new(&folder.staging());
-    let outcome = rows::read(&args.traces, args.rules.options(), |row| {
+    // A call's run is known only once the loop around it has been seen, so a first reading finds the runs.
+    let (mut copies, mut runs) = (Vec::new(), RunIndex::default());
+    let traces = args.traces.iter().map(|path| rows::rereadable(path, &mut copies)).collect::<Result<Vec<_>>>()?;
+    let first = rows::read(&traces, Rows::new(args.rules.options()), |row| {
+        if let Row::Run(run) = row {
+            runs.add(run);
+        }
+        Ok(())
+    })?;
+    let outcome = rows::read(&traces, Rows::new(args.rules.options()).with_runs(runs, &first.report), |row| {
         undisturbed(|| export.add(row)).with_context(cannot_write)
     })?;
     let report = &outcome.report;

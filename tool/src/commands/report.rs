@@ -5,16 +5,14 @@ use super::check::Settings;
 use crate::destination::Destination;
 use crate::html::gather::{Survey, Timeline};
 use crate::html::{self, Page};
-use crate::{interruption, progress, rows, tell};
+use crate::{progress, rows, tell};
 use anyhow::{Context, Result, anyhow, ensure};
 use cuvet_analyzer::gate::{self, Baseline, Config, Measurement, Project};
+use cuvet_analyzer::rows::Rows;
 use cuvet_analyzer::{Options, Report};
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
-use tempfile::NamedTempFile;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,12 +43,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     options.require_resident |= args.require_resident;
 
     let mut copies = Vec::new();
-    let traces = args.traces.iter().map(|path| rereadable(path, &mut copies)).collect::<Result<Vec<_>>>()?;
+    let traces = args.traces.iter().map(|path| rows::rereadable(path, &mut copies)).collect::<Result<Vec<_>>>()?;
     let judged = (config_path.is_some() || args.baseline.is_some())
         .then(|| judge(&args, &traces, &config.with_options(&options), &project))
         .transpose()?;
-    let mut survey = Survey::new(&options);
-    let outcome = rows::read(&traces, options.clone(), |row| {
+    let mut survey = Survey::default();
+    let outcome = rows::read(&traces, Rows::new(options.clone()), |row| {
         survey.add(row);
         Ok(())
     })?;
@@ -74,20 +72,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Traces are read more than once, which a pipe does not allow.
-fn rereadable(path: &Path, copies: &mut Vec<NamedTempFile>) -> Result<PathBuf> {
-    if !path.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
-        return Ok(path.into());
-    }
-    let cannot_copy = || format!("cannot copy {} to a temporary file", path.display());
-    let mut copy =
-        interruption::working_file(|| NamedTempFile::with_prefix("cuvet-piped-")).with_context(cannot_copy)?;
-    File::open(path).and_then(|mut pipe| io::copy(&mut pipe, &mut copy)).with_context(cannot_copy)?;
-    let path = copy.path().into();
-    copies.push(copy);
-    Ok(path)
-}
-
 /// The gate's report, as `check` gives it or, if the baseline is a trace, `diff`.
 fn judge(args: &Args, traces: &[PathBuf], config: &Config, project: &Project) -> Result<Report> {
     let measure = |paths: &[PathBuf], names: &[PathBuf]| {
@@ -99,7 +83,7 @@ fn judge(args: &Args, traces: &[PathBuf], config: &Config, project: &Project) ->
     };
     ensure!(name.exists(), "there is no baseline at {}: `cuvet check --update-baseline` writes one", name.display());
     let mut copies = Vec::new();
-    let path = rereadable(name, &mut copies)?;
+    let path = rows::rereadable(name, &mut copies)?;
     if Baseline::is_at(&path) {
         let baseline = Baseline::load(&path)?;
         return Ok(gate::check(measure(traces, &args.traces)?, Some(&baseline), config, project));
@@ -110,12 +94,12 @@ fn judge(args: &Args, traces: &[PathBuf], config: &Config, project: &Project) ->
 
 /// Which run is typical is known only at a trace's end, so the traces that have one are read again.
 fn timelines(survey: &Survey, report: &Report, traces: &[PathBuf], options: &Options) -> Result<Vec<Timeline>> {
-    let drawn = html::drawn_loops(report).filter_map(|entry| Some((entry, survey.beats.typical_run(entry)?)));
+    let drawn = html::drawn_loops(report).filter_map(|entry| Some((entry, survey.runs.typical(entry)?)));
     let mut timelines = Vec::from_iter(drawn.map(|(entry, run)| Timeline::new(&entry.name, run)));
     for (trace, number) in traces.iter().zip(1..) {
         let mut wanted = Vec::from_iter(timelines.iter_mut().filter(|it| it.run.process.trace == number));
         if !wanted.is_empty() {
-            rows::read(std::slice::from_ref(trace), options.clone(), |row| {
+            rows::read(std::slice::from_ref(trace), Rows::new(options.clone()), |row| {
                 wanted.iter_mut().for_each(|timeline| timeline.add(row));
                 Ok(())
             })?;

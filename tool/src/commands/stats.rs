@@ -64,8 +64,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         subjects.extend(Subject::ALL.into_iter().filter(|subject| by.iter().all(|&key| subject.takes(key))));
     }
     let options = args.loops.over(cuvet_analyzer::Options::default());
-    let mut stats = Stats::new(&subjects, &by, &options);
-    let outcome = rows::read(&args.traces, options, |row| {
+    let mut stats = Stats::new(&subjects, &by);
+    let outcome = rows::read(&args.traces, cuvet_analyzer::rows::Rows::new(options), |row| {
         stats.add(row);
         Ok(())
     })?;

@@ -2,7 +2,7 @@
 
 use super::Page;
 use super::parts::{IN_JSON, capped, clip, counted, place, prose};
-use crate::render::{diagnostics, places, text};
+use crate::render::{diagnostics, text};
 use cuvet_analyzer::gate::{Regression, Status};
 use cuvet_analyzer::{Finding, Level, Location};
 use maud::{Markup, html};
@@ -100,7 +100,7 @@ fn source(page: &Page, role: Option<&str>, location: &Location, stack: &[Locatio
 fn excerpt(location: &Location) -> Option<Markup> {
     let line = location.line.filter(|&line| line > 0)?;
     let first = line.saturating_sub(CONTEXT_LINES).max(1);
-    let lines = places::lines_from(location.file.as_ref()?.as_ref(), first)?;
+    let lines = cuvet_analyzer::source_files::lines_from(location.file.as_ref()?.as_ref(), first)?;
     let lines = lines.map(|text| text.trim_start_matches('\u{feff}').trim_end().replace('\t', "    "));
     let lines = Vec::from_iter((first..=line.saturating_add(CONTEXT_LINES)).zip(lines));
     lines.iter().find(|(number, _)| *number == line)?;

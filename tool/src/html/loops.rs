@@ -4,7 +4,7 @@ use super::Page;
 use super::gather::{Kind, Lane, Piece, Timeline};
 use super::parts::{IN_JSON, SHORT, capped, clip, counted, number, percent, place, prose, share, time, time_axis};
 use crate::render::{loops, text};
-use cuvet_analyzer::{LoopReport, Report, Residency};
+use cuvet_analyzer::{LoopReport, LoopRole, Report};
 use maud::{Markup, html};
 
 const LOOPS: (usize, usize) = (12, 1_300_000);
@@ -25,19 +25,20 @@ pub fn section(page: &Page) -> Markup {
 }
 
 fn card(page: &Page, entry: &LoopReport) -> Markup {
-    let tone = if entry.verdict == Residency::Resident { "good" } else { "warn" };
+    let tone = if loops::is_sound(entry) { "good" } else { "warn" };
     html! { article.card {
         .title {
-            h3 { code { (clip(&entry.name, SHORT)) } }
+            h3 { code { (clip(&entry.location.as_ref().map_or(entry.name.clone(), |it| place(it, page.project)), SHORT)) } }
             span.muted {
                 (counted(entry.runs, "run", "runs"))
                 @if let Some(inside) = text::inside(&entry.ranges, None) { " " (clip(&inside, SHORT)) }
             }
             span class={ "badge " (tone) } { (loops::verdict(entry)) }
         }
-        dl.facts { @for (label, text) in loops::rows(entry) { dt { (label) } dd { (prose(&text)) } } }
+        dl.facts { @for (label, text) in loops::rows(entry, page.report) { dt { (label) } dd { (prose(&text)) } } }
         @match page.timelines.iter().find(|it| it.loop_name == entry.name) {
             Some(it) => { (timeline(page, it)) }
+            None if entry.role == LoopRole::Outer => {}
             None => { p.rest { "No whole run of it was timed, so none is drawn." } }
         }
     } }

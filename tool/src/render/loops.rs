@@ -2,7 +2,7 @@
 
 use super::text::{BOLD, GREEN, YELLOW, count, size};
 use crate::text::{printable, shortened};
-use cuvet_analyzer::{Allocations, LoopReport, Report, Residency, Transfers};
+use cuvet_analyzer::{Allocations, LoopReport, LoopRole, Report, Residency, Transfers};
 use std::io::{self, Write};
 
 /// The JSON report has them all, and their whole names.
@@ -11,22 +11,29 @@ const LONGEST_NAME: usize = 100;
 
 pub fn worst_first(report: &Report) -> Vec<&LoopReport> {
     let mut loops: Vec<_> = report.loops.iter().collect();
-    loops.sort_by_key(|it| std::cmp::Reverse((it.verdict, it.runs.saturating_mul(it.per_run.kernels))));
+    loops.sort_by_key(|it| {
+        std::cmp::Reverse((it.role == LoopRole::Step, it.verdict, it.runs.saturating_mul(it.per_run.kernels)))
+    });
     loops
 }
 
 pub fn verdict(entry: &LoopReport) -> &'static str {
     match entry.verdict {
+        _ if entry.role == LoopRole::StartUp => "start-up",
         Residency::Resident => "resident",
         Residency::Unknown => "residency unknown",
         Residency::NotResident => "not resident",
     }
 }
 
+pub fn is_sound(entry: &LoopReport) -> bool {
+    entry.verdict == Residency::Resident || entry.role == LoopRole::StartUp
+}
+
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     let loops = worst_first(report);
     for entry in loops.iter().take(MOST_LOOPS) {
-        one(out, entry)?;
+        one(out, entry, report)?;
     }
     if loops.len() > MOST_LOOPS {
         let more = count((loops.len() - MOST_LOOPS) as u64, "more loop is", "more loops are");
@@ -35,17 +42,18 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     Ok(())
 }
 
-fn one(out: &mut dyn Write, entry: &LoopReport) -> io::Result<()> {
-    let (style, verdict) = (if entry.verdict == Residency::Resident { GREEN } else { YELLOW }, verdict(entry));
+fn one(out: &mut dyn Write, entry: &LoopReport, report: &Report) -> io::Result<()> {
+    let (style, verdict) = (if is_sound(entry) { GREEN } else { YELLOW }, verdict(entry));
     let inside = super::text::inside(&entry.ranges, None).map(|it| format!(" {it}")).unwrap_or_default();
-    let title = format!("`{}`{inside}", shortened(&entry.name, LONGEST_NAME));
+    let name = || format!("`{}`", shortened(&entry.name, LONGEST_NAME));
+    let title = entry.location.as_ref().map_or_else(name, |it| format!("at {it}")) + &inside;
     writeln!(out, "{BOLD}loop{BOLD:#} {}, {} runs: {style}{verdict}{style:#}", printable(&title), entry.runs)?;
-    rows(entry).iter().try_for_each(|(label, text)| writeln!(out, "  {label:<16}{}", printable(text)))?;
+    rows(entry, report).iter().try_for_each(|(label, text)| writeln!(out, "  {label:<16}{}", printable(text)))?;
     writeln!(out)
 }
 
 /// What a run holds, with a label for each line.
-pub fn rows(entry: &LoopReport) -> Vec<(&'static str, String)> {
+pub fn rows(entry: &LoopReport, report: &Report) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     let mut row = |label, parts: &[Option<String>]| {
         let parts: Vec<_> = parts.iter().flatten().cloned().collect();
@@ -57,6 +65,11 @@ pub fn rows(entry: &LoopReport) -> Vec<(&'static str, String)> {
     let uploads = copies(run.uploads, "upload").filter(|_| run.repeated_uploads != Some(run.uploads));
     let readbacks = copies(run.readbacks, "readback");
     row("each run", &[launches, uploads, repeated, readbacks, allocations(run.allocations), waits(run.waits)]);
+    let parent = report.loops.iter().find(|it| Some(&it.name) == entry.parent.as_ref());
+    row("inside", &[parent.map(LoopReport::title)]);
+    if entry.role != LoopRole::Step {
+        return rows;
+    }
     let peak = entry.peak_device_bytes.map(|bytes| format!("a peak of {}", size(bytes)));
     row("on the device", &[Some(format!("{} uploaded once", size(entry.uploaded_once_bytes))), peak]);
     let uploads = saved.uploads.and_then(|it| copies(it, "upload"));

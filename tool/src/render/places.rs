@@ -3,10 +3,10 @@
 use super::text::BLUE;
 use crate::text::{printable, shortened};
 use cuvet_analyzer::Location;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use cuvet_analyzer::source_files::lines_from;
+use std::io::{self, Write};
 use std::path::Path;
 
-const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_EXCERPT_CHARACTERS: usize = 160;
 
 /// Names the place after `label`, and quotes it if its file is on this machine.
@@ -26,13 +26,4 @@ pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Optio
 fn excerpt(path: &Path, line: u32) -> Option<String> {
     let text = lines_from(path, line)?.next()?.trim().replace('\t', " ");
     (!text.is_empty()).then(|| shortened(&text, MAX_EXCERPT_CHARACTERS))
-}
-
-/// The lines of a source file from `first` on, which counts from 1.
-pub fn lines_from(path: &Path, first: u32) -> Option<impl Iterator<Item = String> + use<>> {
-    // A trace can name anything. A pipe would hang, and the files in /proc claim to be empty.
-    let bytes = path.metadata().ok().filter(|it| it.is_file())?.len().min(MAX_SOURCE_BYTES);
-    let lines = BufReader::new(std::fs::File::open(path).ok()?.take(bytes)).split(b'\n');
-    let lines = lines.map_while(Result::ok).skip(first.checked_sub(1)? as usize);
-    Some(lines.map(|line| String::from_utf8_lossy(&line).into_owned()))
 }

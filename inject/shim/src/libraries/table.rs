@@ -516,6 +516,8 @@ hooks! {
             ncclParamGetAllParameterKeys ncclParamGetI16 ncclParamGetI32 ncclParamGetI64 ncclParamGetI8
             ncclParamGetParameter ncclParamGetStr ncclParamGetU16 ncclParamGetU32 ncclParamGetU64 ncclParamGetU8
             ncclPutSignal ncclRedOpCreatePreMulSum ncclRedOpDestroy ncclSignal ncclWaitSignal
+            ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig ncclGatherConfig
+            ncclReduceConfig ncclReduceScatterConfig ncclDevCommCreate ncclDevCommDestroy
         }
         no_status {
             ncclGetErrorString ncclGetLastError ncclParamDumpAll ncclResetDebugInit

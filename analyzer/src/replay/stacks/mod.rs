@@ -1,9 +1,12 @@
 //! Call stacks, each reduced to the place that the program's author would look at.
 
-use crate::{Location, ownership};
+mod autograd;
+
+use crate::Location;
+use crate::ownership::{self, LibraryCode};
 use cuvet_traces::{FrameKind, SourceLine};
-use rustc_hash::{FxHashMap, FxHasher};
-use std::hash::{Hash, Hasher};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
 /// These operators call each other, and only the outermost is what the program wrote.
@@ -20,7 +23,7 @@ enum Standing {
     Own,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Code {
     function: Option<Rc<str>>,
     file: Option<Rc<str>>,
@@ -35,6 +38,11 @@ struct Code {
 }
 
 impl Code {
+    fn new(&SourceLine { function, file, line }: &SourceLine, standing: Standing) -> Self {
+        let (function, file) = (function.map(Rc::from), file.map(Rc::from));
+        Self { function, file, line, address: None, standing, is_inside_runtime: false, caller: None, depth: 0 }
+    }
+
     fn location(&self) -> Location {
         let module = self.address.as_ref().map(|(path, _)| &**path);
         Location {
@@ -49,6 +57,14 @@ impl Code {
     }
 }
 
+/// One frame of a stack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    pub location: Location,
+    /// Whether it is the program's own code, and has a line.
+    pub is_own: bool,
+}
+
 /// Where a call came from.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
@@ -57,10 +73,24 @@ pub struct Source {
     code: Option<Rc<Code>>,
     /// What that was before it, in case it turns out to be a launch stub.
     earlier_code: Option<Rc<Code>>,
+    /// The innermost line below that frame that says something of a library's reason for the call.
+    library: Option<Rc<Code>>,
     operator: Option<Rc<str>>,
     range: Option<Rc<str>>,
     /// Equal for calls from one call site, whatever called that.
     pub key: u64,
+    /// Equal for calls with the same whole stack.
+    pub path: u64,
+    /// Whether the path tells one line from another, and not only one function from another.
+    pub has_lines: bool,
+    /// It is inside PyTorch's `backward()` or `grad()`, which hand their work to another thread.
+    calls_backward: bool,
+    /// It is on that other thread.
+    is_in_autograd_engine: bool,
+    /// It is inside an operator that uploads its kernel's table of pointers, as `clip_grad_norm_` does.
+    pub uploads_arguments: bool,
+    /// It is inside one of PyTorch's caching allocators.
+    pub is_in_allocator: bool,
 }
 
 impl Source {
@@ -72,31 +102,69 @@ impl Source {
         Some(Location { operator, range, ..place })
     }
 
-    /// Innermost first.
-    pub fn stack(&self) -> Vec<Location> {
-        std::iter::successors(self.innermost.as_deref(), |code| code.caller.as_deref()).map(Code::location).collect()
+    pub fn has_operator(&self) -> bool {
+        self.operator.is_some()
     }
 
-    fn enter(
-        &mut self,
-        line: &SourceLine,
-        address: Option<(Rc<str>, u64)>,
-        standing: Standing,
-        is_inside_runtime: bool,
-    ) {
-        let caller = self.innermost.take().filter(|caller| caller.depth < DEPTH_LIMIT);
-        let depth = caller.as_ref().map_or(0, |caller| caller.depth + 1);
-        let (function, file) = (line.function.map(Rc::from), line.file.map(Rc::from));
-        let code =
-            Rc::new(Code { function, file, line: line.line, address, standing, is_inside_runtime, caller, depth });
-        if self.code.as_ref().is_none_or(|best| standing >= best.standing) {
+    /// The line inside a library that made the call, if the location is the program's call of that library.
+    pub fn library_location(&self) -> Option<Location> {
+        self.library_code().map(Code::location)
+    }
+
+    fn library_code(&self) -> Option<&Code> {
+        self.library.as_deref().filter(|_| self.code.as_ref().is_some_and(|it| it.standing > Standing::Foreign))
+    }
+
+    /// As `key`, but it also tells apart the lines of a library that one line of the program reaches.
+    pub fn cause(&self) -> u64 {
+        self.library_code().map_or(self.key, |it| FxBuildHasher.hash_one((self.key, &it.file, it.line)))
+    }
+
+    fn codes(&self) -> impl Iterator<Item = &Code> {
+        std::iter::successors(self.innermost.as_deref(), |code| code.caller.as_deref())
+    }
+
+    /// Innermost first.
+    pub fn stack(&self) -> Vec<Location> {
+        self.codes().map(Code::location).collect()
+    }
+
+    /// Those with a line, outermost first.
+    pub fn frames(&self) -> Vec<Frame> {
+        let frame = |code: &Code| Frame { location: code.location(), is_own: code.standing == Standing::Own };
+        let mut frames: Vec<_> = self.codes().filter(|code| code.line.is_some()).map(frame).collect();
+        frames.reverse();
+        frames
+    }
+
+    fn extend_path(&mut self, step: impl Hash) {
+        self.path = FxBuildHasher.hash_one((self.path, step));
+    }
+
+    fn enter(&mut self, mut code: Code) {
+        code.caller = self.innermost.take().filter(|caller| caller.depth < DEPTH_LIMIT);
+        code.depth = code.caller.as_ref().map_or(0, |caller| caller.depth + 1);
+        let (code, function) = (Rc::new(code.clone()), code.function.as_deref().unwrap_or_default());
+        // Offsets are left out, since compilers peel and unroll loops. A profiler names a method with its object.
+        self.extend_path((function.split(" at 0x").next(), &code.file, code.line));
+        self.has_lines |= code.line.is_some();
+        if self.code.as_ref().is_none_or(|best| code.standing >= best.standing) {
             self.earlier_code = self.code.replace(code.clone());
-            self.operator.take_if(|_| standing == Standing::Own);
+            self.operator.take_if(|_| code.standing == Standing::Own);
+            self.library = None;
+        } else if code.standing == Standing::Foreign
+            && code.line.is_some()
+            && code.file.as_deref().is_some_and(|file| !ownership::only_forwards(file))
+        {
+            self.library = Some(code.clone());
         }
+        self.uploads_arguments |= function.starts_with("at::_ops::_foreach_");
+        self.is_in_allocator |= function.contains("CachingAllocator") || function.contains("CachingHostAllocator");
+        self.follow_autograd(&code);
         self.innermost = Some(code);
     }
 
-    fn enter_native(&mut self, line: &SourceLine, module: &Rc<str>, offset: u64) {
+    fn enter_native(&mut self, line: &SourceLine, (module, offset): (&Rc<str>, u64), library_code: &LibraryCode) {
         let name = line.function.unwrap_or_default();
         let caller = self.innermost.clone();
         if let (Some(caller), Some(best)) = (&caller, &self.code)
@@ -117,10 +185,11 @@ impl Source {
             || line.file.is_some_and(ownership::is_foreign_file);
         let standing = match line.line {
             _ if is_foreign => Standing::ForeignNative,
+            _ if library_code.has(line.file.into_iter().chain([&**module]), name) => Standing::Foreign,
             None => Standing::OwnWithoutLine,
             Some(_) => Standing::Own,
         };
-        self.enter(line, Some((module.clone(), offset)), standing, is_inside_runtime);
+        self.enter(Code { address: Some((module.clone(), offset)), is_inside_runtime, ..Code::new(line, standing) });
     }
 
     fn with_key(self) -> Self {
@@ -143,6 +212,7 @@ impl Source {
 pub(super) struct Stacks {
     sources: FxHashMap<u32, Rc<Source>>,
     modules: FxHashMap<u32, Rc<str>>,
+    autograd: autograd::Autograd,
 }
 
 impl Stacks {
@@ -155,19 +225,24 @@ impl Stacks {
         number: u32,
         caller: u32,
         kind: FrameKind,
-        function: &str,
-        (file, line): (Option<&str>, Option<u32>),
+        frame: &SourceLine,
+        library_code: &LibraryCode,
     ) {
+        let (function, file) = (frame.function.unwrap_or_default(), frame.file);
         let is_built_in = |name: &str| name.starts_with(BUILT_IN_OPERATORS);
         self.extend(number, caller, |source| match kind {
             FrameKind::Code => {
                 let is_command_line = (file, function) == (Some("<string>"), "<module>");
-                let is_foreign = file.is_some_and(ownership::is_foreign_file) && !is_command_line;
-                let standing = if is_foreign { Standing::Foreign } else { Standing::Own };
-                source.enter(&SourceLine { function: Some(function), file, line }, None, standing, false);
+                let is_foreign = file.is_some_and(ownership::is_foreign_file) && !is_command_line
+                    || library_code.has(file, function);
+                source.enter(Code::new(frame, if is_foreign { Standing::Foreign } else { Standing::Own }));
             }
-            FrameKind::Operator if !(is_built_in(function) && source.operator.as_deref().is_some_and(is_built_in)) => {
-                source.operator = Some(function.into());
+            FrameKind::Operator => {
+                source.extend_path(function.replace(|it: char| it.is_ascii_digit(), ""));
+                source.uploads_arguments |= function.starts_with("aten::_foreach_");
+                if !(is_built_in(function) && source.operator.as_deref().is_some_and(is_built_in)) {
+                    source.operator = Some(function.into());
+                }
             }
             FrameKind::Range => source.range = Some(function.into()),
             _ => {}
@@ -178,17 +253,24 @@ impl Stacks {
         self.modules.insert(number, path.into());
     }
 
-    pub fn define_native(&mut self, number: u32, caller: u32, (module, offset): (u32, u64), lines: &[SourceLine]) {
+    pub fn define_native(
+        &mut self,
+        (number, caller): (u32, u32),
+        (module, offset): (u32, u64),
+        lines: &[SourceLine],
+        library_code: &LibraryCode,
+    ) {
         let module = self.modules.get(&module).cloned().unwrap_or_else(|| "?".into());
         let lines = if lines.is_empty() { &[SourceLine::default()] } else { lines };
         self.extend(number, caller, |source| {
-            lines.iter().rev().for_each(|it| source.enter_native(it, &module, offset))
+            lines.iter().rev().for_each(|it| source.enter_native(it, (&module, offset), library_code))
         });
     }
 
     fn extend(&mut self, number: u32, caller: u32, enter: impl FnOnce(&mut Source)) {
         let mut source = self.get(caller).map(Rc::unwrap_or_clone).unwrap_or_default();
         enter(&mut source);
+        self.autograd.is_in_use |= source.is_in_autograd_engine;
         self.sources.insert(number, Rc::new(source.with_key()));
     }
 }

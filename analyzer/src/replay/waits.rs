@@ -1,37 +1,19 @@
-//! What each thread does between its launches: the readbacks that it waits for, its other waits, and its steps.
+//! Tells which of a thread's waits let the device run dry, and which readbacks it waits for.
 
-mod steps;
-
-pub use steps::Steps;
-
-use super::beats::{Beat, Beats, Tick};
-use super::loops::{Occurrence, Scope, Tally, Track};
+use super::loops::{Action, Occurrence, Tally};
 use super::order::Order;
 use super::paged::Paged;
 use super::runners::FamilyId;
 use super::sticky::Sticky;
-use super::{Point, RunnerId, Site, end_of};
+use super::{Point, Site, end_of};
 use cuvet_traces::{Call, Op};
+use std::collections::BTreeSet;
 use std::mem;
 
 /// How many streams and events a thread can be seen to poll at once.
 const POLL_LIMIT: usize = 64;
 /// How many call sites' waits a thread keeps apart from one launch to the next.
 const SYNC_LIMIT: usize = 64;
-
-/// What a thread can do in every run.
-#[derive(Clone, Copy)]
-pub enum Pattern {
-    /// A device-to-host copy that it waits for.
-    Readback,
-    /// A wait that covers its latest launch, with no readback before the next one.
-    Sync,
-    Alloc,
-    /// An upload of unchanged bytes.
-    Upload,
-}
-
-const PATTERNS: usize = 4;
 
 /// Why the host waits for a readback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,27 +51,6 @@ enum Habit {
     GivesUp,
 }
 
-/// A thread's loops, and the patterns in them.
-#[derive(Default)]
-struct Patterns {
-    beats: Beats,
-    /// By [`Pattern`].
-    tracks: [Track; PATTERNS],
-}
-
-impl Patterns {
-    fn credit(&mut self, pattern: Pattern, occurrence: &Occurrence, tally: Tally, end: u64) {
-        self.tracks[pattern as usize].credit(self.beats.next_credit(), occurrence, tally, end);
-    }
-
-    #[inline(always)]
-    fn beat(&mut self, beat: Beat, tick: Tick, launch: u64) {
-        if let Some(span) = self.beats.beat(beat, tick) {
-            self.tracks.iter_mut().for_each(|track| track.beat(&span, launch));
-        }
-    }
-}
-
 #[derive(Clone, Copy)]
 struct Launch {
     call: u64,
@@ -99,15 +60,12 @@ struct Launch {
 
 #[derive(Default)]
 struct Thread {
-    patterns: Patterns,
     latest: Option<Launch>,
     /// The call and point of its latest launch of each family that a readback has followed.
     producers: Paged<(u64, Point)>,
     /// Its latest readback that had a launch before it: that launch's call, and the readback's point.
     latest_stage: (u64, Point),
     habit: Habit,
-    /// Whether the next step will visit it.
-    is_awake: bool,
     /// Fresh readbacks that a query found finished at the first try.
     lucky_queries: u64,
     /// `None` until it waits for something.
@@ -117,8 +75,8 @@ struct Thread {
 /// A thread's waits since its latest launch.
 #[derive(Default)]
 struct Turn {
-    /// Its waits for that launch, by call site, with when they ended. They count unless it reads something back.
-    syncs: Vec<(Occurrence, Tally, u64)>,
+    /// Its waits for that launch, by call site. They count unless it reads something back, or a time.
+    syncs: Vec<Occurrence>,
     /// The latest readback that it waited for.
     readback: Option<Occurrence>,
     /// Time spent waiting that no readback has been charged with.
@@ -133,35 +91,33 @@ struct Turn {
 
 impl Thread {
     /// Takes a wait that has left the device without work of this thread's.
-    fn sync(&mut self, site: &Site, wait_nanos: u64, end: u64) {
+    fn sync(&mut self, site: &Site, wait_nanos: u64, found: &mut Found) {
         let turn = self.turn.get_or_insert_default();
         match &turn.readback {
             // A framework waits for the stream even after a copy that has blocked.
             Some(readback) if readback.site.key() == site.key() => {
                 let tally = Tally { wait_nanos: mem::take(&mut turn.unclaimed_nanos), ..Tally::default() };
-                self.patterns.credit(Pattern::Readback, readback, tally, end);
+                found.push((Action::AwaitedReadback, Occurrence { tally, ..readback.clone() }));
             }
             Some(_) => {}
             None => {
-                let tally = Tally { count: 1, bytes: 0, wait_nanos };
-                let has_room = turn.syncs.len() < SYNC_LIMIT;
-                match turn.syncs.iter_mut().find(|(known, ..)| !has_room || known.site.key() == site.key()) {
-                    Some((_, total, ended)) => (total.add(tally), *ended = end).1,
-                    None => turn.syncs.push((Occurrence { site: site.clone(), wait: None }, tally, end)),
+                let (tally, has_room) = (Tally::once(0, wait_nanos), turn.syncs.len() < SYNC_LIMIT);
+                let cause = |site: &Site| site.source.as_ref().map(|it| it.cause());
+                match turn.syncs.iter_mut().find(|known| !has_room || cause(&known.site) == cause(site)) {
+                    Some(known) => known.tally.add(tally),
+                    None => turn.syncs.push(Occurrence { site: site.clone(), tally, wait: None }),
                 }
             }
         }
     }
 
-    fn settle_syncs(&mut self) {
-        for (occurrence, tally, end) in self.turn.iter_mut().flat_map(|turn| turn.syncs.drain(..)) {
-            self.patterns.credit(Pattern::Sync, &occurrence, tally, end);
-        }
+    fn settle_syncs(&mut self, found: &mut Found) {
+        found.extend(self.turn.iter_mut().flat_map(|turn| turn.syncs.drain(..)).map(|it| (Action::Sync, it)));
     }
 
     #[inline(never)]
-    fn end_turn(&mut self) {
-        self.settle_syncs();
+    fn end_turn(&mut self, found: &mut Found) {
+        self.settle_syncs(found);
         if self.turn.take().is_some_and(|turn| !turn.polled.is_empty()) {
             self.habit = Habit::GivesUp;
         }
@@ -203,41 +159,38 @@ pub(super) enum Learnt {
     InPassing,
 }
 
+type Found = Vec<(Action, Occurrence)>;
+
 #[derive(Default)]
-pub struct Runs {
+pub struct Waits {
     threads: Sticky<u32, Thread>,
-    beats: Beats,
-    /// Readbacks, for loops that hand them and their launches to different threads.
-    pub process: Scope,
-    steps: Steps,
+    /// The threads that may have waits which are not yet settled.
+    unsettled: BTreeSet<u32>,
+    /// Awaited readbacks and syncs, until the caller takes them.
+    pub(super) found: Found,
     /// The number of the latest call that let the device run dry, and when its thread began to wait.
     pub latest_stall: Option<(u64, u64)>,
 }
 
-impl Runs {
-    /// By thread, in order, with the thread's launches.
-    pub fn tracks(&self, pattern: Pattern) -> impl Iterator<Item = (u32, u64, &Track)> {
-        let threads = self.threads.sorted().into_iter();
-        threads.map(move |(number, it)| (number, it.patterns.beats.launches, &it.patterns.tracks[pattern as usize]))
-    }
-
-    pub fn steps(&self) -> &Steps {
-        &self.steps
-    }
-
-    pub fn launches(&self) -> u64 {
-        self.beats.launches
-    }
-
-    /// The process has made its last call.
-    pub(super) fn end(&mut self) {
-        for thread in self.threads.values_mut() {
-            thread.settle_syncs();
-            let Patterns { beats, tracks } = &mut thread.patterns;
-            beats.catch_up(&self.beats);
-            tracks.iter_mut().flat_map(Track::scopes).for_each(|scope| scope.end(beats));
+impl Waits {
+    /// No readback can follow the waits so far in their run: a marked step has ended, or the process.
+    pub(super) fn settle(&mut self) {
+        for thread in mem::take(&mut self.unsettled) {
+            self.threads.get_or_default(thread).settle_syncs(&mut self.found);
         }
-        self.process.end(&self.beats);
+    }
+
+    /// The thread does something other than ask, so it was not spinning on what was not ready.
+    pub(super) fn move_on(&mut self, site: &Site) {
+        let thread = self.thread(site);
+        if thread.turn.as_mut().is_some_and(|turn| !mem::take(&mut turn.polled).is_empty()) {
+            thread.habit = Habit::GivesUp;
+        }
+    }
+
+    /// The thread has read the time between two events. A wait before that is part of a measurement.
+    pub(super) fn timed(&mut self, site: &Site) {
+        self.thread(site).turn.iter_mut().for_each(|turn| turn.syncs.clear());
     }
 
     /// Queries of which the trace cannot say whether the thread would have repeated them.
@@ -247,28 +200,15 @@ impl Runs {
 
     #[inline(always)]
     fn thread(&mut self, site: &Site) -> &mut Thread {
-        let thread = self.threads.get_or_default(site.origin.thread);
-        if !thread.is_awake {
-            self.steps.wake(site.origin.thread, thread, &self.beats);
-        }
-        thread
+        self.threads.get_or_default(site.origin.thread)
     }
 
-    #[inline(never)]
-    pub(super) fn launch(&mut self, site: &Site, of: (RunnerId, FamilyId), point: Point, order: &Order) {
-        let (runner, family) = of;
-        let (tick, launch) = (Tick { call: site.number, time: site.start, point }, self.launches() + 1);
-        if self.steps.is_fresh {
-            self.start_step(tick, order);
-        }
-        if let Some(span) = self.beats.beat(Beat::Runner(runner), tick) {
-            self.process.beat(&span, launch, Some(order));
-        }
-        let thread = self.thread(site);
+    #[inline]
+    pub(super) fn launch(&mut self, site: &Site, family: FamilyId, point: Point) {
+        let thread = self.threads.get_or_default(site.origin.thread);
         if thread.turn.is_some() {
-            thread.end_turn();
+            thread.end_turn(&mut self.found);
         }
-        thread.patterns.beat(Beat::Runner(runner), tick, launch);
         thread.latest = Some(Launch { call: site.number, point, family });
         if let Some(latest) = thread.producers.get_mut(family.0) {
             *latest = (site.number, point);
@@ -281,23 +221,17 @@ impl Runs {
         if let Some(Launch { call, point, family }) = thread.latest {
             thread.producers.insert(family.0, (call, point));
         }
-        let tally = Tally { count: 1, bytes, wait_nanos: 0 };
+        let tally = Tally::once(bytes, 0);
         Readback { site: site.clone(), blocking, tally, point, producer: thread.latest.map(|it| it.family) }
-    }
-
-    /// Takes a call that shows a pattern by itself.
-    pub(super) fn occur(&mut self, pattern: Pattern, site: &Site, call: &Call, bytes: u64) {
-        if site.is_ignored {
-            return;
-        }
-        let (occurrence, tally) =
-            (Occurrence { site: site.clone(), wait: None }, Tally { count: 1, bytes, wait_nanos: call.duration });
-        self.thread(site).patterns.credit(pattern, &occurrence, tally, end_of(call));
     }
 
     pub(super) fn not_ready(&mut self, site: &Site, call: &Call, handle: u64) {
         let polled = &mut self.thread(site).turn.get_or_insert_default().polled;
-        if !site.is_ignored && polled.len() < POLL_LIMIT && polled.iter().all(|&(known, _)| known != handle) {
+        if !site.is_ignored
+            && !site.is_in_allocator()
+            && polled.len() < POLL_LIMIT
+            && polled.iter().all(|&(known, _)| known != handle)
+        {
             polled.push((handle, call.start));
         }
     }
@@ -310,6 +244,7 @@ impl Runs {
             return false;
         }
         let mut has_stalled = false;
+        let how = if matches!(how, Learnt::Asking(_)) && site.is_in_allocator() { Learnt::InPassing } else { how };
         let asks = matches!(how, Learnt::Asking(_));
         let mut finished = mem::take(&mut order.finished);
         let thread = self.thread(site);
@@ -336,9 +271,9 @@ impl Runs {
             } else {
                 readback.tally.wait_nanos = mem::take(&mut turn.unclaimed_nanos);
                 readback.tally.add(mem::take(&mut turn.overlapped));
-                let occurrence = Occurrence { site: readback.site, wait: Some((readback.blocking, site.clone())) };
-                self.process.credit(self.beats.next_credit(), &occurrence, readback.tally, end_of(call));
-                maker.patterns.credit(Pattern::Readback, &occurrence, readback.tally, end_of(call));
+                let wait = Some((readback.blocking, site.clone()));
+                let occurrence = Occurrence { site: readback.site, tally: readback.tally, wait };
+                self.found.push((Action::AwaitedReadback, occurrence.clone()));
                 turn.syncs.clear();
                 has_stalled = true;
                 turn.readback = Some(occurrence);
@@ -348,14 +283,15 @@ impl Runs {
             }
         }
         order.finished = finished;
-        let thread = self.thread(site);
+        let thread = self.threads.get_or_default(site.origin.thread);
         // In a thread that has launched nothing, an event may as well be an earlier run's.
         let is_for_event = matches!(call.op, Op::EventSynchronize { .. } | Op::EventQuery { .. });
         if let Some(since) = since
             && !matches!(call.op, Op::Copy(_) | Op::CopyBatch { .. })
             && thread.latest.map_or(!is_for_event, |launch| order.covers(point, launch.point))
         {
-            thread.sync(site, end_of(call).saturating_sub(since), end_of(call));
+            thread.sync(site, end_of(call).saturating_sub(since), &mut self.found);
+            self.unsettled.insert(site.origin.thread);
             has_stalled = true;
         }
         if has_stalled {

@@ -1,0 +1,101 @@
+//! Which lines a finding names: in a backward pass, under a library, and in a helper.
+
+use crate::program::*;
+use cuvet_analyzer::{Finding, Options};
+
+const BACKWARD: &str = "train.py:12:main > /site-packages/torch/autograd/__init__.py:300:backward > at::native::fill";
+const ENGINE: &str = "torch::autograd::Engine::thread_init > torch::autograd::generated::ProdBackward0::apply";
+const ITEM: &str = "torch::autograd::THPVariable_item";
+
+fn looping(set: impl FnOnce(&mut Options), body: impl Fn(&mut Program, u64)) -> Program {
+    let mut p = Program::with(set);
+    let device = p.alloc(64);
+    for _ in 0..10 {
+        p.at("train.py:11:main").launch("forward", 0, &[device]);
+        body(&mut p, device);
+    }
+    p
+}
+
+fn lines(finding: &Finding) -> Vec<(&str, u32)> {
+    let related = finding.related.iter().map(|it| (it.role, it.location.line.unwrap()));
+    finding.location.iter().map(|it| ("at", it.line.unwrap())).chain(related).collect()
+}
+
+#[test]
+fn a_readback_of_the_backward_pass_stands_at_its_call_and_names_the_node() {
+    let p = looping(
+        |_| {},
+        |p, device| {
+            p.at(BACKWARD).launch("fill", 0, &[]);
+            p.at("").thread(2).at(ENGINE).dtoh(HEAP, device, 4);
+            p.launch("scale", 0, &[]);
+            p.at("").thread(1);
+        },
+    );
+    let finding = p.finds("readback-per-run");
+    assert_eq!(lines(&finding), [("at", 12)]);
+    assert_eq!(
+        finding.message,
+        "`ProdBackward0` in the backward pass makes the host wait for the GPU in every iteration of the loop at train.py:11"
+    );
+}
+
+#[test]
+fn each_line_of_a_library_is_a_finding_under_the_users() {
+    let p = looping(
+        |_| {},
+        |p, device| {
+            for line in [100, 200] {
+                p.at(&format!("train.py:12:main > /site-packages/kit/fit.py:{line}:fit > {ITEM}"))
+                    .dtoh(HEAP, device, 4);
+            }
+            // Printing reads many times, for one reason.
+            for line in [30, 40] {
+                p.at(&format!("train.py:13:main > /site-packages/torch/_tensor_str.py:{line}:_str"))
+                    .dtoh(HEAP, device, 4);
+            }
+        },
+    );
+    let findings = p.report().findings;
+    let mut found = Vec::from_iter(findings.iter().map(lines));
+    found.sort();
+    let in_library = |line| vec![("at", 12), ("in the library", line)];
+    assert_eq!(found, [in_library(100), in_library(200), vec![("at", 13)]]);
+}
+
+#[test]
+fn a_helpers_callers_are_named_and_a_setting_makes_them_the_location() {
+    let found = |pattern: &str| {
+        let read = |p: &mut Program, device| {
+            for line in [12, 13] {
+                p.at(&format!("train.py:{line}:main > /src/vendor/util.py:5:to_float > {ITEM}")).dtoh(HEAP, device, 4);
+            }
+        };
+        let findings = looping(|options| options.library_code = vec![pattern.into()], read).report().findings;
+        Vec::from_iter(findings.iter().map(|it| format!("{:?}", lines(it))))
+    };
+    assert_eq!(found("other.py"), [r#"[("at", 5), ("called", 12), ("called", 13)]"#]);
+    for pattern in ["vendor/*", "./vendor/", "util.py", "to_float", "to_*"] {
+        let expected = [12, 13].map(|line| format!(r#"[("at", {line}), ("in the library", 5)]"#));
+        assert_eq!(found(pattern), expected, "{pattern}");
+    }
+}
+
+#[test]
+fn two_sides_in_one_helper_are_told_apart_by_their_callers() {
+    let mut p = Program::new();
+    let block = p.at("app.c:10:main").alloc(64);
+    p.at("app.c:20:main > app.c:3:release").free(block);
+    p.at("app.c:30:main > app.c:3:release").free(block);
+    let finding = p.finds("invalid-free");
+    assert_eq!(lines(&finding), [("at", 3), ("called", 30), ("allocated", 10), ("freed", 3), ("called", 20)]);
+}
+
+#[test]
+fn a_table_of_pointers_is_no_upload_that_could_stay() {
+    let verdict =
+        |stack: &'static str| looping(|_| {}, |p, device| p.at(stack).htod(device, HEAP, 64)).report().loops[0].verdict;
+    assert_eq!(verdict("train.py:12:main > at::_ops::_foreach_norm_Scalar::call"), cuvet_analyzer::Residency::Resident);
+    assert_eq!(verdict("train.py:12:main > at::_ops::copy_::call"), cuvet_analyzer::Residency::Unknown);
+}
