@@ -126,6 +126,12 @@ pub fn short_names(name: &str) -> impl Iterator<Item = &str> {
     tails(name, "::").chain(tails(plain, "::")).chain(tails(plain, "."))
 }
 
+/// Whether it is where `torch.compile` or Triton times a kernel's variants.
+pub fn is_autotuner(path: &str, function: &str) -> bool {
+    path.ends_with("torch/_inductor/runtime/benchmarking.py")
+        || path.ends_with("triton/runtime/autotuner.py") && function.ends_with("_bench")
+}
+
 pub fn only_forwards(path: &str) -> bool {
     FORWARDERS.iter().any(|file| path.ends_with(file))
 }

@@ -363,7 +363,7 @@ fn bad_files_are_named_with_the_line_and_the_way_out() {
         checkout.check(&["trace.cuvet"])
     };
     with(format!("\u{feff}{}", clean.replace('\n', "\r\n").replace("bytes = 2048", "bytes = \"2kib\""))).passes();
-    with(clean.replace("version = 1", "version = 2\nnovelty = 1")).is_refused("upgrade cuvet");
+    with(clean.replace("version = 2", "version = 3\nnovelty = 1")).is_refused("upgrade cuvet");
     with(clean.replace("[[loop]]", "[[lop]]")).is_refused("the nearest is `loop`");
     with(clean.replace("[[loop]]", "<<<<<<< HEAD\n[[loop]]")).is_refused("merge conflict");
     with(clean.clone() + "[[finding]]\nrule = \"LEAK\"\nsites = 1").is_refused("the nearest is `leak`");

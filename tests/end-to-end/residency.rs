@@ -30,7 +30,7 @@ fn finding_and_loop(program: &str, rule: &str) -> (Value, Value) {
 #[test]
 fn a_scalar_for_each_parameter_is_one_finding_with_its_count_a_step() {
     let (finding, entry) = finding_and_loop("readback_per_parameter", "readback-per-run");
-    assert!(finding["count"] == 240 && finding["details"]["outer_loop"]["copies_per_run"] == 12, "{finding:#}");
+    assert!(finding["count"] == 240 && finding["details"]["copies_per_run"] == 12, "{finding:#}");
     assert!(entry["per_run"]["readbacks"] == json!({"count": 12, "bytes": 48}) && entry["per_run"]["waits"] == 12);
 }
 

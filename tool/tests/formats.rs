@@ -94,7 +94,8 @@ fn junit() {
         assert_eq!((failures.len(), suite.attribute("failures")), (errors, Some(&*errors.to_string())));
         assert_eq!(suite.attribute("tests"), Some(&*named("testcase").len().to_string()));
         assert!(failures.iter().all(|it| it.text().unwrap().contains(MARKUP) && it.first_element_child().is_none()));
-        assert!(failures[0].attribute("message").unwrap().contains(MARKUP));
+        // A message has only the file's name, which begins after the last slash.
+        assert!(failures[0].attribute("message").unwrap().contains(MARKUP.rsplit('/').next().unwrap()));
     }
 }
 

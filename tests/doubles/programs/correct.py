@@ -47,6 +47,7 @@ def encoder() -> None:
 def resnet() -> None:
     import torchvision
 
+    torch.backends.cudnn.enabled = False
     model = torchvision.models.resnet18(num_classes=10).cuda()
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
     for _ in range(20):

@@ -37,7 +37,7 @@ impl<'a> Lifetimes<'a> {
         calls.get(&address).copied().unwrap_or_default()
     }
 
-    /// Whether most of the memory that these events take is used after them. `None` if they keep none.
+    /// Whether most of the memory that these events take is used after them. `None` if they keep too little to tell.
     pub fn are_used_later(&self, events: &[&Event]) -> Option<bool> {
         let taken = |event: &&Event| match &event.what {
             What::Change(it) if it.resource.is_memory() => i128::from(it.after) - i128::from(it.before),
@@ -46,7 +46,8 @@ impl<'a> Lifetimes<'a> {
         let end = events.last()?.site.number;
         let blocks = || events.iter().filter(|it| it.acquires()).flat_map(|it| self.named_by(it));
         let are_used = || 2 * blocks().filter(|&&address| self.of(address).1 > end).count() > blocks().count();
-        (events.iter().map(taken).sum::<i128>() > 0).then(are_used)
+        // The newest block or two are a leaking loop's working memory.
+        (events.iter().map(taken).sum::<i128>() > 0 && blocks().count() > 4).then(are_used)
     }
 }
 

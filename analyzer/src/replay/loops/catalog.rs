@@ -81,14 +81,16 @@ impl Catalog {
         for (execution, &body) in order {
             let runs = &execution.runs[..execution.runs.partition_point(|run| run.span.start < done)];
             let next_start = execution.runs.get(runs.len()).map(|run| sequence.events[run.span.start].site.start);
+            let all = &execution.runs;
+            let late = &sequence.events[all[all.len() / 3].span.start..all[all.len() - 1].span.end];
+            let builds_data = sequence.lifetimes.are_used_later(late);
             let mut stretches = stretches(sequence, runs).into_iter().peekable();
             while let Some((owner, runs)) = stretches.next() {
                 let place = self.place_of(sequence, (owner, body), runs, kind);
                 let it = &mut self.loops[place];
                 it.unclear_repeats = it.unclear_repeats.or(execution.unclear_repeats);
                 it.interrupts = it.interrupts.take().or(execution.interrupts.map(|at| self.bodies[bodies[at]].clone()));
-                let late = runs[runs.len() / 3].span.start..runs[runs.len() - 1].span.end;
-                it.builds_data = sequence.lifetimes.are_used_later(&sequence.events[late]).unwrap_or(it.builds_data);
+                it.builds_data = builds_data.unwrap_or(it.builds_data);
                 let then = stretches.peek().map_or(next_start, |(_, next)| Some(start_of(sequence, &next[0])));
                 for (index, run) in runs.iter().enumerate() {
                     let end = runs.get(index + 1).map(|next| start_of(sequence, next)).or(then);
@@ -198,6 +200,7 @@ impl Catalog {
             let is_in_first_run = it.first_run.0 > start;
             it.is_start_up =
                 it.last_call <= end && it.first_run.0 != start && (is_in_first_run || 50 * it.launches.total < all);
+            it.is_start_up |= it.body.sites.iter().all(|it| it.source.as_ref().is_some_and(|it| it.is_in_autotuner));
         }
     }
 }

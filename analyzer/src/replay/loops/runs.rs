@@ -145,7 +145,10 @@ impl Sequence<'_, '_> {
     }
 
     fn cut_into_runs(&self, span: &Span, found: &Found) -> Option<Execution> {
-        let typical = found.repeats.span(found.repeats.by_length(50)?);
+        // A run of the usual length may still be the one that holds another loop.
+        let median = found.repeats.by_length(50)?;
+        let options = [median, found.repeats.neighbour(median)].map(|index| found.repeats.span(index));
+        let typical = options.into_iter().min_by_key(|it| self.sites_in(it.clone()).collect::<FxHashSet<_>>().len())?;
         let (mut anchors, whole) = (self.anchors_of_runs(&found.repeats, &typical), self.allowance_of(typical.clone()));
         // A run need not begin with its anchor. What the last one lacks after it, the first has before it.
         let (mut last, mut unused) = (*anchors.last()?, whole.clone());
@@ -179,7 +182,7 @@ impl Sequence<'_, '_> {
         starts.push(end);
         let run = |pair: &[usize]| {
             let mut extra = pair[1]..pair[1];
-            if pair[1] - pair[0] > typical.len() {
+            if pair[1] - pair[0] != typical.len() {
                 let mut allowance = whole.clone();
                 extra.start = pair[0] + self.reach(pair[0]..pair[1], &mut allowance);
                 extra.end -= self.reach(extra.clone().rev(), &mut allowance);

@@ -6,6 +6,7 @@
 use super::addresses::Nature;
 use super::sequence::{Likeness, Recurrence, Repeats, Sequence, Span};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// How many runs are compared to tell steps from parts.
 const SAMPLED_RUNS: usize = 64;
@@ -32,13 +33,16 @@ struct Candidates {
     effort_left: usize,
     /// The stretches of the loops that have been judged. What recurs inside them is part of those.
     excluded: Vec<Span>,
+    /// Where their runs begin. What recurs in only one of them is a loop of its own.
+    run_starts: BTreeSet<usize>,
 }
 
 impl Candidates {
     fn of(sequence: &Sequence, mut all: Vec<Recurrence>, span: &Span) -> Self {
         all.retain(|it| it.count >= sequence.settings.min_len().min(3));
         all.sort_by_key(|it| (it.count, !sequence.is_work(it.first)));
-        Self { all: all.into_iter(), previous: None, effort_left: PASS_LIMIT * span.len(), excluded: Vec::new() }
+        let (effort_left, (previous, excluded, run_starts)) = (PASS_LIMIT * span.len(), Default::default());
+        Self { all: all.into_iter(), previous, effort_left, excluded, run_starts }
     }
 
     fn next(&mut self, sequence: &mut Sequence, likeness: Likeness) -> Option<Repeats> {
@@ -49,10 +53,10 @@ impl Candidates {
                 self.previous = Some(it);
                 self.effort_left = self.effort_left.checked_sub(it.last - it.first)?;
                 let mut repeats = sequence.repeats(&it, likeness);
-                let mut was_free = true;
+                let (mut was_free, is_in_one_run) = (true, self.run_starts.range(it.first..=it.last).next().is_none());
                 for (is_like, pair) in repeats.is_like_previous.iter_mut().zip(repeats.starts.windows(2)) {
                     let next = self.excluded.partition_point(|span| span.end <= pair[0]);
-                    let is_free = self.excluded.get(next).is_none_or(|span| span.start >= pair[1]);
+                    let is_free = is_in_one_run || self.excluded.get(next).is_none_or(|span| span.start >= pair[1]);
                     *is_like &= std::mem::replace(&mut was_free, is_free) && is_free;
                 }
                 if repeats.regular().next().is_some() {
@@ -66,6 +70,7 @@ impl Candidates {
         let streaks = repeats.streaks().filter(|it| it.len() > 1);
         self.excluded.extend(streaks.map(|it| repeats.starts[it.start]..repeats.starts[it.end]));
         self.excluded.sort_unstable_by_key(|span| span.start);
+        self.run_starts.extend(&repeats.starts);
     }
 }
 

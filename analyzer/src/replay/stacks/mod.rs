@@ -91,6 +91,8 @@ pub struct Source {
     pub uploads_arguments: bool,
     /// It is inside one of PyTorch's caching allocators.
     pub is_in_allocator: bool,
+    /// It is inside a compiler's timing of the kernels that it can choose from.
+    pub is_in_autotuner: bool,
 }
 
 impl Source {
@@ -160,6 +162,7 @@ impl Source {
         }
         self.uploads_arguments |= function.starts_with("at::_ops::_foreach_");
         self.is_in_allocator |= function.contains("CachingAllocator") || function.contains("CachingHostAllocator");
+        self.is_in_autotuner |= code.file.as_deref().is_some_and(|file| ownership::is_autotuner(file, function));
         self.follow_autograd(&code);
         self.innermost = Some(code);
     }
