@@ -81,6 +81,8 @@ pub(crate) struct InLoop {
     pub kernels: Arc<[LoopKernel]>,
     /// The runs that have the finding.
     pub hits: u64,
+    /// Of all its runs.
+    pub launches: u64,
     /// Whether the loop lasts into the last quarter of its process's calls.
     pub is_late: bool,
 }

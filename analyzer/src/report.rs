@@ -232,3 +232,7 @@ pub struct Unfinished {
     pub tid: u32,
     pub function: String,
 }
+
+impl Related {
+    pub(crate) const IN_LIBRARY: &str = "in the library";
+}

@@ -20,6 +20,8 @@ from cuvet_cli import Cuvet, Json, output, run
 from program_cases import CASES, Case, Line
 
 CUVET = Cuvet(Path(os.environ["CUVET_TEST_BINARY"]))
+# After a case's name, it asks for a recording with `--no-stacks`.
+WITHOUT_STACKS = "-without-stacks"
 
 _STARTUP = Path(__file__).resolve().parent / "startup"
 _SLOW_KERNELS = {"DOUBLES_KERNEL_US": "300"}
@@ -57,8 +59,9 @@ def line_of(location: Json | None) -> Line:
     return Line.of(location.get("file") or "?", location.get("line") or 0)
 
 
-def _record(case: Case, folder: Path) -> Recording:
-    trace, log = folder / f"{case.name}.cuvet", folder / f"{case.name}.syncs"
+def _record(name: str, folder: Path) -> Recording:
+    case, flags = CASES[name.removesuffix(WITHOUT_STACKS)], ["--no-stacks"] if name.endswith(WITHOUT_STACKS) else []
+    trace, log = folder / f"{name}.cuvet", folder / f"{name}.syncs"
     log.touch()
     env = {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
@@ -67,7 +70,7 @@ def _record(case: Case, folder: Path) -> Recording:
         "CUVET_TEST_SYNCS": str(log),
         **_SETTINGS.get(case.name, {}),
     }
-    output(run(CUVET.record(trace, [sys.executable, case.program, *case.arguments]), env))
+    output(run(CUVET.record(trace, [sys.executable, case.program, *case.arguments], flags=flags), env))
     report = json.loads(output(run(CUVET.analyze(trace)), statuses=(0, 1)))
     syncs = map(json.loads, log.read_text().splitlines())
     return Recording(case, trace, report, Counter(Sync(Line.of(*it["reported"]), Line.of(*it["own"])) for it in syncs))
@@ -80,7 +83,7 @@ class Recordings:
 
     def start(self, name: str) -> Future[Recording]:
         if name not in self._started:
-            self._started[name] = self._pool.submit(_record, CASES[name], self._folder)
+            self._started[name] = self._pool.submit(_record, name, self._folder)
         return self._started[name]
 
     def __getitem__(self, name: str) -> Recording:

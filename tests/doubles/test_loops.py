@@ -1,7 +1,7 @@
 """Ordinary PyTorch programs give the findings that their comments mark, and PyTorch's own check agrees."""
 
 from program_cases import BESIDE_READBACK, CASES, Line
-from recordings import Recording, on
+from recordings import WITHOUT_STACKS, Recording, on
 
 # PyTorch's check knows no steps, so the programs keep to this: a call that waits in a quarter of the steps or more
 # waits at least so often in all, and any other call less often.
@@ -29,3 +29,23 @@ def test_what_pytorch_reports_in_each_step_is_a_finding(recording: Recording) ->
 @on(*CASES)
 def test_marked_waits_are_those_that_pytorch_reports(recording: Recording) -> None:
     assert recording.case.lines(*WAITS, BESIDE_READBACK) == reported_in_each_step(recording)
+
+
+@on(
+    *(
+        name + WITHOUT_STACKS
+        for name in (
+            "correct-epochs",
+            "correct-log50_accuracy",
+            "diffusion-main",
+            "early_leak-main",
+            "equal_layers-twelve",
+            "faulty-eval_item",
+            "faulty-every_other",
+            "faulty-in_backward_native",
+            "thread_per_request-main",
+        )
+    )
+)
+def test_without_stacks_the_same_rules_fire(recording: Recording) -> None:
+    assert {rule for rule, _ in recording.findings()} == {rule for rule, _ in recording.case.findings()}

@@ -35,6 +35,13 @@ fn readbacks() {
 }
 
 #[test]
+fn leaks_without_a_kernel_or_before_another_phase() {
+    for (program, growth) in [("retained_handle", 2 << 20), ("leak_in_first_phase", 1024)] {
+        assert_eq!(finding(program, "leak", &[])["details"]["growth_per_run"], growth, "{program}");
+    }
+}
+
+#[test]
 fn overruns_and_freed_memory() {
     for program in ["copy_overrun", "pitched_overrun", "freed_argument", "graph_after_free"] {
         assert_eq!(finding(program, "illegal-address", &[])["level"], "deny");

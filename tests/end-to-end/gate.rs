@@ -148,6 +148,32 @@ fn a_known_readback_passes_and_a_second_one_in_its_function_does_not() {
 }
 
 #[test]
+fn a_baseline_of_version_1_passes_its_program_and_fails_a_regression() {
+    let checkout = Checkout::of(&[]);
+    fs::write(checkout.0.path(BASELINE), include_str!("../programs/gate/version-1.toml")).unwrap();
+    checkout.edit(&[(LOOP, READBACK)]);
+    checkout.run().passes().tells("notices", "version 1");
+    checkout.check(&["--", "./train", "200", "1"]).passes();
+    let line = checkout.edit(&[(LOOP, READBACK), (LOOP, SECOND_READBACK)]);
+    checkout.run().fails(&[("readback-per-run", line), ("more-transfers", line)]);
+    let line = checkout.edit(&[(LOOP, READBACK), (BEFORE, "CHECK(cuMemAlloc_v2(&(Address){0}, 4 * BYTES));")]);
+    checkout.run().fails(&[("higher-peak", line)]);
+}
+
+#[test]
+fn budgets_a_run_hold_for_most_runs_and_for_a_short_phase() {
+    let checkout = Checkout::of(&[]);
+    checkout.configure("[budget]\nreadbacks_per_run = 0");
+    let most = format!("if (run >= 3) {READBACK}");
+    let early = format!("for (int batch = 0; batch < 6; batch++) {{ CHECK(pass_range(words, words)); {READBACK} }}");
+    for edit in [(LOOP, &*most), (BEFORE, &*early)] {
+        let line = checkout.edit(&[edit]);
+        let judged = checkout.check(&["--no-baseline", "--", "./train", "20", "1"]);
+        judged.fails(&[("readback-per-run", line), ("over-run-budget", line)]);
+    }
+}
+
+#[test]
 fn a_larger_upload_fails_unless_it_is_tolerated() {
     let checkout = Checkout::of(&[]);
     let line = checkout.edit(&[(LOOP, "CHECK(cuMemcpyHtoD_v2(words, (long[]){run}, 8));")]);

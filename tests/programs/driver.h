@@ -28,6 +28,7 @@ int cuMemFreeHost(void *pointer);
 int cuMemHostUnregister(void *pointer);
 int cuMemAddressReserve(Address *address, size_t bytes, size_t alignment, Address hint, uint64_t flags);
 int cuMemCreate(uint64_t *memory, size_t bytes, const void *properties, uint64_t flags);
+int cuMemRetainAllocationHandle(uint64_t *memory, void *address);
 int cuMemRelease(uint64_t memory);
 int cuMemMap(Address address, size_t bytes, size_t offset, uint64_t memory, uint64_t flags);
 int cuMemUnmap(Address address, size_t bytes);

@@ -5,7 +5,7 @@ use super::project::Project;
 use super::quantity::{Budget, Tolerance};
 use crate::ownership::{short_names, tails};
 use crate::range_names::Pattern;
-use crate::{Finding, Options, RULES, RangeSettings};
+use crate::{Finding, Location, Options, RULES, RangeSettings, Related};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -200,14 +200,17 @@ impl Config {
 
 impl Allowance {
     pub fn matches(&self, finding: &Finding, project: &Project) -> bool {
-        let location = finding.location.as_ref();
-        let file = location.and_then(|it| it.file.as_deref()).map(|file| project.relative(file));
         let file_pattern = self.file.as_deref().map(|it| project.relative(it));
+        let is_at = |location: Option<&Location>| {
+            let file = location.and_then(|it| it.file.as_deref()).map(|file| project.relative(file));
+            fits(file_pattern.as_deref(), file.iter().flat_map(|file| tails(file, "/")))
+                && fits(self.function.as_deref(), location.iter().flat_map(|it| short_names(&it.function)))
+        };
+        let mut in_library = finding.related.iter().filter(|it| it.role == Related::IN_LIBRARY);
         let kernels = ["kernel", "symbol"].into_iter().filter_map(|key| finding.details[key].as_str());
         let in_loop = finding.in_loop.iter().flat_map(|it| it.kernels.iter().flat_map(|it| [&*it.name, &*it.symbol]));
         self.rule.name() == finding.rule
-            && fits(file_pattern.as_deref(), file.iter().flat_map(|file| tails(file, "/")))
-            && fits(self.function.as_deref(), location.iter().flat_map(|it| short_names(&it.function)))
+            && (is_at(finding.location.as_ref()) || in_library.any(|it| is_at(Some(&it.location))))
             && fits(self.kernel.as_deref(), kernels.chain(in_loop).flat_map(short_names))
             && self
                 .range

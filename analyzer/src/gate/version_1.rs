@@ -7,7 +7,7 @@ use super::baseline::{Baseline, Known, Loop};
 use super::findings::reduce;
 use super::quantity::Size;
 use super::{Outcome, Project};
-use crate::{Finding, Level, LoopReport, Report, words};
+use crate::{Finding, Level, LoopReport, Report, Transfers, words};
 
 pub fn migrate(
     old: &Baseline,
@@ -15,101 +15,137 @@ pub fn migrate(
     project: &Project,
     outcome: &mut Outcome,
 ) -> Baseline {
-    let mut findings = old.findings.clone();
-    let mut unseen = 0;
-    for finding in &report.findings {
+    let launches = |loops: &[Loop]| loops.iter().map(launches).sum::<f64>();
+    let old_loops =
+        OldLoops { all: &old.loops, launches_now: launches(&new.loops), launches_then: launches(&old.loops) };
+
+    let (mut accepted, mut is_replaced, mut unseen) = (Vec::new(), vec![false; old.findings.len()], 0);
+    for finding in report.findings.iter().filter(|it| it.in_loop.is_some()) {
         let now = reduce(finding, project);
         let has_line = |it: &Known| it.is_comparable(&now) && now.code.iter().all(|code| it.code.contains(code));
-        if let Some(known) = findings.iter_mut().find(|it| has_line(it)).filter(|_| was_visible(finding)) {
-            // It may have been counted by an inner loop, such as one over the parameters, or by another percentile.
-            if let Some((before, each @ 2..)) = known.per_run.zip(now.per_run) {
-                known.per_run = Some(before.saturating_add(each - 1));
-            }
-            known.bytes_per_run = None;
-        } else if let Some(known) = findings.iter().position(|it| stood_in_runtime(it, finding)) {
-            if findings[known].per_run.is_none_or(|left| left <= now.per_run.unwrap_or(0)) {
-                findings.remove(known);
-            } else {
-                findings[known].per_run = findings[known].per_run.zip(now.per_run).map(|(left, taken)| left - taken);
-            }
-            findings.push(now);
-        } else if !was_visible(finding) {
-            unseen += u64::from(!findings.iter().any(has_line));
-            findings.push(now);
+        // Its figures were counted by other runs, such as those of a walk over the parameters.
+        match old.findings.iter().position(|it| has_line(it) || stood_in_runtime(it, finding)) {
+            Some(index) => is_replaced[index] = true,
+            None if old_loops.would_show(finding) => continue,
+            None => unseen += 1,
         }
+        accepted.push(now);
     }
+    let kept = old.findings.iter().zip(is_replaced).filter(|(_, is_replaced)| !is_replaced);
+    let findings = kept.map(|(known, _)| known.clone()).chain(accepted).collect();
     let accepted = match unseen {
         0 => String::new(),
         _ => format!(", and could not have held {} that it therefore accepts", words::count(unseen, "finding")),
     };
     outcome.notices.push(format!("the baseline is of version 1{accepted}; run `cuvet check --update-baseline`"));
 
-    let launches = |loops: &[Loop]| loops.iter().map(|it| it.runs as f64 * it.launches_per_run as f64).sum::<f64>();
-    let scale = launches(&new.loops) / launches(&old.loops).max(1.0);
-    let mut loops =
-        Vec::from_iter(new.loops.iter().zip(report.step_loops()).map(|it| migrate_loop(&old.loops, it, scale)));
+    let pairs = new.loops.iter().zip(report.step_loops());
+    let mut loops = Vec::from_iter(pairs.map(|(new, report)| old_loops.migrate(new, report)));
     // The layers of one forward pass were a loop. A program that has stopped early is still no evidence.
-    if loops.is_empty() && (report.summary.kernels as f64) < launches(&old.loops) {
+    if loops.is_empty() && (report.summary.kernels as f64) < old_loops.launches_then {
         loops.clone_from(&old.loops);
     }
     Baseline { findings, loops, ..old.clone() }
 }
 
-/// Whether some kernel's launches nearly all had the finding's call after them, and for a warning, late in the run.
-fn was_visible(finding: &Finding) -> bool {
-    let Some(it) = &finding.in_loop else { return true };
-    let (runs, is_marked) = (finding.details["runs"].as_u64().unwrap_or(0), finding.details["loop"] == "steps");
-    let is_telling = |launches: u64| 9 * launches <= 10 * (finding.count + 1) && 10 * launches >= 9 * it.hits;
-    let is_timely = it.is_late || finding.level == Level::Deny || finding.rule == crate::rules::UPLOAD_PER_RUN.name;
-    10 * (it.hits + 1) >= 9 * runs && (is_marked || is_timely && it.kernels.iter().any(|it| is_telling(it.in_process)))
+fn launches(it: &Loop) -> f64 {
+    it.runs as f64 * it.launches_per_run as f64
 }
 
 /// A call of PyTorch's backward pass had no location but its innermost frame.
 fn stood_in_runtime(known: &Known, finding: &Finding) -> bool {
-    let innermost =
-        finding.stack.first().filter(|it| finding.location.as_ref().is_some_and(|own| own.function != it.function));
-    known.rule == finding.rule
-        && known.file.is_none()
-        && innermost.is_some_and(|it| known.function.as_ref() == Some(&it.function))
+    let is_own = |function: &String| finding.location.as_ref().is_none_or(|it| it.function == *function);
+    let innermost = finding.stack.first().map(|it| &it.function).filter(|it| !is_own(it));
+    known.rule == finding.rule && known.file.is_none() && innermost.is_some() && known.function.as_ref() == innermost
 }
 
-/// What the baseline would say of a loop. `scale` is how much longer the program has run now.
-fn migrate_loop(old: &[Loop], (new, report): (&Loop, &LoopReport), scale: f64) -> Loop {
-    let usual = &report.members.in_most_runs;
-    let is_named = |it: &Loop| {
-        let kernel = it.name.split_once(' ').map(|(_, kernel)| kernel);
-        it.name == new.name || report.members.kernels.iter().any(|it| Some(&*it.name) == kernel && it.per_run == 1)
-    };
-    let is_alike = |it: &&Loop| {
-        let apart = it.launches_per_run.abs_diff(usual.launches);
-        it.runs == new.runs
-            || 4 * apart <= usual.launches
-            || is_named(it) && it.launches_per_run < usual.launches && old.len() == 1 && it.launches_per_run <= 2
-    };
-    let same = old.iter().filter(is_alike).max_by_key(|it| (is_named(it), it.runs == new.runs));
-    // Logging with a kernel of its own, or an epoch, was taken for the loop.
-    let around = || old.iter().find(|it| 2 * it.runs <= new.runs && it.launches_per_run >= 2 * usual.launches);
-    let Some(known) = same.or_else(around) else { return new.clone() };
-    let runs = if same.is_some() { 1.0 } else { scale * known.runs as f64 / new.runs as f64 };
-    // Each figure keeps its distance from what nearly all runs hold, which is what the baseline has.
-    let figure = |before: u64, now: u64, usual: u64| {
-        let before = if same.is_some() { before } else { (before as f64 * runs * 1.02).round() as u64 };
-        let before = if same.is_none() && before.abs_diff(usual) * 10 <= usual { usual } else { before };
-        before.saturating_add(now.saturating_sub(usual))
-    };
-    let size = |before: Size, now: Size, usual| Size::of(figure(before.0, now.0, usual));
-    Loop {
-        uploads_per_run: figure(known.uploads_per_run, new.uploads_per_run, usual.uploads.count),
-        upload_bytes_per_run: size(known.upload_bytes_per_run, new.upload_bytes_per_run, usual.uploads.bytes),
-        readbacks_per_run: figure(known.readbacks_per_run, new.readbacks_per_run, usual.readbacks.count),
-        readback_bytes_per_run: size(known.readback_bytes_per_run, new.readback_bytes_per_run, usual.readbacks.bytes),
-        upload_sites: known.upload_sites.clone(),
-        readback_sites: known.readback_sites.clone(),
-        ..same.map_or(new.clone(), |it| Loop {
-            name: new.name.clone(),
-            file: new.file.clone(),
-            function: new.function.clone(),
-            ..it.clone()
+struct OldLoops<'a> {
+    all: &'a [Loop],
+    /// In all loops.
+    launches_now: f64,
+    launches_then: f64,
+}
+
+impl OldLoops<'_> {
+    /// How many runs the old loops would have in a program as long as this one, if a loop is nearly all of it.
+    /// They then cut up the same launches, though they may be those of its log lines or epochs.
+    fn runs_over(&self, launches: f64) -> Option<impl Iterator<Item = (&Loop, f64)>> {
+        let scale = self.launches_now / self.launches_then;
+        (launches >= 0.9 * self.launches_now && scale.is_finite())
+            .then(|| self.all.iter().map(move |it| (it, it.runs as f64 * scale)))
+    }
+
+    /// Whether some kernel's launches nearly all had the finding's call after them, and for a warning, late in the run.
+    fn would_show(&self, finding: &Finding) -> bool {
+        let Some(it) = &finding.in_loop else { return true };
+        let (runs, is_marked) = (finding.details["runs"].as_u64().unwrap_or(0), finding.details["loop"] == "steps");
+        let is_telling = |launches: u64| 9 * launches <= 10 * (finding.count + 1) && 10 * launches >= 9 * it.hits;
+        let is_timely = it.is_late || finding.level == Level::Deny || finding.rule == crate::rules::UPLOAD_PER_RUN.name;
+        let has_telling_kernel = is_timely && it.kernels.iter().any(|it| is_telling(it.in_process));
+        let in_each_old_run = |(_, runs): (_, f64)| it.hits as f64 >= 0.9 * runs;
+        10 * (it.hits + 1) >= 9 * runs && (is_marked || has_telling_kernel)
+            || is_timely && self.runs_over(it.launches as f64).is_some_and(|mut all| all.all(in_each_old_run))
+    }
+
+    /// The old loop that had the same runs as this one.
+    fn twin(&self, new: &Loop, report: &LoopReport) -> Option<&Loop> {
+        let usual = report.members.in_most_runs.launches;
+        let is_only = self.all.len() == 1 && launches(new) >= 0.9 * self.launches_now;
+        self.all.iter().find(|old| {
+            let name = old.name.split_once(' ').map(|(_, kernel)| kernel);
+            let kernel = report.members.kernels.iter().find(|it| Some(&*it.name) == name);
+            let is_as_long = 4 * old.launches_per_run.abs_diff(usual) <= usual;
+            match kernel {
+                _ if old.name.starts_with("step") => old.name == new.name,
+                Some(it) => {
+                    it.per_run == 1
+                        && 10 * new.runs >= 9 * it.in_process
+                        && (is_as_long || is_only && old.launches_per_run < usual)
+                }
+                // Generated kernels change their names with their shapes.
+                None => is_as_long && is_only,
+            }
         })
+    }
+
+    /// What the baseline would say of a loop.
+    fn migrate(&self, new: &Loop, report: &LoopReport) -> Loop {
+        let (usual, now, twin) = (&report.members.in_most_runs, &report.per_run, self.twin(new, report));
+        let figures = |now: Transfers, usual: Transfers, of: fn(&Loop) -> (u64, Size)| match twin {
+            // Each keeps its distance from what nearly all runs hold, which is what the baseline has.
+            Some(twin) => {
+                let (count, Size(bytes)) = of(twin);
+                let bytes = bytes.saturating_add(now.bytes.saturating_sub(usual.bytes));
+                (count.saturating_add(now.count.saturating_sub(usual.count)), Size::of(bytes))
+            }
+            None => {
+                let total = |more: u64| {
+                    let all = self.runs_over(launches(new))?;
+                    // A loop of layers hid what came once in a step.
+                    let having = all.filter(|&(it, runs)| of(it).0 > 0 || runs > 1.1 * new.runs as f64);
+                    Some(having.map(|(it, runs)| of(it).0.saturating_add(more) as f64 * runs).sum::<f64>())
+                };
+                let has_risen = total(1).is_some_and(|most| 0.9 * usual.count as f64 * new.runs as f64 > most);
+                let before = total(0).filter(|_| has_risen).map_or(now.count, |total| total as u64 / new.runs);
+                (before, Size::of(now.bytes / now.count.max(1) * before + now.bytes % now.count.max(1)))
+            }
+        };
+        let (uploads_per_run, upload_bytes_per_run) =
+            figures(now.uploads, usual.uploads, |it| (it.uploads_per_run, it.upload_bytes_per_run));
+        let (readbacks_per_run, readback_bytes_per_run) =
+            figures(now.readbacks, usual.readbacks, |it| (it.readbacks_per_run, it.readback_bytes_per_run));
+        let Loop { name, file, function, .. } = new.clone();
+        Loop {
+            name,
+            file,
+            function,
+            uploads_per_run,
+            upload_bytes_per_run,
+            readbacks_per_run,
+            readback_bytes_per_run,
+            upload_sites: self.all.iter().flat_map(|it| it.upload_sites.clone()).collect(),
+            readback_sites: self.all.iter().flat_map(|it| it.readback_sites.clone()).collect(),
+            ..twin.unwrap_or(new).clone()
+        }
     }
 }

@@ -142,14 +142,15 @@ impl Subject<'_> {
 
         let related = |role, location| Related { role, location, stack: Vec::new() };
         let example = stacks.iter().find(|it| it.source.as_ref().and_then(|it| it.location()) == finding.location);
-        finding.related.extend(example.and_then(library_of).map(|it| related("in the library", it)));
+        finding.related.extend(example.and_then(library_of).map(|it| related(Related::IN_LIBRARY, it)));
         let mut callers = Vec::from_iter(stacks.iter().filter_map(|site| self.line_in_loop(site)));
         callers.sort_by_key(|it| it.line);
         callers.dedup_by_key(|it| it.line);
         finding.related.extend(callers.into_iter().take(CALLER_LIMIT).map(|it| related("called", it)));
 
         let is_late = 4 * self.it.last_call >= 3 * self.process.calls();
-        finding.in_loop = Some(InLoop { kernels: self.outline.kernels.clone(), hits, is_late });
+        let (kernels, launches) = (self.outline.kernels.clone(), self.it.launches.total);
+        finding.in_loop = Some(InLoop { kernels, hits, launches, is_late });
         finding
     }
 

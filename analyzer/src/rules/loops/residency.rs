@@ -203,7 +203,7 @@ fn describe(subject: &Subject) -> LoopReport {
             loops: Vec::from_iter(it.body.sites.first().map(|site| (site.trace, process.number, it.number))),
             kernels: subject.outline.kernels.clone(),
             sites: sites(subject),
-            in_most_runs: per_run(subject, ((it.runs - 1) * 9).div_ceil(10)),
+            in_most_runs: per_run(subject, ((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10)),
         },
     }
 }
