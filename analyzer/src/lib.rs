@@ -67,6 +67,8 @@ pub struct Options {
     pub ranges: std::collections::BTreeMap<String, RangeSettings>,
     /// Files and functions that are not the program's own, such as wrappers and vendored code. They may have wildcards.
     pub library_code: Vec<String>,
+    /// Whether a process that exits with an error is evidence all the same.
+    pub expect_failure: bool,
 }
 
 impl Default for Options {
@@ -82,6 +84,7 @@ impl Default for Options {
             in_use_budget: None,
             ranges: Default::default(),
             library_code: Vec::new(),
+            expect_failure: false,
         }
     }
 }

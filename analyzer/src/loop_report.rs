@@ -53,6 +53,10 @@ pub(crate) struct Members {
     pub loops: Vec<(u32, u32, u32)>,
     pub kernels: Arc<[LoopKernel]>,
     pub sites: Vec<LoopSite>,
+    /// The share of the runs that read back, unless all do.
+    pub readback_percent: Option<u8>,
+    /// A hash of its kernels.
+    pub signature: u64,
     /// What 90% of the runs reach.
     pub in_most_runs: PerRun,
 }
@@ -81,6 +85,10 @@ pub(crate) struct InLoop {
     pub kernels: Arc<[LoopKernel]>,
     /// The runs that have the finding.
     pub hits: u64,
+    /// Their share, unless they are all.
+    pub percent: Option<u8>,
+    /// As that of the loop's [`Members`].
+    pub signature: u64,
     /// Of all its runs.
     pub launches: u64,
     /// Whether the loop lasts into the last quarter of its process's calls.
@@ -199,6 +207,7 @@ impl LoopReport {
         self.role = self.role.min(other.role);
         let (own, later) = (&mut self.members, other.members);
         own.loops.extend(later.loops);
+        own.readback_percent = own.readback_percent.zip(later.readback_percent).map(|(a, b)| a.max(b));
         let is_new = |it: &LoopSite| {
             own.sites.iter().all(|known| (known.activity, &known.location) != (it.activity, &it.location))
         };

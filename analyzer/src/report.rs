@@ -23,6 +23,8 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instrumentation: Option<crate::Instrumentation>,
     pub incomplete_because: Vec<String>,
+    /// How each process that used CUDA and failed did so.
+    pub failed_processes: Vec<String>,
     /// Why the verdict is [`Verdict::NoEvidence`].
     pub no_evidence: Option<String>,
     /// Driver functions whose calls, if any, are not in the trace.

@@ -56,6 +56,7 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
     if totals.traces_without_calls > 0 {
         unjudged.push("a trace holds no CUDA call, so there is nothing to judge in it".to_owned());
     }
+    unjudged.extend(failure_doubt(&totals.failures).filter(|_| !options.expect_failure));
     unjudged.extend(budget_doubt(&totals, peaks, options, &mut not_checked));
     unjudged.extend(range_doubts);
     Report {
@@ -71,6 +72,7 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         not_checked,
         instrumentation,
         incomplete_because: totals.gaps.into_iter().collect(),
+        failed_processes: totals.failures,
         no_evidence: None,
         unrecorded_functions: totals.unrecorded.into_iter().collect(),
         unfinished_calls: (totals.unfinished.into_iter())
@@ -80,6 +82,16 @@ pub fn report(totals: Totals, peaks: Peaks, options: &Options, findings: Vec<Fin
         unjudged,
         gate: None,
     }
+}
+
+pub fn failure_doubt(failures: &[String]) -> Option<String> {
+    (!failures.is_empty()).then(|| {
+        format!(
+            "{}, so the rest of the program was not seen; if that is meant, pass --expect-failure or set \
+             `expect_failure = true` in cuvet.toml",
+            words::list(failures.iter().cloned(), 3)
+        )
+    })
 }
 
 /// Why the budgets of device and pinned memory cannot be said to be kept.
@@ -104,9 +116,14 @@ fn has_device_budget(options: &Options) -> bool {
 
 /// A failure outweighs what could not be judged. The gate may accept the failure, so it weighs the two anew.
 pub fn conclude(report: &mut Report) {
+    let failure = failure_doubt(&report.failed_processes);
     report.verdict = match report.findings.first().map(|finding| finding.level) {
         Some(Level::Deny) => Verdict::Failed,
         _ if report.not_resident.is_some() => Verdict::Failed,
+        // A crash also leaves a gap, which says more.
+        _ if report.unjudged.len() == 1 && !report.complete && report.unjudged.first() == failure.as_ref() => {
+            Verdict::Incomplete
+        }
         _ if !report.unjudged.is_empty() => Verdict::NoEvidence,
         _ if !report.complete => Verdict::Incomplete,
         Some(Level::Warn) => Verdict::Warnings,
@@ -178,7 +195,7 @@ fn blind_spots(totals: &Totals, options: &Options) -> Vec<NotChecked> {
                 "work near value waits, IPC or launch events and external semaphores: the order that they give is not in the trace"
             }
             Doubt::HostSignal => {
-                "work before a host function, a value write or an IPC event: the host may have waited for it without the driver"
+                "work before a host function, a value write, an IPC event or a write to a flag in pinned memory: the host may have waited for it without the driver"
             }
             Doubt::UnseenStream => "work near a stream or context that the trace does not show being made",
             Doubt::UnknownEdges => {

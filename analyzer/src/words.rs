@@ -3,6 +3,7 @@
 use crate::replay::{Block, Holder, Kind, Runner, Site, is_accepted};
 use crate::{Location, ownership};
 use bytesize::ByteSize;
+use cuvet_traces::Ending;
 use cuvet_traces::{Call, Op};
 use std::time::Duration;
 
@@ -143,4 +144,22 @@ fn names_are_demangled_and_plain_ones_kept() {
     assert_eq!(demangle("void (anonymous namespace)::f<int>(void (*)(int), int)"), "(anonymous namespace)::f<int>");
     assert_eq!(demangle("f"), "f");
     assert_eq!(demangle("_Z9cut"), "_Z9cut");
+}
+
+/// SIGHUP, SIGINT and SIGTERM, which ask a program to stop.
+const STOP_SIGNALS: [i32; 3] = [1, 2, 15];
+
+/// Whether it was asked to stop. A handler or a shell passes that on as 128 more than the signal.
+pub fn was_stopped(ending: Ending) -> bool {
+    STOP_SIGNALS.iter().any(|&signal| ending == Ending::Signal(signal) || ending == Ending::Exit(128 + signal))
+}
+
+/// What follows "process 7", if that is a failure.
+pub fn failure(ending: Ending) -> Option<String> {
+    match ending {
+        _ if was_stopped(ending) => None,
+        Ending::Exit(code) if code != 0 => Some(format!("failed with exit code {code}")),
+        Ending::Signal(signal) => Some(format!("was ended by signal {signal}")),
+        _ => None,
+    }
 }

@@ -3,6 +3,7 @@
 mod commands;
 mod demo_program;
 mod destination;
+mod excerpts;
 mod html;
 mod injected;
 mod instrument_options;

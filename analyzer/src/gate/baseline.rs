@@ -44,6 +44,8 @@ pub(super) struct Peak {
     pub bytes: Size,
     #[serde(default, skip_serializing_if = "Size::is_zero")]
     pub bytes_if_threads_overlap: Size,
+    /// Without the blocks that a pool took for the work in flight, if it took any.
+    pub bytes_at_any_speed: Option<Size>,
     #[serde(default, skip_serializing)]
     pub holders: Vec<Share>,
 }
@@ -60,6 +62,8 @@ pub(super) struct Loop {
     pub upload_bytes_per_run: Size,
     pub readbacks_per_run: u64,
     pub readback_bytes_per_run: Size,
+    /// The share of the runs that read back, unless all do.
+    pub readback_percent: Option<u8>,
     pub waits_per_run: u64,
     pub allocations_per_run: u64,
     #[serde(default, skip_serializing)]
@@ -83,7 +87,12 @@ pub(super) struct Known {
     pub count: Option<u64>,
     pub per_run: Option<u64>,
     pub bytes_per_run: Option<Size>,
-    /// The text of the lines. It only tells which of a function's lines is the new one.
+    /// The share of the runs that have it, unless all do.
+    pub percent_of_runs: Option<u8>,
+    /// The framework's operations or else the driver's functions, by which it is known again in another function.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<String>,
+    /// The text of the lines. It tells which of a function's lines is the new one, and where an error has moved to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub code: Vec<String>,
     /// Serves in place of `code` where a trace stands in for the baseline, since its source is not at hand.
@@ -171,6 +180,7 @@ impl Peak {
         let of = |peak: &measurement::Peak| Self {
             bytes: Size::of(peak.bytes),
             bytes_if_threads_overlap: Size::of(if peak.overlapped > peak.bytes { peak.overlapped } else { 0 }),
+            bytes_at_any_speed: (peak.firm < peak.bytes).then(|| Size::of(peak.firm)),
             holders: Share::list(&peak.holders, project),
         };
         match peaks {
@@ -178,6 +188,11 @@ impl Peak {
             Some(peaks) if peaks.is_empty() => vec![Self::default()],
             Some(peaks) => peaks.into_iter().map(of).collect(),
         }
+    }
+
+    /// Unlike the peak, this does not depend on how far the host ran ahead of the device.
+    pub fn floor(&self) -> u64 {
+        self.bytes_at_any_speed.unwrap_or(self.bytes).0
     }
 
     /// Unlike the peak, this does not depend on how the threads were scheduled.
@@ -204,6 +219,7 @@ impl Loop {
             upload_bytes_per_run: Size::of(each.uploads.bytes),
             readbacks_per_run: each.readbacks.count,
             readback_bytes_per_run: Size::of(each.readbacks.bytes),
+            readback_percent: report.members.readback_percent.filter(|_| each.readbacks.count > 0),
             waits_per_run: each.waits,
             allocations_per_run: each.allocations.count,
             upload_sites: sites(Activity::Uploads, each.uploads.count),

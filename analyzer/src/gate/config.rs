@@ -17,6 +17,7 @@ use wildmatch::WildMatch;
 pub struct Config {
     baseline: Option<PathBuf>,
     pub(super) require_resident: bool,
+    pub(super) expect_failure: bool,
     library_code: Vec<String>,
     pub(super) budget: Budgets,
     pub(super) tolerance: Tolerances,
@@ -45,9 +46,21 @@ pub(super) struct Budgets {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Tolerances {
-    pub peak: Tolerance,
+    peak: Option<Tolerance>,
+    launches_per_run: Option<Tolerance>,
     pub transfers_per_run: Tolerance,
     pub bytes_per_run: Tolerance,
+}
+
+impl Tolerances {
+    /// By default there is room for a few scalars, such as a sum that replaces a readback.
+    pub fn peak(&self, pinned: bool, baseline: u64) -> Tolerance {
+        self.peak.unwrap_or(Tolerance::Absolute((baseline / 100).clamp(if pinned { 256 } else { 0 }, 1 << 20)))
+    }
+
+    pub fn launches_per_run(&self) -> Tolerance {
+        self.launches_per_run.unwrap_or(Tolerance::Percent(25.0))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -168,6 +181,7 @@ impl Config {
             min_runs: Some(Within(options.min_runs.try_into().unwrap_or(u32::MAX))),
             per_run_percent: Some(Within(options.per_run_percent.into())),
         };
+        self.expect_failure = options.expect_failure;
         self.library_code.clone_from(&options.library_code);
         Self { require_resident: options.require_resident, ranges: options.ranges.clone(), ..self }
     }
@@ -186,6 +200,7 @@ impl Config {
             in_use_budget: budget.in_use.map(|it| it.0),
             ranges: self.ranges.clone(),
             library_code: self.library_code.clone(),
+            expect_failure: self.expect_failure,
         }
     }
 

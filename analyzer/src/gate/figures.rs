@@ -1,17 +1,26 @@
 //! Holds peaks and what a run holds against the baseline and the budgets.
 
-use super::baseline::{Loop, Peak, SHARE_LIMIT, Share, is_same_place};
+use super::baseline::{Loop, Peak, SHARE_LIMIT, Share};
+use super::config::Setting;
 use super::measurement::Usage;
-use super::quantity::Size;
-use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression};
+use super::pairs::{Partner, pair, stem};
+use super::quantity::{Size, at_share};
+use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression, Status};
 use crate::replay::{Activity, Pool};
+use crate::rules::{READBACK_PER_RUN, SYNC_PER_RUN};
 use crate::{LoopReport, Residency, words};
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
 const NAMED_SITES: usize = 5;
 const PEAK_HELP: &str = "free or shrink the new holders before the peak; if the rise is meant, run \
                          `cuvet check --update-baseline`";
 const TRANSFER_HELP: &str = "move the copy out of the loop; if it is meant, run `cuvet check --update-baseline`";
+const LAUNCH_HELP: &str = "look for a graph, a JIT or a fused kernel that is no longer used; if the rise is meant, run \
+                           `cuvet check --update-baseline`";
+const WAIT_HELP: &str = "wait once after the loop; if the wait is meant, run `cuvet check --update-baseline`";
+/// Keeping a value on the device in place of reading it back takes a few launches.
+const LAUNCHES_FOR_A_WAIT: u64 = 3;
 const BUDGET_HELP: &str = "do less of it in each run, or raise the budget in cuvet.toml";
 const RESIDENT_HELP: &str = "keep the loop's data on the device, or drop `require_resident` from cuvet.toml";
 
@@ -20,6 +29,8 @@ struct Judge<'a> {
     config: &'a Config,
     project: &'a Project,
     outcome: &'a mut Outcome,
+    /// The signatures of the loops whose new waits a finding speaks for.
+    with_new_waits: FxHashSet<u64>,
 }
 
 pub fn judge(
@@ -29,7 +40,11 @@ pub fn judge(
     project: &Project,
     outcome: &mut Outcome,
 ) {
-    let mut judge = Judge { measurement, config, project, outcome };
+    let waits =
+        measurement.report.findings.iter().filter(|it| [READBACK_PER_RUN.name, SYNC_PER_RUN.name].contains(&it.rule));
+    let new_waits = waits.filter(|it| it.status != Some(Status::Known));
+    let with_new_waits = new_waits.filter_map(|it| Some(it.in_loop.as_ref()?.signature)).collect();
+    let mut judge = Judge { measurement, config, project, outcome, with_new_waits };
     if let Some(old) = old {
         judge.peaks(false, &old.device_peak, &new.device_peak);
         judge.peaks(true, &old.pinned_peak, &new.pinned_peak);
@@ -103,11 +118,12 @@ impl Judge<'_> {
                 0 => format!("peak {memory}"),
                 _ => format!("peak {memory} (number {} by size)", place + 1),
             };
-            let (before, now, tolerance) = (old.bytes.0, new.bytes.0, self.config.tolerance.peak);
+            let (before, now, tolerance) = (old.bytes.0, new.bytes.0, self.config.tolerance.peak(pinned, old.bytes.0));
+            let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
             let span = format!("from {} to {}", words::exact_size(before), words::exact_size(now));
-            if tolerance.is_exceeded(before, now) && tolerance.is_exceeded(old.ceiling(), new.ceiling()) {
+            if pairs.iter().all(|&(before, now)| tolerance.is_exceeded(before, now)) {
                 let holders = measured.get(place).map_or(&[][..], |peak| &peak.holders);
                 let held = |it: &Usage| {
                     format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "allocation"))
@@ -121,9 +137,12 @@ impl Judge<'_> {
                     sites: self.sites(holders, Some(&old.holders), held),
                 });
             } else if tolerance.is_exceeded(before, now) {
-                let notice = format!("{name} rose {span}, but only as threads or processes overlapped differently");
-                self.outcome.notices.push(notice);
-            } else if tolerance.is_undercut(before, now) && tolerance.is_undercut(old.ceiling(), new.ceiling()) {
+                let why = match tolerance.is_exceeded(old.floor(), new.floor()) {
+                    true => "threads or processes overlapped differently",
+                    false => "a pool grew with the work in flight",
+                };
+                self.outcome.notices.push(format!("{name} rose {span}, but only as {why}"));
+            } else if pairs.iter().all(|&(before, now)| tolerance.is_undercut(before, now)) {
                 self.outcome.improvements.push(format!("{name} fell {span}"));
             }
         }
@@ -137,28 +156,29 @@ impl Judge<'_> {
             ));
         }
         let partners = pair(old, new);
-        let gone: Vec<_> =
-            (0..).zip(old).filter(|(index, _)| !partners.contains(&Some(*index))).map(|it| it.1).collect();
-        for lost in gone {
+        let kept: FxHashSet<_> =
+            partners.iter().filter_map(|it| if let Partner::Same(index) = it { Some(*index) } else { None }).collect();
+        for (_, lost) in old.iter().enumerate().filter(|(index, _)| !kept.contains(index)) {
             self.outcome
                 .notices
                 .push(format!("the trace lacks the baseline's loop `{}`", words::shortened(lost.name.clone())));
         }
         let measurement = self.measurement;
         for ((now, report), partner) in new.iter().zip(measurement.report.step_loops()).zip(partners) {
-            // A loop may have been split in two. Its likest sibling then says what was usual.
-            let siblings = old.iter().filter(|it| it.function.is_some() && is_in_same_function(it, now));
-            let before = partner.map(|index| &old[index]).or_else(|| siblings.min_by_key(|it| distance(it, now)));
+            let before = match partner {
+                Partner::Same(index) | Partner::Sibling(index) => Some(&old[index]),
+                Partner::None => None,
+            };
             if before.is_none_or(|it| stem(it) != stem(now)) {
                 let other =
                     before.map_or("an empty one".to_owned(), |it| format!("`{}`", words::shortened(it.name.clone())));
                 self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
-            self.one_loop(before, now, report);
+            self.one_loop((before, matches!(partner, Partner::Same(_))), now, report);
         }
     }
 
-    fn one_loop(&mut self, old: Option<&Loop>, new: &Loop, report: &LoopReport) {
+    fn one_loop(&mut self, (old, is_same): (Option<&Loop>, bool), new: &Loop, report: &LoopReport) {
         let runs = |it: &Loop| Amount { count: Some(it.runs), bytes: None };
         self.outcome.figures.push(Change {
             name: format!("{}: runs", new.name),
@@ -170,36 +190,66 @@ impl Judge<'_> {
             let name = format!("{}: {} a run", new.name, words::plural(noun));
             self.outcome.figures.push(Change { name, old: old.map(|it| per_run(it, activity)), new: Some(now) });
             let before = per_run(old.unwrap_or(&Loop::default()), activity);
+            let shares = match (activity, old) {
+                (Activity::Readbacks, Some(old)) if old.readbacks_per_run > 0 => {
+                    (old.readback_percent, new.readback_percent)
+                }
+                _ => (None, None),
+            };
             let [counts, bytes] = [(before.count, now.count), (before.bytes, now.bytes)]
-                .map(|(before, now)| (before.unwrap_or(0), now.unwrap_or(0)));
-            let [was, is] = [before, now].map(|amount| describe(amount, noun));
+                .map(|(before, now)| (before.unwrap_or(0), at_share(now.unwrap_or(0), shares)));
+            let [was, is] = [(before, shares.0), (now, shares.1)].map(|(amount, share)| {
+                describe(amount, noun) + &share.map(|percent| format!(" in {percent}% of the runs")).unwrap_or_default()
+            });
             let message = format!("a run of {} went from {was} to {is}", report.title());
             let tolerance = &self.config.tolerance;
             let judged = [(counts, tolerance.transfers_per_run), (bytes, tolerance.bytes_per_run)];
             let exceeded = judged.iter().find(|((before, now), tolerance)| tolerance.is_exceeded(*before, *now));
-            match exceeded {
-                Some(&((limit, figure), _)) if now.bytes.is_some() => {
-                    let known = old.map_or(&[][..], |old| match activity {
-                        Activity::Uploads => &old.upload_sites,
-                        _ => &old.readback_sites,
-                    });
-                    let sites = self.run_sites(activity, report, Some(known));
-                    let (check, limit, figure) = ("more-transfers", Some(limit), Some(figure));
-                    self.outcome.regressions.push(Regression {
-                        check,
-                        message,
-                        help: TRANSFER_HELP,
-                        limit,
-                        figure,
-                        sites,
-                    });
-                }
-                Some(_) => self.outcome.notices.extend(old.map(|_| message)),
-                None if judged.iter().any(|((before, now), tolerance)| tolerance.is_undercut(*before, *now)) => {
-                    self.outcome.improvements.push(message);
-                }
-                None => {}
+            let exceeded = exceeded
+                .map(|(figures, _)| *figures)
+                .or(Some(counts).filter(|(before, now)| activity == Activity::Launches && now > before));
+            let Some((limit, figure)) = exceeded else {
+                let has_fallen = judged.iter().any(|((before, now), tolerance)| tolerance.is_undercut(*before, *now));
+                self.outcome.improvements.extend(has_fallen.then_some(message));
+                continue;
+            };
+            let Some((check, help)) = self.check_of(activity, old.filter(|_| is_same), new, report) else {
+                self.outcome.notices.extend(old.map(|_| message));
+                continue;
+            };
+            let known = match activity {
+                Activity::Uploads => Some(old.map_or(&[][..], |old| &old.upload_sites)),
+                Activity::Readbacks => Some(old.map_or(&[][..], |old| &old.readback_sites)),
+                _ => None,
+            };
+            let (limit, figure, sites) = (Some(limit), Some(figure), self.run_sites(activity, report, known));
+            self.outcome.regressions.push(Regression { check, message, help, limit, figure, sites });
+        }
+    }
+
+    /// The check that a rise fails, with its help. A loop that is new has its own batches to upload and work to launch.
+    fn check_of(
+        &self,
+        activity: Activity,
+        old: Option<&Loop>,
+        new: &Loop,
+        report: &LoopReport,
+    ) -> Option<(&'static str, &'static str)> {
+        match (activity, old) {
+            (Activity::Readbacks, _) | (Activity::Uploads, Some(_)) => Some(("more-transfers", TRANSFER_HELP)),
+            (Activity::Launches, Some(old)) => {
+                let for_fixes = old.waits_per_run.saturating_sub(new.waits_per_run).saturating_mul(LAUNCHES_FOR_A_WAIT);
+                let launches = new.launches_per_run.saturating_sub(for_fixes);
+                let is_exceeded = self.config.tolerance.launches_per_run().is_exceeded(old.launches_per_run, launches);
+                is_exceeded.then_some(("more-launches", LAUNCH_HELP))
             }
+            (Activity::Waits, Some(old)) => {
+                let is_told = new.readbacks_per_run > old.readbacks_per_run
+                    || self.with_new_waits.contains(&report.members.signature);
+                let is_denied = self.config.setting(SYNC_PER_RUN.name).is_none_or(|it| it == Setting::Deny);
+                (is_denied && !is_told).then_some(("more-waits", WAIT_HELP))
+            }
+            _ => None,
         }
     }
 
@@ -288,47 +338,6 @@ fn per_run(it: &Loop, activity: Activity) -> Amount {
         Activity::Allocations => (it.allocations_per_run, None),
     };
     Amount { count: Some(count), bytes: bytes.map(|Size(bytes)| bytes) }
-}
-
-/// A name without the number that tells it from its namesakes.
-fn stem(it: &Loop) -> &str {
-    let number = it.name.rsplit_once(" (").filter(|(_, rest)| rest.trim_end_matches(')').parse::<u32>().is_ok());
-    number.map_or(&it.name, |(stem, _)| stem)
-}
-
-fn is_in_same_function(a: &Loop, b: &Loop) -> bool {
-    is_same_place((&a.file, &a.function), (&b.file, &b.function))
-}
-
-/// For each new loop, the old one that it is. Generated kernels change their names with their shapes, and functions are
-/// renamed, so those that are left take the likest of the others.
-fn pair(old: &[Loop], new: &[Loop]) -> Vec<Option<usize>> {
-    let (mut partners, mut left) = (vec![None; new.len()], Vec::from_iter(0..old.len()));
-    let tests: [fn(&Loop, &Loop) -> bool; 6] = [
-        |a, b| a.name == b.name && is_in_same_function(a, b) && distance(a, b) == (0, 0),
-        |a, b| stem(a) == stem(b) && is_in_same_function(a, b) && distance(a, b) == (0, 0),
-        |a, b| stem(a) == stem(b) && is_in_same_function(a, b),
-        |a, b| a.function.is_some() && is_in_same_function(a, b),
-        |a, b| stem(a) == stem(b),
-        |_, _| true,
-    ];
-    for is_same in tests {
-        for (now, partner) in new.iter().zip(&mut partners).filter(|(_, partner)| partner.is_none()) {
-            let fitting = left.iter().enumerate().filter(|&(_, &index)| is_same(&old[index], now));
-            let likest = fitting.min_by_key(|&(_, &index)| distance(&old[index], now)).map(|(place, _)| place);
-            *partner = likest.map(|place| left.remove(place));
-        }
-    }
-    partners
-}
-
-/// How unlike two loops' runs are.
-fn distance(a: &Loop, b: &Loop) -> (u64, u64) {
-    let apart = |part: fn(Amount) -> Option<u64>| {
-        let gaps = ACTIVITIES.map(|it| part(per_run(a, it)).unwrap_or(0).abs_diff(part(per_run(b, it)).unwrap_or(0)));
-        gaps.into_iter().fold(0, u64::saturating_add)
-    };
-    (apart(|it| it.count), apart(|it| it.bytes))
 }
 
 fn describe(amount: Amount, noun: &str) -> String {

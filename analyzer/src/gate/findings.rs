@@ -2,10 +2,12 @@
 
 use super::baseline::{Known, is_same_place, place};
 use super::config::Setting;
-use super::quantity::Size;
+use super::moves::{self, Index};
+use super::quantity::{Size, at_share};
 use super::{Baseline, Config, Outcome, Project, Status};
 use crate::rules::{OVER_BUDGET, RANGE_BUDGET, STREAM_RACE};
 use crate::{Finding, Level, Report, words};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A budget holds whatever the baseline says.
@@ -31,6 +33,8 @@ pub fn reduce(finding: &Finding, project: &Project) -> Known {
         count: is_counted.then_some(finding.count),
         per_run,
         bytes_per_run: details["bytes_per_run"].as_u64().map(Size::of),
+        percent_of_runs: finding.in_loop.as_ref().and_then(|it| it.percent),
+        calls: vec![details["operation"].as_str().unwrap_or(&finding.call.function).to_owned()],
         code: Vec::from_iter(location.and_then(|it| project.code(it.file.as_deref()?, line?))),
         lines: Vec::from_iter(line),
     }
@@ -43,8 +47,16 @@ impl Known {
         self.count = sum(self.count, other.count);
         self.per_run = sum(self.per_run, other.per_run);
         self.bytes_per_run = sum(self.bytes_per_run.map(|it| it.0), other.bytes_per_run.map(|it| it.0)).map(Size::of);
+        self.percent_of_runs = self.percent_of_runs.zip(other.percent_of_runs).map(|(a, b)| a.max(b));
+        self.calls.extend(other.calls.iter().filter(|it| !self.calls.contains(it)).cloned().collect::<Vec<_>>());
         self.code.extend_from_slice(&other.code);
         self.lines.extend_from_slice(&other.lines);
+    }
+
+    pub fn sum<'a>(mut entries: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let mut total = entries.next()?.clone();
+        entries.for_each(|entry| total.absorb(entry));
+        Some(total)
     }
 
     fn is_kin(&self, other: &Self) -> bool {
@@ -78,6 +90,7 @@ pub fn known(findings: &[Finding], config: &Config, project: &Project) -> Vec<Kn
         sites.insert(site);
     }
     let finish = |(mut known, sites): (Known, BTreeSet<_>)| {
+        known.calls.sort();
         known.code.sort();
         known.code.dedup();
         Known { sites: sites.len() as u64, ..known }
@@ -85,32 +98,47 @@ pub fn known(findings: &[Finding], config: &Config, project: &Project) -> Vec<Kn
     groups.into_values().map(finish).collect()
 }
 
-fn sum<'a>(entries: impl Iterator<Item = &'a Known>) -> Option<Known> {
-    entries.fold(None, |total, entry| match total {
-        None => Some(entry.clone()),
-        Some(mut total) => Some((total.absorb(entry), total).1),
-    })
+/// One side's findings.
+struct Side<'a> {
+    by_place: Index<'a>,
+    /// The sum of each rule and kind, and whether any of it has a call stack.
+    by_rule: FxHashMap<(&'a str, &'a Option<String>), (Known, bool)>,
+    runs: u64,
+}
+
+impl<'a> Side<'a> {
+    fn new(findings: &'a [Known], runs: u64) -> Self {
+        let mut by_rule = FxHashMap::<_, (Known, bool)>::default();
+        for it in findings {
+            let entry = by_rule.entry((&*it.rule, &it.kind)).and_modify(|(all, _)| all.absorb(it));
+            entry.or_insert_with(|| (it.clone(), false)).1 |= it.function.is_some();
+        }
+        Self { by_place: Index::of(findings), by_rule, runs }
+    }
+}
+
+/// How the findings of one rule and kind in one function stand with the baseline.
+enum Standing {
+    New,
+    Known,
+    /// With a note, and the lines that are not to blame if there is a new one.
+    Worsened(String, FxHashSet<String>, FxHashSet<u32>),
 }
 
 struct Comparison<'a> {
-    old: &'a Baseline,
-    new: &'a Baseline,
+    old: Side<'a>,
+    new: Side<'a>,
     config: &'a Config,
 }
 
-impl Comparison<'_> {
+impl<'a> Comparison<'a> {
     /// What the baseline and the trace have of the cause that `one` belongs to.
-    fn sides(&self, one: &Known) -> (Option<Known>, Option<Known>) {
-        let lacks_stacks = |side: &Baseline| {
-            let mut kin = side.findings.iter().filter(|it| it.is_kin(one)).peekable();
-            kin.peek().is_some() && kin.all(|it| it.function.is_none())
+    fn sides(&self, one: &'a Known) -> (Option<Known>, Option<Known>) {
+        let of_rule = [&self.old, &self.new].map(|side| side.by_rule.get(&(&*one.rule, &one.kind)));
+        let [old, new] = match of_rule.iter().flatten().any(|(_, has_stacks)| !has_stacks) {
+            true => of_rule.map(|it| it.map(|(all, _)| Known { code: Vec::new(), lines: Vec::new(), ..all.clone() })),
+            false => [&self.old, &self.new].map(|side| side.by_place.at_place_of(one)),
         };
-        let by_rule = lacks_stacks(self.old) || lacks_stacks(self.new);
-        let belongs = |it: &&Known| match by_rule {
-            true => it.is_kin(one),
-            false => it.is_comparable(one) && it.function.is_some() == one.function.is_some(),
-        };
-        let [old, new] = [self.old, self.new].map(|side| sum(side.findings.iter().filter(belongs)));
         let has_lines = |side: &Option<Known>| side.as_ref().is_some_and(|it| it.file.is_some());
         // Lines and kernels are not counted against each other.
         let sites = old.as_ref().filter(|_| has_lines(&old) != has_lines(&new)).map(|old| old.sites);
@@ -129,13 +157,20 @@ impl Comparison<'_> {
     /// How `to` is worse than `from`, if it is. `runs` are those of their traces.
     fn growth(&self, from: &Known, to: &Known, runs: (u64, u64)) -> Option<[String; 2]> {
         let tolerance = &self.config.tolerance;
+        let shares = (from.percent_of_runs, to.percent_of_runs);
         let sizes = from.bytes_per_run.zip(to.bytes_per_run).map(|(from, to)| (from.0, to.0));
+        let a_run = |amount: String, share: Option<u8>| match share {
+            Some(percent) => format!("{amount} in {percent}% of the runs"),
+            None => format!("{amount} a run"),
+        };
         if let Some((from, to)) = from.per_run.zip(to.per_run)
-            && tolerance.transfers_per_run.is_exceeded(from, to)
+            && tolerance.transfers_per_run.is_exceeded(from, at_share(to, shares))
         {
-            Some([from, to].map(|count| format!("{count} a run")))
-        } else if let Some((from, to)) = sizes.filter(|&(from, to)| tolerance.bytes_per_run.is_exceeded(from, to)) {
-            Some([from, to].map(|bytes| format!("{} a run", words::exact_size(bytes))))
+            Some([a_run(from.to_string(), shares.0), a_run(to.to_string(), shares.1)])
+        } else if let Some((from, to)) = sizes
+            && tolerance.bytes_per_run.is_exceeded(from, at_share(to, shares))
+        {
+            Some([a_run(words::exact_size(from), shares.0), a_run(words::exact_size(to), shares.1)])
         } else if to.per_run.is_none() && to.sites > from.sites {
             Some([from.sites, to.sites].map(|sites| words::count(sites, "site")))
         } else {
@@ -144,29 +179,34 @@ impl Comparison<'_> {
         }
     }
 
-    fn status(&self, one: &Known, notes: &mut Vec<String>) -> Status {
-        let (Some(old), Some(new)) = self.sides(one) else { return Status::New };
-        let Some([before, now]) = self.growth(&old, &new, (self.old.runs(), self.new.runs())) else {
-            return Status::Known;
+    fn standing(&self, one: &'a Known) -> Standing {
+        let (Some(old), Some(new)) = self.sides(one) else { return Standing::New };
+        let Some([before, now]) = self.growth(&old, &new, (self.old.runs, self.new.runs)) else {
+            return Standing::Known;
         };
-        let is_familiar = |code: &[String], lines: &[u32]| match old.code.is_empty() {
-            true => !lines.is_empty() && lines.iter().all(|line| old.lines.contains(line)),
-            false => !code.is_empty() && code.iter().all(|code| old.code.contains(code)),
-        };
-        let lines_are_unmoved = !old.code.is_empty() || old.lines.iter().all(|line| new.lines.contains(line));
-        let has_a_new_line = new.sites > old.sites && lines_are_unmoved && !is_familiar(&new.code, &new.lines);
-        if has_a_new_line && is_familiar(&one.code, &one.lines) {
-            return Status::Known;
+        let note = format!("{}: {before} in the baseline, and now {now}", new.describe());
+        let (mut code, mut lines): (FxHashSet<_>, FxHashSet<_>) =
+            (old.code.into_iter().collect(), old.lines.into_iter().collect());
+        // Lines are known by their text or, where a trace stands in for the baseline, by numbers that have not moved.
+        let new_lines: FxHashSet<_> = new.lines.into_iter().collect();
+        if new.sites <= old.sites || !code.is_empty() || !lines.is_subset(&new_lines) || lines == new_lines {
+            lines.clear();
         }
-        notes.push(format!("{}: {before} in the baseline, and now {now}", new.describe()));
-        Status::Worsened
+        if new.sites <= old.sites || new.code.iter().all(|it| code.contains(it)) {
+            code.clear();
+        }
+        Standing::Worsened(note, code, lines)
     }
 
     /// A finding that has been allowed is still there, and so may one whose rule could not see all of the trace.
-    fn tell_improvements(&self, report: &Report, project: &Project, outcome: &mut Outcome) {
+    fn tell_improvements(&self, known: &'a [Known], report: &Report, project: &Project, outcome: &mut Outcome) {
         let allowed = report.findings.iter().filter(|it| it.status == Some(Status::Allowed));
-        let allowed: Vec<_> = allowed.map(|it| reduce(it, project)).collect();
-        for entry in self.old.findings.iter().filter(|entry| !allowed.iter().any(|it| it.is_comparable(entry))) {
+        let allowed: FxHashSet<_> = allowed.map(|it| (it.rule, place(it.location.as_ref(), project).1)).collect();
+        let is_allowed = |it: &Known| match &it.function {
+            Some(_) => [it.function.clone(), None].into_iter().any(|function| allowed.contains(&(&*it.rule, function))),
+            None => allowed.iter().any(|(rule, _)| *rule == it.rule),
+        };
+        for entry in known.iter().filter(|entry| !is_allowed(entry)) {
             let is_partial = report.not_checked.iter().any(|it| it.rule == entry.rule);
             let known = entry.describe();
             match self.sides(entry) {
@@ -175,7 +215,7 @@ impl Comparison<'_> {
                 }
                 (_, None) => outcome.improvements.push(format!("{known} is no longer found")),
                 (old, Some(new)) => {
-                    let fall = old.and_then(|old| self.growth(&new, &old, (self.new.runs(), self.old.runs())));
+                    let fall = old.and_then(|old| self.growth(&new, &old, (self.new.runs, self.old.runs)));
                     outcome
                         .improvements
                         .extend(fall.map(|[now, before]| format!("{known} fell from {before} to {now}")));
@@ -183,16 +223,12 @@ impl Comparison<'_> {
             }
         }
     }
+}
 
-    /// The rules that warn of something in each run keep quiet about a short loop, which may be a warm-up.
-    /// Marked steps are none.
-    fn baseline_was_too_short_for(&self, finding: &Finding) -> bool {
-        let least = self.config.options().min_runs.saturating_mul(2);
-        let runs = finding.details["runs"].as_u64().filter(|_| finding.level == Level::Warn);
-        runs.is_some_and(|runs| runs >= least)
-            && !self.old.loops.is_empty()
-            && self.old.loops.iter().all(|it| it.runs < least && !it.name.starts_with("step"))
-    }
+/// The rules that warn of something in each run keep quiet about a short loop, which may be a warm-up.
+/// Marked steps are none.
+fn is_too_short_for_warnings(baseline: &Baseline, least_runs: u64) -> bool {
+    !baseline.loops.is_empty() && baseline.loops.iter().all(|it| it.runs < least_runs && !it.name.starts_with("step"))
 }
 
 pub fn judge(
@@ -207,8 +243,17 @@ pub fn judge(
             outcome.notices.push(format!("the allowance for {} matches no finding", allowance.describe()));
         }
     }
-    let comparison = old.map(|old| Comparison { old, new, config });
-    for finding in &mut report.findings {
+    let least_runs = config.options().min_runs.saturating_mul(2);
+    let was_too_short = old.is_some_and(|old| is_too_short_for_warnings(old, least_runs));
+    let known = old.map(|old| moves::follow(&old.findings, &new.findings)).unwrap_or_default();
+    let reduced = Vec::from_iter(report.findings.iter().map(|it| reduce(it, project)));
+    let comparison = old.map(|old| Comparison {
+        old: Side::new(&known, old.runs()),
+        new: Side::new(&new.findings, new.runs()),
+        config,
+    });
+    let mut standings = FxHashMap::default();
+    for (finding, one) in report.findings.iter_mut().zip(&reduced) {
         let comparison = comparison.as_ref().filter(|_| !NEVER_KNOWN.contains(&finding.rule));
         let status = if config.excuses(finding, project) {
             let allowance = config.allow.iter().find(|it| it.matches(finding, project));
@@ -216,12 +261,21 @@ pub fn judge(
             finding.notes.push(format!("allowed: {reason}"));
             Status::Allowed
         } else {
-            comparison.map_or(Status::New, |it| it.status(&reduce(finding, project), &mut finding.notes))
+            let standing = standings.entry((&one.rule, &one.kind, &one.file, &one.function));
+            match standing.or_insert_with(|| comparison.map_or(Standing::New, |it| it.standing(one))) {
+                Standing::New => Status::New,
+                Standing::Known => Status::Known,
+                Standing::Worsened(_, code, _) if one.code.iter().any(|it| code.contains(it)) => Status::Known,
+                Standing::Worsened(_, _, lines) if one.lines.iter().any(|it| lines.contains(it)) => Status::Known,
+                Standing::Worsened(note, ..) => {
+                    finding.notes.push(note.clone());
+                    Status::Worsened
+                }
+            }
         };
-        let is_regression = comparison.is_some_and(|it| match status {
-            Status::New => !it.baseline_was_too_short_for(finding),
-            _ => status == Status::Worsened,
-        });
+        let needs_long_loop = finding.level == Level::Warn && finding.details["runs"].as_u64() >= Some(least_runs);
+        let is_regression = comparison.is_some()
+            && (status == Status::Worsened || status == Status::New && !(was_too_short && needs_long_loop));
         finding.level = match config.setting(finding.rule) {
             Some(Setting::Warn) => Level::Warn,
             Some(Setting::Deny) => Level::Deny,
@@ -230,5 +284,5 @@ pub fn judge(
         };
         finding.status = Some(status);
     }
-    comparison.inspect(|it| it.tell_improvements(report, project, outcome));
+    comparison.inspect(|it| it.tell_improvements(&known, report, project, outcome));
 }

@@ -3,7 +3,7 @@
 use super::Config;
 use crate::replay::{Account, Activity, Pool, Site, Tallies};
 use crate::{Analyzer, Location, LoopReport, Report, TraceError, Transfers, words};
-use cuvet_traces::{Ending, Event, Fact, Origin};
+use cuvet_traces::{Ending, Event, Fact};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -12,6 +12,8 @@ use std::path::Path;
 pub struct Measurement {
     pub(super) report: Report,
     pub(super) doubts: Vec<String>,
+    /// Not even a regression can be told from it, as from a program that fell back to the CPU.
+    pub(super) is_unusable: bool,
     /// Of each device and host in each trace, highest first.
     pub(super) peaks: Vec<Peak>,
     pub(super) sites: Vec<(Activity, Usage)>,
@@ -23,6 +25,8 @@ pub(super) struct Peak {
     pub bytes: u64,
     /// Had all threads been at their own peaks at once.
     pub overlapped: u64,
+    /// Had no pool needed more blocks for the work in flight.
+    pub firm: u64,
     pub holders: Vec<Usage>,
 }
 
@@ -51,34 +55,33 @@ impl Usage {
 struct Witness {
     gaps: BTreeSet<String>,
     command: Option<Ending>,
-    callers: BTreeSet<u32>,
-    failed_processes: BTreeSet<u32>,
+    has_calls: bool,
+    has_stopped_process: bool,
 }
 
+/// What `timeout` exits with once it has stopped its command.
+const TIMED_OUT: Ending = Ending::Exit(124);
+
 impl Witness {
-    fn see(&mut self, origin: Origin, event: &Event) {
+    fn see(&mut self, event: &Event) {
         match *event {
-            Event::Call(_) => _ = self.callers.insert(origin.process),
+            Event::Call(_) => self.has_calls = true,
             Event::Fact(Fact::Gap { reason }) => _ = self.gaps.insert(reason.to_owned()),
             Event::Fact(Fact::Command { ending, .. }) => self.command = Some(ending),
-            Event::Fact(Fact::ProcessEnd { ending: Ending::Exit(code), .. }) if code != 0 => {
-                self.failed_processes.insert(origin.process);
-            }
+            Event::Fact(Fact::ProcessEnd { ending, .. }) => self.has_stopped_process |= words::was_stopped(ending),
             _ => {}
         }
     }
 
-    fn doubts(self, did_work: bool) -> impl Iterator<Item = String> {
+    fn doubts(self, did_work: bool, expects_failure: bool) -> impl Iterator<Item = String> {
         let failure = match self.command {
-            Some(Ending::Exit(0)) => None,
-            Some(Ending::Exit(code)) => Some(format!("is of a command that failed with exit code {code}")),
-            Some(Ending::Signal(signal)) => Some(format!("is of a command that was ended by signal {signal}")),
-            Some(_) => Some("is of a command that was not seen to succeed".to_owned()),
-            None => (!self.callers.is_empty() && self.callers.is_subset(&self.failed_processes))
-                .then(|| "is of a program that failed: each of its processes exited with an error".to_owned()),
+            Some(Ending::Unseen | Ending::Exec) => Some("was not seen to succeed".to_owned()),
+            Some(TIMED_OUT) if self.has_stopped_process => None,
+            ending => ending.and_then(words::failure).filter(|_| !expects_failure),
         };
+        let failure = failure.map(|how| format!("is of a command that {how}"));
         let idleness = (!did_work).then(|| {
-            let lacking = if self.callers.is_empty() { "CUDA call" } else { "launch, copy or allocation" };
+            let lacking = if self.has_calls { "launch, copy or allocation" } else { "CUDA call" };
             format!("holds no {lacking}: check that the program uses the GPU, and run `cuvet doctor`")
         });
         failure.into_iter().chain(self.gaps.into_iter().map(|gap| format!("is incomplete: {gap}"))).chain(idleness)
@@ -94,23 +97,26 @@ impl Measurement {
             let replay = &analyzer.replay;
             replay.totals.kernels + replay.extras.tallies.as_ref().map_or(0, |it| it.working_calls)
         };
-        let mut doubts = Vec::new();
+        let (mut doubts, mut is_idle) = (Vec::new(), true);
         for (index, (path, name)) in traces.into_iter().enumerate() {
             if index > 0 {
                 analyzer.next_trace();
             }
             let (mut witness, earlier_work) = (Witness::default(), work(&analyzer));
             crate::read(path, &mut |origin, event| {
-                witness.see(origin, event);
+                witness.see(event);
                 analyzer.feed(origin, event);
                 ControlFlow::Continue(())
             })?;
-            doubts.extend(witness.doubts(work(&analyzer) > earlier_work).map(|doubt| format!("{name} {doubt}")));
+            let did_work = work(&analyzer) > earlier_work;
+            is_idle &= !did_work;
+            doubts.extend(witness.doubts(did_work, config.expect_failure).map(|doubt| format!("{name} {doubt}")));
         }
         let accounts = analyzer.replay.ledger.accounts.iter().filter(|account| account.peak_bytes() > 0);
         let mut peaks: Vec<_> = accounts.map(Peak::of).collect();
         let tallies = analyzer.replay.extras.tallies.take().unwrap_or_default();
         let report = analyzer.finish();
+        doubts.extend(crate::summarize::failure_doubt(&report.failed_processes).filter(|_| !config.expect_failure));
         peaks.sort_by_key(|peak| std::cmp::Reverse(peak.bytes));
         let mut sites: Vec<_> = tallies.sites.into_iter().map(|((activity, _), it)| (activity, it)).collect();
         sites.sort_by_key(|(activity, (site, _))| (*activity, site.trace, site.origin.process, site.number));
@@ -119,7 +125,7 @@ impl Measurement {
         for (name, count) in tallies.kernels {
             *kernels.entry(name.as_deref().map_or("(unnamed)".to_owned(), words::demangle)).or_default() += count;
         }
-        Ok(Self { report, doubts, peaks, sites, kernels })
+        Ok(Self { report, doubts, is_unusable: is_idle, peaks, sites, kernels })
     }
 
     /// Why the traces are no evidence; empty if they are.
@@ -140,6 +146,6 @@ impl Peak {
         let holders = account.holders_at_peak().into_iter();
         let holders = holders.map(|it| Usage::new(it.first, Transfers { count: it.count, bytes: it.bytes() }));
         let (pool, bytes, overlapped) = (account.pool, account.peak_bytes(), account.overlapped_peak_bytes());
-        Self { pool, bytes, overlapped, holders: holders.collect() }
+        Self { pool, bytes, overlapped, firm: account.firm_peak_bytes(), holders: holders.collect() }
     }
 }

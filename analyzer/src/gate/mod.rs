@@ -10,6 +10,8 @@ mod figures;
 mod file;
 mod findings;
 mod measurement;
+mod moves;
+mod pairs;
 mod project;
 mod quantity;
 pub(crate) mod range_settings;
@@ -33,7 +35,7 @@ pub struct Outcome {
     pub improvements: Vec<String>,
     /// What is worth knowing, and does not fail the gate.
     pub notices: Vec<String>,
-    /// Why the gate can neither pass nor fail.
+    /// Why the gate cannot pass.
     pub no_evidence: Vec<String>,
     /// The peaks and the loops, in the baseline and now.
     pub figures: Vec<Change>,
@@ -45,7 +47,7 @@ pub struct Outcome {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Regression {
-    /// `higher-peak`, `more-transfers`, `over-run-budget` or `not-resident`.
+    /// `higher-peak`, `more-transfers`, `more-launches`, `more-waits`, `over-run-budget` or `not-resident`.
     pub check: &'static str,
     pub message: String,
     pub help: &'static str,
@@ -123,13 +125,14 @@ pub fn check(mut measurement: Measurement, baseline: Option<&Baseline>, config: 
     report.findings.sort_by_key(|it| (it.status.is_some_and(Status::is_accepted), it.level));
     let worst = report.findings.first().filter(|it| !it.status.is_some_and(Status::is_accepted)).map(|it| it.level);
     report.verdict = match worst {
-        _ if !outcome.no_evidence.is_empty() => Verdict::NoEvidence,
+        _ if measurement.is_unusable => Verdict::NoEvidence,
         _ if !outcome.regressions.is_empty() => Verdict::Failed,
         Some(Level::Deny) => Verdict::Failed,
+        _ if !outcome.no_evidence.is_empty() => Verdict::NoEvidence,
         Some(Level::Warn) => Verdict::Warnings,
         None => Verdict::Clean,
     };
-    report.no_evidence = outcome.no_evidence.first().cloned();
+    report.no_evidence = outcome.no_evidence.first().filter(|_| report.verdict == Verdict::NoEvidence).cloned();
     report.gate = Some(outcome);
     report
 }
@@ -138,6 +141,7 @@ pub fn check(mut measurement: Measurement, baseline: Option<&Baseline>, config: 
 pub fn diff(old: &Measurement, mut new: Measurement, config: &Config, project: &Project) -> Report {
     let (kernels, sites) = (changes::by_kernel(old, &new), changes::by_site(old, &new, project));
     new.doubts.extend_from_slice(old.doubts());
+    new.is_unusable |= !old.doubts().is_empty();
     let mut report = check(new, Some(&Baseline::standing_in(old, config, project)), config, project);
     if let Some(outcome) = &mut report.gate {
         (outcome.kernels, outcome.sites) = (kernels, sites);

@@ -4,9 +4,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
-/// A source file that is larger is not read.
-const LARGEST_SOURCE: u64 = 16 << 20;
-
 /// The checkout whose files a trace names.
 #[derive(Debug)]
 pub struct Project {
@@ -24,6 +21,15 @@ impl Project {
         let with = |name: &str| folder.ancestors().find(|it| it.join(name).exists());
         let root = with(".git").or_else(|| with(super::Config::FILE_NAME)).unwrap_or(&folder).into();
         Self { root, folder, lines: RefCell::default() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether the root is that of a repository or has a cuvet.toml.
+    pub fn is_marked(&self) -> bool {
+        [".git", super::Config::FILE_NAME].iter().any(|name| self.root.join(name).exists())
     }
 
     /// The nearest cuvet.toml, from the folder up to the root.
@@ -63,10 +69,8 @@ impl Project {
 
     fn read_line(&self, file: &str, line: u32) -> Option<String> {
         let path = self.root.join(self.relative(file)).canonicalize().ok().filter(|it| it.starts_with(&self.root))?;
-        path.metadata().ok().filter(|it| it.is_file() && it.len() <= LARGEST_SOURCE)?;
-        let bytes = std::fs::read(path).ok()?;
-        let text = bytes.split(|&byte| byte == b'\n').nth((line as usize).checked_sub(1)?)?;
-        Some(String::from_utf8_lossy(text).trim().chars().take(100).collect())
+        let text = crate::source_files::lines_from(&path, line)?.next()?;
+        Some(text.trim().chars().take(100).collect())
     }
 }
 

@@ -8,6 +8,7 @@ use super::findings::reduce;
 use super::quantity::Size;
 use super::{Outcome, Project};
 use crate::{Finding, Level, LoopReport, Report, Transfers, words};
+use rustc_hash::FxHashMap;
 
 pub fn migrate(
     old: &Baseline,
@@ -16,8 +17,13 @@ pub fn migrate(
     outcome: &mut Outcome,
 ) -> Baseline {
     let launches = |loops: &[Loop]| loops.iter().map(launches).sum::<f64>();
+    let by_name = old
+        .loops
+        .iter()
+        .map(|it| (it.name.strip_prefix("kernel ").or(it.name.strip_prefix("graph ")).unwrap_or(&it.name), it))
+        .collect();
     let old_loops =
-        OldLoops { all: &old.loops, launches_now: launches(&new.loops), launches_then: launches(&old.loops) };
+        OldLoops { all: &old.loops, by_name, launches_now: launches(&new.loops), launches_then: launches(&old.loops) };
 
     let (mut accepted, mut is_replaced, mut unseen) = (Vec::new(), vec![false; old.findings.len()], 0);
     for finding in report.findings.iter().filter(|it| it.in_loop.is_some()) {
@@ -61,6 +67,8 @@ fn stood_in_runtime(known: &Known, finding: &Finding) -> bool {
 
 struct OldLoops<'a> {
     all: &'a [Loop],
+    /// By their kernels' names, or those of their steps.
+    by_name: FxHashMap<&'a str, &'a Loop>,
     /// In all loops.
     launches_now: f64,
     launches_then: f64,
@@ -91,21 +99,18 @@ impl OldLoops<'_> {
     fn twin(&self, new: &Loop, report: &LoopReport) -> Option<&Loop> {
         let usual = report.members.in_most_runs.launches;
         let is_only = self.all.len() == 1 && launches(new) >= 0.9 * self.launches_now;
-        self.all.iter().find(|old| {
-            let name = old.name.split_once(' ').map(|(_, kernel)| kernel);
-            let kernel = report.members.kernels.iter().find(|it| Some(&*it.name) == name);
-            let is_as_long = 4 * old.launches_per_run.abs_diff(usual) <= usual;
-            match kernel {
-                _ if old.name.starts_with("step") => old.name == new.name,
-                Some(it) => {
-                    it.per_run == 1
-                        && 10 * new.runs >= 9 * it.in_process
-                        && (is_as_long || is_only && old.launches_per_run < usual)
-                }
-                // Generated kernels change their names with their shapes.
-                None => is_as_long && is_only,
-            }
-        })
+        let is_as_long = |old: &Loop| 4 * old.launches_per_run.abs_diff(usual) <= usual;
+        let mut named =
+            report.members.kernels.iter().filter_map(|it| Some((it, *self.by_name.get(&*it.name)?))).peekable();
+        match named.peek() {
+            _ if new.name.starts_with("step") => self.by_name.get(&*new.name).copied(),
+            // Generated kernels change their names with their shapes.
+            None => self.all.first().filter(|old| is_only && is_as_long(old)),
+            Some(_) => named.find_map(|(kernel, old)| {
+                let has_same_runs = kernel.per_run == 1 && 10 * new.runs >= 9 * kernel.in_process;
+                (has_same_runs && (is_as_long(old) || is_only && old.launches_per_run < usual)).then_some(old)
+            }),
+        }
     }
 
     /// What the baseline would say of a loop.
@@ -143,9 +148,13 @@ impl OldLoops<'_> {
             upload_bytes_per_run,
             readbacks_per_run,
             readback_bytes_per_run,
-            upload_sites: self.all.iter().flat_map(|it| it.upload_sites.clone()).collect(),
-            readback_sites: self.all.iter().flat_map(|it| it.readback_sites.clone()).collect(),
-            ..twin.unwrap_or(new).clone()
+            readback_percent: new.readback_percent,
+            // Waits were counted otherwise. A new one is still a new finding.
+            waits_per_run: new.waits_per_run,
+            launches_per_run: twin.map_or(new.launches_per_run, |it| {
+                it.launches_per_run + new.launches_per_run.saturating_sub(usual.launches)
+            }),
+            ..twin.cloned().unwrap_or(Loop { upload_sites: Vec::new(), readback_sites: Vec::new(), ..new.clone() })
         }
     }
 }

@@ -110,7 +110,10 @@ impl Process {
             }
             Op::EventRecord { event, stream, flags } => self.record_event(step, stream, event, flags),
             Op::EventSynchronize { event } => self.learn_of_event(step, event, Learnt::Waiting),
-            Op::EventQuery { event } => self.learn_of_event(step, event, Learnt::Asking(event)),
+            Op::EventQuery { event } => {
+                self.recycling.queried(step.site.origin.thread, true, self.submissions);
+                self.learn_of_event(step, event, Learnt::Asking(event));
+            }
             Op::EventElapsed { start, end } => {
                 self.order.finish(self.point_of(start));
                 self.learn(step, self.point_of(end), Learnt::InPassing);

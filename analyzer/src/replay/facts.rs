@@ -1,7 +1,8 @@
 //! Sends each fact to the state that it describes.
 
 use super::{Observer, Pool, Replay, failures, process};
-use cuvet_traces::{Aspect, Ending, Fact, Origin, SourceLine};
+use crate::words;
+use cuvet_traces::{Aspect, Fact, Origin, SourceLine};
 
 impl Replay {
     #[inline(never)]
@@ -18,8 +19,10 @@ impl Replay {
                 (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
             }
             Fact::ProcessEnd { ending, .. } => {
-                if let (Some(process), &Ending::Exit(status)) = (self.processes.all.get_mut(origin.process), ending) {
-                    process.exit_status = Some(status);
+                if let Some(process) = self.processes.all.get_mut(origin.process) {
+                    process.ending = Some(*ending);
+                    let failure = words::failure(*ending).filter(|_| process.calls > 0);
+                    totals.failures.extend(failure.map(|how| format!("process {} {how}", origin.pid)));
                 }
                 self.end_process(origin.process, observer);
             }

@@ -123,6 +123,7 @@ impl Process {
             && let Op::StreamQuery { stream: handle } | Op::EventQuery { event: handle } = step.call.op
         {
             self.backlog.see(self.order.queued_since(handle), step.site.number);
+            self.recycling.queried(step.site.origin.thread, false, self.submissions);
             self.waits.not_ready(&step.site, step.call, handle);
         }
         self.refuse(step);

@@ -205,7 +205,8 @@ impl Process {
                 for pointer in pointers.iter().filter(|_| !in_doubt) {
                     let (index, value, bound) = (pointer.index, pointer.value, pointer.bound.as_deref());
                     let argument = Argument { kernel, index, value, parameters, bound, point, in_graph: true };
-                    self.show_argument(step, argument);
+                    let may_signal = self.show_argument(step, argument);
+                    self.signal_if(may_signal, point);
                 }
             }
             Work::Copy(ref transfer, ref bound) => drop(self.run_copy(step, transfer, via(bound))),

@@ -160,7 +160,7 @@ impl Ledger {
         let (account, regions) = (&self.accounts[id.0], self.in_use.regions.get_or_insert_default());
         let own = &mut self.in_use.courses.entry(id).or_default().regions;
         let own = *own.get_or_insert_with(|| regions.open(&account.host, account.pool));
-        RegionCharge { stake, held: regions.charge(own, Kind::Region, bytes, site) }
+        RegionCharge { stake, held: regions.charge(own, (Kind::Region, bytes, true), site) }
     }
 
     pub(super) fn refund_region(&mut self, charge: RegionCharge) {

@@ -21,6 +21,7 @@ pub struct Charge {
     account: AccountId,
     group: GroupKey,
     thread: u32,
+    is_firm: bool,
     pub(super) stake: Stake,
 }
 
@@ -82,6 +83,8 @@ pub struct Account {
     pub peak_site: Option<Site>,
     live: u128,
     peak: u128,
+    /// As `live` and `peak`, without the blocks that [depend on timing](super::recycling).
+    firm: (u128, u128),
     /// How many times the peak has risen.
     peaks: u64,
     groups: FxHashMap<GroupKey, Group>,
@@ -110,6 +113,11 @@ impl Account {
     /// The peak, had all threads been at their own peaks at once.
     pub fn overlapped_peak_bytes(&self) -> u64 {
         self.threads.values().map(|(_, peak)| peak).sum::<u128>().try_into().unwrap_or(u64::MAX)
+    }
+
+    /// The peak, had no pool needed more blocks for the work in flight.
+    pub fn firm_peak_bytes(&self) -> u64 {
+        self.firm.1.try_into().unwrap_or(u64::MAX)
     }
 
     /// Largest first.
@@ -151,6 +159,7 @@ impl Ledger {
             peak_site: None,
             live: 0,
             peak: 0,
+            firm: (0, 0),
             peaks: 0,
             groups: FxHashMap::default(),
             sweep_at: 0,
@@ -173,7 +182,7 @@ impl Ledger {
         account
     }
 
-    pub(super) fn charge(&mut self, id: AccountId, kind: Kind, bytes: u64, site: &Site) -> Charge {
+    pub(super) fn charge(&mut self, id: AccountId, (kind, bytes, is_firm): (Kind, u64, bool), site: &Site) -> Charge {
         let account = &mut self.accounts[id.0];
         let peaks = account.peaks;
         if account.groups.len() >= account.sweep_at {
@@ -198,6 +207,8 @@ impl Ledger {
         *live += u128::from(bytes);
         *peak = (*peak).max(*live);
         account.live += u128::from(bytes);
+        account.firm.0 += if is_firm { bytes.into() } else { 0 };
+        account.firm.1 = account.firm.1.max(account.firm.0);
         if account.live > account.peak {
             account.peak = account.live;
             account.peaks += 1;
@@ -207,7 +218,8 @@ impl Ledger {
             *held += u128::from(bytes);
         }
         self.note(id, key, false);
-        Charge { account: id, group: key, thread: site.origin.thread, stake: self.in_use.add(id, bytes, true, site) }
+        let stake = self.in_use.add(id, bytes, true, site);
+        Charge { account: id, group: key, thread: site.origin.thread, is_firm, stake }
     }
 
     pub(super) fn refund(&mut self, charge: Charge) {
@@ -217,6 +229,7 @@ impl Ledger {
         }
         let account = &mut self.accounts[charge.account.0];
         account.live -= u128::from(charge.group.bytes);
+        account.firm.0 -= if charge.is_firm { charge.group.bytes.into() } else { 0 };
         if let Some((live, _)) = account.threads.get_mut(&(charge.group.process, charge.thread)) {
             *live -= u128::from(charge.group.bytes);
         }

@@ -196,7 +196,8 @@ impl Process {
 
     fn charge(&mut self, step: &mut Step, pool: Pool, kind: Kind, bytes: u64) -> Charge {
         let account = self.account(step.ledger, pool);
-        step.ledger.charge(account, kind, bytes, &step.site)
+        let is_firm = !self.recycling.depends_on_timing(&step.site, (pool, bytes), self.submissions);
+        step.ledger.charge(account, (kind, bytes, is_firm), &step.site)
     }
 
     pub(super) fn account(&mut self, ledger: &mut Ledger, pool: Pool) -> AccountId {

@@ -28,6 +28,7 @@ mod pool_calls;
 mod pool_uses;
 mod probes;
 mod ranges;
+mod recycling;
 pub mod redzones;
 mod runners;
 mod shape;
@@ -128,6 +129,7 @@ pub struct Process {
     pub waits: waits::Waits,
     pub loops: loops::Loops,
     pub backlog: backlog::Backlog,
+    recycling: recycling::Recycling,
     pub handles: handles::Handles,
     pub libraries: libraries::Libraries,
     /// Whether it has the driver's private tables, as the CUDA runtime does. Calls through them are not in the trace.
@@ -143,8 +145,7 @@ pub struct Process {
     calls: u64,
     /// Launches, copies and fills that the driver accepted.
     pub submissions: u64,
-    /// Set when the process ends by exiting.
-    pub exit_status: Option<i32>,
+    pub ending: Option<cuvet_traces::Ending>,
     contexts: contexts::Contexts,
     graphs: graphs::Graphs,
     accounts: FxHashMap<Pool, ledger::AccountId>,

@@ -37,7 +37,7 @@ impl Replay {
             self.ledger.refund(earlier);
         }
         let account = process.account(&mut self.ledger, pool);
-        process.levels.insert(pool, self.ledger.charge(account, Kind::Level, bytes, &site));
+        process.levels.insert(pool, self.ledger.charge(account, (Kind::Level, bytes, true), &site));
         process.count_changes(&site, 0, &self.ledger);
     }
 }

@@ -20,6 +20,8 @@ pub struct Totals {
     pub simulated: bool,
     pub traces_without_calls: u64,
     pub gaps: BTreeSet<String>,
+    /// How each CUDA process that failed did so.
+    pub failures: Vec<String>,
     /// What the sources of the traces do not tell, and why.
     pub lacks: BTreeSet<(Aspect, String)>,
     /// The profilers whose files were imported.
@@ -73,6 +75,7 @@ impl Totals {
             simulated,
             traces_without_calls,
             gaps,
+            failures,
             lacks,
             profilers,
             unrecorded,
@@ -104,6 +107,7 @@ impl Totals {
         self.simulated |= simulated;
         self.traces_without_calls += traces_without_calls;
         self.gaps.extend(gaps);
+        self.failures.extend(failures);
         self.lacks.extend(lacks);
         self.profilers.extend(profilers);
         self.unrecorded.extend(unrecorded);

@@ -1,6 +1,6 @@
 //! Remembers the unfinished uses of each block, and finds those that a later use or a free is not ordered after.
 
-use super::order::{Doubt, Order, Precedence, StreamId};
+use super::order::{Assumption, Doubt, Order, Precedence, StreamId};
 use super::shape::Shape;
 use super::{Argument, Block, Kind, Moment, Point, Process, Role, RunnerId, Site, Step};
 use rustc_hash::FxHashMap;
@@ -138,18 +138,28 @@ impl Argument<'_> {
 
 impl Process {
     #[inline(never)]
-    pub(super) fn show_arguments(&self, step: &mut Step, kernel: RunnerId, parameters: &[u8], point: Point) {
-        let is_pooled = !self.memory.heaps.0.is_empty();
+    pub(super) fn show_arguments(&mut self, step: &mut Step, kernel: RunnerId, parameters: &[u8], point: Point) {
+        let (is_pooled, mut may_signal) = (!self.memory.heaps.0.is_empty(), false);
         for (index, value) in self.runners[kernel].words(parameters) {
             if is_pooled || self.memory.may_know(value) {
                 let argument = Argument { kernel, index, value, parameters, bound: None, point, in_graph: false };
-                self.show_argument(step, argument);
+                may_signal |= self.show_argument(step, argument);
             }
+        }
+        self.signal_if(may_signal, point);
+    }
+
+    /// Work that can set a flag in the host's memory may tell the host, which polls that, how far its stream has got.
+    #[inline(always)]
+    pub(super) fn signal_if(&mut self, may_set_flag: bool, point: Point) {
+        if may_set_flag {
+            self.order.assume(point, Assumption::Signalled);
         }
     }
 
+    /// Returns whether it points into pinned memory.
     #[inline(always)]
-    pub(super) fn show_argument(&self, step: &mut Step, argument: Argument) {
+    pub(super) fn show_argument(&self, step: &mut Step, argument: Argument) -> bool {
         let Argument { value, point, bound, in_graph, .. } = argument;
         let (may_know, is_pooled) = (self.memory.may_know(value), !self.memory.heaps.0.is_empty());
         let block = if may_know { self.memory.cached_live_at(value) } else { None };
@@ -163,6 +173,7 @@ impl Process {
         if in_graph || is_pooled || may_know && block.is_none() {
             self.show_if_stale(step, argument, block.is_some());
         }
+        block.is_some_and(|it| it.on_host)
     }
 
     #[inline(never)]

@@ -66,6 +66,9 @@ fn ends_range(memory: &Memory, value: u64, parameters: &[u8]) -> bool {
     block.is_some_and(|block| block.end() == value)
 }
 
+/// A copy or fill of more bytes is taken for data, and not for a flag that the host polls.
+const LARGEST_FLAG: u64 = 16;
+
 /// The blocks that a graph node's pointers were in when it was made.
 pub(super) type Bound = Option<Rc<Block>>;
 
@@ -210,6 +213,7 @@ impl Process {
         if matches!(via, Via::Call(_)) && from != Side::Device && to != Side::Device {
             self.order.assume(point, Assumption::Waited);
         }
+        self.signal_if(to == Side::Pinned && bytes <= LARGEST_FLAG && !transfer.blocking, point);
         let blocking = match via {
             Via::Call(_) if transfer.blocking && (from, to) != (Side::Device, Side::Device) => Blocking::Call,
             Via::Call(_) if reads_back && to == Side::Pageable => Blocking::Pageable,
@@ -226,7 +230,10 @@ impl Process {
         let place = Place { pitch: fill.pitch, ..Place::linear(Space::Device, fill.address) };
         self.usage.sources.written_at(fill.address);
         let width = fill.width.saturating_mul(fill.element_bytes.into());
-        self.touch(step, Role::Fill, &place, [width, fill.height, 1], via);
+        let side = self.touch(step, Role::Fill, &place, [width, fill.height, 1], via);
+        if let Via::Call(point) | Via::Graph(point, _) = via {
+            self.signal_if(side == Side::Pinned && width.saturating_mul(fill.height) <= LARGEST_FLAG, point);
+        }
         if !matches!(via, Via::Refused) {
             step.note(fill.stream, || Submitted::Fill { bytes: width.saturating_mul(fill.height) });
         }

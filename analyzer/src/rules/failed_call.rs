@@ -5,10 +5,10 @@ pub use calls::is_an_answer;
 use super::findings::{FindingId, Findings, finding};
 use super::request::{self, Request};
 use super::suspects::record_fault;
-use crate::Finding;
 use crate::replay::{Failure, Ledger, Moment, Process, Site};
+use crate::{Finding, Level, words};
 use calls::{bytes_asked, is_work, lacks_its_object, makes_something, releases, waits};
-use cuvet_traces::{CudaErrorKind, Launch, Op};
+use cuvet_traces::{CudaErrorKind, Ending, Launch, Op};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use std::rc::Rc;
@@ -21,7 +21,8 @@ rule! {
     /// One finding a cause: the first failure, with the failures that follow from it, such as the wait and the
     /// free after a failed copy, or the use of a handle that was never made. It is a warning, unless the error
     /// kills the context, as a failed assertion or an illegal instruction does. Then it denies, and names the
-    /// launches that no successful wait had covered. `cuvet record --sync-launches` narrows them down to one.
+    /// launches that no successful wait had covered. `cuvet record --sync-launches` narrows them down to one. It also
+    /// denies if the process then fails, as one does that runs out of memory.
     ///
     /// The finding says what was asked: the ordinal and the number of devices; the bytes wanted, the bytes live and
     /// their largest holders; the missing kernel and its module; the JIT log; or the launch's sizes and their limits.
@@ -280,10 +281,21 @@ impl FailedCall {
         fault.copied().or(causes.no_context.filter(|_| lacks_device))
     }
 
-    pub fn process_ended(&mut self, process: &Process, findings: &mut Findings) {
-        if let Some((id, site, submissions)) = self.processes.remove(&process.number).and_then(|it| it.last_resort)
+    pub fn process_ended(&mut self, process: &Process, expects_failure: bool, findings: &mut Findings) {
+        let Some(causes) = self.processes.remove(&process.number) else { return };
+        if let Some(how) = process.ending.and_then(words::failure).filter(|_| !expects_failure) {
+            // A handler may still save a checkpoint, but a program that has gone on has launched far more.
+            let is_last = |cause: &&Cause| process.submissions - cause.submissions <= process.submissions / 100;
+            for cause in causes.latest.values().filter(is_last) {
+                let finding = findings.get_mut(cause.id);
+                if std::mem::replace(&mut finding.level, Level::Deny) != Level::Deny {
+                    finding.notes.push(format!("the process then {how}"));
+                }
+            }
+        }
+        if let Some((id, site, submissions)) = causes.last_resort
             && submissions == process.submissions
-            && process.exit_status.is_some_and(|status| status != 0 || process.runners.is_empty())
+            && matches!(process.ending, Some(Ending::Exit(status)) if status != 0 || process.runners.is_empty())
         {
             findings.count(id, &site, 1);
         }

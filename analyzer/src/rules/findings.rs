@@ -11,14 +11,14 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
-/// From this many findings on, causes that differ only in their particulars are merged.
+/// From this many findings on, causes that differ only in particulars that no allowance can name are merged.
 const DETAILED_LIMIT: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FindingId(usize);
 
 struct Entry {
-    /// Of the cause alone, and with its particulars.
+    /// Of the cause with its place and kernel, and with all its particulars.
     keys: (u64, u64),
     finding: Finding,
     /// Failures that followed from the cause.
@@ -122,18 +122,24 @@ impl Findings {
     ) -> FindingId {
         let mut hasher = DefaultHasher::new();
         cause.hash(&mut hasher);
-        let coarse = hasher.finish();
+        let mut coarse = hasher.clone();
         (1, particulars, site.key()).hash(&mut hasher);
-        let keys = (coarse, hasher.finish());
-        let id = self.id(keys);
-        if self.entries.get(id.0).is_none_or(|entry| entry.finding.count == 0) {
-            let (follower_functions, processes) = Default::default();
-            let entry = Entry { keys, finding: describe(), followers: 0, follower_functions, processes };
-            match self.entries.get_mut(id.0) {
-                Some(withdrawn) => *withdrawn = entry,
-                None => self.entries.push(entry),
+        let fine = hasher.finish();
+        let id = match self.causes.get(&fine).filter(|id| self.entries[id.0].finding.count > 0) {
+            Some(&id) => id,
+            None => {
+                let finding = describe();
+                (site.source.as_ref().map(|it| it.cause()), finding.details["kernel"].as_str()).hash(&mut coarse);
+                let (keys, (follower_functions, processes)) = ((coarse.finish(), fine), Default::default());
+                let (id, entry) = (self.id(keys), Entry { keys, finding, followers: 0, follower_functions, processes });
+                match self.entries.get_mut(id.0) {
+                    Some(known) if known.finding.count > 0 => {}
+                    Some(withdrawn) => *withdrawn = entry,
+                    None => self.entries.push(entry),
+                }
+                id
             }
-        }
+        };
         self.count(id, site, count);
         id
     }
@@ -216,7 +222,7 @@ impl Entry {
 
     /// The earlier one describes both, unless the later one is further over a budget.
     fn absorb(&mut self, later: Self) {
-        let count = self.finding.count + later.finding.count;
+        let (count, level) = (self.finding.count + later.finding.count, self.finding.level.min(later.finding.level));
         let mut ranges = std::mem::take(&mut self.finding.ranges);
         narrow(&mut ranges, &later.finding.ranges);
         let required = |it: &Finding| match it.rule {
@@ -227,7 +233,7 @@ impl Entry {
         if required(&later.finding) > required(&self.finding) {
             self.finding = later.finding;
         }
-        (self.finding.count, self.finding.ranges) = (count, ranges);
+        (self.finding.count, self.finding.level, self.finding.ranges) = (count, level, ranges);
         self.followers += later.followers;
         later.follower_functions.into_iter().for_each(|follower| self.add_follower(follower));
         self.processes.extend(later.processes);

@@ -260,7 +260,7 @@ impl Observer for Rules {
         self.illegal_address.forget(process);
         self.bad_accesses.forget(process);
         self.canaries.forget(process);
-        self.failed_call.process_ended(process, &mut self.findings);
+        self.failed_call.process_ended(process, self.options.expect_failure, &mut self.findings);
         self.libraries.process_ended(process, &mut self.findings);
     }
 }

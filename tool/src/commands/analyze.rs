@@ -41,6 +41,9 @@ pub struct RuleSettings {
     /// The keys of [range.NAME] in cuvet.toml, such as decode:readbacks=0,device=2GiB or warmup:ignore. Repeatable
     #[arg(long = "range", value_name = "NAME:KEYS", value_parser = range)]
     ranges: Vec<(String, RangeSettings)>,
+    /// Judge the trace even if a process exited with an error
+    #[arg(long)]
+    expect_failure: bool,
     #[command(flatten)]
     loops: LoopSettings,
 }
@@ -82,6 +85,7 @@ impl RuleSettings {
             options.budget = self.budget;
             options.device_budgets.clear();
         }
+        options.expect_failure |= self.expect_failure;
         options.host_budget = self.host_budget.or(options.host_budget);
         options.in_use_budget = self.in_use_budget.or(options.in_use_budget);
         for (name, settings) in &self.ranges {
@@ -126,6 +130,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if let Some(why) = report.no_evidence {
         bail!("{why}");
+    }
+    if let Some(gap) = report.incomplete_because.first() {
+        bail!("the trace is incomplete, so it cannot show that there is no error: {gap}");
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -25,6 +25,9 @@ pub struct Args {
     /// Judge by cuvet.toml and the rules alone
     #[arg(long, conflicts_with_all = ["baseline", "update_baseline"])]
     no_baseline: bool,
+    /// Judge the trace even if the command or one of its processes exited with an error
+    #[arg(long)]
+    expect_failure: bool,
     #[command(flatten)]
     settings: Settings,
     #[command(flatten)]
@@ -64,6 +67,9 @@ pub fn measure(traces: &[PathBuf], config: &Config) -> Result<Measurement> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (config, project) = args.settings.load()?;
+    let mut options = config.options();
+    options.expect_failure |= args.expect_failure;
+    let config = config.with_options(&options);
     let path = args.baseline.clone().unwrap_or_else(|| config.baseline());
     // Before the command, which may run for an hour.
     let mut baseline = None;

@@ -12,12 +12,14 @@ pub struct Args {
 }
 
 /// What the gate reports in the manner of a rule.
-const GATE_CHECKS: [(&str, &str); 4] = [
+const GATE_CHECKS: [(&str, &str); 6] = [
     ("higher-peak", "the peak on a device, or of pinned memory, is above the baseline's; see `tolerance.peak`"),
     (
         "more-transfers",
         "a loop has more uploads or readbacks a run than in the baseline, or more bytes in them; see `[tolerance]`",
     ),
+    ("more-launches", "a loop has over 25% more launches a run than in the baseline; see `tolerance.launches_per_run`"),
+    ("more-waits", "a loop lets the device run dry more often in each run than in the baseline"),
     ("over-run-budget", "a loop has more readbacks, waits or launches a run than `[budget]` allows"),
     (
         "not-resident",

@@ -96,11 +96,11 @@ fn source(page: &Page, role: Option<&str>, location: &Location, stack: &[Locatio
     }
 }
 
-/// The line and its neighbours, if the file is on this machine.
+/// The line and its neighbours, if the file is the project's.
 fn excerpt(location: &Location) -> Option<Markup> {
     let line = location.line.filter(|&line| line > 0)?;
     let first = line.saturating_sub(CONTEXT_LINES).max(1);
-    let lines = cuvet_analyzer::source_files::lines_from(location.file.as_ref()?.as_ref(), first)?;
+    let lines = crate::excerpts::lines_from(location.file.as_ref()?, first)?;
     let lines = lines.map(|text| text.trim_start_matches('\u{feff}').trim_end().replace('\t', "    "));
     let lines = Vec::from_iter((first..=line.saturating_add(CONTEXT_LINES)).zip(lines));
     lines.iter().find(|(number, _)| *number == line)?;

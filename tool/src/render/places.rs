@@ -1,20 +1,17 @@
 //! Places in the program, as text: a line that names one, an excerpt of its source, and its stack.
 
 use super::text::BLUE;
+use crate::excerpts::lines_from;
 use crate::text::{printable, shortened};
 use cuvet_analyzer::Location;
-use cuvet_analyzer::source_files::lines_from;
 use std::io::{self, Write};
-use std::path::Path;
 
 const MAX_EXCERPT_CHARACTERS: usize = 160;
 
-/// Names the place after `label`, and quotes it if its file is on this machine.
+/// Names the place after `label`, and quotes it if its file is the project's.
 pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Option<&[Location]>) -> io::Result<()> {
     writeln!(out, "  {BLUE}-->{BLUE:#} {label}{}", printable(&location.to_string()))?;
-    if let Some(text) =
-        location.file.as_ref().zip(location.line).and_then(|(file, line)| excerpt(Path::new(file), line))
-    {
+    if let Some(text) = location.file.as_ref().zip(location.line).and_then(|(file, line)| excerpt(file, line)) {
         writeln!(out, "   {BLUE}|{BLUE:#}   {}", printable(&text))?;
     }
     for (depth, frame) in stack.into_iter().flatten().enumerate() {
@@ -23,7 +20,7 @@ pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Optio
     Ok(())
 }
 
-fn excerpt(path: &Path, line: u32) -> Option<String> {
-    let text = lines_from(path, line)?.next()?.trim().replace('\t', " ");
+fn excerpt(file: &str, line: u32) -> Option<String> {
+    let text = lines_from(file, line)?.next()?.trim().replace('\t', " ");
     (!text.is_empty()).then(|| shortened(&text, MAX_EXCERPT_CHARACTERS))
 }

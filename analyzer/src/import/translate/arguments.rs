@@ -19,6 +19,14 @@ pub struct Unknowns {
 }
 
 impl Unknowns {
+    /// A capture ends before its last few launches have run. If most have no record, the profiler saw only the host.
+    pub fn gap(&self, device_records: usize) -> Option<String> {
+        (self.launches > device_records as u64).then(|| {
+            let launches = words::count(self.launches, "launch");
+            format!("the profiler has no device record of {launches}: profile again, with its CUDA activities on")
+        })
+    }
+
     pub fn reasons(&self) -> Vec<(Aspect, String)> {
         let mut reasons = Vec::new();
         let counts = [(self.launches, "launch"), (self.copies, "copy")].into_iter().filter(|(count, _)| *count > 0);

@@ -115,7 +115,8 @@ impl Translator<'_, '_> {
         for (aspect, reason) in self.unknowns.reasons() {
             self.fact(whole, Fact::Lacks { aspect, reason: &reason })?;
         }
-        profile.gaps.iter().try_for_each(|reason| self.fact(whole, Fact::Gap { reason }))
+        let unrecorded = self.unknowns.gap(profile.records.len());
+        profile.gaps.iter().chain(&unrecorded).try_for_each(|reason| self.fact(whole, Fact::Gap { reason }))
     }
 
     fn fact(&mut self, origin: Origin, fact: Fact) -> ControlFlow<()> {

@@ -109,6 +109,11 @@ impl<'a> Subject<'a> {
         self.is_marked() || self.it.runs >= self.settings().min_runs.saturating_mul(2)
     }
 
+    /// What share of the runs `hits` are, unless they are all. The first or the last may be cut short.
+    pub fn percent(&self, hits: u64) -> Option<u8> {
+        (hits + 1 < self.it.runs).then(|| (100 * hits / self.it.runs) as u8)
+    }
+
     pub fn has_per_run(&self, action: Action) -> bool {
         self.it.track(action).is_some_and(|track| track.hits >= self.quorum())
     }

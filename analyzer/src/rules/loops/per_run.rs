@@ -63,10 +63,10 @@ impl<'a> Cause<'a> {
 
     /// Such as "every iteration of the loop at train.py:31".
     pub fn when(&self) -> String {
-        let (hits, runs, (noun, _)) = (self.track.hits, self.subject.it.runs, self.subject.nouns());
-        match hits + 1 >= runs {
-            true => format!("every {noun} {}", self.subject.whose()),
-            false => format!("{}% of the {noun}s {}", 100 * hits / runs, self.subject.whose()),
+        let (noun, whose) = (self.subject.nouns().0, self.subject.whose());
+        match self.subject.percent(self.track.hits) {
+            None => format!("every {noun} {whose}"),
+            Some(percent) => format!("{percent}% of the {noun}s {whose}"),
         }
     }
 
@@ -150,7 +150,8 @@ impl Subject<'_> {
 
         let is_late = 4 * self.it.last_call >= 3 * self.process.calls();
         let (kernels, launches) = (self.outline.kernels.clone(), self.it.launches.total);
-        finding.in_loop = Some(InLoop { kernels, hits, launches, is_late });
+        let (percent, signature) = (self.percent(hits), self.outline.signature);
+        finding.in_loop = Some(InLoop { kernels, hits, percent, signature, launches, is_late });
         finding
     }
 

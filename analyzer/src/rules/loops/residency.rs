@@ -203,6 +203,8 @@ fn describe(subject: &Subject) -> LoopReport {
             loops: Vec::from_iter(it.body.sites.first().map(|site| (site.trace, process.number, it.number))),
             kernels: subject.outline.kernels.clone(),
             sites: sites(subject),
+            readback_percent: subject.percent(it.track(Action::Readback).map_or(0, |it| it.hits)),
+            signature: subject.outline.signature,
             in_most_runs: per_run(subject, ((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10)),
         },
     }
@@ -313,7 +315,9 @@ pub fn report(report: &mut Report, mut loops: Vec<LoopReport>, options: &Options
         entry.because.retain(|why| why.ends_with(" a run"));
     }
     if options.require_resident {
-        let may_hide_a_loop = !report.complete || report.summary.calls == 0;
+        let may_hide_a_loop = !report.complete
+            || report.summary.calls == 0
+            || !options.expect_failure && !report.failed_processes.is_empty();
         let with = |verdict| Vec::from_iter(loops.iter().filter(is_step).filter(|it| it.verdict == verdict));
         let (failed, unknown) = (with(Residency::NotResident), with(Residency::Unknown));
         if !failed.is_empty() {

@@ -1,0 +1,48 @@
+//! Decides which source files may be quoted. A trace can be someone else's, and can name any file of this machine.
+
+use cuvet_analyzer::gate::Project;
+use cuvet_analyzer::source_files;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
+
+const SOURCE_EXTENSIONS: &str = "py pyx c cc cpp cxx cu cuh h hh hpp hxx inl rs f f90 jl go";
+
+/// A file of cuvet's own that may be quoted wherever it is.
+pub static DEMO_SOURCE: OnceLock<PathBuf> = OnceLock::new();
+
+struct Folder {
+    path: PathBuf,
+    /// Without a repository or a cuvet.toml, the current folder may be a home, with anything in it.
+    has_only_source: bool,
+}
+
+static FOLDERS: LazyLock<Vec<Folder>> = LazyLock::new(|| {
+    let listed = |name| std::env::var_os(name).map_or(Vec::new(), |it| std::env::split_paths(&it).collect());
+    let project = Project::around(".".as_ref());
+    let pythons = listed("PATH").into_iter().filter_map(|bin| bin.join("../lib").read_dir().ok()).flatten().flatten();
+    let packages = pythons.filter(|it| it.file_name().to_string_lossy().starts_with("python3"));
+    let packages = packages.flat_map(|it| ["site-packages", "dist-packages"].map(|name| (it.path().join(name), false)));
+    let named = listed("CUVET_SOURCE_DIRS").into_iter().map(|path| (path, true));
+    let all = [(project.root().to_owned(), project.is_marked())].into_iter().chain(named).chain(packages);
+    all.filter_map(|(path, has_only_source)| Some(Folder { path: path.canonicalize().ok()?, has_only_source }))
+        .collect()
+});
+
+impl Folder {
+    fn holds(&self, path: &Path) -> bool {
+        let extension = path.extension().unwrap_or_default();
+        let is_source = SOURCE_EXTENSIONS.split(' ').any(|it| extension.eq_ignore_ascii_case(it));
+        let is_hidden = |inside: &Path| inside.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        path.strip_prefix(&self.path).is_ok_and(|inside| match self.has_only_source {
+            true => is_source || !is_hidden(inside),
+            false => is_source && !is_hidden(inside),
+        })
+    }
+}
+
+/// The lines of a file from `first` on, if it is the project's or that of a Python on `PATH`.
+pub fn lines_from(file: &str, first: u32) -> Option<impl Iterator<Item = String> + use<>> {
+    let path = Path::new(file).canonicalize().ok()?;
+    let may_quote = FOLDERS.iter().any(|it| it.holds(&path)) || DEMO_SOURCE.get() == Some(&path);
+    may_quote.then(|| source_files::lines_from(&path, first))?
+}
