@@ -4,12 +4,15 @@
 //! inwards for as long as a span is mostly made of steps.
 
 use super::addresses::Nature;
+use super::events::Action;
 use super::sequence::{Likeness, Recurrence, Repeats, Sequence, Span};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// How many runs are compared to tell steps from parts.
 const SAMPLED_RUNS: usize = 64;
+/// Ten steps and a log line are steps, whatever the logging launches.
+const FEW_STEPS: usize = 10;
 /// A search gives up once it has gone over its span this many times, as it would where nothing recurs in any order.
 const PASS_LIMIT: usize = 64;
 
@@ -158,11 +161,16 @@ impl Sequence<'_, '_> {
                 has_hand_off && 4 * runs.iter().filter(|it| self.has_hand_off(it)).count() > 3 * runs.len();
             // A few turns of something small, such as a normalization, do not make the step around them rare.
             let is_large = if count >= self.settings.min_len() { 5 * coverage >= work } else { 3 * coverage >= work };
+            let starts_in = |span: &Span| inner.starts.iter().filter(|it| span.contains(it)).count();
             let nature = match () {
                 _ if is_training => Nature::Steps,
                 _ if !is_large => continue,
-                _ if has_hand_off => Nature::Parts,
-                _ => self.nature_inside(one_pass(&runs), &next),
+                _ if has_hand_off || self.is_minor(&runs, count, &run) => Nature::Parts,
+                _ => match self.nature_inside(one_pass(&runs), &next) {
+                    // A model has as many parts in one step as in the next.
+                    Nature::Parts if starts_in(&run) != starts_in(&next) => Nature::Steps,
+                    nature => nature,
+                },
             };
             match nature {
                 // So few may be those of a branch that some steps take. The steps would then be the next candidate.
@@ -195,6 +203,17 @@ impl Sequence<'_, '_> {
         let lead =
             runs.first().zip(runs.last()).map_or(0, |(first, last)| (usual - last.len()).min(first.start - run.start));
         runs.iter().map(|it| it.start - lead..it.end.min(it.start - lead + usual)).collect()
+    }
+
+    /// Whether the runs are a detail of a step that runs a model and takes in the data, as a metric's classes are.
+    fn is_minor(&self, runs: &[Span], count: usize, outer: &Span) -> bool {
+        let each = self.work(&runs[0]);
+        let rest = self.work(outer).saturating_sub(count * each);
+        let uploads = |run: &Span| self.events[run.clone()].iter().any(|it| it.action() == Some(Action::Upload));
+        (count < FEW_STEPS && rest >= each || 2 * rest >= count * each)
+            && count == runs.len()
+            && !runs.iter().all(uploads)
+            && self.has_own_weights(outer, runs)
     }
 
     /// With no addresses to go by: layers do not each hear from the host, and a model is not made of layers alone.

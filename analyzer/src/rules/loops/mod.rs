@@ -47,6 +47,7 @@ pub fn of(process: &Process) -> Vec<Subject<'_>> {
     };
     let is_judged = |it: &&Loop| it.kind != LoopKind::Allocating || !process.lacks_arguments;
     let mut all = Vec::from_iter(process.loops.all().iter().filter(is_judged).map(subject));
+    all.retain(|it| it.is_marked() || it.outline.place.as_ref().is_none_or(|it| !it.is_test_runner));
     all.sort_by_key(|subject| Reverse(subject.it.launches.total));
     all
 }
@@ -139,7 +140,12 @@ impl<'a> Subject<'a> {
         let grows = || self.it.trends(self.settings()).any(|(resource, _)| resource.is_memory());
         let gives_back = self.it.track(Action::Free).is_some_and(|frees| 4 * frees.count.total >= track.count.total);
         let is_constant = 10 * (track.hits + 1) >= 9 * self.it.runs;
+        // Setting up each trial of a sweep allocates at many lines, and none of them does it often.
+        let mut sites = self.it.tracks_by_site(Action::Allocation).peekable();
+        let is_usual =
+            sites.peek().is_none() || 2 * track.hits >= self.it.runs || sites.any(|(_, it)| it.hits >= self.quorum());
         track.lasts(self.it.runs)
+            && is_usual
             && !self.may_be_layers()
             && (gives_back || (is_constant || grows()) && !self.outruns_device() && !self.it.builds_data)
     }

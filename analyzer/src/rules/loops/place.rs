@@ -1,12 +1,15 @@
 //! Where a loop is in the program's source.
 //!
 //! The stacks of a run's calls agree down to the frame that holds the loop, or further. The loop's own line is in none of
-//! them, so it is looked up in the source, by indentation. No verdict depends on that.
+//! them, so it is looked up in the source, by indentation.
 
 use crate::replay::{Frame, Site};
 use crate::{Location, source_files};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 const KEYWORDS: [&str; 4] = ["for", "while", "do", "loop"];
+const TEST_RUNNERS: [&str; 2] = ["/_pytest/", "/unittest/case.py"];
 
 #[derive(Clone)]
 pub struct Place {
@@ -15,6 +18,10 @@ pub struct Place {
     pub is_header: bool,
     /// How many frames with lines are above that one.
     pub depth: usize,
+    /// A hash of the names of those that are the program's own.
+    pub callers: u64,
+    /// The source shows that only a test runner repeats it: its runs are the cases of one test.
+    pub is_test_runner: bool,
 }
 
 /// With `has_call_lines`, a frame's line is that of its call. A profiler gives the line where the function begins.
@@ -39,24 +46,35 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
     let place = |depth: usize, header: Option<u32>| {
         let ((first, _), frame): &(_, Frame) = &common[depth];
         let location = Location { line: header.or(Some(*first)), offset: None, ..frame.location.clone() };
-        Place { location, is_header: header.is_some(), depth }
+        let own = common[..depth].iter().filter(|(_, frame)| frame.is_own);
+        let callers = FxBuildHasher.hash_one(Vec::from_iter(own.map(|(_, frame)| &frame.location.function)));
+        Place { location, is_header: header.is_some(), depth, callers, is_test_runner: false }
     };
     let own_above = |depth: usize| common[..=depth].iter().rposition(|(_, frame)| frame.is_own);
+    // A thread pool's loop has no frame of the program above it.
+    let nearest_own = |depth| own_above(depth).or(common.iter().position(|(_, frame)| frame.is_own)).unwrap_or(depth);
+    let mut has_source = true;
     for (depth, (lines, frame)) in common.iter().enumerate().rev().filter(|_| has_call_lines) {
-        // PyTorch's own loops are over layers and parameters.
-        let file = frame.location.file.as_deref().filter(|file| frame.is_own || !file.contains("/torch/"));
-        if let Some(header) = file.and_then(|file| header_around(file, *lines)) {
-            let own = own_above(depth).unwrap_or(depth);
-            return Some(place(own, (own == depth).then_some(header)));
+        let Some(file) = frame.location.file.as_deref() else { continue };
+        if !frame.is_own && TEST_RUNNERS.iter().any(|it| file.contains(it)) && depth + 1 < common.len() {
+            return Some(Place { is_test_runner: has_source, ..place(nearest_own(depth), None) });
+        }
+        // PyTorch's other loops are over layers and parameters.
+        if frame.is_own || !file.contains("/torch/") || file.ends_with("lbfgs.py") {
+            let text = lines_until(file, lines.1);
+            has_source &= text.is_some();
+            if let Some(header) = text.and_then(|text| header_in(&text, lines.0 as usize)) {
+                let own = nearest_own(depth);
+                return Some(place(own, (own == depth).then_some(header as u32 + 1)));
+            }
         }
     }
-    let innermost = common.len().checked_sub(1)?;
-    Some(place(own_above(innermost).unwrap_or(innermost), None))
+    Some(place(nearest_own(common.len().checked_sub(1)?), None))
 }
 
-fn header_around(file: &str, (first, last): (u32, u32)) -> Option<u32> {
+fn lines_until(file: &str, last: u32) -> Option<Vec<String>> {
     let text = Vec::from_iter(source_files::lines_from(file.as_ref(), 1)?.take(last as usize));
-    header_in(&text, first as usize).filter(|_| text.len() == last as usize).map(|index| index as u32 + 1)
+    (text.len() == last as usize).then_some(text)
 }
 
 /// The index of the innermost loop statement that holds all the lines from number `first` on.

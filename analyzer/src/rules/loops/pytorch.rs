@@ -109,6 +109,7 @@ pub fn advice(finding: &Finding, library: Option<&Location>, reads_back: bool) -
         || matches!(operation, Operator("aten::to" | "aten::copy_"));
     Some(match operation {
         _ if inside("grad_scaler.py") => SCALER,
+        _ if inside("torch/optim/lbfgs.py") => IN_LIBRARY,
         _ if inside("torch/optim/") && reads_back => OPTIMIZER,
         Condition if inside("transformers/trainer.py") => NAN_FILTER,
         _ if is_copy && !reads_back && inside("accelerate/") => TRAINER_UPLOAD,

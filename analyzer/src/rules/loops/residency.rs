@@ -28,7 +28,7 @@ const UNCLEAR_STEPS: &str = "the trace has no addresses to tell layers from step
 struct Key {
     name: String,
     place: Option<(Option<String>, Option<u32>)>,
-    /// A hash of its kernels and ranges.
+    /// A hash of its kernels, callers and ranges.
     body: u64,
 }
 
@@ -38,8 +38,11 @@ impl Key {
     }
 
     fn of(subject: &Subject) -> Self {
-        let body = FxBuildHasher
-            .hash_one((subject.outline.signature, Vec::from_iter(subject.it.ranges.iter().map(|it| stem(it)))));
+        let body = FxBuildHasher.hash_one((
+            subject.outline.signature,
+            subject.outline.place.as_ref().map(|it| it.callers),
+            Vec::from_iter(subject.it.ranges.iter().map(|it| stem(it))),
+        ));
         match subject.is_marked() {
             true => Self::new(name(subject), None, 0),
             false => Self::new(name(subject), subject.location(), body),
