@@ -23,6 +23,7 @@ OTHER_RULES = {
 }
 # One forward pass, whose layers are no loop of steps. expected.json does not list it.
 WITHOUT_FINDINGS = ["kineto/particle_forward.json.gz"]
+WITHOUT_DEVICE_RECORDS = "kineto/hta_cupti_profiler.json.gz"
 # The runs, and the copies and bytes in each, over all findings.
 READBACKS = {
     "kineto/hta_diff_test.json.gz": (6, 10, 19_656),
@@ -66,12 +67,12 @@ def stats_comparisons(cuvet: str, packed: Path, original: Path, expected: Json) 
 
 def comparisons(cuvet: str, trace: Path, name: str, expected: Json) -> Iterator[Comparison]:
     status, report = analyze(cuvet, trace)
-    yield "complete", report["complete"], True
+    yield "complete", report["complete"], name != WITHOUT_DEVICE_RECORDS
     for key in ("kernels", "dtoh", "htod", "peak_device_bytes"):
         yield key, report["summary"][key], expected.get(key)
     rules = OTHER_RULES.get(name, set()) | ({"readback-per-run"} if expected["readback_per_run"] else set())
     yield "rules", {finding["rule"] for finding in report["findings"]}, rules
-    yield "exit status", status, int(expected["readback_per_run"])
+    yield "exit status", status, 2 if name == WITHOUT_DEVICE_RECORDS else int(expected["readback_per_run"])
 
     loops = [finding["details"] for finding in report["findings"] if finding["rule"] == "readback-per-run"]
     if name in READBACKS:

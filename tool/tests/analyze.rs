@@ -116,7 +116,7 @@ fn the_text_is_as_in_the_snapshots() {
     assert_eq!(code, 0);
     let (code, text, _) = analyze(incomplete(), &[]);
     expect_file!["snapshots/incomplete.txt"].assert_eq(&text);
-    assert_eq!((code, text.contains("clean")), (0, false));
+    assert_eq!((code, text.contains("clean")), (2, false));
 }
 
 #[test]

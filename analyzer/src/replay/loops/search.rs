@@ -95,7 +95,8 @@ impl Sequence<'_, '_> {
         {
             let coverage = self.coverage(&repeats);
             candidates.exclude(&repeats);
-            if largest.as_ref().is_some_and(|(known, _)| *known >= coverage) {
+            // Of equals the last, so that thousands of them are not peeled off one at a time.
+            if largest.as_ref().is_some_and(|(known, _)| *known > coverage) {
                 covered += coverage;
                 continue;
             }

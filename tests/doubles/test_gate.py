@@ -1,0 +1,90 @@
+"""`cuvet check` on ordinary pull requests to a PyTorch program."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from cuvet_cli import Json, output, run
+from recordings import CUVET
+
+SOURCE = (Path(__file__).resolve().parent / "project" / "train.py").read_text()
+LOGGING = "history.append((step, loss.item()))"
+UPDATE = "optimizer.step()"
+NEXT_LINE = "\n        "
+
+Edits = dict[str, str]
+
+HARMLESS: dict[str, Edits] = {
+    "renamed": {"train()": "fit()"},
+    "extracted": {
+        LOGGING: "history.append(scalar(loss))",
+        "def train": "def scalar(value):\n    return value.item()\n\n\ndef train",
+    },
+    "fixed": {LOGGING: "history.append(loss.detach() * 2 + 1)"},
+    "logs_less_often": {LOGGING: "step % 10 or history.append(loss.mean().item())"},
+    "logs_in_batches": {
+        LOGGING: f"history.append(loss.detach()){NEXT_LINE}step % 4 < 3 or torch.stack(history[-4:]).tolist()"
+    },
+}
+REGRESSIONS: dict[str, tuple[Edits, set[str]]] = {
+    "second_readback": ({UPDATE: f"{UPDATE}{NEXT_LINE}loss.isnan().item()"}, {"readback-per-run", "more-transfers"}),
+    "renamed_with_a_second_readback": (
+        {"train()": "fit()", UPDATE: f"{UPDATE}{NEXT_LINE}loss.isnan().item()"},
+        {"readback-per-run", "more-transfers"},
+    ),
+    "not_fused": ({"fused=True": "foreach=False"}, {"more-launches"}),
+    "new_wait": ({UPDATE: f"torch.cuda.synchronize(){NEXT_LINE}{UPDATE}"}, {"sync-per-run"}),
+    "larger_batches": ({"1280": "2560", "batch_size=32": "batch_size=64"}, {"more-transfers", "higher-peak"}),
+}
+
+
+def check(folder: Path, edits: Edits, *options: str, kernel_us: int = 20) -> Json:
+    source = SOURCE
+    for old, new in edits.items():
+        assert old in source
+        source = source.replace(old, new)
+    (folder / "cuvet.toml").touch()
+    (folder / "train.py").write_text(source)
+    command = ["env", "-C", folder, CUVET.path, "check", "--format=json", *options, "--", sys.executable, "train.py"]
+    report: Json = json.loads(output(run(command, {"DOUBLES_KERNEL_US": str(kernel_us)}), statuses=(0, 1)))
+    return report
+
+
+def errors(report: Json) -> set[str]:
+    findings = [it for it in report["findings"] if it["status"] in ("new", "worsened")]
+    return {it["rule"] for it in findings} | {it["check"] for it in report["gate"]["regressions"]}
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory: pytest.TempPathFactory) -> str:
+    folder = tmp_path_factory.mktemp("base")
+    assert [it["rule"] for it in check(folder, {}, "--update-baseline")["findings"]] == ["readback-per-run"]
+    return f"--baseline={folder}/cuvet-baseline.toml"
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_harmless_change_passes(baseline: str, tmp_path: Path, name: str) -> None:
+    assert errors(check(tmp_path, HARMLESS[name], baseline, kernel_us=300)) == set()
+
+
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_a_slowdown_fails(baseline: str, tmp_path: Path, name: str) -> None:
+    edits, expected = REGRESSIONS[name]
+    assert errors(check(tmp_path, edits, baseline)) == expected
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_pinned_loader_passes_at_any_device_speed(tmp_path: Path, workers: int) -> None:
+    edits = {LOGGING: "pass", "num_workers=0": f"num_workers={workers}"}
+    fast = check(tmp_path, edits, "--update-baseline", kernel_us=1)
+    slow = check(tmp_path, edits, kernel_us=5000)
+    assert slow["summary"]["peak_pinned_bytes"] > fast["summary"]["peak_pinned_bytes"]
+    assert errors(slow) == set()
+
+
+def test_running_out_of_memory_fails(tmp_path: Path) -> None:
+    edits = {LOGGING: "history.append(torch.empty(1 << 30, device='cuda'))"}
+    [finding] = check(tmp_path, edits, "--no-baseline")["findings"]
+    assert (finding["rule"], finding["level"], finding["details"]["result"]) == ("failed-call", "deny", "OutOfMemory")
