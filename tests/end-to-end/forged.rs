@@ -2,6 +2,7 @@
 
 use crate::harness::{Bench, CUVET, stderr};
 use cuvet_analyzer::{Options, Verdict};
+use cuvet_traces::{Call, Event, Fact, Launch, Op, Writer};
 use fastrand::Rng;
 use std::fs;
 use std::num::NonZeroUsize;
@@ -28,6 +29,10 @@ fn sealed(records: &[u8], stated_size: usize, times: &[u8]) -> Vec<u8> {
     let payload = stored.concat();
     let head = Vec::from_iter(sizes.into_iter().chain([crc32c::crc32c(&payload)]).flat_map(u32::to_le_bytes));
     [HEADER, &head, &crc32c::crc32c(&head).to_le_bytes(), &payload].concat()
+}
+
+fn call(op: Op) -> Event {
+    Event::Call(Call { function: "cuInit", start: 1, duration: 1, code: 0, stack: 0, op })
 }
 
 fn integer(value: u64) -> Vec<u8> {
@@ -104,10 +109,8 @@ fn no_cut_and_no_changed_byte_leaves_a_clean_trace_clean() {
         let analysis = cuvet_analyzer::analyze(&path, &Options::default(), NonZeroUsize::MIN);
         analysis.is_ok_and(|analysis| analysis.report.verdict == Verdict::Clean)
     };
-    let mut writer = cuvet_traces::Writer::new(Vec::new()).unwrap();
-    let call =
-        cuvet_traces::Call { function: "cuInit", start: 1, duration: 1, code: 0, stack: 0, op: cuvet_traces::Op::None };
-    writer.write(Default::default(), &cuvet_traces::Event::Call(call)).unwrap();
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.write(Default::default(), &call(Op::None)).unwrap();
     let whole = writer.finish().unwrap();
     assert!(is_clean(&whole));
     for at in 0..whole.len() {
@@ -138,6 +141,7 @@ fn what_is_over_a_limit_is_refused_in_little_memory() {
         (block(&integer(u64::MAX)), "cannot be decoded"),
         (block(&endless), "cannot be decoded"),
         (block(&framed(&[1, 252, 0, 0, 16, 0, 0])), "number is too high"),
+        (block(&framed(&[&[1, 0], &framed(&[b'a'; 1025])[..]].concat())), "name is longer than 1,024 bytes"),
         (json(&nested(100_000)), "\"calls\": 2"),
         (json(&wide), "`args` are over 4 MiB"),
     ] {
@@ -149,15 +153,54 @@ fn what_is_over_a_limit_is_refused_in_little_memory() {
     }
 }
 
+/// Traces that shrink as far as any can: long names, long lists, graphs with large parameters, and steady loops.
+fn repetitive_traces() -> [Vec<u8>; 6] {
+    let (name, parameters) = ("a".repeat(2 * MEBIBYTE), vec![0; 32_000]);
+    let kernel = |length, handle| Event::Fact(Fact::Kernel { handle, name: Some(&name[..length]), parameters: None });
+    let launch = |function| call(Op::Launch(Launch { function, parameters: &parameters, ..Launch::default() }));
+    let capture = call(Op::CaptureBegin { stream: 0, mode: 0, graph: 0, dependencies: Vec::new() });
+    let graph = Event::Fact(Fact::Graph { exec: 1, nodes: vec![cuvet_traces::Node::Empty; 300_000] });
+    let write = |events: &mut dyn Iterator<Item = Event>| {
+        let mut writer = Writer::new(Vec::new()).unwrap();
+        events.for_each(|event| writer.write(Default::default(), &event).unwrap());
+        writer.finish().unwrap()
+    };
+    [
+        write(&mut [kernel(name.len(), 1)].into_iter()),
+        write(&mut (0..600).map(|handle| kernel(100_000, handle))),
+        write(&mut [graph].into_iter()),
+        write(&mut [capture].into_iter().chain((0..1900).map(|_| launch(1)))),
+        write(&mut (0..700_000).map(|_| call(Op::ContextPush { context: 1 }))),
+        write(&mut (0..1900).map(|_| launch(1))),
+    ]
+}
+
+#[test]
+fn a_file_that_expands_too_far_is_refused_and_the_writer_makes_none() {
+    let bench = Bench::without_driver();
+    let read = |bytes: &[u8]| {
+        fs::write(bench.path("small"), bytes).unwrap();
+        cuvet_traces::read(&bench.path("small"), &mut |_, _| std::ops::ControlFlow::Continue(()))
+    };
+    let refused = repetitive_traces().map(|written| {
+        read(&written).unwrap();
+        let [records, times] = columns(&written);
+        let unpadded = read(&sealed(&records, records.len(), &times));
+        unpadded.inspect_err(|error| assert!(error.to_string().contains("1,024 times its size"), "{error}")).is_err()
+    });
+    // Earlier releases wrote the last kind with no padding.
+    assert_eq!(refused, [true, true, true, true, true, false]);
+}
+
 #[test]
 fn a_trace_that_needs_more_memory_than_there_is_gets_an_error_and_leaves_no_file() {
     let bench = Bench::without_driver();
-    let mut writer = cuvet_traces::Writer::new(fs::File::create(bench.path("large")).unwrap()).unwrap();
+    let mut writer = Writer::new(fs::File::create(bench.path("large")).unwrap()).unwrap();
     for number in 0..8 {
-        let function = &number.to_string().repeat(12 * MEBIBYTE);
-        let call =
-            cuvet_traces::Call { function, start: 1, duration: 1, code: 0, stack: 0, op: cuvet_traces::Op::None };
-        writer.write(Default::default(), &cuvet_traces::Event::Call(call)).unwrap();
+        let name = &number.to_string().repeat(12 * MEBIBYTE);
+        let kernel = Fact::Kernel { handle: number, name: Some(name), parameters: None };
+        writer.write(Default::default(), &Event::Fact(kernel)).unwrap();
+        writer.write(Default::default(), &Event::Fact(Fact::Gap { reason: name })).unwrap();
     }
     writer.finish().unwrap();
     for command in [

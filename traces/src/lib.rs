@@ -20,7 +20,7 @@ mod files;
 pub use error_kind::CudaErrorKind;
 pub use event::{Aspect, Call, Ending, Event, Fact, FrameKind, Origin, Parameter, SourceLine};
 #[cfg(feature = "files")]
-pub use files::{ReadError, Writer, read, read_opened};
+pub use files::{ReadError, Redactor, Writer, read, read_opened};
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};
 pub use pool_change::{Heap, PoolChange};
 pub use probe::{Fault, FaultKind, Probe, Traffic};

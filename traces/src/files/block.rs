@@ -1,5 +1,6 @@
 //! The container of a packed file: a header, then checksummed blocks of two compressed columns.
 
+use super::expansion::ExpansionMeter;
 use super::{ReadError, field};
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -13,6 +14,7 @@ const VERSION: u32 = 1;
 const MAX_COLUMN_BYTES: usize = 64 << 20;
 const HEAD_BYTES: usize = 24;
 const ZSTD_LEVEL: i32 = 3;
+const ZSTD_SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 
 /// Times are noise and records repeat, so they compress far better apart.
 #[derive(Default)]
@@ -25,6 +27,7 @@ pub struct BlockWriter<W> {
     output: W,
     compressor: zstd::bulk::Compressor<'static>,
     checksum: u32,
+    offset: u64,
 }
 
 impl<W: Write> BlockWriter<W> {
@@ -35,14 +38,21 @@ impl<W: Write> BlockWriter<W> {
         // Records repeat whole, and far apart. Fewer and longer matches are smaller, and faster to read.
         compressor.set_parameter(CParameter::MinMatch(7))?;
         compressor.set_parameter(CParameter::WindowLog(22))?;
-        Ok(Self { output, compressor, checksum: 0 })
+        Ok(Self { output, compressor, checksum: 0, offset: (MAGIC.len() + size_of_val(&VERSION)) as u64 })
     }
 
-    pub fn write(&mut self, columns: &Columns) -> io::Result<()> {
+    /// `meter` has weighed the records up to the end of this block.
+    pub fn write(&mut self, columns: &Columns, meter: &ExpansionMeter) -> io::Result<()> {
+        let (records, mut times) =
+            (self.compressor.compress(&columns.records)?, self.compressor.compress(&columns.times)?);
+        let padding = meter.shortfall(self.offset + (HEAD_BYTES + records.len() + times.len()) as u64);
+        if padding > 0 {
+            times.extend([ZSTD_SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
+            times.resize(times.len() + padding as usize, 0);
+        }
         let mut head = Vec::with_capacity(HEAD_BYTES);
         let mut payload = Vec::new();
-        for plain in [&columns.records, &columns.times] {
-            let stored = self.compressor.compress(plain)?;
+        for (stored, plain) in [(records, &columns.records), (times, &columns.times)] {
             head.extend((stored.len() as u32).to_le_bytes());
             head.extend((plain.len() as u32).to_le_bytes());
             payload.extend(stored);
@@ -51,6 +61,7 @@ impl<W: Write> BlockWriter<W> {
         self.checksum = crc32c::crc32c_append(self.checksum, &payload);
         head.extend(self.checksum.to_le_bytes());
         head.extend(crc32c::crc32c(&head).to_le_bytes());
+        self.offset += (head.len() + payload.len()) as u64;
         self.output.write_all(&head)?;
         self.output.write_all(&payload)
     }
@@ -127,6 +138,20 @@ impl<'a, R: Read> BlockReader<'a, R> {
 
     pub fn corrupt(&self, what: &'static str) -> ReadError {
         ReadError::corrupt(self.path, self.block_offset, what)
+    }
+
+    #[cold]
+    pub fn over_limit(&self, what: &'static str) -> ReadError {
+        ReadError::OverLimit { path: self.path.into(), offset: self.block_offset, what }
+    }
+
+    /// An error if the records that `meter` has weighed are too much for the blocks read so far.
+    #[inline(always)]
+    pub fn check_expansion(&self, meter: &ExpansionMeter) -> Result<(), ReadError> {
+        match meter.shortfall(self.offset) {
+            0 => Ok(()),
+            _ => Err(self.over_limit("its records expand to more than 32 MiB plus 1,024 times its size")),
+        }
     }
 
     fn fetch(&mut self, length: usize) -> Result<bool, ReadError> {

@@ -4,15 +4,18 @@ mod archiver;
 mod block;
 mod chunk;
 mod device_times;
+mod expansion;
 mod folder;
 mod hot_calls;
 mod packed;
+mod redaction;
 mod spool_file;
 mod spool_thread;
 mod writer;
 
 pub use archiver::{Archiver, Pass};
 pub use folder::spools_in;
+pub use redaction::Redactor;
 pub use writer::Writer;
 
 use crate::{Event, Origin};
@@ -73,6 +76,8 @@ pub enum ReadError {
     Version { path: PathBuf, version: u32 },
     #[error("{path} is corrupt near byte {offset}: {what}; copy or record it again")]
     Corrupt { path: PathBuf, offset: u64, what: &'static str },
+    #[error("{path} is over a limit near byte {offset}: {what}. cuvet writes no such file; record it again")]
+    OverLimit { path: PathBuf, offset: u64, what: &'static str },
 }
 
 impl ReadError {

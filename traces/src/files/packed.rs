@@ -1,8 +1,9 @@
 //! Reads the events of a packed file, front to back.
 
 use super::block::{self, BlockReader, Columns};
+use super::expansion::{ExpansionMeter, LARGE_RECORD_BYTES, MAX_FUNCTION_NAME_BYTES};
 use super::hot_calls::{self, counted, field};
-use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap, folder, lend};
+use super::{FunctionNames, ReadError, Stop, Visitor, emit_gap, folder, lend};
 use crate::record::{CALL, MAX_RECORD_BYTES, Record, take};
 use crate::{Call, Event, Fact, Op, Origin, spool};
 use std::fs::File;
@@ -31,6 +32,7 @@ pub fn read_opened(path: &Path, mut file: impl Read, visit: &mut Visitor) -> Res
 fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Result<(), Stop> {
     let mut columns = Columns::default();
     let mut names = FunctionNames::default();
+    let mut meter = ExpansionMeter::default();
     let mut origin = Origin::default();
     let mut previous_end = 0u64;
     while blocks.read(&mut columns)? {
@@ -38,6 +40,15 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
         while !records.is_empty() {
             let undecodable = || blocks.corrupt("a record cannot be decoded");
             let mut frame = counted(&mut records).filter(|it| it.len() <= MAX_RECORD_BYTES).ok_or_else(undecodable)?;
+            meter.add_record(frame.len());
+            if frame.len() > LARGE_RECORD_BYTES {
+                blocks.check_expansion(&meter)?;
+            }
+            let mut pass = |event: &Event| {
+                meter.add_event(origin, event);
+                blocks.check_expansion(&meter)?;
+                lend(visit, origin, event)
+            };
             if let Some((function, code, stack, mut arguments)) = call_in(frame) {
                 let function = names.get(function).ok_or_else(|| blocks.corrupt("a call has no function"))?;
                 let (gap, duration) =
@@ -50,26 +61,37 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
                 if let Event::Call(Call { op, .. }) = &mut *event
                     && hot_calls::decode(arguments, op).is_some()
                 {
-                    lend(visit, origin, &event)?;
+                    pass(&event)?;
                 } else {
-                    emit(visit, origin, call(take(&mut arguments).ok_or_else(undecodable)?))?;
+                    pass(&call(take(&mut arguments).ok_or_else(undecodable)?))?;
                 }
                 continue;
             }
             match take(&mut frame).ok_or_else(undecodable)? {
                 Record::Call { .. } => return Err(undecodable().into()),
+                Record::Function { name, .. } if name.len() > MAX_FUNCTION_NAME_BYTES => {
+                    return Err(blocks.over_limit("a function's name is longer than 1,024 bytes").into());
+                }
                 Record::Function { number, name } => {
                     names.define(number, name).ok_or_else(|| blocks.corrupt("a function's number is too high"))?;
                 }
-                Record::Fact(fact) => emit(visit, origin, Event::Fact(fact))?,
+                Record::Fact(fact) => pass(&Event::Fact(fact))?,
                 Record::Origin(next) => origin = next,
-                Record::End if records.is_empty() && blocks.at_end()? => return Ok(()),
-                Record::End => return Err(blocks.corrupt("data follows the end of the trace").into()),
+                Record::End => {
+                    let is_last = records.is_empty() && blocks.at_end()?;
+                    return if is_last {
+                        Ok(())
+                    } else {
+                        Err(blocks.corrupt("data follows the end of the trace").into())
+                    };
+                }
                 Record::Timed { .. } | Record::DeviceTime { .. } | Record::Unknown => {
-                    emit(visit, origin, Event::Fact(Fact::Unknown))?
+                    pass(&Event::Fact(Fact::Unknown))?
                 }
             }
         }
+        meter.add_unused(times.len());
+        blocks.check_expansion(&meter)?;
     }
     emit_gap(visit, Origin::default(), &format!("the file is cut off after {} bytes", blocks.offset()))
 }

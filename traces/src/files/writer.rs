@@ -1,6 +1,8 @@
 //! Writes events to a packed file.
 
 use super::block::{BlockWriter, Columns};
+use super::expansion::{ExpansionMeter, MAX_FUNCTION_NAME_BYTES};
+use super::hot_calls::counted;
 use crate::record::{CALL, ENCODING, MAX_RECORD_BYTES, Record, put_frame};
 use crate::{Event, Origin};
 use rustc_hash::FxHashMap;
@@ -13,6 +15,7 @@ const LARGEST_BLOCK: usize = 4 << 20;
 pub struct Writer<W> {
     blocks: BlockWriter<W>,
     columns: Columns,
+    meter: ExpansionMeter,
     frame: Vec<u8>,
     plain_bytes_written: usize,
     functions: FxHashMap<Box<str>, u32>,
@@ -25,6 +28,7 @@ impl<W: Write> Writer<W> {
         Ok(Self {
             blocks: BlockWriter::new(output)?,
             columns: Columns::default(),
+            meter: ExpansionMeter::default(),
             // Zeroed pages cost nothing until they are used.
             frame: vec![0; MAX_RECORD_BYTES],
             plain_bytes_written: 0,
@@ -51,6 +55,7 @@ impl<W: Write> Writer<W> {
             }
             Event::Fact(fact) => self.put(&Record::Fact(fact.clone()))?,
         }
+        self.meter.add_event(origin, event);
         // Blocks grow with the file, so that even a short file that is cut off loses only a small share.
         if self.columns.records.len() >= (self.plain_bytes_written / 4).clamp(SMALLEST_BLOCK, LARGEST_BLOCK) {
             self.write_block()?;
@@ -71,6 +76,9 @@ impl<W: Write> Writer<W> {
         if let Some(&number) = self.functions.get(name) {
             return Ok(number);
         }
+        if name.len() > MAX_FUNCTION_NAME_BYTES {
+            return Err(io::Error::other("a function's name is longer than 1,024 bytes"));
+        }
         let number = self.functions.len() as u32;
         self.functions.insert(name.into(), number);
         self.put(&Record::Function { number, name })?;
@@ -79,13 +87,15 @@ impl<W: Write> Writer<W> {
 
     fn put(&mut self, record: &impl serde::Serialize) -> io::Result<()> {
         let length = put_frame(record, &mut self.frame).ok_or_else(|| io::Error::other("an event is over 16 MiB"))?;
-        self.columns.records.extend_from_slice(&self.frame[..length]);
+        let frame = &self.frame[..length];
+        self.meter.add_record(counted(&mut &*frame).map_or(length, <[u8]>::len));
+        self.columns.records.extend_from_slice(frame);
         Ok(())
     }
 
     fn write_block(&mut self) -> io::Result<()> {
         if !self.columns.records.is_empty() {
-            self.blocks.write(&self.columns)?;
+            self.blocks.write(&self.columns, &self.meter)?;
             self.plain_bytes_written += self.columns.records.len();
             self.columns.records.clear();
             self.columns.times.clear();
