@@ -5,20 +5,42 @@ use crate::render::text::count;
 use crate::tell;
 use anyhow::{Context, Result};
 use cuvet_analyzer::TraceError;
-use cuvet_traces::{Aspect, Event, Fact, Origin, ReadError, Writer};
+use cuvet_traces::{Aspect, Event, Fact, Origin, ReadError, Redactor, Writer};
 use std::fs::File;
 use std::io::BufWriter;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-/// Packs `source`, after what `record` has to say if it was recorded just now, which also lets it be empty.
-pub fn pack(source: &Path, preface: Vec<Fact>, destination: &Destination) -> Result<Contents> {
-    let cannot_write = || destination.cannot_write();
-    destination.write(|file| crate::progress::during(&[source], || write(source, preface, file, cannot_write)))
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct KeepParameters {
+    /// Keep every byte of kernel parameters, not only scalars and CUDA addresses; they may hold stray process memory
+    #[arg(long)]
+    keep_parameters: bool,
 }
 
-fn write(source: &Path, preface: Vec<Fact>, file: &File, cannot_write: impl Fn() -> String) -> Result<Contents> {
+impl KeepParameters {
+    fn redactor(self) -> Option<Redactor> {
+        let value = std::env::var_os("CUVET_KEEP_PARAMETERS").unwrap_or_default();
+        let is_off = ["", "0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off));
+        (is_off && !self.keep_parameters).then(Redactor::default)
+    }
+}
+
+/// Packs `source`, after what `record` has to say if it was recorded just now, which also lets it be empty.
+pub fn pack(source: &Path, preface: Vec<Fact>, destination: &Destination, keep: KeepParameters) -> Result<Contents> {
+    let cannot_write = || destination.cannot_write();
+    destination.write(|file| crate::progress::during(&[source], || write(source, preface, file, keep, cannot_write)))
+}
+
+fn write(
+    source: &Path,
+    preface: Vec<Fact>,
+    file: &File,
+    keep: KeepParameters,
+    cannot_write: impl Fn() -> String,
+) -> Result<Contents> {
     let mut writer = Writer::new(BufWriter::new(file)).with_context(&cannot_write)?;
+    let mut redactor = keep.redactor();
     let may_be_empty = !preface.is_empty();
     let mut contents = Contents::default();
     let preface = preface.into_iter().map(Event::Fact);
@@ -27,7 +49,10 @@ fn write(source: &Path, preface: Vec<Fact>, file: &File, cannot_write: impl Fn()
     let read = cuvet_analyzer::read(source, &mut |origin, event| {
         contents.add(event);
         if written.is_ok() {
-            written = writer.write(origin, event);
+            written = match &mut redactor {
+                Some(redactor) => redactor.pass(origin, event, |event| writer.write(origin, event)),
+                None => writer.write(origin, event),
+            };
         }
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });

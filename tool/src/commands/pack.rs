@@ -12,10 +12,12 @@ pub struct Args {
     /// The trace file to write
     #[arg(short, long, value_name = "FILE", default_value = "trace.cuvet")]
     output: PathBuf,
+    #[command(flatten)]
+    keep: crate::packing::KeepParameters,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let destination = Destination::of_trace(&args.output, std::slice::from_ref(&args.folder))?;
-    crate::packing::pack(&args.folder, Vec::new(), &destination)?.tell(Some(&args.output));
+    crate::packing::pack(&args.folder, Vec::new(), &destination, args.keep)?.tell(Some(&args.output));
     Ok(ExitCode::SUCCESS)
 }

@@ -59,6 +59,11 @@ pub struct Options {
     /// The libraries to record beside the driver: some of nvrtc, cublas, cusparse, cutensor and nccl [default: all]
     #[arg(long, value_name = "LIST|none", value_parser = library_list)]
     libraries: Option<String>,
+    /// Record the ranges of Python's `nvtx` package, which then checks its arguments and may raise
+    #[arg(long)]
+    python_nvtx: bool,
+    #[command(flatten)]
+    keep: packing::KeepParameters,
     /// Stop recording, and mark the trace incomplete, before it takes more of the disk than this; the command runs on
     #[arg(long, value_name = "SIZE", value_parser = sizes::limit)]
     max_size: Option<u64>,
@@ -83,6 +88,7 @@ impl Options {
             ("CUVET_HASH_UPLOADS", on(self.hash_uploads)),
             ("CUVET_SYNC_LAUNCHES", on(self.sync_launches)),
             ("CUVET_GPU_TIMES", on(self.gpu_times)),
+            ("CUVET_PYTHON_NVTX", on(self.python_nvtx)),
             ("CUVET_STACKS", self.no_stacks.then(|| "0".to_owned())),
             ("CUVET_REDZONE", self.redzone.map(|bytes| bytes.to_string())),
             ("CUVET_MAX_SIZE", self.max_size.map(|bytes| bytes.to_string())),
@@ -168,7 +174,7 @@ fn finish(
     let place = spools.place();
     let loss = (missing > 0).then(|| describe_loss(missing, spools));
     let facts = Vec::from_iter([command].into_iter().chain(loss.as_deref().map(|reason| Fact::Gap { reason })));
-    let contents = match (packing::pack(spools.path(), facts, destination), &place) {
+    let contents = match (packing::pack(spools.path(), facts, destination, args.options.keep), &place) {
         (Ok(contents), _) => contents,
         (Err(error), None) => return tell(format_args!("error: {error:#}; the folder of spools is gone too")),
         (Err(error), Some(kept)) => {
