@@ -81,3 +81,37 @@ fn a_trace_holds_the_command_line_and_neither_the_environment_nor_a_buffer() {
         assert!(!holds(b"SECRET") && !secret.as_bytes().windows(6).any(holds));
     }
 }
+
+#[test]
+fn a_finished_trace_keeps_only_the_scalars_and_cuda_addresses_of_kernel_parameters() {
+    let secret = "s3cr3t-t0k3n-0f-the-user";
+    let bench = Bench::with_simulated_driver();
+    bench.build("process/parameters.c", "parameters", &["-g", "-lcuda"]);
+    let holds_secret = |trace: &str| {
+        let records = crate::forged::columns(&fs::read(bench.path(trace)).unwrap()).concat();
+        records.windows(6).any(|window| secret.as_bytes().windows(6).any(|part| part == window))
+    };
+    let run = |arguments: &[&str], keep: &str| {
+        let mut command = bench.command(CUVET);
+        stdout(&command.args(arguments).env("SECRET", secret).env("CUVET_KEEP_PARAMETERS", keep).output().unwrap())
+    };
+    let kept = run(&["record", "./parameters"], "");
+    let calls = bench.recorded().calls;
+    let parameters = calls.iter().flat_map(|call| [&call["args"], &call["args"]["work"]["launch"]]);
+    assert_eq!(Vec::from_iter(parameters.filter_map(|launch| launch["parameters"].as_str())), [&kept; 4]);
+    assert!(!holds_secret("trace.cuvet"));
+
+    assert!(bench.preloaded("./parameters").env("SECRET", secret).output().unwrap().status.success());
+    for (arguments, keep, is_kept) in [
+        (&["pack", "spools", "-o", "out"][..], "0", false),
+        (&["pack", "spools", "-o", "out"], "1", true),
+        (&["pack", "spools", "-o", "out", "--keep-parameters"], "", true),
+        (&["check", "--no-baseline", "--keep", "out", "--", "./parameters"], "", false),
+        (&["record", "-o", "out", "./parameters"], "1", true),
+        (&["record", "-o", "out", "--keep-parameters", "./parameters"], "", true),
+    ] {
+        run(arguments, keep);
+        assert_eq!(holds_secret("out"), is_kept, "{arguments:?} {keep}");
+        fs::remove_file(bench.path("out")).unwrap();
+    }
+}
