@@ -4,6 +4,7 @@
 compile_error!("the cuvet shim supports only x86-64 Linux with glibc");
 
 pub mod thunks;
+pub mod valgrind;
 
 use crate::{lifecycle, loader};
 use std::arch::naked_asm;
@@ -42,6 +43,29 @@ pub fn registers(base: &mut usize) -> crate::stacks::Registers {
         );
     }
     crate::stacks::Registers { instruction: usize::wrapping_sub(instruction, 1), stack, saved_base }
+}
+
+/// Calls `function(argument)` with the stack pointer at `top`, which is aligned to 16 bytes.
+#[unsafe(naked)]
+pub unsafe extern "C" fn call_on_stack(
+    argument: *mut c_void,
+    function: unsafe extern "C" fn(*mut c_void),
+    top: *mut c_void,
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
 }
 
 /// Proof that the processor has an instruction for CRC-32C.

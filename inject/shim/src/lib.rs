@@ -10,6 +10,7 @@ mod bypass;
 mod contexts;
 mod decode;
 mod driver;
+mod heap;
 mod instrument;
 mod interpose;
 mod libraries;

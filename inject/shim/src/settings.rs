@@ -19,6 +19,7 @@ pub struct Settings {
     pub quiet: bool,
     pub options: Options,
     pub stacks: bool,
+    pub python_nvtx: bool,
     pub libraries: Result<Vec<Library>, UnknownLibrary>,
     pub instrument: Option<Instrument>,
     pub redzone: Option<String>,
@@ -55,6 +56,7 @@ pub fn get() -> &'static Settings {
                 sync_launches: is_on(c"CUVET_SYNC_LAUNCHES"),
             },
             stacks: variable(c"CUVET_STACKS").is_none() || is_on(c"CUVET_STACKS"),
+            python_nvtx: is_on(c"CUVET_PYTHON_NVTX"),
             libraries: Library::parse_list(&variable(c"CUVET_LIBRARIES").unwrap_or("all".into()).to_string_lossy()),
             instrument: text(c"CUVET_INSTRUMENT").map(|tools| Instrument {
                 tools,

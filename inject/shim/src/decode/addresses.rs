@@ -1,7 +1,9 @@
 //! Finds out what kind of memory the pointers of an untyped copy are, where the trace would not otherwise tell.
 
 use super::{Call, ask, lock, may_end_context};
+use crate::heap::{self, Room};
 use crate::table::Function;
+use crate::unnoticed;
 use cuvet_traces::{Alloc, Memory, Op, Place, Space};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,6 +14,7 @@ const PAGE: u64 = 4096;
 /// The host's `free` is not seen, so answers about pageable memory are dropped when there are this many.
 const MAX_PAGEABLE_RANGES: usize = 1 << 16;
 const SMALLEST_BATCH: usize = 64;
+const RECENT_ANSWERS: usize = 8;
 
 #[derive(Default)]
 pub struct Registry {
@@ -29,21 +32,32 @@ struct Ranges {
     pageable: BTreeMap<u64, (u64, Space)>,
     /// Allocations and frees that are not yet in `driver`, oldest first. One by one, each would miss the cache at every
     /// level of a large map; many programs never ask about an address, and then they go in by the sorted batch.
-    waiting: Vec<(u64, Option<(u64, Space)>)>,
+    waiting: Vec<Change>,
+}
+
+struct Change {
+    start: u64,
+    sequence: usize,
+    /// `None` for a free.
+    range: Option<(u64, Space)>,
 }
 
 impl Ranges {
     fn set_later(&mut self, start: u64, range: Option<(u64, Space)>) {
-        self.waiting.push((start, range));
+        let sequence = self.waiting.len();
+        self.waiting.with_room(1).push(Change { start, sequence, range });
         if self.waiting.len() >= (self.driver.len() / 4).max(SMALLEST_BATCH) {
             self.catch_up();
         }
     }
 
     fn catch_up(&mut self) {
-        // Stable, so the last change of an address wins.
-        self.waiting.sort_by_key(|&(start, _)| start);
-        for (start, range) in self.waiting.drain(..) {
+        if self.waiting.len() >= SMALLEST_BATCH {
+            // The last change of an address must win, and a stable sort would allocate.
+            unnoticed::run_deep(|| self.waiting.sort_unstable_by_key(|change| (change.start, change.sequence)));
+        }
+        for Change { start, range, .. } in self.waiting.drain(..) {
+            heap::give_up_if_stopped();
             match range {
                 Some(range) => self.driver.insert(start, range),
                 None => self.driver.remove(&start),
@@ -64,7 +78,7 @@ type Answer = (Range<u64>, Space);
 #[derive(Default)]
 pub struct Cache {
     generation: u64,
-    recent: [Option<Answer>; 8],
+    recent: Vec<Answer>,
     next: usize,
 }
 
@@ -83,6 +97,10 @@ impl Registry {
             _ if may_end_context(op) => self.change(|ranges| (ranges.driver, ranges.waiting) = Default::default()),
             _ => {}
         }
+    }
+
+    pub fn forget(&self) {
+        self.change(|ranges| *ranges = Ranges::default());
     }
 
     /// Whether one side of a copy is memory that the host can read without moving it.
@@ -146,9 +164,10 @@ impl Call<'_> {
         let (registry, cache) = (&self.shared.addresses, &mut self.own.addresses);
         let generation = registry.generation.load(Ordering::Acquire);
         if cache.generation != generation {
-            *cache = Cache { generation, ..Cache::default() };
+            cache.generation = generation;
+            cache.recent.clear();
         }
-        if let Some((_, space)) = cache.recent.iter().flatten().find(|(range, _)| range.contains(&address)) {
+        if let Some((_, space)) = cache.recent.iter().find(|(range, _)| range.contains(&address)) {
             return *space;
         }
         let answer = registry.find(address).or_else(|| {
@@ -158,8 +177,12 @@ impl Call<'_> {
         let Some((range, space)) = answer else { return Space::Untyped };
         // The trace tells a recorded allocation's kind.
         let space = if matches!(space, Space::Host | Space::Device) { Space::Untyped } else { space };
-        cache.next = (cache.next + 1) % cache.recent.len();
-        cache.recent[cache.next] = Some((range, space));
+        if cache.recent.len() < RECENT_ANSWERS {
+            cache.recent.push((range, space));
+        } else {
+            cache.next = (cache.next + 1) % RECENT_ANSWERS;
+            cache.recent[cache.next] = (range, space);
+        }
         space
     }
 }

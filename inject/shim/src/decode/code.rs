@@ -2,6 +2,7 @@
 
 use super::pointers::valid_prefix;
 use super::{Call, Pointer, Text, ask};
+use crate::heap::Room;
 use crate::table::Function;
 use cuvet_traces::Op;
 use std::ffi::OsStr;
@@ -15,6 +16,15 @@ pub enum Source {
 /// The keys, the values and their count.
 pub type JitOptions = (Pointer<u32>, Pointer<Text>, u32);
 
+fn entry_signatures(ptx: &[u8]) -> Vec<cuvet_ptx::EntrySignature> {
+    const BYTES_PER_ENTRY: usize = 1024;
+    let entries = ptx.windows(".entry".len()).filter(|word| word == b".entry").count();
+    // The parser cannot survive a lack of memory, so that must show beforehand.
+    let room = entries * BYTES_PER_ENTRY + if str::from_utf8(ptx).is_ok() { 0 } else { 4 * ptx.len() };
+    std::hint::black_box(Vec::<u8>::new().with_room(room));
+    cuvet_ptx::entry_signatures(&String::from_utf8_lossy(ptx))
+}
+
 impl<'t> Call<'t> {
     pub fn load(&self, out: Pointer<u64>, library: bool, source: Source, options: Option<JitOptions>) -> Op<'t> {
         let module = self.output(out);
@@ -22,21 +32,21 @@ impl<'t> Call<'t> {
             self.shared.kernels.learn_signatures(module, || self.signatures(&source));
         }
         let path = if let Source::File(path) = source { self.text(path) } else { None };
-        let log = options.filter(|_| !self.succeeded).and_then(|options| self.error_log(options));
+        // After a failure of another kind, the buffer holds whatever the program left there.
+        let has_compiled = matches!(self.code, 200 | 202..400);
+        let log = options.filter(|_| has_compiled).and_then(|options| self.error_log(options));
         Op::ModuleLoad { module, library, path, log }
     }
 
     /// A binary image has a NUL within its first few bytes, and so yields no entry.
     fn signatures(&self, source: &Source) -> Option<Vec<cuvet_ptx::EntrySignature>> {
         match *source {
-            Source::Image(image) => {
-                Some(cuvet_ptx::entry_signatures(&self.c_string_within(image, usize::MAX)?.to_string_lossy()))
-            }
+            Source::Image(image) => Some(entry_signatures(self.c_string_within(image, usize::MAX)?.to_bytes())),
             Source::File(path) => {
                 let path = std::path::Path::new(OsStr::from_bytes(self.c_string(path)?.to_bytes()));
                 // Reading a pipe again would block.
-                let text = crate::unnoticed::run(|| path.is_file().then(|| std::fs::read_to_string(path)))??;
-                Some(cuvet_ptx::entry_signatures(&text.ok()?))
+                let text = crate::unnoticed::run_deep(|| path.is_file().then(|| std::fs::read(path)))??;
+                Some(entry_signatures(&text.ok()?))
             }
         }
     }

@@ -4,10 +4,12 @@
 use super::pointers::valid_prefix;
 use super::{Call, ask, lock, may_end_context};
 use crate::driver;
+use crate::heap::{self, Room};
 use crate::table::Function;
 use cuvet_ptx::EntrySignature;
 use cuvet_traces::{CudaErrorKind, Fact, Op, Parameter};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -33,7 +35,7 @@ pub struct Registry {
 #[derive(Default)]
 struct Known {
     handles: FxHashMap<u64, Handle>,
-    libraries: FxHashSet<u64>,
+    libraries: BTreeSet<u64>,
     library_of_module: FxHashMap<u64, u64>,
     /// By owner, the handles and modules that are or once were its own, so that unloading it need not look at all.
     owned: FxHashMap<u64, Vec<u64>>,
@@ -86,8 +88,12 @@ impl Registry {
     pub fn learn_signatures(&self, module: u64, read: impl FnOnce() -> Option<Vec<EntrySignature>>) {
         if driver::address(Function::cuFuncGetParamInfo) == 0 {
             let signatures = read().unwrap_or_default();
-            lock(&self.known).signatures.insert(module, signatures);
+            lock(&self.known).signatures.with_room(1).insert(module, signatures);
         }
+    }
+
+    pub fn forget(&self) {
+        *lock(&self.known) = Known::default();
     }
 
     /// The family of a handle that is known to be alive, the first time that a launch of it is refused.
@@ -125,8 +131,8 @@ impl Known {
                 return self.forget_owned_by(module);
             }
             Op::LibraryModule { library, module } if self.library_of_module.get(&module) != Some(&library) => {
-                self.library_of_module.insert(module, library);
-                self.owned.entry(library).or_default().push(module);
+                self.library_of_module.with_room(1).insert(module, library);
+                self.owned.with_room(1).entry(library).or_default().with_room(1).push(module);
             }
             Op::FunctionGet { function, module, name } => return self.add(function, module, Some(name)),
             Op::FunctionList { module, ref functions } => {
@@ -155,6 +161,7 @@ impl Known {
     }
 
     fn add(&mut self, handle: u64, module: u64, name: Option<&str>) -> bool {
+        heap::give_up_if_stopped();
         let family = Some(if self.libraries.contains(&module) { Family::Kernel } else { Family::Function });
         let owner = self.library_of_module.get(&module).copied().unwrap_or(module);
         self.put(handle, Handle { owner, family, name: name.map(String::from), ..Handle::default() })
@@ -162,7 +169,7 @@ impl Known {
 
     fn put(&mut self, handle: u64, new: Handle) -> bool {
         if self.handles.get(&handle).is_some_and(|old| old.owner != new.owner) {
-            self.owned.entry(new.owner).or_default().push(handle);
+            self.owned.with_room(1).entry(new.owner).or_default().with_room(1).push(handle);
         }
         let old = self.entry(handle, new.owner);
         let same = old.owner == new.owner && old.family == new.family && (new.name.is_none() || old.name == new.name);
@@ -171,8 +178,8 @@ impl Known {
 
     /// What is known of `handle`, which becomes `owner`'s if that is nothing.
     fn entry(&mut self, handle: u64, owner: u64) -> &mut Handle {
-        self.handles.entry(handle).or_insert_with(|| {
-            self.owned.entry(owner).or_default().push(handle);
+        self.handles.with_room(1).entry(handle).or_insert_with(|| {
+            self.owned.with_room(1).entry(owner).or_default().with_room(1).push(handle);
             Handle { owner, ..Handle::default() }
         })
     }
@@ -265,7 +272,7 @@ impl Call<'_> {
         }
         let kernel = self.shared.kernels.kernel(handle);
         self.note(Fact::Kernel { handle, name: kernel.name.as_deref(), parameters: kernel.parameters.clone() });
-        self.own.kernels.kernels.insert(handle, kernel.clone());
+        self.own.kernels.kernels.with_room(1).insert(handle, kernel.clone());
         kernel
     }
 }

@@ -30,6 +30,14 @@ pub struct SharedKnowledge {
     devices_counted: AtomicBool,
 }
 
+impl SharedKnowledge {
+    /// Frees what grows with the program, once the recording has stopped.
+    pub fn forget(&self) {
+        self.kernels.forget();
+        self.addresses.forget();
+    }
+}
+
 /// A thread's copies from [`SharedKnowledge`], which it reads without a lock.
 #[derive(Default)]
 pub struct ThreadKnowledge {

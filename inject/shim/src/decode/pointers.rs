@@ -4,6 +4,7 @@
 //! tested before it is read.
 
 use super::Call;
+use crate::{heap, stacks};
 use std::ffi::CStr;
 use std::marker::PhantomData;
 
@@ -115,7 +116,7 @@ impl<'t> Call<'t> {
 
     pub fn list<T>(&self, first: Pointer<T>, count: impl Into<u64>) -> Option<Vec<T>> {
         let count = Some(count.into()).filter(|&count| count <= MAX_LIST_ITEMS)?;
-        (0..count as usize).map(|index| self.input(first.at(index))).collect()
+        heap::collect(count as usize, (0..).map(|index| self.input(first.at(index))))
     }
 
     #[inline(always)]
@@ -154,17 +155,6 @@ pub fn valid_prefix(text: &CStr) -> &str {
 }
 
 pub fn readable(address: usize, length: usize) -> bool {
-    // Page 0 would be a null mask, which the test below takes for none.
-    let pages = address.checked_add(length).filter(|_| address >= PAGE).map(|end| address / PAGE..end.div_ceil(PAGE));
-    pages.is_some_and(|mut pages| pages.all(page_is_readable))
-}
-
-/// The kernel copies a signal mask in before it looks at the operation, so with an invalid operation this changes
-/// nothing and tells the two failures apart. Sandboxes that forbid `process_vm_readv` allow it.
-#[cold]
-fn page_is_readable(page: usize) -> bool {
-    const KERNEL_SIGSET_BYTES: usize = 8;
-    // SAFETY: the kernel checks the address.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1_i64, page * PAGE, 0_usize, KERNEL_SIGSET_BYTES) };
-    std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+    let pages = address.checked_add(length).map(|end| address / PAGE..end.div_ceil(PAGE));
+    pages.is_some_and(|mut pages| pages.all(|page| stacks::readable_page(page * PAGE).is_some()))
 }

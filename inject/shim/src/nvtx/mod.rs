@@ -7,9 +7,10 @@ mod pools;
 mod ranges;
 mod text;
 
-use crate::{recorder, settings};
+use crate::loader::Object;
+use crate::{recorder, settings, unnoticed};
 use cuvet_traces::{Aspect, Fact};
-use std::ffi::{CStr, c_int, c_uint};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -31,7 +32,13 @@ static IS_OFFER_FINAL: AtomicBool = AtomicBool::new(false);
 /// Names the shim as NVTX's tool, unless another is named. Libraries use NVTX in their constructors, which run
 /// before the shim's; so this is called before each of them, until the shim's own makes it `is_final`.
 pub fn offer(is_final: bool) {
-    if IS_OFFER_FINAL.fetch_or(is_final, Ordering::Relaxed) || chosen_tool().is_some() {
+    unsafe extern "C" {
+        static environ: *const *const c_char;
+    }
+    // A library that does not need libc starts before it, and libc would then drop the array that `setenv` made.
+    // SAFETY: `main` has not begun, so no other thread changes it.
+    let is_too_early = || !is_final && unsafe { (&raw const environ).read() }.is_null();
+    if IS_OFFER_FINAL.fetch_or(is_final, Ordering::Relaxed) || is_too_early() || chosen_tool().is_some() {
         return;
     }
     // SAFETY: `main` has not begun.
@@ -51,6 +58,14 @@ pub fn displacement() -> Option<Fact<'static>> {
     (file_name != SONAME.to_bytes()).then_some(Fact::Lacks { aspect: Aspect::Annotations, reason })
 }
 
+/// Whether to refuse the copy of NVTX that holds `address`. Python's `nvtx` package checks its arguments only under
+/// a tool, so a program that works alone could raise.
+fn is_left_out(address: usize) -> bool {
+    const FOLDER: &[u8] = b"nvtx/_lib/";
+    let is_pythons = |object: Object| object.path().windows(FOLDER.len()).any(|part| part == FOLDER);
+    unnoticed::run(|| !settings::get().python_nvtx && Object::running(address).is_some_and(is_pythons)) == Some(true)
+}
+
 /// NVTX's `NvtxExportTableCallbacks`.
 #[repr(C)]
 struct Callbacks {
@@ -61,6 +76,12 @@ struct Callbacks {
 /// Returns 1 for success. NVTX makes the functions that are left unset do nothing.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn InitializeInjectionNvtx2(export_table: unsafe extern "C" fn(u32) -> *const Callbacks) -> c_int {
+    if is_left_out(export_table as usize) {
+        let reason = "the ranges of Python's `nvtx` package were not recorded; record with --python-nvtx or \
+                      CUVET_PYTHON_NVTX=1 to get them";
+        recorder::annotate(|notes| notes.write(Fact::Lacks { aspect: Aspect::Annotations, reason }));
+        return 0;
+    }
     // SAFETY: NVTX's own function, which gives null or a table that lives as long as its copy.
     let callbacks = unsafe { export_table(CALLBACKS_TABLE).as_ref() };
     let Some(callbacks) = callbacks.filter(|it| it.size >= size_of::<Callbacks>()) else { return 0 };
@@ -110,6 +131,9 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: &Extension) -> 
     }
     // SAFETY: there is a first segment, with that many slots.
     let slots = unsafe { slice::from_raw_parts_mut((*extension.segments).slots, (*extension.segments).slot_count) };
+    if is_left_out(slots.as_ptr() as usize) {
+        return 0;
+    }
     for &(place, function) in functions {
         slots.get_mut(place).into_iter().for_each(|slot| *slot = function);
     }

@@ -12,6 +12,7 @@ const MAX_CHARACTERS: usize = 1024;
 const BUCKETS: usize = 4096;
 /// Tells a handle from any address.
 const HANDLE_MARK: u64 = 1 << 62;
+const NAMELESS_HANDLE: u64 = HANDLE_MARK | 1 << 61;
 
 /// A name that has not been read yet.
 #[derive(Clone, Copy)]
@@ -85,6 +86,8 @@ pub fn handle_for(bytes: &[u8]) -> u64 {
         match follow(link) {
             Some(entry) if *entry.bytes == *bytes => return HANDLE_MARK | (position * BUCKETS + bucket) as u64,
             Some(entry) => (link, position) = (&entry.next, position + 1),
+            // Memory may be what the recording lacked.
+            None if crate::recorder::has_stopped() => return NAMELESS_HANDLE,
             None => {
                 let entry = Box::into_raw(Box::new(Entry { bytes: bytes.into(), next: AtomicPtr::default() }));
                 if link.compare_exchange(null_mut(), entry, Ordering::AcqRel, Ordering::Acquire).is_err() {

@@ -1,6 +1,7 @@
 //! Records the calls of libraries, and says which driver calls were made inside them.
 
 use super::{Span, Thread, Writer, attach, clock, exclusively};
+use crate::arch::valgrind;
 use crate::libraries::Hook;
 use crate::{table, unnoticed};
 use cuvet_traces::library::{LibraryCall, LibraryOp};
@@ -65,7 +66,7 @@ pub fn finish(hook: &Hook, start: u64, status: Option<u32>, decode: impl FnOnce(
     let end = clock::ticks();
     exclusively(|thread| {
         let Thread { writer, scratch, stacks, library, .. } = ready_for(thread, hook)?;
-        let _errno = unnoticed::SavedErrno::new();
+        let (_errno, _unreported) = (unnoticed::SavedErrno::new(), valgrind::Unreported::begin());
         library.unannounced = None;
         let op = decode(scratch);
         let is_plain = status.unwrap_or(0) == 0 && op == LibraryOp::None;
@@ -76,6 +77,7 @@ pub fn finish(hook: &Hook, start: u64, status: Option<u32>, decode: impl FnOnce(
             &Record::Call { function: number_of(hook), code: 0, stack, op },
         );
         writer.clear_pending();
+        writer.hide_from_leak_check();
         Some(())
     });
 }

@@ -12,9 +12,10 @@ mod writer;
 
 pub use clock::ticks;
 pub use notes::annotate;
-pub use process::{has_calls, note_ending};
+pub use process::{has_calls, has_stopped, note_ending, stop_for_lack_of_memory};
 pub use writer::Writer;
 
+use crate::arch::valgrind;
 use crate::decode::{Call, Options, ThreadKnowledge};
 use crate::stacks::{self, Stacks};
 use crate::table::{self, Function};
@@ -59,7 +60,7 @@ struct Thread {
     named: [u64; table::COUNT.div_ceil(64)],
     library: library_calls::State,
     errno: unnoticed::Errno,
-    /// No option needs to see each call, so [`quick`] may pass [`record`] by.
+    /// Neither an option nor Valgrind needs to see each call, so [`quick`] may pass [`record`] by.
     is_plain: bool,
 }
 
@@ -97,6 +98,7 @@ fn exclusively<T>(work: impl FnOnce(&mut Option<Thread>) -> Option<T>) -> Option
 }
 
 #[cold]
+#[inline(never)]
 fn note_bug(thread: &mut Option<Thread>, _panic: Box<dyn std::any::Any + Send>) {
     let reason = "a call went unrecorded because of a bug in cuvet";
     unnoticed::run(|| attach(thread).map(|thread| thread.writer.write_fact(clock::ticks(), Fact::Gap { reason })));
@@ -116,7 +118,10 @@ impl Thread {
 
 /// The thread's state in this process, made if need be; `None` if the process cannot be recorded.
 fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
-    let process = Process::recording()?;
+    let Some(process) = Process::recording() else {
+        release_if_stopped(thread);
+        return None;
+    };
     if !thread.as_ref().is_some_and(Thread::is_recording) {
         let (knowledge, scratch, stacks, named, library, errno) = Default::default();
         // What a forked child inherited describes the parent's spool, and a mapping that it may have replaced.
@@ -128,13 +133,22 @@ fn attach(thread: &mut Option<Thread>) -> Option<&mut Thread> {
             named,
             library,
             errno,
-            is_plain: !crate::settings::get().observes_calls(),
+            is_plain: !crate::settings::get().observes_calls() && !valgrind::is_running(),
         }));
     }
     let thread = thread.as_mut()?;
-    release_at_thread_exit();
+    unnoticed::run_deep(release_at_thread_exit);
     thread.writer.ensure_chunk();
     Some(thread)
+}
+
+/// The recording may have stopped for lack of memory, which the program needs too.
+#[inline(never)]
+fn release_if_stopped(thread: &mut Option<Thread>) {
+    if let Some(process) = thread.as_ref().map(|it| it.writer.process()).filter(|it| it.has_stopped()) {
+        *thread = None;
+        process.knowledge.forget();
+    }
 }
 
 /// Readies the thread for its first call of `function`.
@@ -216,7 +230,7 @@ fn record(
 ) -> Option<()> {
     // Checked again, since a callback may have forked.
     let Thread { writer, knowledge, scratch, stacks, errno, .. } = ready_for(thread, function)?;
-    let _errno = unnoticed::SavedErrno::of(*errno);
+    let (_errno, _unreported) = (unnoticed::SavedErrno::of(*errno), valgrind::Unreported::begin());
     let mut call = Call::new(function, start, code, writer, knowledge, scratch);
     let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
     let Record::Call { op, stack, .. } = &mut record else { return None };
@@ -235,6 +249,7 @@ fn record(
         call.writer.write(span, &record);
     }
     call.writer.clear_pending();
+    call.writer.hide_from_leak_check();
     let Record::Call { op, .. } = &record else { return None };
     if times::is_on() {
         times::observe(op, code, &mut |record| call.writer.write(Span::at(clock::ticks()), &record));
@@ -253,7 +268,7 @@ pub fn note(fact: Fact) {
 /// Runs one of the shim's own questions to the driver, from inside a decoder. Signals wait, since a handler's call
 /// would pass for the driver's own.
 pub fn query<T>(ask: impl FnOnce() -> T) -> Option<T> {
-    unnoticed::without_signals(|| as_shim(ask))
+    unnoticed::run_deep(|| as_shim(ask)).flatten()
 }
 
 pub fn is_querying() -> bool {

@@ -6,7 +6,7 @@ use super::clock;
 use super::mapping::{HUGE_PAGE, Mapping};
 use super::spool::{Spool, enrol, header_page};
 use crate::decode::{Options, SharedKnowledge};
-use crate::settings;
+use crate::{settings, unnoticed};
 use cuvet_traces::Ending;
 use cuvet_traces::spool::{End, PAGE, header, seal, stop_code, stop_reason};
 use std::io;
@@ -46,15 +46,15 @@ impl Process {
     pub fn recording() -> Option<&'static Process> {
         /// The id of the process that has a thread in `open`. A mutex would stay locked in a child forked meanwhile.
         static OPENER: AtomicU32 = AtomicU32::new(0);
-        let process = Self::if_open().unwrap_or_else(|| {
+        let process = Self::if_open().or_else(|| {
             let pid = std::process::id();
             while OPENER.swap(pid, Ordering::Acquire) == pid {
                 std::thread::sleep(std::time::Duration::from_micros(50));
             }
-            let process = Self::if_open().unwrap_or_else(|| Self::open(pid));
+            let process = Self::if_open().or_else(|| unnoticed::run_deep(|| Self::open(pid)));
             OPENER.store(0, Ordering::Release);
             process
-        });
+        })?;
         (process.state.load(Ordering::Acquire) == RECORDING).then_some(process)
     }
 
@@ -116,6 +116,10 @@ impl Process {
         Some(chunk)
     }
 
+    pub fn has_stopped(&self) -> bool {
+        self.state.load(Ordering::Acquire) == STOPPED
+    }
+
     /// Stops all threads, since a history that lacks one thread's calls would raise false alarms.
     pub fn stop(&self, cause: &io::Error) {
         self.stop_for(stop_code(cause));
@@ -131,9 +135,19 @@ impl Process {
 
 /// Whether a call has reached a wrapper, as far as a process that cannot be recorded can tell.
 pub fn has_calls() -> bool {
-    Process::if_open().is_some_and(|process| {
-        process.driver_described.load(Ordering::Relaxed) || process.state.load(Ordering::Acquire) == STOPPED
-    })
+    Process::if_open().is_some_and(|process| process.driver_described.load(Ordering::Relaxed) || process.has_stopped())
+}
+
+pub fn has_stopped() -> bool {
+    Process::if_open().is_some_and(Process::has_stopped)
+}
+
+/// A process that has made no call yet has nothing to stop.
+#[cold]
+pub fn stop_for_lack_of_memory() {
+    if let Some(process) = Process::if_open().filter(|process| !process.has_stopped()) {
+        unnoticed::run_deep(|| process.stop_for(libc::ENOMEM as u32));
+    }
 }
 
 /// Notes that a call of this process goes unrecorded. Safe in a signal handler.
@@ -175,7 +189,7 @@ fn tell_of_loss(cause: &dyn std::fmt::Display, trace_says_so: bool) {
     let settings = settings::get();
     if !(settings.quiet && trace_says_so) {
         let (pid, folder) = (std::process::id(), settings.folder.path().display());
-        crate::unnoticed::tell(&format!(
+        unnoticed::tell(&format!(
             "cuvet: cannot record process {pid} in {folder}: {cause}; the program runs on, and the trace is incomplete\n"
         ));
     }

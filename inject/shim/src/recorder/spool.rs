@@ -7,7 +7,7 @@ use cuvet_traces::spool::{self, Description, Identity, PAGE, Quota, header, seal
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -28,7 +28,13 @@ pub struct Spool {
 impl Spool {
     /// `file` is new and empty.
     pub fn begin(path: PathBuf, file: File, first_page: &[u8], settings: &Settings) -> io::Result<Self> {
-        let (made, header) = (file.metadata()?, Mapping::extend(&file, 0, PAGE, first_page)?);
+        let made = file.metadata()?;
+        // A header that was written and cannot be mapped would pass for that of a process with no calls.
+        let header = Mapping::extend(&file, 0, PAGE, first_page).inspect_err(|error| {
+            if file.metadata().is_ok_and(|written| written.len() == PAGE as u64) {
+                _ = file.write_all_at(&stop_code(error).to_le_bytes(), header::LOST as u64);
+            }
+        })?;
         // The program may have only one descriptor to spare.
         drop(file);
         let quota = open_quota(&path, made.uid(), settings)

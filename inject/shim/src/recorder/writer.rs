@@ -94,6 +94,13 @@ impl Writer {
         }
     }
 
+    /// Valgrind would take a recorded address for a pointer that keeps the program's block reachable.
+    pub fn hide_from_leak_check(&mut self) {
+        if let Some(chunk) = &mut self.chunk {
+            arch::valgrind::mark_undefined(&chunk.mapping.bytes()[chunk::FRAMES..]);
+        }
+    }
+
     pub fn write_fact(&mut self, at: u64, fact: Fact) {
         self.write(Span::at(at), &Record::Fact(fact));
     }
@@ -126,7 +133,7 @@ impl Writer {
             }
             length *= 2;
         }
-        unnoticed::run(|| self.process.stop(&std::io::Error::from_raw_os_error(libc::E2BIG)));
+        unnoticed::run_deep(|| self.process.stop(&std::io::Error::from_raw_os_error(libc::E2BIG)));
     }
 
     fn begin_chunk(&mut self, length: usize) -> Option<&mut Chunk> {
@@ -138,7 +145,7 @@ impl Writer {
             seal(&head, &mut mapping.bytes()[chunk::HEAD..chunk::COMMIT]);
             mapping.half_word(0).store(chunk::MAGIC, Ordering::Release);
         };
-        let claimed = unnoticed::run(|| self.process.claim_chunk(length, begin)).flatten();
+        let claimed = unnoticed::run_deep(|| self.process.claim_chunk(length, begin)).flatten();
         self.clear_pending();
         self.chunk = claimed.map(|mapping| Chunk { mapping, crc: arch::Crc32c::detect(), commit: 0, previous_end: 0 });
         self.chunks_begun += 1;

@@ -1,6 +1,7 @@
 //! Numbers a thread's stacks, and writes each of their frames the first time.
 
 use super::modules::Module;
+use crate::heap::Room;
 use crate::recorder::Writer;
 use cuvet_traces::{Fact, FrameKind};
 use rustc_hash::FxHashMap;
@@ -28,8 +29,8 @@ pub struct Frames {
 
 impl Frames {
     pub fn place(&mut self, place: Place) -> PlaceId {
-        *self.place_ids.entry(place).or_insert_with_key(|place| {
-            self.places.push(place.clone());
+        *self.place_ids.with_room(1).entry(place).or_insert_with_key(|place| {
+            self.places.with_room(1).push(place.clone());
             PlaceId(self.places.len() as u32 - 1)
         })
     }
@@ -69,7 +70,7 @@ impl Frames {
             }
         };
         writer.write_fact(at, fact);
-        self.frames.insert((caller, place), number);
+        self.frames.with_room(1).insert((caller, place), number);
         number
     }
 }

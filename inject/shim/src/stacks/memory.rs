@@ -1,5 +1,7 @@
 //! Reads of the program's memory that cannot fault, wherever the address came from.
 
+use crate::arch::valgrind;
+use crate::heap::Room;
 use std::ops::Range;
 
 const PAGE: usize = 4096;
@@ -74,14 +76,28 @@ pub fn own_stack() -> Range<usize> {
 /// The page of `address`, if it can be read.
 #[cold]
 pub fn readable_page(address: usize) -> Option<Range<usize>> {
-    const NO_SUCH_ACTION: libc::c_long = -1;
     let page = address & !(PAGE - 1);
-    // SAFETY: the kernel reads the set, and only then refuses the action. No sandbox forbids this call.
+    // Not the page's first word, which for page 0 is a null pointer and so no argument at all.
+    let is_readable = if valgrind::is_running() { can_be_copied(page + WORD) } else { is_signal_set(page + WORD) };
+    is_readable.then(|| page..page + PAGE)
+}
+
+/// No sandbox forbids this call, but Valgrind warns of it.
+fn is_signal_set(address: usize) -> bool {
+    const NO_SUCH_ACTION: libc::c_long = -1;
+    // SAFETY: the kernel reads the set, and only then refuses the action.
     let refusal = unsafe {
-        libc::syscall(libc::SYS_rt_sigprocmask, NO_SUCH_ACTION, page + WORD, 0usize, WORD);
+        libc::syscall(libc::SYS_rt_sigprocmask, NO_SUCH_ACTION, address, 0usize, WORD);
         *libc::__errno_location()
     };
-    (refusal == libc::EINVAL).then(|| page..page + PAGE)
+    refusal == libc::EINVAL
+}
+
+fn can_be_copied(address: usize) -> bool {
+    let mut byte = 0_u8;
+    let [into, from] = [(&raw mut byte).cast(), address as _].map(|iov_base| libc::iovec { iov_base, iov_len: 1 });
+    // SAFETY: there is room for the byte, and the kernel checks the source.
+    unsafe { libc::process_vm_readv(libc::getpid(), &into, 1, &from, 1, 0) == 1 }
 }
 
 /// Has the kernel copy memory that another thread may unmap at any moment.
@@ -134,7 +150,8 @@ impl Copier {
         if length == 0 {
             return;
         }
-        self.bytes.resize(self.bytes.len().max(at + length), 0);
+        let missing = (at + length).saturating_sub(self.bytes.len());
+        self.bytes.with_room(missing).extend(std::iter::repeat_n(0, missing));
         let into = libc::iovec { iov_base: self.bytes[at..].as_mut_ptr().cast(), iov_len: length };
         // SAFETY: the buffer is as long as the copy, and the kernel checks the sources.
         let mut left = unsafe { libc::process_vm_readv(self.pid, &into, 1, pieces.as_ptr(), pieces.len() as _, 0) };

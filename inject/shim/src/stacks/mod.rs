@@ -15,6 +15,7 @@ mod unwind;
 pub use memory::readable_page;
 pub use unwind::Registers;
 
+use crate::heap::Room;
 use crate::loader::Object;
 use crate::recorder::Writer;
 use crate::{arch, unnoticed};
@@ -101,9 +102,13 @@ enum Walk {
     ReachedInterpreter,
 }
 
+/// On the heap, since glibc takes a thread's static variables out of its stack.
 #[derive(Default)]
-pub struct Stacks {
-    own_stack: Option<Range<usize>>,
+pub struct Stacks(Option<Box<Walker>>);
+
+#[derive(Default)]
+struct Walker {
+    own_stack: Range<usize>,
     memory: StackReader,
     frames: Frames,
     current: Vec<PlaceId>,
@@ -118,13 +123,28 @@ struct Loaded {
     trails: Trails,
     /// By base address.
     modules: FxHashMap<usize, Rc<Module>>,
-    interpreter: Option<Interpreter>,
+    interpreter: Option<Box<Interpreter>>,
 }
 
 impl Stacks {
     /// The number of the caller's stack, whose new frames are written as of the time `at`; 0 if there is none.
-    #[inline(never)]
+    #[inline(always)]
     pub fn take(&mut self, writer: &mut Writer, at: u64) -> u32 {
+        if self.0.is_none() {
+            self.begin();
+        }
+        self.0.as_mut().map_or(0, |walker| walker.take(writer, at))
+    }
+
+    #[cold]
+    fn begin(&mut self) {
+        self.0 = unnoticed::run_deep(|| Box::new(Walker { own_stack: memory::own_stack(), ..Walker::default() }));
+    }
+}
+
+impl Walker {
+    #[inline(never)]
+    fn take(&mut self, writer: &mut Writer, at: u64) -> u32 {
         let mut base = 0;
         let registers = arch::registers(&mut base);
         let unloads = UNLOADS.load(Ordering::Acquire);
@@ -158,7 +178,7 @@ impl Stacks {
     /// The number of the stack that has the native frames of `trail`, or else of `current`, and then the interpreter's.
     #[inline(never)]
     fn complete(&mut self, trail: Option<usize>, start: Registers, walk: Walk, writer: &mut Writer, at: u64) -> u32 {
-        let live = self.own_stack.as_ref().map_or(0..0, |own| memory::live_part(own, start.stack));
+        let live = memory::live_part(&self.own_stack, start.stack);
         let caller = self.loaded.interpreter.as_mut().map_or(0, |it| it.stack(live, &mut self.frames, writer, at));
         let number = match trail {
             _ if walk == Walk::ReachedInterpreter && caller == 0 => {
@@ -177,14 +197,14 @@ impl Stacks {
     }
 
     #[cold]
+    #[inline(never)]
     fn forget_frames(&mut self) {
         self.frames = Frames::default();
         self.loaded.start_over(self.loaded.unloads);
     }
 
     fn walk(&mut self, mut registers: Registers, stop_at_interpreter: bool) -> Walk {
-        let own_stack = self.own_stack.get_or_insert_with(|| unnoticed::run(memory::own_stack).unwrap_or_default());
-        self.memory.begin(own_stack, registers.stack);
+        self.memory.begin(&self.own_stack, registers.stack);
         let (mut walk, mut may_be_interpreted) = (Walk::Ended, false);
         self.current.clear();
         for _ in 0..MAX_DEPTH {
@@ -220,6 +240,7 @@ fn starts_threads(object: &Object, function: Option<usize>) -> bool {
 
 impl Loaded {
     #[cold]
+    #[inline(never)]
     fn start_over(&mut self, unloads: u64) {
         *self = Self { unloads, ..Self::default() };
     }
@@ -230,8 +251,8 @@ impl Loaded {
         if self.steps.len() > 1 << 18 {
             self.steps.clear();
         }
-        let step = unnoticed::run(|| self.work_out(instruction, frames)).flatten();
-        self.steps.entry(instruction).or_insert(step.unwrap_or_default())
+        let step = unnoticed::run_deep(|| self.work_out(instruction, frames)).flatten();
+        self.steps.with_room(1).entry(instruction).or_insert(step.unwrap_or_default())
     }
 
     fn work_out(&mut self, instruction: usize, frames: &mut Frames) -> Option<Step> {
@@ -244,7 +265,7 @@ impl Loaded {
         let module = self.modules.entry(object.base()).or_insert_with(|| {
             let module = Module::of(&object, instruction);
             if self.interpreter.is_none() && (object.path().is_empty() || module.file_name().contains("python")) {
-                self.interpreter = Interpreter::find(&object);
+                self.interpreter = Interpreter::find(&object).map(Box::new);
             }
             Rc::new(module)
         });

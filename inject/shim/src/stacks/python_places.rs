@@ -5,6 +5,7 @@
 
 use super::frames::{Frames, Place, PlaceId};
 use super::python_lines::Finder;
+use crate::heap::Room;
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 use std::rc::Rc;
@@ -85,7 +86,7 @@ impl Places {
         let contents = [code.file.bytes, code.name.bytes, &code.table[..code.table.len() - unread.len()]].concat();
         self.bytes += size_of::<Known>() + contents.len();
         let known = Known { place, edition: code.edition, outline: code.outline(), contents: contents.into() };
-        self.known.insert(instruction, known);
+        self.known.with_room(1).insert(instruction, known);
         place
     }
 }

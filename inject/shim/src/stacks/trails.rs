@@ -7,6 +7,7 @@
 use super::frames::PlaceId;
 use super::memory::Read;
 use super::{Registers, Walk};
+use crate::heap::Room;
 use rustc_hash::FxHashMap;
 
 /// Recursion and signal handlers can make new stacks without end.
@@ -59,7 +60,7 @@ impl Trails {
         if self.completed.len() > MAX_COMPLETED {
             self.completed.clear();
         }
-        *self.completed.entry((index, caller)).or_insert_with(|| number(&self.trails[index].places))
+        *self.completed.with_room(1).entry((index, caller)).or_insert_with(|| number(&self.trails[index].places))
     }
 
     /// # Safety
@@ -69,22 +70,22 @@ impl Trails {
             *self = Self::default();
         }
         let Some(new) = self.branch_off(start, reads) else { return *self = Self::default() };
-        self.reads.extend(new);
+        self.reads.with_room(new.len() + 1).extend(new);
         self.reads.push(Read { address: END, value: self.trails.len() });
-        self.trails.push(trail);
+        self.trails.with_room(1).push(trail);
     }
 
     /// Leads to a new stretch from where `reads` leave the tree, and gives the rest of them. `None` if the tree reads
     /// other words than they do, as it may once an unwinding rule has been worked out anew.
     fn branch_off<'r>(&mut self, start: Registers, mut reads: &'r [Read]) -> Option<&'r [Read]> {
         let new = self.reads.len();
-        let mut index = *self.starts.entry((start.instruction, start.stack)).or_insert(new);
+        let mut index = *self.starts.with_room(1).entry((start.instruction, start.stack)).or_insert(new);
         while index != new {
             let known = self.reads[index];
             let read = reads.split_off_first().filter(|read| read.address == known.address)?;
             index = match read.value == known.value {
                 true => index + 1,
-                false => *self.forks.entry((index, read.value)).or_insert(new),
+                false => *self.forks.with_room(1).entry((index, read.value)).or_insert(new),
             };
         }
         Some(reads)

@@ -41,7 +41,7 @@ pub struct Rule {
     pub is_signal: bool,
 }
 
-/// Enough for x86-64's registers, and far smaller than gimli's default, which a coroutine's stack may not hold.
+/// Enough for x86-64's registers, and far smaller than gimli's default.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {

@@ -1,5 +1,7 @@
 //! Keeps the shim's own work from showing in the program.
 
+mod side_stack;
+
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -19,6 +21,20 @@ pub fn run<T>(work: impl FnOnce() -> T) -> Option<T> {
     // SAFETY: as above.
     unsafe { pthread_setcancelstate(cancel_state, &mut cancel_state) };
     outcome
+}
+
+/// As [`run`], on a stack of the shim's own, so that the shim takes under 4 KiB of the thread's. It costs two system
+/// calls, and signals wait. Safe in a signal handler.
+pub fn run_deep<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _errno = SavedErrno::new();
+    let (mut work, mut outcome) = (Some(work), None);
+    run_aside(&mut || outcome = work.take().and_then(run));
+    outcome
+}
+
+#[inline(never)]
+fn run_aside(work: &mut dyn FnMut()) {
+    without_signals(|| side_stack::run(work));
 }
 
 /// Runs `work`, which must not unwind, while no signal handler can run on this thread, except for a fault.
