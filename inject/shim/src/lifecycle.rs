@@ -162,5 +162,5 @@ fn reap(status: *mut c_int, wait: impl FnOnce(*mut c_int) -> pid_t) -> pid_t {
 }
 
 fn note_child(pid: pid_t, ending: Ending) {
-    unnoticed::run(|| settings::if_loaded()?.folder.note_reaped(pid as u32, ending));
+    unnoticed::run_deep(|| settings::if_loaded()?.folder.note_reaped(pid as u32, ending));
 }
