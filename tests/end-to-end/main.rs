@@ -7,6 +7,7 @@ mod damage;
 mod disk;
 mod extras;
 mod faults;
+mod footprint;
 mod forged;
 mod gate;
 mod gpu_times;

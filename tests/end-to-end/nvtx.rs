@@ -64,3 +64,19 @@ fn a_failed_command_that_used_nvtx_is_told_how_to_turn_it_off() {
         assert_eq!(said.contains("NVTX_INJECTION64_PATH=none"), is_told, "{script}: {said}");
     }
 }
+
+#[test]
+fn the_copy_in_pythons_nvtx_package_is_attached_to_only_on_request_and_the_report_says_so() {
+    let bench = Bench::with_simulated_driver();
+    std::fs::create_dir_all(bench.path("nvtx/_lib")).unwrap();
+    bench.library("nvtx/serve.c", "nvtx/_lib/lib.so", &["-lcuda"]);
+    // The library has `main` too.
+    assert!(bench.run(&["cc", "-o", "serve", "./nvtx/_lib/lib.so", "-Wl,--allow-shlib-undefined"]).status.success());
+    for (options, is_attached) in [(&[][..], false), (&["--python-nvtx"], true)] {
+        assert!(bench.cuvet(&[&["record"], options, &["./serve"]].concat()).status.success());
+        let (trace, report) = (bench.recorded(), bench.analyze(&["trace.cuvet"]).1);
+        assert!(trace.is_complete());
+        assert_eq!(trace.facts("range_start").is_empty(), !is_attached);
+        assert_eq!(report["not_checked"].to_string().contains("--python-nvtx"), !is_attached);
+    }
+}

@@ -21,6 +21,7 @@ int cuMemHostRegister_v2(void *, size_t, unsigned) { return 0; }
 int cuMemFree_v2(Address) { return 0; }
 int cuMemcpy(Address, Address, size_t) { return 0; }
 int cuMemcpyDtoHAsync_v2(void *, Address, size_t, Handle) { return 0; }
+int cuMemcpyBatchAsync_v2(Address *, Address *, size_t *, size_t, void *, size_t *, size_t, Handle) { return 0; }
 int cuMemcpy2D_v2(const void *) { return 1; }
 int cuModuleLoadData(Handle *module, const void *) { return *module = (Handle)0x1000, 0; }
 

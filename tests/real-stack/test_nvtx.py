@@ -64,7 +64,7 @@ def test_every_pool_scenario(tmp_path: Path, headers: Path) -> None:
 
 def test_the_python_package_and_the_old_shared_library(tmp_path: Path) -> None:
     library = STACK / "nvtx-12.8/nvidia/nvtx/lib/libnvToolsExt.so.1"
-    recording = record(tmp_path, [sys.executable, PROGRAMS / "nvtx_ranges.py", library])
+    recording = record(tmp_path, [sys.executable, PROGRAMS / "nvtx_ranges.py", library], {"CUVET_PYTHON_NVTX": "1"})
     assert output(recording.program) == "done\n"
     facts = annotations(recording.trace)
     names = {details["id"]: details["name"] for kind, details in facts[:4] if kind == "range_start"}
@@ -81,3 +81,13 @@ def test_the_python_package_and_the_old_shared_library(tmp_path: Path) -> None:
         ("range_end", None),
     ]
     assert [names[details["id"]] for _, details in facts[4:6]] == ["inner", "outer"]
+
+
+@pytest.mark.parametrize(
+    "use", ['annotate("step", color="#76b900")(len)("")', 'push_range("step", color="no colour")', "push_range(17)"]
+)
+def test_the_python_package_checks_no_arguments_unless_its_ranges_are_asked_for(tmp_path: Path, use: str) -> None:
+    command = [sys.executable, "-c", f"import nvtx; nvtx.{use}; print('done')"]
+    recording = record(tmp_path, command)
+    assert output(recording.program) == output(run(command)) == "done\n"
+    assert annotations(recording.trace) == []
