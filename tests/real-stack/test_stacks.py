@@ -1,6 +1,7 @@
 """Stacks name the program's own lines: in each CPython, and past NVIDIA's static runtime and nvcc's stubs."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,3 +98,15 @@ def test_launch_stubs_are_passed_over(tmp_path: Path, optimization: str) -> None
     assert [(it["location"]["function"], it["location"]["line"]) for it in findings] == [
         ("main", it) for it in launches
     ]
+
+
+def test_reading_python_frames_takes_little_of_the_stack(tmp_path: Path) -> None:
+    shared = ["-O1", "-shared", "-fPIC", "-Wl,-z,now"]
+    driver = cc(tmp_path / "libcuda.so.1", *shared, PROGRAMS.parents[1] / "programs/null_driver.c")
+    library = cc(tmp_path / "depth.so", *shared, PROGRAMS / "stack_depth.c", driver)
+    recording = record(tmp_path, [sys.executable, PROGRAMS / "stack_depth.py", library])
+    depths = [int(line) for line in output(recording.program).split()]
+    # The shim's thread-local variables take the rest of its 4 KiB.
+    assert len(depths) == 2
+    assert max(depths) < 3072
+    assert '"function":"measure"' in output(run([*CUVET.dump(recording.trace), "--facts"]))
