@@ -2,7 +2,7 @@
 
 use crate::harness::{Bench, CUVET, stderr};
 use cuvet_analyzer::{Options, Verdict};
-use cuvet_traces::{Call, Event, Fact, Launch, Op, Writer};
+use cuvet_traces::{Call, Event, Fact, Launch, Op, Origin, Writer};
 use fastrand::Rng;
 use std::fs;
 use std::num::NonZeroUsize;
@@ -153,8 +153,8 @@ fn what_is_over_a_limit_is_refused_in_little_memory() {
     }
 }
 
-/// Traces that shrink as far as any can: long names, long lists, graphs with large parameters, and steady loops.
-fn repetitive_traces() -> [Vec<u8>; 6] {
+/// Traces that shrink as far as any can: long names, long lists, many processes, graphs with large parameters, and steady loops.
+fn repetitive_traces() -> [Vec<u8>; 7] {
     let (name, parameters) = ("a".repeat(2 * MEBIBYTE), vec![0; 32_000]);
     let kernel = |length, handle| Event::Fact(Fact::Kernel { handle, name: Some(&name[..length]), parameters: None });
     let launch = |function| call(Op::Launch(Launch { function, parameters: &parameters, ..Launch::default() }));
@@ -165,7 +165,12 @@ fn repetitive_traces() -> [Vec<u8>; 6] {
         events.for_each(|event| writer.write(Default::default(), &event).unwrap());
         writer.finish().unwrap()
     };
+    let mut processes = Writer::new(Vec::new()).unwrap();
+    for process in 1..10_000 {
+        processes.write(Origin { process, ..Origin::default() }, &call(Op::None)).unwrap();
+    }
     [
+        processes.finish().unwrap(),
         write(&mut [kernel(name.len(), 1)].into_iter()),
         write(&mut (0..600).map(|handle| kernel(100_000, handle))),
         write(&mut [graph].into_iter()),
@@ -189,7 +194,7 @@ fn a_file_that_expands_too_far_is_refused_and_the_writer_makes_none() {
         unpadded.inspect_err(|error| assert!(error.to_string().contains("1,024 times its size"), "{error}")).is_err()
     });
     // Earlier releases wrote the last kind with no padding.
-    assert_eq!(refused, [true, true, true, true, true, false]);
+    assert_eq!(refused, [true, true, true, true, true, true, false]);
 }
 
 #[test]

@@ -13,6 +13,7 @@ const FREE_WEIGHT: u64 = 32 << 20;
 const WEIGHT_PER_STORED_BYTE: u64 = 1024;
 /// What a record, or an item of a list, weighs beyond its bytes.
 const OBJECT_WEIGHT: u64 = 64;
+const PROCESS_WEIGHT: u64 = 16 << 10;
 
 /// One byte can decode to a graph node of over a hundred, so a large record is weighed as if all of them did.
 pub const LARGE_RECORD_BYTES: usize = 1 << 20;
@@ -24,6 +25,7 @@ const REPEATABLE_PARAMETER_BYTES: std::ops::RangeInclusive<usize> = 128..=64 << 
 #[derive(Default)]
 pub struct ExpansionMeter {
     weight: u64,
+    processes: FxHashSet<u32>,
     /// By process and kernel, the size of the parameters that it was last launched with.
     launched: FxHashMap<(u32, u64), usize>,
     /// The process, thread and stream of each open capture.
@@ -36,6 +38,10 @@ impl ExpansionMeter {
     pub fn add_record(&mut self, bytes: usize) {
         let factor = if bytes > LARGE_RECORD_BYTES { LARGE_RECORD_FACTOR } else { 1 };
         self.weight += OBJECT_WEIGHT + factor * bytes as u64;
+    }
+
+    pub fn add_origin(&mut self, origin: Origin) {
+        self.weight += PROCESS_WEIGHT * u64::from(self.processes.insert(origin.process));
     }
 
     /// For bytes that are unpacked and hold no record.

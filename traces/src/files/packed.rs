@@ -76,7 +76,10 @@ fn read_blocks(mut blocks: BlockReader<impl Read>, visit: &mut Visitor) -> Resul
                     names.define(number, name).ok_or_else(|| blocks.corrupt("a function's number is too high"))?;
                 }
                 Record::Fact(fact) => pass(&Event::Fact(fact))?,
-                Record::Origin(next) => origin = next,
+                Record::Origin(next) => {
+                    origin = next;
+                    meter.add_origin(origin);
+                }
                 Record::End => {
                     let is_last = records.is_empty() && blocks.at_end()?;
                     return if is_last {

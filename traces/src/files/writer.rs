@@ -41,6 +41,7 @@ impl<W: Write> Writer<W> {
     pub fn write(&mut self, origin: Origin, event: &Event) -> io::Result<()> {
         if origin != self.origin {
             self.origin = origin;
+            self.meter.add_origin(origin);
             self.put(&Record::Origin(origin))?;
         }
         match event {
