@@ -337,7 +337,106 @@ fn no_evidence_never_passes_and_never_becomes_the_baseline() {
 
     checkout.edit(&[(END, "return 1;")]);
     assert!(!checkout.0.preloaded("./train").args(["20", "1"]).output().unwrap().status.success());
-    checkout.check(&["spools", "--no-baseline"]).is_refused("a program that failed");
+    checkout.check(&["spools", "--no-baseline"]).is_refused("failed with exit code 1");
+}
+
+#[test]
+fn a_failed_process_is_no_evidence_unless_that_is_expected_or_it_has_regressed() {
+    let checkout = Checkout::of(&[]);
+    let piped = ["--", "sh", "-c", "./train 20 1 | cat"];
+    checkout.edit(&[(END, "return 1;")]);
+    checkout.check(&[&["--keep", "failed.cuvet"], &piped[..]].concat()).is_refused("failed with exit code 1");
+    checkout.judge("analyze", &["failed.cuvet"]).is_refused("--expect-failure");
+    assert_eq!(checkout.judge("analyze", &["failed.cuvet", "--expect-failure"]).code, 0);
+    checkout.configure("expect_failure = true");
+    checkout.run().passes();
+
+    checkout.configure("");
+    let line = checkout.edit(&[(END, "return 1;"), (LOOP, READBACK)]);
+    checkout.check(&piped).fails(&[("readback-per-run", line), ("more-transfers", line)]);
+    checkout.edit(&[(END, "return cuMemAlloc_v2(&(Address){0}, 1ul << 50);")]);
+    checkout.check(&["--keep", "failed.cuvet", "--", "./train", "20", "1"]);
+    let died = checkout.judge("analyze", &["failed.cuvet"]);
+    assert!(died.code == 1 && died.report["findings"][0]["details"]["result"] == "OutOfMemory", "{:#}", died.report);
+}
+
+#[test]
+fn a_known_finding_stays_known_where_it_moves_and_hides_no_other() {
+    const STALE: &str = "Address gone = allocate(64); cuMemFree_v2(gone); cuMemsetD32_v2(gone, 0, 1);";
+    let checkout = Checkout::of(&[(LOOP, READBACK), (END, STALE)]);
+    let helper =
+        |name: &str, body: &str| format!("__attribute__((noinline)) void {name}(void) {{\n{body}\n}} {name}();");
+    let (fetch, finish) = (helper("fetch", READBACK), helper("finish", STALE));
+    checkout.edit(&[(LOOP, &fetch), (END, &finish)]);
+    checkout.run().passes();
+    checkout.edit(&[(END, &finish), (LOOP, &fetch), (LOOP, SECOND_READBACK)]);
+    assert_eq!(Vec::from_iter(checkout.run().errors().iter().map(|it| it.0)), ["readback-per-run", "more-transfers"]);
+
+    let other = "Address old = allocate(64); CHECK(cuMemFree_v2(old));\ncuMemcpyHtoD_v2(old, argv, 4);";
+    checkout.edit(&[(LOOP, READBACK), (END, &helper("restart", other))]);
+    assert_eq!(Vec::from_iter(checkout.run().errors().iter().map(|it| it.0)), ["illegal-address"]);
+}
+
+#[test]
+fn logging_less_often_passes_and_more_often_fails() {
+    let every = |period: u32, bytes: u32| {
+        format!("if (run % {period} == 0) CHECK(cuMemcpyDtoH_v2((char[64]){{0}}, words, {bytes}));")
+    };
+    let checkout = Checkout::of(&[(LOOP, &every(2, 4))]);
+    for code in [every(3, 4), every(4, 8), every(10, 64), "CHECK(step(words));".to_owned()] {
+        checkout.edit(&[(LOOP, &code)]);
+        checkout.run().passes();
+    }
+    let line = checkout.edit(&[(LOOP, &every(1, 4))]);
+    checkout.run().fails(&[("readback-per-run", line), ("more-transfers", line)]);
+}
+
+#[test]
+fn a_fixed_readback_may_uncover_the_wait_beside_it() {
+    let checkout = Checkout::of(&[(LOOP, READBACK), (LOOP, WAIT)]);
+    checkout.edit(&[(LOOP, WAIT)]);
+    checkout.run().passes();
+}
+
+#[test]
+fn a_quarter_more_launches_pass_and_more_fail() {
+    let launching =
+        |count: u32| format!("for (int at = 1; at < {count}; at++) CHECK(pass_range(words + 64 * at, words));");
+    let checkout = Checkout::of(&[(LOOP, &launching(8))]);
+    checkout.edit(&[(LOOP, &launching(10))]);
+    checkout.run().passes();
+    let line = checkout.edit(&[(LOOP, &launching(11))]);
+    let judged = checkout.run();
+    assert_eq!(
+        (judged.code, Vec::from_iter(judged.errors().iter().map(|it| it.0))),
+        (1, vec!["more-launches"]),
+        "{line}"
+    );
+    checkout.configure("tolerance.launches_per_run = \"50%\"");
+    checkout.run().passes();
+}
+
+#[test]
+fn a_new_wait_fails_though_no_rule_reports_it() {
+    let checkout = Checkout::of(&[]);
+    let line = checkout.edit(&[(LOOP, WAIT)]);
+    checkout.check(&["--", "./train", "6", "1"]).fails(&[("more-waits", line)]);
+}
+
+#[test]
+fn only_the_projects_files_are_quoted() {
+    let (checkout, elsewhere) = (Checkout::of(&[]), tempfile::tempdir().unwrap());
+    let files = [elsewhere.path().join("secret.py"), checkout.0.path(".env"), checkout.0.path("link.c")];
+    files[..2].iter().for_each(|path| fs::write(path, "TOKEN = 1\n").unwrap());
+    std::os::unix::fs::symlink(&files[0], &files[2]).unwrap();
+    for (path, is_quoted) in files.iter().map(|it| (it.clone(), false)).chain([(checkout.0.path("own.py"), true)]) {
+        fs::write(checkout.0.path("own.py"), "TOKEN = 1\n").unwrap();
+        checkout.edit(&[(LOOP, &format!("#line 1 {path:?}\n{READBACK}"))]);
+        checkout.record("trace.cuvet");
+        for command in [&["analyze", "trace.cuvet"][..], &["report", "trace.cuvet", "-o", "/dev/stdout"]] {
+            assert_eq!(stdout(&checkout.0.cuvet(command)).contains("TOKEN"), is_quoted, "{path:?} {command:?}");
+        }
+    }
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn a_use_after_free_names_its_three_lines_without_the_binaries() {
         assert_eq!(place(&first["related"][0]["location"]), marked("lines.c", "allocation"));
         assert_eq!(place(&first["related"][1]["location"]), marked("library.c", "the free"));
 
-        let text = stdout(&bench.cuvet(&["analyze", "trace.cuvet"]));
+        let text = quoting(&bench);
         for part in ["/* first use */", "--> allocated at /", "/* allocation */", "--> freed at /", "/* the free */"] {
             assert!(text.contains(part), "{part} in {text}");
         }
@@ -122,6 +122,12 @@ fn cpp_names_are_demangled_and_the_standard_library_is_passed_over() {
     }
 }
 
+/// The text report, with this repository's files as the project's.
+fn quoting(bench: &Bench) -> String {
+    let (mut command, root) = (bench.command(crate::harness::CUVET), concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    stdout(&command.args(["analyze", "trace.cuvet"]).env("CUVET_SOURCE_DIRS", root).output().unwrap())
+}
+
 #[test]
 fn the_demo_names_its_own_lines_and_not_cudarcs() {
     let bench = Bench::with_simulated_driver();
@@ -130,9 +136,7 @@ fn the_demo_names_its_own_lines_and_not_cudarcs() {
     let readback = found.iter().find(|it| it["rule"] == "readback-per-run").unwrap();
     assert_eq!(readback["location"]["function"], "cuvet::demo_program::run");
     assert!(readback["stack"][0]["function"].as_str().unwrap().starts_with("cudarc::"));
-    assert!(
-        stdout(&bench.cuvet(&["analyze", "trace.cuvet"])).contains("|   last_loss = stream.clone_dtoh(&loss)?[0];")
-    );
+    assert!(quoting(&bench).contains("|   last_loss = stream.clone_dtoh(&loss)?[0];"));
 }
 
 /// The frames of a call in a trace of one process, innermost first, each as `field` of its outermost function.

@@ -12,8 +12,8 @@ pub static DEMO_SOURCE: OnceLock<PathBuf> = OnceLock::new();
 
 struct Folder {
     path: PathBuf,
-    /// Without a repository or a cuvet.toml, the current folder may be a home, with anything in it.
-    has_only_source: bool,
+    /// Without a repository or a cuvet.toml, the current folder may be a home. Only its source files are quoted then.
+    is_project: bool,
 }
 
 static FOLDERS: LazyLock<Vec<Folder>> = LazyLock::new(|| {
@@ -24,8 +24,7 @@ static FOLDERS: LazyLock<Vec<Folder>> = LazyLock::new(|| {
     let packages = packages.flat_map(|it| ["site-packages", "dist-packages"].map(|name| (it.path().join(name), false)));
     let named = listed("CUVET_SOURCE_DIRS").into_iter().map(|path| (path, true));
     let all = [(project.root().to_owned(), project.is_marked())].into_iter().chain(named).chain(packages);
-    all.filter_map(|(path, has_only_source)| Some(Folder { path: path.canonicalize().ok()?, has_only_source }))
-        .collect()
+    all.filter_map(|(path, is_project)| Some(Folder { path: path.canonicalize().ok()?, is_project })).collect()
 });
 
 impl Folder {
@@ -33,7 +32,7 @@ impl Folder {
         let extension = path.extension().unwrap_or_default();
         let is_source = SOURCE_EXTENSIONS.split(' ').any(|it| extension.eq_ignore_ascii_case(it));
         let is_hidden = |inside: &Path| inside.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
-        path.strip_prefix(&self.path).is_ok_and(|inside| match self.has_only_source {
+        path.strip_prefix(&self.path).is_ok_and(|inside| match self.is_project {
             true => is_source || !is_hidden(inside),
             false => is_source && !is_hidden(inside),
         })

@@ -53,9 +53,10 @@ pub(super) struct Tolerances {
 }
 
 impl Tolerances {
-    /// By default there is room for a few scalars, such as a sum that replaces a readback.
-    pub fn peak(&self, pinned: bool, baseline: u64) -> Tolerance {
-        self.peak.unwrap_or(Tolerance::Absolute((baseline / 100).clamp(if pinned { 256 } else { 0 }, 1 << 20)))
+    /// By default there is room for a few scalars and, once a readback is gone, for the values that are kept in its place.
+    pub fn peak(&self, (pinned, baseline): (bool, u64), has_fewer_waits: bool) -> Tolerance {
+        let scalars = if pinned { 32 } else { (baseline / 100).min(256) };
+        self.peak.unwrap_or(Tolerance::Absolute(if has_fewer_waits { (baseline / 100).max(512) } else { scalars }))
     }
 
     pub fn launches_per_run(&self) -> Tolerance {

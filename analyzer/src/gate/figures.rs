@@ -46,8 +46,10 @@ pub fn judge(
     let with_new_waits = new_waits.filter_map(|it| Some(it.in_loop.as_ref()?.signature)).collect();
     let mut judge = Judge { measurement, config, project, outcome, with_new_waits };
     if let Some(old) = old {
-        judge.peaks(false, &old.device_peak, &new.device_peak);
-        judge.peaks(true, &old.pinned_peak, &new.pinned_peak);
+        let waits = |it: &Baseline| it.loops.iter().map(|it| u128::from(it.waits_per_run)).sum::<u128>();
+        let has_fewer_waits = waits(new) < waits(old);
+        judge.peaks(false, (&old.device_peak, &new.device_peak), has_fewer_waits);
+        judge.peaks(true, (&old.pinned_peak, &new.pinned_peak), has_fewer_waits);
         judge.loops(&old.loops, &new.loops);
     }
     measurement.report.unjudged.iter().for_each(|why| judge.doubt(why.clone()));
@@ -97,7 +99,7 @@ impl Judge<'_> {
     }
 
     /// Devices are matched by the order of their peaks, since their ordinals differ from one machine to the next.
-    fn peaks(&mut self, pinned: bool, old: &[Peak], new: &[Peak]) {
+    fn peaks(&mut self, pinned: bool, (old, new): (&[Peak], &[Peak]), has_fewer_waits: bool) {
         let memory = if pinned { "pinned memory" } else { "device memory" };
         match (old.len(), new.len()) {
             (0, 0) => return self.outcome.notices.push(format!("neither side tells the peak of {memory}")),
@@ -118,7 +120,8 @@ impl Judge<'_> {
                 0 => format!("peak {memory}"),
                 _ => format!("peak {memory} (number {} by size)", place + 1),
             };
-            let (before, now, tolerance) = (old.bytes.0, new.bytes.0, self.config.tolerance.peak(pinned, old.bytes.0));
+            let (before, now, tolerance) =
+                (old.bytes.0, new.bytes.0, self.config.tolerance.peak((pinned, old.bytes.0), has_fewer_waits));
             let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });

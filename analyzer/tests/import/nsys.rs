@@ -227,6 +227,7 @@ fn missing_tables_give_what_is_left_or_the_cause() {
     let [calls, kernels, copies] = ["RUNTIME", "KERNEL", "MEMCPY"].map(|kind| format!("CUPTI_ACTIVITY_KIND_{kind}"));
     assert!(is_not_checked(&without(&[&copies]).unwrap(), "readback-per-run", "no device record of 8 copies"));
     assert!(is_not_checked(&without(&[&kernels]).unwrap(), "readback-per-run", "no device record of 8 launches"));
+    assert!(!without(&[&kernels]).unwrap().complete);
     let report = without(&[&calls]).unwrap();
     assert_eq!((report.verdict, report.summary.kernels), (Verdict::NoEvidence, 8));
     assert!(report.incomplete_because[0].contains(&calls));

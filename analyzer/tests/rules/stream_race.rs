@@ -367,3 +367,24 @@ fn order_holds_through_more_edges_and_streams_than_replay_keeps() {
     });
     program.finds_nothing();
 }
+
+#[test]
+fn work_that_a_flag_in_pinned_memory_may_order_is_not_checked() {
+    let overwriting = |signal: fn(&mut Program, [u64; 3])| {
+        let mut p = Program::new();
+        let (first, second, block, flag) = (p.stream(), p.stream(), p.alloc(MIB), p.pinned(MIB));
+        p.fill_async(block, MIB, first);
+        signal(&mut p, [flag, block, first]);
+        p.fill_async(block, MIB, second);
+        p
+    };
+    let signals: [fn(&mut Program, [u64; 3]); 3] = [
+        |p, [flag, block, stream]| p.dtoh_async(flag, block, 4, stream),
+        |p, [flag, _, stream]| p.fill_async(flag, 4, stream),
+        |p, [flag, _, stream]| p.launch("signal", stream, &[flag]),
+    ];
+    for signal in signals {
+        assert!(overwriting(signal).finds_nothing().not_checked.iter().any(|it| it.why.contains("flag in pinned")));
+    }
+    overwriting(|p, [data, block, stream]| p.dtoh_async(data, block, MIB, stream)).finds("stream-race");
+}

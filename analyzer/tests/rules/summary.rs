@@ -64,3 +64,15 @@ fn the_budget_of_one_device_needs_evidence_too() {
     assert_eq!(run(Fact::Lacks { aspect: Aspect::DeviceMemory, reason: "untold" }), (Verdict::NoEvidence, true));
     assert_eq!(run(Fact::Gap { reason: "cut off" }), (Verdict::NoEvidence, true));
 }
+
+#[test]
+fn thousands_of_findings_do_not_swallow_another_place_or_kernel() {
+    let mut p = Program::new();
+    for (index, place) in (0..).zip(["old.c:1:legacy"; 1100].into_iter().chain(["new.c:1:added"])) {
+        let freed = p.alloc(64);
+        p.free(freed);
+        p.at(place).launch(&format!("k{}", index % 1100), 0, &[freed]);
+    }
+    let findings = p.report().findings;
+    assert_eq!((findings.len(), &*findings[1100].location.as_ref().unwrap().function), (1101, "added"));
+}

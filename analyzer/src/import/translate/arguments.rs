@@ -20,8 +20,8 @@ pub struct Unknowns {
 
 impl Unknowns {
     /// A capture ends before its last few launches have run. If most have no record, the profiler saw only the host.
-    pub fn gap(&self, device_records: usize) -> Option<String> {
-        (self.launches > device_records as u64).then(|| {
+    pub fn gap(&self, recorded_launches: usize) -> Option<String> {
+        (self.launches > recorded_launches as u64).then(|| {
             let launches = words::count(self.launches, "launch");
             format!("the profiler has no device record of {launches}: profile again, with its CUDA activities on")
         })

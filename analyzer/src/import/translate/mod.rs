@@ -115,7 +115,8 @@ impl Translator<'_, '_> {
         for (aspect, reason) in self.unknowns.reasons() {
             self.fact(whole, Fact::Lacks { aspect, reason: &reason })?;
         }
-        let unrecorded = self.unknowns.gap(profile.records.len());
+        let launched = profile.records.iter().filter(|it| matches!(it.work, Work::Kernel(_) | Work::Graph(_)));
+        let unrecorded = self.unknowns.gap(launched.count());
         profile.gaps.iter().chain(&unrecorded).try_for_each(|reason| self.fact(whole, Fact::Gap { reason }))
     }
 

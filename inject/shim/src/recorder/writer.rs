@@ -148,7 +148,7 @@ impl Writer {
         let claimed = unnoticed::run_deep(|| self.process.claim_chunk(length, begin)).flatten();
         self.clear_pending();
         self.chunk = claimed.map(|mapping| Chunk { mapping, crc: arch::Crc32c::detect(), commit: 0, previous_end: 0 });
-        self.chunks_begun += 1;
+        self.chunks_begun += u32::from(self.chunk.is_some());
         self.chunk.as_mut()
     }
 }
