@@ -47,7 +47,7 @@ def test_item_in_a_tinygrad_loop_fails_at_its_line(tmp_path: Path, jit: list[str
     assert check(tmp_path, [*train, "--steps=12"], "--update-baseline", env=env)[0] == 0
     assert check(tmp_path, [*train, "--steps=30"], env=env)[0] == 0
     assert_fails_at(check(tmp_path, [*train, "--steps=12", "--item"], env=env), source, "loss.item()")
-    assert tomllib.loads((tmp_path / "baseline.toml").read_text())["version"] == 1
+    assert tomllib.loads((tmp_path / "baseline.toml").read_text())["version"] == 2
 
 
 @pytest.mark.parametrize("route", ["plain", "versioned", "namespace"])

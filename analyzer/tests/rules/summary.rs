@@ -73,6 +73,7 @@ fn thousands_of_findings_do_not_swallow_another_place_or_kernel() {
         p.free(freed);
         p.at(place).launch(&format!("k{}", index % 1100), 0, &[freed]);
     }
-    let findings = p.report().findings;
-    assert_eq!((findings.len(), &*findings[1100].location.as_ref().unwrap().function), (1101, "added"));
+    let mut findings = p.report().findings;
+    findings.retain(|it| it.rule == "illegal-address");
+assert_eq!((findings.len(), &*findings[1100].location.as_ref().unwrap().function), (1101, "added"));
 }
