@@ -25,7 +25,7 @@ pub struct Running {
 impl Running {
     /// Returns as the program is about to make its first call.
     pub fn start(command: &mut Command) -> Self {
-        // A killed `record` leaves its roll behind.
+        // A killed `record` leaves its manifest behind.
         command.env("TMPDIR", env!("CARGO_TARGET_TMPDIR"));
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let (mut output, mut pid) = (BufReader::new(child.stdout.take().unwrap()), String::new());

@@ -82,7 +82,6 @@ fn kills_and_crashes_keep_every_call_and_are_incomplete() {
         &[
             ("kill", &[(1, 100), (2, 100_000)]),
             ("crash", &[(1, 100)]),
-            ("term", &[(1, 100)]),
             ("late-crash", &[(1, 100), (6, 1)]),
             ("failed-exec", &[(1, 100)]),
             ("vfork", &[(1, 100)]),
@@ -117,6 +116,30 @@ fn an_exit_that_only_the_parent_sees_is_complete() {
     for command in [&["./lifetimes", "raw-exit"][..], &["sh", "-c", "./lifetimes raw-exit; exit 3"]] {
         bench.record_unchanged(command);
         assert!(bench.recorded().is_complete());
+    }
+}
+
+#[test]
+fn sigterm_is_a_gap_only_in_the_middle_of_a_call_or_if_nobody_saw_it() {
+    let bench = bench();
+    for (how, complete) in [("term", true), ("term-in-call", false)] {
+        bench.record_unchanged(&["./lifetimes", how]);
+        let trace = bench.recorded();
+        assert_eq!((marks(&trace), trace.is_complete()), (vec![(1, 100)], complete), "{how}");
+        assert_eq!(trace.facts("process_end")[0]["ending"]["signal"], libc::SIGTERM);
+    }
+    bench.preloaded("./lifetimes").arg("term").output().unwrap();
+    assert!(!bench.trace("spools").is_complete());
+}
+
+#[test]
+fn the_ending_of_a_process_behind_a_pipe_is_in_the_trace() {
+    let bench = bench();
+    for shell in ["sh", "bash"] {
+        for (how, kind, number) in [("crash", "signal", libc::SIGSEGV), ("raw-exit", "exit", 7)] {
+            assert!(bench.record(&[shell, "-c", &format!("./lifetimes {how} | tee log")]).status.success());
+            assert_eq!(bench.recorded().facts("process_end")[0]["ending"][kind], number, "{shell} {how}");
+        }
     }
 }
 

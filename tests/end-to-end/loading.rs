@@ -106,6 +106,29 @@ fn thread_sanitizer_finds_no_race_in_the_shim() {
 }
 
 #[test]
+fn address_sanitizer_keeps_the_programs_own_options() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("process/sanitized.c", "sanitized", &["-fsanitize=address", "-DOWN_DEFAULTS", "-lcuda"]);
+    assert_one_init(&bench, &["./sanitized"]);
+    assert_one_init(&bench, &["sh", "-c", "PATH=.:$PATH exec env ASAN_OPTIONS=halt_on_error=1 sanitized"]);
+    let help = stderr(&bench.record(&["env", "ASAN_OPTIONS=help=1", "./sanitized"]));
+    assert!(help.contains("Available flags for AddressSanitizer"), "{help}");
+    // Other programs get no ASAN_OPTIONS, which would keep a script from setting its default.
+    bench.record_unchanged(&["sh", "-c", "printenv ASAN_OPTIONS"]);
+}
+
+#[test]
+fn thread_sanitizer_keeps_the_programs_own_options_and_finds_its_races() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.build("process/sanitized.c", "sanitized", &["-fsanitize=thread", "-DOWN_DEFAULTS", "-lcuda"]);
+    assert_one_init(&bench, &["setarch", "-R", "./sanitized"]);
+    for (options, code) in [("TSAN_OPTIONS=", 42), ("TSAN_OPTIONS=exitcode=43", 43)] {
+        let run = bench.record(&["env", options, "setarch", "-R", "./sanitized", "race"]);
+        assert!(run.status.code() == Some(code) && !stderr(&run).contains("libcuvet"), "{}", stderr(&run));
+    }
+}
+
+#[test]
 fn a_function_that_the_resolver_finds_in_another_library_is_said_to_be_unrecorded() {
     let bench = bench_with_routes();
     assert!(stdout(&bench.record_unchanged(&["./routes", "resolver", "libcuda.so.1", "cuMemGetInfo"])).contains("7"));

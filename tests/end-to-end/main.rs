@@ -1,6 +1,7 @@
 //! Runs the `cuvet` command on small C programs, with the simulated driver or one that does nothing.
 
 mod arguments;
+mod children;
 mod commands;
 mod counted;
 mod damage;
@@ -20,6 +21,7 @@ mod lifetimes;
 mod loading;
 mod memcheck;
 mod nvtx;
+mod outputs;
 mod pools;
 mod privacy;
 mod random;
@@ -27,6 +29,7 @@ mod ranges;
 mod redzone;
 mod residency;
 mod samples;
+mod signals;
 mod signatures;
 mod stacks;
 mod surroundings;

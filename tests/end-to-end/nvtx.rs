@@ -40,7 +40,9 @@ fn every_form_is_recorded_with_and_without_the_launcher() {
 #[test]
 fn a_child_without_the_shim_does_not_load_it_for_nvtx() {
     let bench = forms();
-    assert!(bench.record(&["env", "-u", "LD_PRELOAD", "./forms"]).status.success());
+    bench.build("process/children.c", "children", &[]);
+    let script = "./children raw ./forms $(env | grep -E '^(CUVET_|NVTX_|LD_LIBRARY_PATH)')";
+    assert!(bench.record(&["sh", "-c", script]).status.success());
     assert!(bench.recorded().facts("process").is_empty());
 }
 

@@ -50,7 +50,7 @@ fn ctrl_c_ends_the_program_and_leaves_its_trace() {
     send(libc::SIGINT, -(running.child.id() as i32));
     assert_eq!(running.end().signal(), Some(libc::SIGINT));
     let recorded = Recorded::read(&bench.path("trace.cuvet"));
-    assert_eq!((recorded, spool_folder(&bench)), (Recorded { calls: [1000; 3], children: 0, incomplete: true }, None));
+    assert_eq!((recorded, spool_folder(&bench)), (Recorded { calls: [1000; 3], children: 0, incomplete: false }, None));
 }
 
 #[test]

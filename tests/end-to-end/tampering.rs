@@ -1,7 +1,7 @@
 //! Spools that are removed, moved or replaced while the program runs.
 
 use crate::counted::{Recorded, bench, spool_folder};
-use crate::harness::{Bench, stderr, stdout};
+use crate::harness::{Bench, CUVET, stderr, stdout};
 use std::fs;
 
 const MISSING: &str = "the spools of 1 process were removed";
@@ -50,11 +50,19 @@ fn a_trace_that_has_lost_all_its_calls_says_why_it_has_none() {
 fn cleaning_that_takes_no_spool_leaves_the_trace_complete() {
     let bench = bench();
     let before = CLEANINGS.into_iter().chain(["mv out old; mkdir out"]).map(|it| format!("{it}; ./counted 7 exit"));
-    let others =
-        ["./counted 7 exit; find out -type f -empty -delete", "./counted 7 exit; CUVET_OUTPUT=own ./counted 1 exit"];
-    for script in before.chain(others.map(String::from)) {
+    for script in before.chain(["./counted 7 exit; find out -type f -empty -delete".into()]) {
         let (_, recorded, litter) = record_in_out(&bench, &script);
         assert_eq!((recorded, litter), (Recorded { calls: [7; 3], children: 0, incomplete: false }, 0), "{script}");
+    }
+}
+
+#[test]
+fn a_child_that_records_elsewhere_leaves_an_incomplete_trace() {
+    let bench = bench();
+    for elsewhere in ["CUVET_OUTPUT=own".into(), format!("'{CUVET}' record")] {
+        let (said, recorded, _) = record_in_out(&bench, &format!("./counted 7 exit; {elsewhere} ./counted 1 exit"));
+        assert!(said.contains("the calls of 1 process went elsewhere"), "{said}");
+        assert_eq!(recorded, Recorded { calls: [7; 3], children: 0, incomplete: true });
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod demo_program;
+mod descendants;
 mod destination;
 mod excerpts;
 mod html;
@@ -9,13 +10,16 @@ mod injected;
 mod instrument_options;
 mod interruption;
 mod launcher;
+mod manifest;
 mod out_of_memory;
+mod output_lock;
+mod output_name;
 mod packing;
 mod perfetto;
 mod progress;
 mod render;
-mod roll;
 mod rows;
+mod signal_witness;
 mod sizes;
 mod spool_folder;
 #[cfg(feature = "tables")]
@@ -66,6 +70,9 @@ enum Command {
     /// The program that `demo` records
     #[command(hide = true)]
     DemoProgram,
+    /// The process by which `record` tells who else got a signal
+    #[command(hide = true)]
+    SignalWitness { command: Vec<std::ffi::OsString> },
 }
 
 /// cuvet could not do its job.
@@ -90,6 +97,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => commands::completions::run(args),
         Command::Man(args) => commands::man::run(args),
         Command::DemoProgram => demo_program::run(),
+        Command::SignalWitness { .. } => signal_witness::run(),
     };
     outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -2,11 +2,13 @@
 //!
 //! `loader` steers every route to the driver to a wrapper in `table`. The wrapper calls the `driver`, `decode`s the
 //! arguments, and hands the call to the `recorder`, which asks `stacks` where it came from. `lifecycle` notes how the
-//! process ends. `nvtx` records the program's own annotations.
+//! process ends, and `children` keeps the programs that it starts recorded. `nvtx` records the program's own
+//! annotations.
 //! `libraries` does for cuBLAS and its kin what `table` and `decode` do for the driver.
 
 mod arch;
 mod bypass;
+mod children;
 mod contexts;
 mod decode;
 mod driver;
@@ -17,11 +19,14 @@ mod libraries;
 mod lifecycle;
 mod loader;
 mod locked;
+mod manifest;
 mod notices;
 mod nvtx;
+mod orphans;
 mod primary_turns;
 mod recorder;
 mod redzone;
+mod sanitizers;
 mod settings;
 mod stacks;
 mod table;
@@ -33,27 +38,18 @@ mod wrapper;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = start;
 
-/// AddressSanitizer aborts a program in which any library is preloaded ahead of it, unless told that this is meant.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}
-
-/// ThreadSanitizer sees the shim's calls of libc but not its locks, and would report races that fail the program.
-#[unsafe(no_mangle)]
-extern "C" fn __tsan_default_suppressions() -> *const std::ffi::c_char {
-    c"called_from_lib:libcuvet.so\n".as_ptr()
-}
-
 /// Other libraries' constructors can call the driver before this runs, so nothing may depend on its having run.
 extern "C" fn start() {
     unnoticed::run(|| {
         settings::get().export_folder();
         nvtx::offer(true);
+        orphans::find_reaper();
+        children::remember_environment();
         lifecycle::resolve_ahead();
         loader::FIND_OBJECT.address();
         loader::watch_forks();
         loader::rebind_program();
+        sanitizers::hide_from_tsan();
         bypass::watch_exit();
     });
 }

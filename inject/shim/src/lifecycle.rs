@@ -3,13 +3,14 @@
 //!
 //! All of this can run in a signal handler or between `vfork` and `exec`, so it allocates and locks nothing.
 
+use crate::children::{self, Program, Strings};
 use crate::loader::{self, Next};
-use crate::{recorder, settings, stacks, unnoticed};
+use crate::{orphans, recorder, settings, stacks, unnoticed};
 use cuvet_traces::Ending;
-use libc::{Dl_info, c_char, c_int, c_void, id_t, idtype_t, pid_t, rusage, siginfo_t};
+use libc::{Dl_info, FILE, c_char, c_int, c_void, id_t, idtype_t, pid_t, rusage, siginfo_t};
 use std::ptr::null_mut;
 
-type Strings = *const *const c_char;
+type Opaque = *const c_void;
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -36,30 +37,55 @@ fn note_exit(status: c_int) {
     recorder::note_ending(Some(Ending::Exit(status & 0xff)));
 }
 
+type OrInt<T = c_int> = T;
+
+/// What a function returns if libc lacks it.
+trait Failure {
+    const FAILURE: Self;
+}
+
+impl Failure for c_int {
+    const FAILURE: Self = -1;
+}
+
+impl Failure for *mut FILE {
+    const FAILURE: Self = null_mut();
+}
+
 /// Takes over each libc function listed. In its body, `$next` is the call of the definition that the shim hides.
 macro_rules! take_over {
-    ($next:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {
+    ($next:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {
         #[allow(non_upper_case_globals)]
         mod next {
             $(pub static $name: super::Next = super::Next::new(concat!(stringify!($name), "\0"));)*
+        }
+
+        #[allow(non_snake_case)]
+        mod hidden {
+            use super::*;
+            $(
+                pub(super) fn $name($($argument: $type),*) -> OrInt<$($result)?> {
+                    type Real = unsafe extern "C-unwind" fn($($type),*) -> OrInt<$($result)?>;
+                    // SAFETY: the hidden definition has this function's signature, and gets the caller's arguments.
+                    unsafe {
+                        match std::mem::transmute::<usize, Option<Real>>(next::$name.address()) {
+                            Some(real) => real($($argument),*),
+                            None => {
+                                *libc::__errno_location() = libc::ENOSYS;
+                                Failure::FAILURE
+                            }
+                        }
+                    }
+                }
+            )*
         }
 
         pub static TAKEN_OVER: &[&Next] = &[$(&next::$name),*];
 
         $(
             #[unsafe(no_mangle)]
-            pub unsafe extern "C-unwind" fn $name($($argument: $type),*) -> c_int {
-                type Real = unsafe extern "C-unwind" fn($($type),*) -> c_int;
-                // SAFETY: the hidden definition has this function's signature, and gets the caller's arguments.
-                let $next = |$($argument: $type),*| unsafe {
-                    match std::mem::transmute::<usize, Option<Real>>(next::$name.address()) {
-                        Some(real) => real($($argument),*),
-                        None => {
-                            *libc::__errno_location() = libc::ENOSYS;
-                            -1
-                        }
-                    }
-                };
+            pub unsafe extern "C-unwind" fn $name($($argument: $type),*) -> OrInt<$($result)?> {
+                let $next = hidden::$name;
                 $body
             }
         )*
@@ -87,14 +113,43 @@ take_over! { next;
         unsafe { loader::describe_address(address, info, |address| next(address, info, extra, flags)) }
     }
 
-    fn execv(path: *const c_char, argv: Strings) { exec(|| next(path, argv)) }
-    fn execvp(file: *const c_char, argv: Strings) { exec(|| next(file, argv)) }
-    fn execve(path: *const c_char, argv: Strings, envp: Strings) { exec(|| next(path, argv, envp)) }
-    fn execvpe(file: *const c_char, argv: Strings, envp: Strings) { exec(|| next(file, argv, envp)) }
-    fn fexecve(file: c_int, argv: Strings, envp: Strings) { exec(|| next(file, argv, envp)) }
-    fn execveat(folder: c_int, path: *const c_char, argv: Strings, envp: Strings, flags: c_int) {
-        exec(|| next(folder, path, argv, envp, flags))
+    fn execv(path: *const c_char, argv: Strings) {
+        let own = children::own_environment();
+        exec(Program::at(path), own, |envp| if envp == own { next(path, argv) } else { hidden::execve(path, argv, envp) })
     }
+    fn execvp(file: *const c_char, argv: Strings) {
+        let own = children::own_environment();
+        exec(Program::OnPath(file), own, |envp| {
+            if envp == own { next(file, argv) } else { hidden::execvpe(file, argv, envp) }
+        })
+    }
+    fn execve(path: *const c_char, argv: Strings, envp: Strings) {
+        exec(Program::at(path), envp, |envp| next(path, argv, envp))
+    }
+    fn execvpe(file: *const c_char, argv: Strings, envp: Strings) {
+        exec(Program::OnPath(file), envp, |envp| next(file, argv, envp))
+    }
+    fn fexecve(file: c_int, argv: Strings, envp: Strings) {
+        // Unlike the others, it refuses a null environment.
+        if envp.is_null() { next(file, argv, envp) } else { exec(Program::Open(file), envp, |envp| next(file, argv, envp)) }
+    }
+    fn execveat(folder: c_int, path: *const c_char, argv: Strings, envp: Strings, flags: c_int) {
+        let program = if flags & libc::AT_EMPTY_PATH != 0 { Program::Open(folder) } else { Program::At(folder, path) };
+        exec(program, envp, |envp| next(folder, path, argv, envp, flags))
+    }
+
+    fn posix_spawn(pid: *mut pid_t, path: *const c_char, actions: Opaque, how: Opaque, argv: Strings, envp: Strings) {
+        children::start(Program::at(path), envp, |envp| next(pid, path, actions, how, argv, envp))
+    }
+    fn posix_spawnp(pid: *mut pid_t, file: *const c_char, actions: Opaque, how: Opaque, argv: Strings, envp: Strings) {
+        children::start(Program::OnPath(file), envp, |envp| next(pid, file, actions, how, argv, envp))
+    }
+    fn system(command: *const c_char) { children::start_shell(command, next) }
+    fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
+        children::start_shell(command, |command| next(command, mode))
+    }
+
+    fn getppid() { orphans::parent_without_cuvet(next()) }
 
     fn wait(status: *mut c_int) { reap(status, next) }
     fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) { reap(status, |status| next(pid, status, options)) }
@@ -138,11 +193,13 @@ pub unsafe extern "C" fn exec_with_trailing_environment(path: *const c_char, arg
     }
 }
 
-fn exec(replace: impl FnOnce() -> c_int) -> c_int {
-    recorder::note_ending(Some(Ending::Exec));
-    let failure = replace();
-    recorder::note_ending(None);
-    failure
+fn exec(program: Program, environment: Strings, replace: impl Fn(Strings) -> c_int) -> c_int {
+    children::start(program, environment, |environment| {
+        recorder::note_ending(Some(Ending::Exec));
+        let failure = replace(environment);
+        recorder::note_ending(None);
+        failure
+    })
 }
 
 fn reap(status: *mut c_int, wait: impl FnOnce(*mut c_int) -> pid_t) -> pid_t {

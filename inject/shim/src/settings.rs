@@ -14,7 +14,7 @@ const OUTPUT: &CStr = c"CUVET_OUTPUT";
 pub struct Settings {
     pub folder: Folder,
     /// Where `cuvet record` wants to hear of each spool.
-    pub roll: Option<PathBuf>,
+    pub manifest: Option<CString>,
     /// Leaves it to whoever reads the trace to tell of a loss, as long as the trace can say so.
     pub quiet: bool,
     pub options: Options,
@@ -49,7 +49,7 @@ pub fn get() -> &'static Settings {
         let folder = PathBuf::from(variable(OUTPUT).unwrap_or("cuvet-trace".into()));
         Settings {
             folder: Folder::new(&std::path::absolute(&folder).unwrap_or(folder)),
-            roll: variable(c"CUVET_ROLL").map(PathBuf::from),
+            manifest: variable(c"CUVET_ROLL").and_then(|path| CString::new(path.as_bytes()).ok()),
             quiet: is_on(c"CUVET_QUIET"),
             options: Options {
                 hash_uploads: is_on(c"CUVET_HASH_UPLOADS"),

@@ -43,6 +43,7 @@ static void *until_exit(void *) {
 
 static void *briefly(void *) { return cuInit(2), NULL; }
 
+static void terminate(void *) { raise(SIGTERM); }
 static void cancel_self(void *) { pthread_cancel(pthread_self()), pthread_testcancel(); }
 static void *cancelled_in_callback(void *) {
     pthread_cleanup_push(at_thread_exit, NULL);
@@ -110,6 +111,7 @@ int main(int, char **argv) {
     if (is("kill")) calls(100000, 2), raise(SIGKILL);
     if (is("crash")) *(volatile int *)8 = 0;
     if (is("term")) raise(SIGTERM);
+    if (is("term-in-call")) cuLaunchHostFunc(NULL, terminate, NULL);
     if (is("in-call")) setenv("NULL_DRIVER_DIES", "1", 1), cuCtxSynchronize();
     if (is("fork")) fork_worker(0, 10);
     if (is("worker-terminated")) fork_worker(SIGTERM, 10);

@@ -1,7 +1,7 @@
 //! `cuvet check`: the CI gate.
 
 use super::record;
-use crate::destination::write_with_folders;
+use crate::destination::{Destination, write_with_folders};
 use crate::render::{self, Output};
 use crate::{FAILED, interruption, progress, tell};
 use anyhow::{Context, Result, bail, ensure};
@@ -32,8 +32,8 @@ pub struct Args {
     settings: Settings,
     #[command(flatten)]
     output: Output,
-    /// Keep the command's trace in this file
-    #[arg(long, value_name = "FILE", conflicts_with = "traces")]
+    /// Keep the command's trace in this file, which takes the placeholders of `record -o`
+    #[arg(long, value_name = "FILE", conflicts_with = "traces", value_parser = crate::output_name::parser())]
     keep: Option<PathBuf>,
     #[command(flatten, next_help_heading = "Recording a command")]
     recording: record::Options,
@@ -136,13 +136,15 @@ fn record(args: &Args, config: &Config) -> Result<Measurement> {
     let scratch =
         tempfile::Builder::new().prefix("cuvet-check-").tempdir().context("cannot make a temporary folder")?;
     let trace = args.keep.clone().unwrap_or_else(|| scratch.path().join("trace.cuvet"));
+    let destination = Destination::of_trace(&trace, &[])?;
+    let _lock = destination.lock()?;
     // An earlier trace must not pass for this one if the command cannot even start.
-    if trace.is_file() {
-        std::fs::remove_file(&trace).with_context(|| format!("cannot replace {}", trace.display()))?;
-    }
+    destination.discard_old();
+    ensure!(!trace.is_file(), "cannot replace {}", trace.display());
     let (options, command) = (args.recording.clone(), args.command.clone());
     let is_temporary = args.keep.is_none();
-    record::record(&record::Args { output: trace.clone(), options, command, diverted: true, is_temporary })?;
+    let recording = record::Args { output: trace.clone(), options, command, diverted: true, is_temporary };
+    record::record_into(&recording, &destination)?;
     let _scratch = interruption::working_file(|| Ok(scratch))?;
     ensure!(trace.is_file(), "the command left no trace, so there is nothing to judge");
     Ok(progress::during(&[&trace], || Measurement::of([(trace.as_path(), "the recording".to_owned())], config))?)

@@ -1,25 +1,27 @@
 //! `cuvet record`: runs a command under the shim, and packs what it leaves.
 
+use crate::descendants::{Descendants, find_program};
 use crate::destination::Destination;
+use crate::manifest::{self, Entries, Manifest};
 use crate::render::text::count;
-use crate::roll::{self, Roll};
 use crate::spool_folder::SpoolFolder;
-use crate::{injected, launcher, packing, sizes, tell, upkeep};
+use crate::{injected, launcher, output_name, packing, sizes, tell, upkeep};
 use anyhow::{Context, Result};
 use cuvet_traces::library::{Library, UnknownLibrary};
-use cuvet_traces::spool::Folder;
+use cuvet_traces::spool::executable::{ASAN_OPTION, Executable, Linkage};
+use cuvet_traces::spool::{self, Folder};
 use cuvet_traces::{Ending, Fact};
-use std::ffi::OsString;
+use std::ffi::{CString, OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The trace file to write
-    #[arg(short, long, value_name = "FILE", default_value = "trace.cuvet")]
+    /// The trace file to write. %p is cuvet's process id, %h the host, %q{VAR} a variable's value, and %% a %
+    #[arg(short, long, value_name = "FILE", default_value = "trace.cuvet", value_parser = output_name::parser())]
     pub output: PathBuf,
     #[command(flatten)]
     pub options: Options,
@@ -99,14 +101,14 @@ impl Options {
             library_list(&list.to_string_lossy()).context(LIBRARIES)?;
         }
         self.instrument.apply(command)?;
-        prepend(command, "LD_PRELOAD", &injected::shim()?);
-        match &self.driver {
-            Some(driver) if driver.as_os_str() == SIMULATED => {
-                prepend(command, "LD_LIBRARY_PATH", &injected::simulated_driver_folder()?);
-            }
-            Some(driver) => prepend(command, "LD_LIBRARY_PATH", &injected::driver_folder(driver)?),
-            None => {}
-        }
+        prepend(command, "LD_PRELOAD", injected::shim()?.as_ref());
+        let folder = match &self.driver {
+            Some(driver) if driver.as_os_str() == SIMULATED => injected::simulated_driver_folder()?,
+            Some(driver) => injected::driver_folder(driver)?,
+            None => return Ok(()),
+        };
+        prepend(command, "LD_LIBRARY_PATH", folder.as_ref());
+        command.env("CUVET_DRIVER_FOLDER", folder);
         Ok(())
     }
 }
@@ -123,10 +125,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     record(&args).map(launcher::end_as)
 }
 
-/// Returns how the command ended. Once it has started, cuvet's own troubles are told and, short of a
-/// lack of memory, do not change that.
 pub fn record(args: &Args) -> Result<Ending> {
     let destination = Destination::of_trace(&args.output, &[])?;
+    let _lock = destination.lock()?;
+    record_into(args, &destination)
+}
+
+/// Returns how the command ended. Once it has started, cuvet's own troubles are told and, short of a
+/// lack of memory, do not change that. The caller holds the destination's lock.
+pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("CUVET_QUIET", "1");
     args.options.apply(&mut command)?;
@@ -136,11 +143,13 @@ pub fn record(args: &Args) -> Result<Ending> {
     let mut spools = SpoolFolder::create(&destination.folder())
         .with_context(|| format!("cannot write in {}; choose another place with -o", destination.folder().display()))?;
     command.env("CUVET_OUTPUT", spools.name());
-    let roll = Roll::create().ok();
-    command.env(roll::VARIABLE, roll.as_ref().map_or(Path::new(""), Roll::path));
-    let folder = Folder::new(spools.path());
-    let mut child = match launcher::start(command) {
-        Ok(child) => child,
+    let manifest = Manifest::create(&destination.folder()).ok();
+    command.env(manifest::VARIABLE, manifest.as_ref().map_or(Path::new(""), Manifest::path));
+    command.env("CUVET_REAPER", std::process::id().to_string());
+    let unrecorded = suit_to_program(&mut command);
+    let mut descendants = Descendants::adopt(Folder::new(spools.path()));
+    let launched = match launcher::start(command) {
+        Ok(launched) => launched,
         Err(error) => {
             tell(format_args!("error: cannot run {}: {error}", args.command[0].display()));
             let _ = std::fs::remove_dir_all(spools.name());
@@ -149,38 +158,61 @@ pub fn record(args: &Args) -> Result<Ending> {
         }
     };
     destination.discard_old();
-    let ending = upkeep::during(&mut spools, || launcher::wait(&mut child))?;
+    let ending = upkeep::during(&mut spools, || launched.wait(&mut descendants));
+    spools.follow();
+    launcher::allow_interruption();
+    let survivors = descendants.linger(Duration::from_secs(args.options.linger));
     spools.follow();
     spools.mark_finished();
-    folder.note_reaped(child.id(), ending);
-    launcher::allow_interruption();
-    let survivors = await_survivors(spools.name(), Duration::from_secs(args.options.linger));
-    spools.follow();
-    let missing = roll.map_or(0, |roll| roll.count_missing(spools.name(), spools.path()));
-    finish(args, &destination, &spools, missing, ending, &survivors);
+    let mut entries = manifest.map_or_else(Entries::default, Manifest::close);
+    unrecorded.into_iter().for_each(|(kind, program)| entries.add(kind, program));
+    let has_survivors = survivors.is_some();
+    let gaps =
+        Vec::from_iter(lacking_spools(&entries, &spools).chain(descendants.unrecorded(&entries)).chain(survivors));
+    drop(descendants);
+    finish(args, destination, &spools, ending, &gaps, has_survivors);
     Ok(ending)
+}
+
+/// Does for the command what the shim does for its children. Gives its entry in the manifest if it runs unrecorded.
+fn suit_to_program(command: &mut Command) -> Option<(u8, PathBuf)> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let program = find_program(command.get_program(), &path, &std::env::current_dir().ok()?)?;
+    let name = CString::new(program.as_os_str().as_bytes()).ok()?;
+    match Executable::open(libc::AT_FDCWD, name.as_ptr())?.linkage() {
+        Linkage::Dynamic => None,
+        Linkage::AddressSanitizer => {
+            prepend(command, "ASAN_OPTIONS", OsStr::from_bytes(ASAN_OPTION.to_bytes()));
+            None
+        }
+        Linkage::Static => Some((spool::manifest::STATIC, program)),
+        Linkage::Privileged => Some((spool::manifest::UNRECORDED, program)),
+        Linkage::Foreign => {
+            command.env("LD_PRELOAD", std::env::var_os("LD_PRELOAD").unwrap_or_default());
+            Some((spool::manifest::UNRECORDED, program))
+        }
+    }
 }
 
 fn finish(
     args: &Args,
     destination: &Destination,
     spools: &SpoolFolder,
-    missing: usize,
     ending: Ending,
-    survivors: &[u32],
+    gaps: &[String],
+    has_survivors: bool,
 ) {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     let command = Fact::Command { command: words.iter().map(AsRef::as_ref).collect(), ending };
     let place = spools.place();
-    let loss = (missing > 0).then(|| describe_loss(missing, spools));
-    let facts = Vec::from_iter([command].into_iter().chain(loss.as_deref().map(|reason| Fact::Gap { reason })));
+    let facts = Vec::from_iter([command].into_iter().chain(gaps.iter().map(|reason| Fact::Gap { reason })));
     let contents = match (packing::pack(spools.path(), facts, destination, args.options.keep), &place) {
         (Ok(contents), _) => contents,
         (Err(error), None) => return tell(format_args!("error: {error:#}; the folder of spools is gone too")),
         (Err(error), Some(kept)) => {
-            if let Some(loss) = loss {
+            for gap in gaps {
                 spools.mark_unfinished();
-                tell(format_args!("warning: the trace is incomplete: {loss}"));
+                tell(format_args!("warning: the trace is incomplete: {gap}"));
             }
             let kept = kept.to_string_lossy();
             let error = format!("{error:#}").replace(&*spools.path().to_string_lossy(), &kept);
@@ -198,19 +230,14 @@ fn finish(
         );
     }
     if contents.calls == 0 && !contents.is_incomplete() {
-        tell(
-            "warning: no CUDA call was recorded. The command may make none, find no driver (see `cuvet doctor`), be \
-             statically linked or setuid, or clear LD_PRELOAD",
-        );
+        tell("warning: no CUDA call was recorded. The command may make none, or find no driver (see `cuvet doctor`)");
     }
-    if !survivors.is_empty() {
-        tell(format_args!(
-            "warning: the command left processes {survivors:?} running, and what they do from now on is not in the \
-             trace; --linger waits longer"
-        ));
-    }
-    if !survivors.is_empty() && contents.is_incomplete() {
-        tell(format_args!("they go on recording in {}", spools.name().display()));
+    if has_survivors {
+        // Their own gap closes as they end, and any other does not.
+        if gaps.len() > 1 {
+            spools.mark_unfinished();
+        }
+        tell(format_args!("the processes that are left go on recording in {}", spools.name().display()));
     } else if let Some(place) = place
         && let Err(error) = std::fs::remove_dir_all(&place)
     {
@@ -218,43 +245,26 @@ fn finish(
     }
 }
 
-fn describe_loss(missing: usize, spools: &SpoolFolder) -> String {
-    format!(
-        "the spools of {} were removed, or could not be made, or are in another folder at {}; give -o a place that \
-         neither the command nor another user changes",
-        count(missing as u64, "process", "processes"),
-        spools.name().display()
-    )
+/// The gaps for processes that are in the manifest and not in the folder.
+fn lacking_spools(entries: &Entries, spools: &SpoolFolder) -> impl Iterator<Item = String> {
+    let processes = |number: usize| (number > 0).then(|| count(number as u64, "process", "processes"));
+    let missing = processes(entries.count_missing(spools.name(), spools.path())).map(|processes| {
+        format!(
+            "the spools of {processes} were removed, or could not be made, or are in another folder at {}; give -o a \
+             place that neither the command nor another user changes",
+            spools.name().display()
+        )
+    });
+    let elsewhere = processes(entries.count_elsewhere(spools.name())).map(|processes| {
+        format!("the calls of {processes} went elsewhere, as the command set CUVET_OUTPUT or ran `cuvet record` itself")
+    });
+    missing.into_iter().chain(elsewhere)
 }
 
-fn prepend(command: &mut Command, variable: &str, path: &Path) {
-    let mut list = OsString::from(path);
+fn prepend(command: &mut Command, variable: &str, item: &OsStr) {
+    let mut list = OsString::from(item);
     if let Some(rest) = std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
         list.extend([":".into(), rest]);
     }
     command.env(variable, list);
-}
-
-/// Waits for the processes that still record into `spools`, and returns those that outlast the wait. They are found
-/// by their environment, since adopting orphans would change what `getppid` tells them.
-fn await_survivors(spools: &Path, patience: Duration) -> Vec<u32> {
-    let marker = [b"CUVET_OUTPUT=", spools.as_os_str().as_bytes()].concat();
-    let is_ours = |pid: &u32| {
-        let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|variable| variable == marker)
-    };
-    let scan = || -> Vec<u32> {
-        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_ours).collect()
-    };
-    let (started, mut empty_scans) = (Instant::now(), 0);
-    loop {
-        let survivors = scan();
-        // A process in the middle of `exec` shows no environment, so one empty scan is not enough.
-        empty_scans = if survivors.is_empty() { empty_scans + 1 } else { 0 };
-        if empty_scans == 2 || started.elapsed() >= patience {
-            return survivors;
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }

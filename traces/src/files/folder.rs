@@ -88,6 +88,11 @@ fn changes_live_memory(op: &Op) -> bool {
     )
 }
 
+fn is_work(op: &Op) -> bool {
+    use Op::*;
+    matches!(op, Launch(_) | LaunchBatch { .. } | Copy(_) | CopyBatch { .. } | Fill(_)) || changes_live_memory(op)
+}
+
 struct ProcessCursor<'a> {
     path: &'a Path,
     spool: SpoolFile,
@@ -101,6 +106,8 @@ struct ProcessCursor<'a> {
     /// For each thread, the start of its last call.
     last_starts: Vec<Option<u64>>,
     latest: u64,
+    /// A framework's helper that has neither allocated nor launched. However it ends, no work is missing.
+    is_idle_helper: bool,
 }
 
 impl<'a> ProcessCursor<'a> {
@@ -117,6 +124,7 @@ impl<'a> ProcessCursor<'a> {
             names: FunctionNames::default(),
             times: DeviceTimes::default(),
             latest: spool.identity.opened_unix_ns,
+            is_idle_helper: spool::is_idle_helper(&spool.command),
             spool,
         }
     }
@@ -148,6 +156,7 @@ impl<'a> ProcessCursor<'a> {
                         self.last_starts[index] = Some(frame.start);
                         let duration = end.saturating_sub(start);
                         self.times.call(index, &op);
+                        self.is_idle_helper = self.is_idle_helper && !is_work(&op);
                         emit(visit, origin, Event::Call(Call { function, start, duration, code, stack, op }))?;
                     }
                     Record::Function { number, name } => {
@@ -190,7 +199,7 @@ impl<'a> ProcessCursor<'a> {
     }
 
     fn finish(&mut self, time: u64, visit: &mut Visitor) -> Result<(), Stop> {
-        let mut made_calls = false;
+        let (mut made_calls, mut was_in_call) = (false, false);
         for (thread, last_start) in std::mem::take(&mut self.threads).iter().zip(&self.last_starts) {
             made_calls |= last_start.is_some() || thread.pending.is_some();
             // The process can die between publishing a call and clearing its note, and a stopped one clears none.
@@ -198,13 +207,14 @@ impl<'a> ProcessCursor<'a> {
             let Some((number, start)) = pending.filter(|&(_, start)| Some(start) != *last_start) else {
                 continue;
             };
+            was_in_call = true;
             if let Some(function) = self.names.get(number) {
                 let origin = Origin { thread: thread.thread, tid: thread.tid, ..self.origin };
                 emit(visit, origin, Event::Fact(Fact::Unfinished { function, start: self.spool.unix_ns(start) }))?;
             }
         }
         self.times.missing().try_for_each(|fact| emit(visit, self.origin, Event::Fact(fact)))?;
-        if let Some(reason) = self.spool.gap(made_calls) {
+        if let Some(reason) = self.spool.gap(made_calls && !self.is_idle_helper, was_in_call) {
             emit_gap(visit, self.origin, &reason)?;
         }
         emit(visit, self.origin, Event::Fact(Fact::ProcessEnd { time, ending: self.spool.ending() }))

@@ -143,8 +143,8 @@ impl SpoolFile {
     }
 
     /// Why the spool is not the whole story of its process, if it is not.
-    pub fn gap(&self, made_calls: bool) -> Option<String> {
-        // A pool ends its workers with SIGTERM as a matter of course, Python's spawned ones too.
+    pub fn gap(&self, made_calls: bool, was_in_call: bool) -> Option<String> {
+        // A pool ends its workers with SIGTERM whatever they are doing, Python's spawned ones too.
         let worker = self.identity.forked || self.command.iter().any(|word| word == "--multiprocessing-fork");
         let what = match self.ending() {
             _ if self.was_stopped() => format!("stopped being recorded: {}", stop_reason(self.lost)?),
@@ -153,6 +153,8 @@ impl SpoolFile {
             _ if !made_calls => return None,
             Ending::Exit(_) | Ending::Exec => return None,
             Ending::Signal(libc::SIGTERM) if worker => return None,
+            Ending::Signal(libc::SIGTERM | libc::SIGINT | libc::SIGHUP) if !was_in_call => return None,
+            Ending::Signal(signal) if was_in_call => format!("was killed by signal {signal} in the middle of a call"),
             Ending::Signal(signal) => format!("was killed by signal {signal}"),
             Ending::Unseen => "was killed, crashed or is still running".into(),
         };

@@ -58,6 +58,21 @@ impl Folder {
     /// Notes in the spool of the caller's child `pid`, if it has one, how the child ended.
     /// Safe in a signal handler, where programs commonly collect their children.
     pub fn note_reaped(&self, pid: u32, ending: Ending) -> Option<()> {
+        let is_child = |it: &Identity| it.parent_pid == std::process::id() && it.opened.monotonic_ns >= self.since_ns;
+        self.note_end(pid, ending, is_child)
+    }
+
+    /// As [`note_reaped`](Self::note_reaped), for a process of any parent that began at `born_ns` or later.
+    pub fn note_ended(&self, pid: u32, born_ns: u64, ending: Ending) -> Option<()> {
+        self.note_end(pid, ending, |identity| identity.opened.monotonic_ns >= born_ns)
+    }
+
+    /// Whether any process with this id has a spool.
+    pub fn has_spool(&self, pid: u32) -> bool {
+        self.name(pid, 0, &mut [0; libc::PATH_MAX as usize]).is_ok_and(|name| open(name, 0).is_ok())
+    }
+
+    fn note_end(&self, pid: u32, ending: Ending, is_meant: impl FnOnce(&Identity) -> bool) -> Option<()> {
         let mut room = [0; libc::PATH_MAX as usize];
         let mut newest = None;
         for number in 0.. {
@@ -70,7 +85,7 @@ impl Folder {
         let mut page = [0; header::DESCRIPTION];
         file.read_exact_at(&mut page, 0).ok()?;
         let identity: Identity = unseal(&page[header::IDENTITY..])?;
-        if identity.parent_pid != std::process::id() || identity.opened.monotonic_ns < self.since_ns {
+        if !is_meant(&identity) {
             return None;
         }
         let slot = &mut page[header::END..header::IDENTITY];

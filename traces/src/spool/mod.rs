@@ -2,6 +2,7 @@
 //!
 //! This module is how the shim and the launcher share that layout with the reader; it is not a stable interface.
 
+pub mod executable;
 pub mod fixed;
 mod folder;
 mod quota;
@@ -21,6 +22,15 @@ pub const VERSION: u32 = 2;
 pub const EXTENSION: &str = "spool";
 /// An empty file that `cuvet record` keeps beside the spools until its command has ended.
 pub const UNFINISHED: &str = "unfinished";
+
+/// The entries of the manifest that `cuvet record` keeps. Each is a NUL, its kind, a path and a line feed.
+pub mod manifest {
+    pub const SPOOL: u8 = b'+';
+    /// A statically linked program was started.
+    pub const STATIC: u8 = b's';
+    /// Another kind of program was started that does not get the shim.
+    pub const UNRECORDED: u8 = b'u';
+}
 
 /// The file's header takes one page, and chunks are whole pages.
 pub const PAGE: usize = 4096;
@@ -75,6 +85,12 @@ pub fn stop_reason(lost: u32) -> Option<String> {
         errno if errno == libc::ESTALE as u32 => Some("its spool was replaced by another file".into()),
         errno => Some(std::io::Error::from_raw_os_error(errno as i32).to_string()),
     }
+}
+
+/// Whether this is the command line of a helper that frameworks leave behind, and that at most asks about the devices.
+pub fn is_idle_helper(command: &[String]) -> bool {
+    const MARKS: [&str; 3] = [".resource_tracker", "multiprocessing.forkserver", "_inductor/compile_worker"];
+    command.iter().any(|word| MARKS.iter().any(|mark| word.contains(mark)))
 }
 
 /// One moment on both the shim's clock and `CLOCK_MONOTONIC`. Two of them give the length of a tick.

@@ -47,7 +47,7 @@ fn rebind(object: Object) {
     }
     libraries::unresolved::object_loaded(&object);
     let mut looked_up = false;
-    for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdenw_".contains(&initial)) {
+    for Relocation { slot, kind, symbol } in object.relocations(|initial| b"cdefgnpsw_".contains(&initial)) {
         let name = symbol.name;
         let taken_over = [&lookup::DLSYM, &lookup::DLERROR]
             .iter()

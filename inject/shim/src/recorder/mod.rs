@@ -11,6 +11,7 @@ mod spool;
 mod writer;
 
 pub use clock::ticks;
+pub use mapping::check_size_limit;
 pub use notes::annotate;
 pub use process::{has_calls, has_stopped, note_ending, stop_for_lack_of_memory};
 pub use writer::Writer;

@@ -4,7 +4,7 @@
 
 use super::clock;
 use super::mapping::{HUGE_PAGE, Mapping};
-use super::spool::{Spool, enrol, header_page};
+use super::spool::{Spool, header_page};
 use crate::decode::{Options, SharedKnowledge};
 use crate::{settings, unnoticed};
 use cuvet_traces::Ending;
@@ -70,7 +70,7 @@ impl Process {
         let name = created.as_ref().map_or_else(|_| folder.join("unmade"), |(path, _)| path.clone());
         let spool = created.and_then(|(path, file)| Spool::begin(path, file?, &header, settings));
         let spool = spool.inspect_err(|error| tell_of_loss(error, left_evidence)).ok();
-        settings.roll.iter().for_each(|roll| _ = enrol(&name, roll));
+        crate::manifest::add_spool(&name);
         let state = wiped_in_children();
         state.store(if spool.is_some() { RECORDING } else { STOPPED }, Ordering::Release);
         let (knowledge, threads, driver_described) = Default::default();
@@ -100,7 +100,8 @@ impl Process {
 
     /// Maps `length` more bytes of the spool for one thread, and has `begin` write the chunk's header.
     pub fn claim_chunk(&self, length: usize, begin: impl FnOnce(&mut Mapping)) -> Option<Mapping> {
-        let spool = self.spool.as_ref()?;
+        // A later record could refer to a function or a frame whose own record was lost.
+        let spool = self.spool.as_ref().filter(|_| !self.has_stopped())?;
         if spool.quota.as_ref().is_some_and(|(quota, limit)| !quota.claim(length as u64, *limit)) {
             self.stop_for(header::SIZE_LIMIT);
             return None;

@@ -1,13 +1,12 @@
 //! A process's spool file. No descriptor stays open, so the program has none to trip over or to close.
 
 use super::clock;
-use super::mapping::{Mapping, check_size_limit};
+use super::mapping::Mapping;
 use crate::settings::Settings;
 use cuvet_traces::spool::{self, Description, Identity, PAGE, Quota, header, seal, stop_code};
 use std::fs::{File, Metadata};
-use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -60,15 +59,6 @@ impl Spool {
 
 fn device_and_inode(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
-}
-
-/// Adds a spool to the list by which `cuvet record` tells that none is missing.
-pub fn enrol(spool: &Path, roll: &Path) -> io::Result<()> {
-    let mut roll = File::options().append(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(roll)?;
-    let (entry, found) = ([b"\0", spool.as_os_str().as_bytes(), b"\n"].concat(), roll.metadata()?);
-    check_size_limit(found.len() + entry.len() as u64)?;
-    // A pipe could end the program with SIGPIPE.
-    if found.is_file() { roll.write_all(&entry) } else { Ok(()) }
 }
 
 pub fn header_page(pid: u32, settings: &Settings) -> Vec<u8> {
