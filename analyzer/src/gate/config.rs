@@ -163,6 +163,11 @@ impl Config {
         self.folder.join(self.baseline.as_deref().unwrap_or("cuvet-baseline.toml".as_ref()))
     }
 
+    /// Whether any setting depends on the program's ranges.
+    pub fn names_ranges(&self) -> bool {
+        !self.ranges.is_empty() || self.loops.range.is_some() || self.allow.iter().any(|it| it.range.is_some())
+    }
+
     /// Only what bears on a comparison.
     pub fn without_demands(mut self) -> Self {
         self.ranges.retain(|_, settings| settings.ignore);

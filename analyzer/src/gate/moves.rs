@@ -41,8 +41,10 @@ pub fn follow(old: &[Known], new: &[Known]) -> Vec<Known> {
     followed.into_iter().enumerate().filter(is_left).map(|(_, it)| it).collect()
 }
 
-/// Findings by rule, kind and function.
-pub struct Index<'a>(FxHashMap<(&'a str, &'a Option<String>, &'a Option<String>), Vec<&'a Known>>);
+/// A rule, a kind and a function.
+type Key<'a> = (&'a str, &'a Option<String>, &'a Option<String>);
+
+pub struct Index<'a>(FxHashMap<Key<'a>, Vec<&'a Known>>);
 
 impl<'a> Index<'a> {
     pub fn of(all: &'a [Known]) -> Self {

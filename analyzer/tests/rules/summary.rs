@@ -75,5 +75,5 @@ fn thousands_of_findings_do_not_swallow_another_place_or_kernel() {
     }
     let mut findings = p.report().findings;
     findings.retain(|it| it.rule == "illegal-address");
-assert_eq!((findings.len(), &*findings[1100].location.as_ref().unwrap().function), (1101, "added"));
+    assert_eq!((findings.len(), &*findings[1100].location.as_ref().unwrap().function), (1101, "added"));
 }

@@ -1,4 +1,4 @@
-"""The program that test_gate.py edits, as pull requests would. Its logging is a known finding."""
+"""The program that test_pull_requests.py edits, as pull requests would. Its logging is a known finding."""
 
 import torch
 import torch.nn.functional as F

@@ -141,7 +141,8 @@ fn record(args: &Args, config: &Config) -> Result<Measurement> {
     // An earlier trace must not pass for this one if the command cannot even start.
     destination.discard_old();
     ensure!(!trace.is_file(), "cannot replace {}", trace.display());
-    let (options, command) = (args.recording.clone(), args.command.clone());
+    let (mut options, command) = (args.recording.clone(), args.command.clone());
+    options.python_nvtx |= config.names_ranges();
     let is_temporary = args.keep.is_none();
     let recording = record::Args { output: trace.clone(), options, command, diverted: true, is_temporary };
     record::record_into(&recording, &destination)?;

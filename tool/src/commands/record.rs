@@ -63,7 +63,7 @@ pub struct Options {
     libraries: Option<String>,
     /// Record the ranges of Python's `nvtx` package, which then checks its arguments and may raise
     #[arg(long)]
-    python_nvtx: bool,
+    pub python_nvtx: bool,
     #[command(flatten)]
     keep: packing::KeepParameters,
     /// Stop recording, and mark the trace incomplete, before it takes more of the disk than this; the command runs on
