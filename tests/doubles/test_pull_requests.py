@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cuvet_cli import Json, output, run
+from cuvet_cli import Command, Json, output, run
 from recordings import CUVET
 
 SOURCE = (Path(__file__).resolve().parent / "project" / "train.py").read_text()
@@ -47,7 +47,8 @@ def check(folder: Path, edits: Edits, *options: str, kernel_us: int = 20) -> Jso
         source = source.replace(old, new)
     (folder / "cuvet.toml").touch()
     (folder / "train.py").write_text(source)
-    command = ["env", "-C", folder, CUVET.path, "check", "--format=json", *options, "--", sys.executable, "train.py"]
+    gate: Command = ["env", "-C", folder, CUVET.path, "check", "--format=json", *options]
+    command = [*gate, "--", sys.executable, "train.py"]
     report: Json = json.loads(output(run(command, {"DOUBLES_KERNEL_US": str(kernel_us)}), statuses=(0, 1)))
     return report
 

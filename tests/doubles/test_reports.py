@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cuvet_cli import Json, output, run
+from cuvet_cli import Command, Json, output, run
 from recordings import CUVET, Recording, Recordings, line_of, on
 
 # Written by the first release, whose loops were kernel names. They are never written again.
@@ -17,7 +17,7 @@ def related(finding: Json, role: str) -> list[Json]:
 
 
 def source(location: Json) -> str:
-    return Path(location["file"]).read_text().splitlines()[location["line"] - 1].strip()
+    return Path(location["file"]).read_text().splitlines()[int(location["line"]) - 1].strip()
 
 
 @on("faulty-hidden")
@@ -48,7 +48,7 @@ def test_each_cause_inside_a_library_is_a_finding(recording: Recording) -> None:
 def test_an_allowance_can_name_the_librarys_line(recording: Recording, tmp_path: Path) -> None:
     config = tmp_path / "cuvet.toml"
     config.write_text('[[allow]]\nrule = "readback-per-run"\nfile = "masking_utils.py"\nreason = "no option"')
-    command = [CUVET.path, "check", recording.trace, "--no-baseline", "--config", config, "--format", "json"]
+    command: Command = [CUVET.path, "check", recording.trace, "--no-baseline", "--config", config, "--format", "json"]
     findings = json.loads(output(run(command), statuses=(1,)))["findings"]
     statuses = {Path(related(it, "in the library")[0]["file"]).name: it["status"] for it in findings}
     assert (statuses["masking_utils.py"], statuses["trainer.py"]) == ("allowed", "new")
