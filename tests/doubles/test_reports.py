@@ -118,4 +118,4 @@ def test_a_baseline_of_version_1_passes_its_program(recording: Recording) -> Non
 def test_a_baseline_of_version_1_fails_a_regression(recording: Recording, before: str) -> None:
     finished = run(CUVET.check(recording.trace, OLD_BASELINES / f"{before}.toml"))
     report = json.loads(output(finished, statuses=(1,)))
-    assert [finding["status"] for finding in report["findings"]] == ["new"]
+    assert [it["check"] for it in report["gate"]["regressions"]] == ["more-transfers"]
