@@ -196,3 +196,15 @@ fn a_child_that_the_launcher_already_had_is_none_of_the_commands() {
     assert!(shell.wait().unwrap().success());
     assert_eq!(gaps(&bench), "");
 }
+
+#[test]
+fn work_that_is_handed_to_a_daemon_is_not_checked() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("faults/readback_async.c", "program", &["-lcuda"]);
+    for (client, is_named) in [("docker", true), ("helper", false)] {
+        std::fs::copy("/bin/sleep", bench.path(client)).unwrap();
+        assert!(bench.record(&["sh", "-c", &format!("./program; ./{client} 2")]).status.success());
+        let (code, report) = bench.analyze(&["trace.cuvet"]);
+        assert_eq!((code, report["not_checked"].to_string().contains(client)), (0, is_named), "{report:#}");
+    }
+}

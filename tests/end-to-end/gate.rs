@@ -392,6 +392,50 @@ fn logging_less_often_passes_and_more_often_fails() {
 }
 
 #[test]
+fn a_stopped_program_passes_only_where_the_baselines_was_stopped_too() {
+    let checkout = Checkout::of(&[]);
+    let finished = checkout.baseline();
+    checkout.edit(&[(LOOP, "int raise(int); if (run == 9) raise(15);")]);
+    let update = ["--update-baseline", "--", "./train", "20", "1"];
+    checkout.run().is_refused("stopped by a signal");
+    checkout.check(&update).is_refused("remove it first");
+    assert_eq!(checkout.baseline(), finished);
+    fs::remove_file(checkout.0.path(BASELINE)).unwrap();
+    checkout.check(&update).passes();
+    checkout.run().passes().tells("notices", "stopped by a signal");
+}
+
+#[test]
+fn a_failure_after_exec_is_no_evidence() {
+    let checkout = Checkout::of(&[]);
+    checkout.edit(&[(END, r#"int execv(const char *, char *const[]); execv("/bin/false", argv);"#)]);
+    checkout.check(&["--", "sh", "-c", "./train 20 1 | cat"]).is_refused("failed with exit code 1");
+}
+
+#[test]
+fn a_readback_in_every_fourth_run_does_not_depend_on_their_number() {
+    let checkout = Checkout::of(&[(LOOP, &format!("if (run % 4 == 3) {READBACK}"))]);
+    for steps in ["17", "22", "23", "40"] {
+        let judged = checkout.check(&["--", "./train", steps, "1"]);
+        assert_eq!(judged.passes().report["findings"][0]["status"], "known", "{steps}");
+    }
+    checkout.edit(&[(LOOP, &format!("if (run % 5 == 0) {READBACK}"))]);
+    assert_eq!(checkout.check(&["--", "./train", "16", "1"]).passes().report["findings"], json!([]));
+}
+
+#[test]
+fn removing_a_graph_fails_though_its_kernels_then_look_like_steps() {
+    let steps = "for (int at = 0; at < 12; at++) CHECK(pass_range(words, words));";
+    let capture = format!(
+        "Handle graph, exec; cuStreamBeginCapture_v2(stream, 1); {steps} cuStreamEndCapture(stream, &graph); \
+         CHECK(cuGraphInstantiateWithFlags(&exec, graph, 0));"
+    );
+    let checkout = Checkout::of(&[(BEFORE, &capture), (LOOP, "CHECK(cuGraphLaunch(exec, stream));")]);
+    checkout.edit(&[(LOOP, steps)]);
+    assert_eq!(Vec::from_iter(checkout.run().errors().iter().map(|it| it.0)), ["more-launches"]);
+}
+
+#[test]
 fn a_fixed_readback_may_uncover_the_wait_beside_it() {
     let checkout = Checkout::of(&[(LOOP, READBACK), (LOOP, WAIT)]);
     checkout.edit(&[(LOOP, WAIT)]);

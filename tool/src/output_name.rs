@@ -22,7 +22,8 @@ fn expand(pattern: &OsStr) -> Result<PathBuf> {
             [b'%', b'q', b'{', after @ ..] => {
                 let length = after.iter().position(|&byte| byte == b'}').context("%q{ lacks its }")?;
                 let variable = OsStr::from_bytes(&after[..length]);
-                let value = std::env::var_os(variable).with_context(|| format!("{} is not set", variable.display()))?;
+                let value = std::env::var_os(variable).filter(|it| !it.is_empty());
+                let value = value.with_context(|| format!("{} is not set, or empty", variable.display()))?;
                 (value, &after[length + 1..])
             }
             [byte @ b'%', b'%', after @ ..] | [byte, after @ ..] => (OsString::from_vec(vec![*byte]), after),

@@ -293,6 +293,8 @@ pub enum Aspect {
     Annotations,
     /// The calls of a library that the program uses and the user left out. May come at any time.
     LibraryCalls,
+    /// Whether some programs that could not be watched used CUDA, where nothing says that they did.
+    Processes,
     #[serde(other)]
     Unknown,
 }

@@ -27,6 +27,9 @@ pub struct Baseline {
     pub(super) version: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) simulated: bool,
+    /// The program was stopped by a signal, as a server is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) stopped: bool,
     /// Highest first, and one of 0 bytes for none. Empty if the trace does not tell.
     #[serde(default, skip_serializing)]
     pub(super) device_peak: Vec<Peak>,
@@ -58,6 +61,8 @@ pub(super) struct Loop {
     pub function: Option<String>,
     pub runs: u64,
     pub launches_per_run: u64,
+    /// If graphs make them more than the launches.
+    pub kernels_per_run: Option<u64>,
     pub uploads_per_run: u64,
     pub upload_bytes_per_run: Size,
     pub readbacks_per_run: u64,
@@ -215,6 +220,7 @@ impl Loop {
             function,
             runs: report.runs,
             launches_per_run: each.launches,
+            kernels_per_run: Some(each.kernels).filter(|&it| it > each.launches),
             uploads_per_run: each.uploads.count,
             upload_bytes_per_run: Size::of(each.uploads.bytes),
             readbacks_per_run: each.readbacks.count,
@@ -235,6 +241,7 @@ impl Baseline {
         Self {
             version: VERSION,
             simulated: report.simulated,
+            stopped: measurement.was_stopped,
             device_peak: Peak::list(measurement.peaks(false), project),
             pinned_peak: Peak::list(measurement.peaks(true), project),
             loops: report.step_loops().map(|it| Loop::of(it, project)).collect(),
@@ -264,7 +271,7 @@ impl Baseline {
 
     /// Whether nothing but an earlier baseline, even a damaged one, would be lost by writing one to `path`.
     pub fn may_replace(path: &Path) -> bool {
-        const KEYS: [&str; 6] = ["version", "simulated", "device_peak", "pinned_peak", "loop", "finding"];
+        const KEYS: [&str; 7] = ["version", "simulated", "stopped", "device_peak", "pinned_peak", "loop", "finding"];
         if !path.is_file() {
             return !path.is_dir();
         }
@@ -327,6 +334,12 @@ impl Baseline {
         }
         self.findings.iter().try_for_each(|known| table(&mut text, "finding", known, &[]))?;
         Ok(text)
+    }
+
+    /// Whether it is of a program that was stopped before it had done what `earlier`'s did by itself.
+    pub fn is_cut_short_of(&self, earlier: &Self) -> bool {
+        let peak = |it: &Self| it.device_peak.first().map(Peak::floor);
+        self.stopped && !earlier.stopped && (self.runs() < earlier.runs() || peak(self) < peak(earlier))
     }
 
     /// How long the program ran, in runs of all its loops.

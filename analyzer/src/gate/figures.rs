@@ -193,6 +193,10 @@ impl Judge<'_> {
             let name = format!("{}: {} a run", new.name, words::plural(noun));
             self.outcome.figures.push(Change { name, old: old.map(|it| per_run(it, activity)), new: Some(now) });
             let before = per_run(old.unwrap_or(&Loop::default()), activity);
+            let now = match old.filter(|_| activity == Activity::Launches) {
+                Some(old) => Amount { count: Some(launches_per_old_run(old, new)), ..now },
+                None => now,
+            };
             let shares = match (activity, old) {
                 (Activity::Readbacks, Some(old)) if old.readbacks_per_run > 0 => {
                     (old.readback_percent, new.readback_percent)
@@ -242,7 +246,7 @@ impl Judge<'_> {
             (Activity::Readbacks, _) | (Activity::Uploads, Some(_)) => Some(("more-transfers", TRANSFER_HELP)),
             (Activity::Launches, Some(old)) => {
                 let for_fixes = old.waits_per_run.saturating_sub(new.waits_per_run).saturating_mul(LAUNCHES_FOR_A_WAIT);
-                let launches = new.launches_per_run.saturating_sub(for_fixes);
+                let launches = launches_per_old_run(old, new).saturating_sub(for_fixes);
                 let is_exceeded = self.config.tolerance.launches_per_run().is_exceeded(old.launches_per_run, launches);
                 is_exceeded.then_some(("more-launches", LAUNCH_HELP))
             }
@@ -341,6 +345,12 @@ fn per_run(it: &Loop, activity: Activity) -> Amount {
         Activity::Allocations => (it.allocations_per_run, None),
     };
     Amount { count: Some(count), bytes: bytes.map(|Size(bytes)| bytes) }
+}
+
+/// Without the graph that held a whole step, a repeat inside that step can be what counts as a run.
+fn launches_per_old_run(old: &Loop, new: &Loop) -> u64 {
+    let is_unpacked = new.kernels_per_run.is_none() && new.runs / 2 >= old.runs;
+    new.launches_per_run.max(old.kernels_per_run.filter(|_| is_unpacked).unwrap_or(0))
 }
 
 fn describe(amount: Amount, noun: &str) -> String {

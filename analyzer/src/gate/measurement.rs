@@ -14,6 +14,8 @@ pub struct Measurement {
     pub(super) doubts: Vec<String>,
     /// Not even a regression can be told from it, as from a program that fell back to the CPU.
     pub(super) is_unusable: bool,
+    /// A signal asked the command, or one of its processes, to stop.
+    pub(super) was_stopped: bool,
     /// Of each device and host in each trace, highest first.
     pub(super) peaks: Vec<Peak>,
     pub(super) sites: Vec<(Activity, Usage)>,
@@ -97,7 +99,7 @@ impl Measurement {
             let replay = &analyzer.replay;
             replay.totals.kernels + replay.extras.tallies.as_ref().map_or(0, |it| it.working_calls)
         };
-        let (mut doubts, mut is_idle) = (Vec::new(), true);
+        let (mut doubts, mut is_idle, mut was_stopped) = (Vec::new(), true, false);
         for (index, (path, name)) in traces.into_iter().enumerate() {
             if index > 0 {
                 analyzer.next_trace();
@@ -110,6 +112,7 @@ impl Measurement {
             })?;
             let did_work = work(&analyzer) > earlier_work;
             is_idle &= !did_work;
+            was_stopped |= witness.has_stopped_process || witness.command.is_some_and(words::was_stopped);
             doubts.extend(witness.doubts(did_work, config.expect_failure).map(|doubt| format!("{name} {doubt}")));
         }
         let accounts = analyzer.replay.ledger.accounts.iter().filter(|account| account.peak_bytes() > 0);
@@ -125,7 +128,7 @@ impl Measurement {
         for (name, count) in tallies.kernels {
             *kernels.entry(name.as_deref().map_or("(unnamed)".to_owned(), words::demangle)).or_default() += count;
         }
-        Ok(Self { report, doubts, is_unusable: is_idle, peaks, sites, kernels })
+        Ok(Self { report, doubts, is_unusable: is_idle, was_stopped, peaks, sites, kernels })
     }
 
     /// Why the traces are no evidence; empty if they are.

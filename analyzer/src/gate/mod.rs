@@ -26,6 +26,9 @@ pub use project::Project;
 use crate::{Level, Location, Report, Verdict};
 use serde::Serialize;
 
+pub const CUT_SHORT: &str =
+    "the program was stopped by a signal before it had done as much as the baseline's, which ran to its end";
+
 /// What the gate adds to a report.
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
@@ -118,7 +121,12 @@ pub fn check(mut measurement: Measurement, baseline: Option<&Baseline>, config: 
     if baseline.is_some_and(|baseline| baseline.simulated != report.simulated) {
         outcome.notices.push("only one of the baseline and the trace is from the simulated driver".to_owned());
     }
-    if !outcome.no_evidence.is_empty() {
+    if baseline.is_some_and(|baseline| current.is_cut_short_of(baseline)) {
+        outcome.no_evidence.push(CUT_SHORT.to_owned());
+    } else if current.stopped {
+        outcome.notices.push("the program was stopped by a signal, and is judged up to there".to_owned());
+    }
+    if !outcome.no_evidence.is_empty() || current.stopped {
         // What a part of the program lacks is no improvement.
         outcome.improvements.clear();
     }

@@ -14,10 +14,12 @@ const CANDIDATE_LIMIT: usize = 64;
 /// The baseline's findings, with those that have moved at their new places.
 pub fn follow(old: &[Known], new: &[Known]) -> Vec<Known> {
     let (old_index, new_index) = (Index::of(old), Index::of(new));
-    let mut spares = FxHashMap::<_, Vec<(usize, Known)>>::default();
+    let mut spares = FxHashMap::<_, Vec<(usize, Known, Option<Known>)>>::default();
     for (at, entry) in old.iter().enumerate().rev().filter(|(_, it)| it.function.is_some()) {
         let spare = beyond(entry, new_index.at_place_of(entry));
-        spares.entry((&*entry.rule, &entry.kind)).or_default().extend(spare.map(|it| (at, it)));
+        // A helper that several loops shared may be inlined into each. The loops' own figures catch a readback too many.
+        let whole = spare.clone().filter(|it| it.rule == READBACK_PER_RUN.name && it.per_run == entry.per_run);
+        spares.entry((&*entry.rule, &entry.kind)).or_default().extend(spare.map(|it| (at, it, whole)));
     }
     let mut followed = old.to_vec();
     // Readbacks choose first. A wait that stood beside one that is now gone was part of its finding.
@@ -27,14 +29,15 @@ pub fn follow(old: &[Known], new: &[Known]) -> Vec<Known> {
         let hidden_by = (entry.rule == SYNC_PER_RUN.name).then_some(READBACK_PER_RUN.name);
         for rule in [Some(&*entry.rule), hidden_by].into_iter().flatten() {
             let Some(spares) = spares.get_mut(&(rule, &entry.kind)) else { continue };
-            for (at, spare) in spares.iter_mut().rev().take(CANDIDATE_LIMIT) {
-                if amount(&wanted) > 0 && amount(spare) > 0 && (rule != entry.rule || is_alike(spare, &wanted)) {
-                    let taken = part_of(spare, &wanted);
+            for (at, spare, whole) in spares.iter_mut().rev().take(CANDIDATE_LIMIT) {
+                let source = whole.as_ref().filter(|_| rule == entry.rule).unwrap_or(spare);
+                if amount(&wanted) > 0 && amount(source) > 0 && (rule != entry.rule || is_alike(source, &wanted)) {
+                    let taken = part_of(source, &wanted);
                     [spare, &mut wanted, &mut followed[*at]].into_iter().for_each(|it| subtract(it, &taken));
                     followed.push(taken);
                 }
             }
-            while spares.pop_if(|(_, it)| amount(it) == 0).is_some() {}
+            while spares.pop_if(|(_, it, whole)| amount(it) == 0 && whole.is_none()).is_some() {}
         }
     }
     let is_left = |(at, it): &(usize, Known)| amount(it) > 0 || old.get(*at).is_some_and(|it| amount(it) == 0);

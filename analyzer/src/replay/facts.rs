@@ -14,15 +14,19 @@ impl Replay {
             self.callers.outdate();
         }
         match fact {
-            Fact::Process { host, .. } => {
+            Fact::Process { host, command, .. } => {
                 let process = process(&mut self.processes, origin);
+                process.command = words::shortened(command.join(" "));
                 (process.host, process.lacks_arguments) = ((*host).into(), self.lacks_arguments);
             }
             Fact::ProcessEnd { ending, .. } => {
                 if let Some(process) = self.processes.all.get_mut(origin.process) {
                     process.ending = Some(*ending);
                     let failure = words::failure(*ending).filter(|_| process.calls > 0);
-                    totals.failures.extend(failure.map(|how| format!("process {} {how}", origin.pid)));
+                    let rank = process.rank.map(|rank| format!(", rank {rank}")).unwrap_or_default();
+                    totals
+                        .failures
+                        .extend(failure.map(|how| format!("process {} ({}{rank}) {how}", origin.pid, process.command)));
                 }
                 self.end_process(origin.process, observer);
             }

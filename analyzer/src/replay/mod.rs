@@ -141,6 +141,7 @@ pub struct Process {
     pub kernel_limits: Option<failures::KernelLimits>,
     pub usage: usage::Usage,
     host: Rc<str>,
+    command: String,
     rank: Option<u32>,
     calls: u64,
     /// Launches, copies and fills that the driver accepted.

@@ -175,14 +175,16 @@ fn a_readback_for_each_epoch_is_in_no_step() {
         let mut m = Model::new(3, has_stacks);
         for _ in 0..10 {
             (0..20).for_each(|_| m.step(10));
-            for _ in 0..4 {
+            // Without stacks, one after every fourth batch would be per run.
+            let batches = if has_stacks { 4 } else { 5 };
+            for _ in 0..batches {
                 m.forward(30);
                 m.at(31).launch("count", 0, &[]);
             }
             m.read(40);
         }
         let report = m.p.finds_nothing();
-        assert_eq!(shape(&report), [(40, 7, 0), (200, 9, 0)], "{has_stacks}");
+        assert_eq!(shape(&report), [(if has_stacks { 40 } else { 50 }, 7, 0), (200, 9, 0)], "{has_stacks}");
         assert_eq!(report.loops.iter().filter(|it| it.parent.is_some()).count(), 1);
     });
 }

@@ -2,6 +2,7 @@
 
 use crate::{recorder, settings};
 use cuvet_traces::spool::manifest::SPOOL;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{IoSlice, Write};
 use std::os::fd::FromRawFd;
@@ -10,6 +11,12 @@ use std::path::Path;
 
 pub fn add_spool(spool: &Path) {
     add(SPOOL, spool.as_os_str().as_bytes());
+}
+
+/// Whether `record` has ended, so that nobody would read a new folder.
+pub fn is_closed() -> bool {
+    let name = settings::if_loaded().and_then(|it| it.manifest.as_ref()).filter(|it| !it.is_empty());
+    name.is_some_and(|it| Path::new(OsStr::from_bytes(it.as_bytes())).try_exists().is_ok_and(|exists| !exists))
 }
 
 pub fn add(kind: u8, path: &[u8]) -> Option<()> {

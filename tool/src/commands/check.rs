@@ -84,6 +84,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(updated) = updated {
         let doubts = no_evidence(&report);
         ensure!(doubts.is_empty(), "the baseline was not written: {}", doubts.join("; "));
+        let is_cut_short = Baseline::load(&path).is_ok_and(|earlier| updated.is_cut_short_of(&earlier));
+        ensure!(!is_cut_short, "the baseline was not written: {}; if that is meant, remove it first", gate::CUT_SHORT);
         write_with_folders(&path, updated.to_toml()?).with_context(|| format!("cannot write {}", path.display()))?;
         tell(format_args!("wrote {}", path.display()));
     }

@@ -169,8 +169,9 @@ pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
     let has_survivors = survivors.is_some();
     let gaps =
         Vec::from_iter(lacking_spools(&entries, &spools).chain(descendants.unrecorded(&entries)).chain(survivors));
+    let blind_spot = descendants.blind_spot(&entries);
     drop(descendants);
-    finish(args, destination, &spools, ending, &gaps, has_survivors);
+    finish(args, destination, &spools, ending, (&gaps, blind_spot.as_deref()), has_survivors);
     Ok(ending)
 }
 
@@ -199,13 +200,14 @@ fn finish(
     destination: &Destination,
     spools: &SpoolFolder,
     ending: Ending,
-    gaps: &[String],
+    (gaps, blind_spot): (&[String], Option<&str>),
     has_survivors: bool,
 ) {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     let command = Fact::Command { command: words.iter().map(AsRef::as_ref).collect(), ending };
     let place = spools.place();
-    let facts = Vec::from_iter([command].into_iter().chain(gaps.iter().map(|reason| Fact::Gap { reason })));
+    let lack = blind_spot.map(|reason| Fact::Lacks { aspect: cuvet_traces::Aspect::Processes, reason });
+    let facts = Vec::from_iter([command].into_iter().chain(lack).chain(gaps.iter().map(|reason| Fact::Gap { reason })));
     let contents = match (packing::pack(spools.path(), facts, destination, args.options.keep), &place) {
         (Ok(contents), _) => contents,
         (Err(error), None) => return tell(format_args!("error: {error:#}; the folder of spools is gone too")),

@@ -17,6 +17,12 @@ const MARKS: [&str; 5] = ["libcuda", "libcublas", "libtorch", "libpython", "Py_B
 const LOADER_MARK: &str = "/etc/ld.so.cache";
 /// How the names of helpers begin that give a GPU no work.
 const IDLE_NAMES: [&str; 3] = ["nvidia-", "torch_shm_manag", "pt_data_worker"];
+/// These start programs that their command lines do not name.
+const RUNNERS: [&str; 6] = ["make", "gmake", "ninja", "ctest", "xargs", "parallel"];
+/// These have a daemon or another host start programs, which are then no descendants.
+const DELEGATORS: [&str; 6] = ["docker", "podman", "kubectl", "ssh", "sbatch", "srun"];
+/// These neither load the driver nor start what does. Python asks `ldconfig` where a library is.
+const HARMLESS: [&str; 7] = ["sleep", "tail", "tee", "cat", "ssh-agent", "ldconfig", "ldconfig.real"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
@@ -32,6 +38,14 @@ pub fn is_idle_name(name: &str) -> bool {
     IDLE_NAMES.iter().any(|idle| name.starts_with(idle))
 }
 
+pub fn is_harmless(name: &str) -> bool {
+    HARMLESS.contains(&name) || SHELLS.contains(&name) || is_idle_name(name)
+}
+
+pub fn delegates(name: &str) -> bool {
+    DELEGATORS.contains(&name)
+}
+
 /// Whether a running process may yet use CUDA, or start a program that does.
 pub fn process_may(process: Process, name: &str) -> bool {
     let command = process.command();
@@ -44,6 +58,7 @@ pub fn process_may(process: Process, name: &str) -> bool {
     let mut search = Search { process, path: process.variable("PATH").unwrap_or_default(), seen: HashSet::new() };
     let script = command.iter().skip(1).find(|word| !word.starts_with('-')).filter(|_| is_shell);
     process.loaded().is_some_and(|it| it.driver || it.runtime)
+        || RUNNERS.contains(&name)
         || mentions(&program, &MARKS)
         || command.iter().skip(1).any(|word| search.text_may(word))
         || script.is_some_and(|script| search.script_may(&process.path("cwd").join(script)))

@@ -9,7 +9,7 @@ pub use cuda_use::find_program;
 
 use crate::manifest::Entries;
 use cuvet_traces::Ending;
-use cuvet_traces::spool::{Folder, manifest};
+use cuvet_traces::spool::{Folder, is_idle_helper, manifest};
 use pidfd::Pidfd;
 use procfs::Process;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -35,6 +35,8 @@ pub struct Descendants {
     living: BTreeMap<Process, Descendant>,
     /// Those that were seen with the driver and without the shim, and their names.
     unrecorded: BTreeMap<Process, String>,
+    /// The names of those that hand work on, and of those that were left running and show no sign of CUDA.
+    unwatched: BTreeSet<String>,
     next_scan: Instant,
 }
 
@@ -52,8 +54,17 @@ impl Descendants {
         set_subreaper(true);
         let has_other_children = ended_child().is_ok();
         let known = procfs::all().filter(|_| has_other_children).map(|process| (process, false)).collect();
-        let (living, unrecorded) = Default::default();
-        Self { folder, own: Process::own(), has_other_children, known, living, unrecorded, next_scan: Instant::now() }
+        let (living, unrecorded, unwatched) = Default::default();
+        Self {
+            folder,
+            own: Process::own(),
+            has_other_children,
+            known,
+            living,
+            unrecorded,
+            unwatched,
+            next_scan: Instant::now(),
+        }
     }
 
     /// Collects the children that have ended, up to `command`, and gives its ending if it is one of them.
@@ -100,8 +111,11 @@ impl Descendants {
             }
             std::thread::sleep(SHORTEST_REST);
         }
-        let survivors = self.living.iter().filter(|(process, it)| cuda_use::process_may(**process, &it.name));
-        let survivors = list(survivors.map(|(process, it)| format!("{} ({})", process.0, it.name)));
+        let (survivors, others): (Vec<_>, Vec<_>) =
+            self.living.iter().partition(|(process, it)| cuda_use::process_may(**process, &it.name));
+        let others = others.into_iter().filter(|(process, _)| !is_idle_helper(&process.command()));
+        self.unwatched.extend(others.map(|(_, it)| it.name.clone()));
+        let survivors = list(survivors.into_iter().map(|(process, it)| format!("{} ({})", process.0, it.name)));
         let survivors = survivors.or(self.own.is_none().then(|| "some, which only /proc could name".into()))?;
         Some(format!(
             "the command left processes running that may use CUDA: {survivors}; have it wait for them or stop them, or \
@@ -123,6 +137,15 @@ impl Descendants {
         let seen = list(self.unrecorded.iter().map(|(process, name)| format!("{} ({name})", process.0)));
         let seen = seen.map(|processes| format!("processes loaded the CUDA driver without the shim: {processes}"));
         programs.into_iter().chain(seen)
+    }
+
+    /// What may have used CUDA unseen, though nothing says so. It leaves the trace complete.
+    pub fn blind_spot(&self, entries: &Entries) -> Option<String> {
+        let statics =
+            entries.of_kind(manifest::STATIC).filter_map(|it| Some(it.file_name()?.to_string_lossy().into_owned()));
+        let names = BTreeSet::from_iter(statics.chain(self.unwatched.iter().cloned()));
+        let names = list(names.into_iter().filter(|name| !cuda_use::is_harmless(name)))?;
+        Some(format!("work that these may have started out of cuvet's sight, or after the command's end: {names}"))
     }
 
     fn scan(&mut self) {
@@ -155,6 +178,7 @@ impl Descendants {
                     self.unrecorded.insert(process, stat.name.clone());
                 }
             }
+            self.unwatched.extend(cuda_use::delegates(&stat.name).then(|| stat.name.clone()));
             descendant.name = stat.name;
         }
     }

@@ -90,7 +90,10 @@ impl Folder {
         }
         let slot = &mut page[header::END..header::IDENTITY];
         let end = match unseal::<End>(slot) {
-            Some(end) if end.reaped || end.ending == Ending::Exec => return None,
+            // The program that it became may have no spool of its own to show a failure.
+            Some(end) if end.reaped || end.ending == Ending::Exec && !matches!(ending, Ending::Exit(1..)) => {
+                return None;
+            }
             Some(end) => End { reaped: true, ending, ..end },
             None => End { at: Moment { ticks: 0, monotonic_ns: monotonic_ns() }, reaped: true, ending },
         };

@@ -126,6 +126,12 @@ impl Track {
         self.bytes.end_run();
     }
 
+    /// If it is in every so many runs from the loop's start to its end: how many.
+    pub fn period(&self, runs: u64) -> Option<u64> {
+        let (period, (first, last)) = (self.longest_gap, self.runs);
+        (period * (self.hits - 1) == last - first && first <= period && self.lasts(runs)).then_some(period)
+    }
+
     /// Whether it had not stopped by the end of a loop of this many runs.
     pub fn lasts(&self, runs: u64) -> bool {
         runs - self.runs.1 <= self.longest_gap + 1

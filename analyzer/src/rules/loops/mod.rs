@@ -105,6 +105,20 @@ impl<'a> Subject<'a> {
         self.settings().quorum(self.it.runs)
     }
 
+    /// How many runs must have this track's action. One in every fourth run is a quarter, however the loop's length divides.
+    pub fn quorum_of(&self, track: &Track) -> u64 {
+        let settings = self.settings();
+        match track.period(self.it.runs).filter(|_| track.hits >= settings.min_runs) {
+            Some(period) if period * u64::from(settings.percent) <= 100 => self.quorum().min(track.hits),
+            Some(_) => self.quorum().max(track.hits + 1),
+            None => self.quorum(),
+        }
+    }
+
+    pub fn is_per_run(&self, track: &Track) -> bool {
+        track.hits >= self.quorum_of(track)
+    }
+
     /// Whether it is long enough for what warm-up does too to be told from what lasts.
     pub fn outlasts_warm_up(&self) -> bool {
         self.is_marked() || self.it.runs >= self.settings().min_runs.saturating_mul(2)
@@ -116,7 +130,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn has_per_run(&self, action: Action) -> bool {
-        self.it.track(action).is_some_and(|track| track.hits >= self.quorum())
+        self.it.track(action).is_some_and(|track| self.is_per_run(track))
     }
 
     /// In a profiler's trace, the layers of one forward pass look like a loop too. Those never hear from the host.
@@ -143,7 +157,7 @@ impl<'a> Subject<'a> {
         // Setting up each trial of a sweep allocates at many lines, and none of them does it often.
         let mut sites = self.it.tracks_by_site(Action::Allocation).peekable();
         let is_usual =
-            sites.peek().is_none() || 2 * track.hits >= self.it.runs || sites.any(|(_, it)| it.hits >= self.quorum());
+            sites.peek().is_none() || 2 * track.hits >= self.it.runs || sites.any(|(_, it)| self.is_per_run(it));
         track.lasts(self.it.runs)
             && is_usual
             && !self.may_be_layers()

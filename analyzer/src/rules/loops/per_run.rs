@@ -23,7 +23,7 @@ pub fn causes<'a>(subject: &'a Subject, action: Action) -> Vec<Cause<'a>> {
     let it = subject.it;
     let is_judged = !it.is_start_up && it.kind != LoopKind::Allocating;
     let Some(all) = it.track(action).filter(|_| is_judged && subject.has_per_run(action)) else { return Vec::new() };
-    let by_site = it.tracks_by_site(action).filter(|(_, track)| track.hits >= subject.quorum());
+    let by_site = it.tracks_by_site(action).filter(|(_, track)| subject.is_per_run(track));
     let mut found = Vec::from_iter(by_site.map(|(site, track)| Cause { subject, track, site: Some(site) }));
     found.extend(found.is_empty().then_some(Cause { subject, track: all, site: None }));
     found
@@ -35,11 +35,11 @@ impl<'a> Cause<'a> {
     }
 
     pub fn count_per_run(&self) -> u64 {
-        self.track.count.reached_by(self.subject.quorum())
+        self.track.count.reached_by(self.subject.quorum_of(self.track))
     }
 
     pub fn bytes_per_run(&self) -> u64 {
-        self.track.bytes.reached_by(self.subject.quorum())
+        self.track.bytes.reached_by(self.subject.quorum_of(self.track))
     }
 
     pub fn launches_per_run(&self) -> u64 {

@@ -148,11 +148,13 @@ fn uploaded_in_runs(subject: &Subject) -> u64 {
     bytes.total - bytes.first.saturating_sub(bytes.reached_by(subject.quorum()))
 }
 
-/// What at least `runs` of a loop's runs hold.
-fn per_run(subject: &Subject, runs: u64) -> PerRun {
+/// What at least `runs` of a loop's runs hold or, without that, what is per run.
+fn per_run(subject: &Subject, runs: Option<u64>) -> PerRun {
     let it = subject.it;
+    let quorum = |track| runs.unwrap_or_else(|| subject.quorum_of(track));
+    let runs = runs.unwrap_or(subject.quorum());
     let transfers = |action| {
-        let figure = |series: fn(&Track) -> &Series| it.track(action).map_or(0, |it| series(it).reached_by(runs));
+        let figure = |series: fn(&Track) -> &Series| it.track(action).map_or(0, |it| series(it).reached_by(quorum(it)));
         Transfers { count: figure(|it| &it.count), bytes: figure(|it| &it.bytes) }
     };
     let allocates = it.track(Action::Allocation).is_some_and(|track| subject.keeps_allocating(track));
@@ -173,7 +175,7 @@ fn per_run(subject: &Subject, runs: u64) -> PerRun {
 /// Until [`conclude`], the entry's `because` holds only doubts.
 fn describe(subject: &Subject) -> LoopReport {
     let (it, process) = (subject.it, subject.process);
-    let (mut run, mut doubts) = (per_run(subject, subject.quorum()), Vec::new());
+    let (mut run, mut doubts) = (per_run(subject, None), Vec::new());
     if subject.has_per_run(Action::UndecidedUpload) {
         doubts.push(if process.usage.has_hashes { DOUBTFUL_HASHES } else { NO_HASHES }.to_owned());
     }
@@ -208,7 +210,7 @@ fn describe(subject: &Subject) -> LoopReport {
             sites: sites(subject),
             readback_percent: subject.percent(it.track(Action::Readback).map_or(0, |it| it.hits)),
             signature: subject.outline.signature,
-            in_most_runs: per_run(subject, ((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10)),
+            in_most_runs: per_run(subject, Some(((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10))),
         },
     }
 }

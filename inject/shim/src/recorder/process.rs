@@ -64,7 +64,8 @@ impl Process {
         clock::choose();
         let header = header_page(pid, settings);
         // Whoever can write to the folder can replace a spool, so that is not left to the umask.
-        let made = std::fs::DirBuilder::new().recursive(true).mode(0o755).create(folder);
+        let make = || std::fs::DirBuilder::new().recursive(true).mode(0o755).create(folder);
+        let made = if crate::manifest::is_closed() { Ok(()) } else { make() };
         let created = made.and_then(|()| settings.folder.create(pid));
         let left_evidence = created.is_ok();
         let name = created.as_ref().map_or_else(|_| folder.join("unmade"), |(path, _)| path.clone());
