@@ -166,7 +166,7 @@ impl Judge<'_> {
                 .notices
                 .push(format!("the trace lacks the baseline's loop `{}`", words::shortened(lost.name.clone())));
         }
-        let measurement = self.measurement;
+        let (measurement, regressions) = (self.measurement, self.outcome.regressions.len());
         for ((now, report), partner) in new.iter().zip(measurement.report.step_loops()).zip(partners) {
             let before = match partner {
                 Partner::Same(index) | Partner::Sibling(index) => Some(&old[index]),
@@ -178,6 +178,33 @@ impl Judge<'_> {
                 self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
             self.one_loop((before, matches!(partner, Partner::Same(_))), now, report);
+        }
+        if self.outcome.regressions[regressions..].iter().all(|it| it.check != "more-launches") {
+            self.lost_graphs(old, new);
+        }
+    }
+
+    /// Without the graph that held a whole step, a repeat inside that step can be what counts as a run. Only the totals
+    /// then show the rise.
+    fn lost_graphs(&mut self, old: &[Loop], new: &[Loop]) {
+        let with_graphs = |loops: &[Loop]| loops.iter().filter(|it| it.kernels_per_run.is_some()).count();
+        let [before, now] = [old, new].map(|loops| {
+            loops.iter().map(|it| it.runs.saturating_mul(it.launches_per_run)).fold(0, u64::saturating_add)
+        });
+        let has_risen = self.config.tolerance.launches_per_run().is_exceeded(before, now);
+        if with_graphs(new) < with_graphs(old) && has_risen {
+            let busiest =
+                self.measurement.report.step_loops().max_by_key(|it| it.runs.saturating_mul(it.per_run.launches));
+            self.outcome.regressions.push(Regression {
+                check: "more-launches",
+                message: format!(
+                    "a loop no longer launches a graph, and the loops went from {before} launches to {now}"
+                ),
+                help: LAUNCH_HELP,
+                limit: Some(before),
+                figure: Some(now),
+                sites: busiest.map(|it| self.run_sites(Activity::Launches, it, None)).unwrap_or_default(),
+            });
         }
     }
 
@@ -193,10 +220,6 @@ impl Judge<'_> {
             let name = format!("{}: {} a run", new.name, words::plural(noun));
             self.outcome.figures.push(Change { name, old: old.map(|it| per_run(it, activity)), new: Some(now) });
             let before = per_run(old.unwrap_or(&Loop::default()), activity);
-            let now = match old.filter(|_| activity == Activity::Launches) {
-                Some(old) => Amount { count: Some(launches_per_old_run(old, new)), ..now },
-                None => now,
-            };
             let shares = match (activity, old) {
                 (Activity::Readbacks, Some(old)) if old.readbacks_per_run > 0 => {
                     (old.readback_percent, new.readback_percent)
@@ -246,7 +269,7 @@ impl Judge<'_> {
             (Activity::Readbacks, _) | (Activity::Uploads, Some(_)) => Some(("more-transfers", TRANSFER_HELP)),
             (Activity::Launches, Some(old)) => {
                 let for_fixes = old.waits_per_run.saturating_sub(new.waits_per_run).saturating_mul(LAUNCHES_FOR_A_WAIT);
-                let launches = launches_per_old_run(old, new).saturating_sub(for_fixes);
+                let launches = new.launches_per_run.saturating_sub(for_fixes);
                 let is_exceeded = self.config.tolerance.launches_per_run().is_exceeded(old.launches_per_run, launches);
                 is_exceeded.then_some(("more-launches", LAUNCH_HELP))
             }
@@ -345,12 +368,6 @@ fn per_run(it: &Loop, activity: Activity) -> Amount {
         Activity::Allocations => (it.allocations_per_run, None),
     };
     Amount { count: Some(count), bytes: bytes.map(|Size(bytes)| bytes) }
-}
-
-/// Without the graph that held a whole step, a repeat inside that step can be what counts as a run.
-fn launches_per_old_run(old: &Loop, new: &Loop) -> u64 {
-    let is_unpacked = new.kernels_per_run.is_none() && new.runs / 2 >= old.runs;
-    new.launches_per_run.max(old.kernels_per_run.filter(|_| is_unpacked).unwrap_or(0))
 }
 
 fn describe(amount: Amount, noun: &str) -> String {
