@@ -103,3 +103,9 @@ fn a_pool_grows_with_the_work_in_flight() {
     with_lag(|run| run / 2).finds_nothing();
     with_lag(|run| run.min(3)).finds("leak");
 }
+
+#[test]
+fn a_few_more_just_before_the_end_are_no_leak() {
+    looping(60, |p, run| _ = (!(2..57).contains(&run)).then(|| p.event())).finds_nothing();
+    looping(60, |p, run| _ = (run >= 45).then(|| p.event())).finds("leak");
+}

@@ -85,10 +85,12 @@ impl Growth {
         let gaps = || late.windows(2).map(|pair| pair[1].run - pair[0].run);
         let is_even = rises > 5 || gaps().max() <= gaps().min().map(|it| 2 * it);
         let lasts = 2 * rises * (runs - 1 - last.run) <= 3 * span;
+        // A pool may take a few more in a burst, and by chance just before the end.
+        let is_spread = 3 * span >= runs || rises >= settings.min_runs.saturating_mul(2);
         // Another thread, or the code between two epochs, may free what the runs take.
         let is_kept =
             2 * (i128::from(last.level) - i128::from(first.level)) >= grown && 2 * (self.own - first.own) >= grown;
-        if !(is_steady && is_even && lasts && is_kept) {
+        if !(is_steady && is_even && lasts && is_spread && is_kept) {
             return None;
         }
         let mut held = FxHashMap::<_, (u64, u64)>::default();
