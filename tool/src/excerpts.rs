@@ -3,12 +3,12 @@
 use cuvet_analyzer::gate::Project;
 use cuvet_analyzer::source_files;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::LazyLock;
 
 const SOURCE_EXTENSIONS: &str = "py pyx c cc cpp cxx cu cuh h hh hpp hxx inl rs f f90 jl go";
 
-/// A file of cuvet's own that may be quoted wherever it is.
-pub static DEMO_SOURCE: OnceLock<PathBuf> = OnceLock::new();
+/// The demo's trace belongs to no project, and this is no secret.
+const DEMO_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/demo_program.rs");
 
 struct Folder {
     path: PathBuf,
@@ -42,6 +42,7 @@ impl Folder {
 /// The lines of a file from `first` on, if it is the project's or that of a Python on `PATH`.
 pub fn lines_from(file: &str, first: u32) -> Option<impl Iterator<Item = String> + use<>> {
     let path = Path::new(file).canonicalize().ok()?;
-    let may_quote = FOLDERS.iter().any(|it| it.holds(&path)) || DEMO_SOURCE.get() == Some(&path);
+    let may_quote =
+        FOLDERS.iter().any(|it| it.holds(&path)) || std::fs::canonicalize(DEMO_SOURCE).is_ok_and(|it| it == path);
     may_quote.then(|| source_files::lines_from(&path, first))?
 }

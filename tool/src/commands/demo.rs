@@ -26,8 +26,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let ending =
         record::record(&record::Args::of(trace.clone(), is_temporary, gpu.is_err(), demo_program::command()?))?;
     anyhow::ensure!(ending == Ending::Exit(0), "the demo program failed; `cuvet doctor` may say why");
-    let source = std::fs::canonicalize(concat!(env!("CARGO_MANIFEST_DIR"), "/src/demo_program.rs"));
-    crate::excerpts::DEMO_SOURCE.get_or_init(|| source.unwrap_or_default());
     // The findings are the demo's purpose, so their exit code is not its own.
     analyze::run(analyze::Args::of(trace, Some(demo_program::BUDGET_BYTES)))?;
     Ok(ExitCode::SUCCESS)
