@@ -12,7 +12,7 @@ pub struct Totals {
     pub calls: u64,
     pub kernels: u64,
     pub graph_launches: u64,
-    /// The most that any one process has, as [`Steps::count`](super::runs::Steps::count).
+    /// The most that any one process has marked with a launch in them.
     pub marked_steps: u64,
     pub dtoh: Transfers,
     pub htod: Transfers,
