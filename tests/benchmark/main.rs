@@ -1,5 +1,55 @@
 //! `cargo bench --bench costs`: what recording and analysis cost on a driver that does nothing, against each target.
-//! docs/performance.md describes the method.
+//! docs/performance.md has the results.
+//!
+//! The comparisons need Debian's `lttng-tools`, `liblttng-ust-dev` and `uftrace`, and PyTorch's rows a `python3` with
+//! `torch`. Without them, those rows say that they were not measured. With `valgrind`, a hard shape whose analysis is
+//! over its limit also gets its growth in instructions. `--no-default-features` before the `--` saves building polars.
+//!
+//! # Method
+//!
+//! All programs run on a driver that does nothing, so a call's time is the tracer's. They are in
+//! `tests/programs/benchmark/`. Times are by the wall clock, or with `--cpu-time` by processor time. Memory is the peak
+//! resident set of the largest process, mapped pages included.
+//!
+//! - `calls`: 500,000 calls of `cuMemcpyDtoHAsync`, or launches, timed inside the program. The kinds take turns for 15
+//!   rounds and each keeps its best. Only the row that names frames takes stacks. The floor's file is allocated before
+//!   the clock starts; the shim's grows within the time. LTTng-UST blocks when its buffers are full, since cuvet drops
+//!   nothing either.
+//! - `python`: The time that recording adds to 50,000 calls through `ctypes`. Then PyTorch trains a tiny transformer on
+//!   the processor, and a preloaded hook launches a kernel for each tensor that it allocates, under about 22 native and
+//!   8 Python frames. Only the time inside the launch counts, always by the wall clock. On a GPU, a launch comes with
+//!   more driver calls, and the backward pass has a thread of its own.
+//! - `libraries`: a library's call, and the shim's start-up
+//! - `size`: 2 million calls of a loop of six launches, a memset and an event, with stacks. A real driver's times vary
+//!   more, and so pack less tightly.
+//! - `analyze`: 5 million calls of a training loop, with stacks: 150 kernels, 300 allocations, 3 streams, events,
+//!   uploads, stream-ordered allocations, context queries, and a readback in every 50th step. Decoding is
+//!   `cuvet_traces::read` with a visitor that only counts.
+//! - `long`: the loop of `size` without stacks, at 10 and 100 million calls. `record` includes the program, compression
+//!   while it runs, and packing. The program outruns the compression, so up to 11 GB of disk are in use.
+//! - `allocations`, `stacks`, `kernels`, `streams`, `threads`, `processes`: each shape in full and at a tenth, under
+//!   the shim alone, then `pack`, then `analyze`. The limit on the ratio of times is that of n log n.
+//!
+//! A command keeps the best of five runs, or of as many as start within two seconds. The 100 million calls may take 11
+//! times the time and 1.5 times the memory of a tenth.
+//!
+//! # Where the time goes
+//!
+//! Two reads of the processor's counter take about 21 ns, and the kernel's page cache about 0.25 ns for each byte
+//! written: 48 for a copy, 120 for a launch with 8 parameters. The rest is the shim's own code. That is on ext4 with
+//! large pages in the page cache, where a busy thread's 2 MiB chunk is one page, and the call that begins it waits
+//! about half a millisecond. On tmpfs with small pages a call takes twice as long. Memory that a virtual machine
+//! touches for the first time can cost several times as much.
+//!
+//! Two threads share only the file, which they take turns to grow. Their row also holds the 1 to 3 ms that the
+//! scheduler takes to part them, in a run of 22 ms; `--cpu-time` leaves that out.
+//!
+//! - `analyze` has 100 ns for a call under its target. Decoding runs on a thread of its own, and replay takes over 300.
+//!   So the target needs a replay that skips a repeated step whole.
+//! - Large tables outgrow the processor's caches. On a million allocations `analyze` runs 11.2 times the instructions
+//!   of a tenth; the rest is waiting for memory.
+//! - Packing keeps one chunk of up to 2 MiB for each thread that was running at the time, and about 200 bytes for each
+//!   chunk in the recording.
 
 mod calls;
 #[allow(dead_code)]

@@ -9,7 +9,7 @@ import pytest
 from cuvet_cli import Command, Json, output, run
 from recordings import CUVET
 
-SOURCE = (Path(__file__).resolve().parent / "project" / "train.py").read_text()
+SOURCE = (Path(__file__).resolve().parent / "project" / "training.py").read_text()
 LOGGING = "history.append((step, loss.item()))"
 UPDATE = "optimizer.step()"
 NEXT_LINE = "\n        "

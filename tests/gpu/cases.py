@@ -1,4 +1,53 @@
-"""The programs of the GPU suite and its cases. A new case is one row of `CASES`."""
+"""The programs of the GPU suite and its cases. A new case is one row of `CASES`.
+
+A new scenario is one function in programs/.
+
+Most cases run their program without and with `cuvet record`. One passes if both runs succeed with the same standard
+output, the trace is complete and holds a kernel, the expected rule fires, no other rule gives an error, and the case's
+own checks hold. Any other warning is named in the row and fails nothing, except one of the rule that a correct twin is
+there for.
+
+Each of the driver API, nvcc, PyTorch, CuPy, Triton and JAX has a correct program and five planted faults: a readback in
+each step, an out-of-bounds copy, a use after free, a device fault and an allocation over the budget. Where a
+framework's own checks would stop a fault, a driver call on the framework's memory plants it. `torch/gate` requires that
+`.item()` in the loop fails `cuvet check` at its line. `torch/ranges` requires that PyTorch's NVTX ranges name a
+finding, and `torch/freed-tensor` and `cupy/unpooled` that a use after free shows with the framework's pool off.
+
+`torch/cublas`, `torch/cusparse` and `torch/nccl` require successful calls of those libraries, and no error.
+
+JAX runs with XLA's autotuning off, so that a fault in telling it from the program's own loop fails only one case.
+`jax/autotuned` has it on, and requires no error.
+
+`mpi/*` run two ranks on one GPU, with and without a readback in each step. `mpi/ucx` sends device memory through UCX,
+and is `MISSING` unless that MPI has a UCX with CUDA support, as conda-forge's Open MPI 5 does.
+
+The `c/*` cases build programs of `tests/programs/faults` and run each with its correct twin: a stale graph, races (one
+in an NVTX pool), swallowed errors, wrong contexts, bad frees, leaks, and allocations and uploads in each run. They need
+no kernel in the trace. On a machine with one device, a second context stands in for the second device. Each is one row
+of `TWINS`. `other_device_current` must give its finding only if the driver refuses the launch; the row says if it does
+not.
+
+These cases look inside kernels. A correct run must print what it does without cuvet and give no error; a faulty one
+must give exactly one.
+
+- `memcheck/planted/*`, `memcheck/routes/*`: `--instrument memcheck` finds each fault of `tests/programs/kernels`, by
+  each way to load and launch. `tool-count` and `tool-trace` require exact bytes and sectors. On a GPU that can reach
+  pageable memory, `registered` may be listed as not checked instead.
+- `memcheck/nvcc/*`: It names the line of six faults in CUDA C++ (`-lineinfo`, a fatbin with PTX), and leaves a
+  grid-wide sync, the device heap and virtual calls alone.
+- `triton/memcheck*`, `cupy/memcheck*`: It finds an overrun by one element, and checks a matrix product on tensor cores
+  and CuPy's own kernels without changing their results. `tool-count` requires exact bytes.
+- `redzone/driver/*`, `redzone/cubin/*`: `--redzone` finds a write past each kind of allocation, and one by a kernel
+  with no PTX.
+- `host/races/*`, `host/correct/*`, `torch/host-race`: `--check-host` finds each race of `tests/programs/host`, and an
+  early read in PyTorch. Signal handlers, system calls and host functions work beside the driver's protected pages.
+- `speed/*`: Memcheck leaves the results of saxpy, a reduction, a stencil, a tiled matrix product, a gather and a
+  histogram unchanged.
+- `speed/gpu-times`: The times of `--gpu-times` add up to between 0.5 and 1.05 of what the program's own events measure.
+
+A speed row gives the device time of ten launches without cuvet, and memcheck's ratio to that. It says whether the ratio
+meets its target of 1.3. A missed target fails nothing.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

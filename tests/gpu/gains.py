@@ -1,4 +1,7 @@
-"""Holds a finding's predicted gain against what its fix saves, both under `--gpu-times`."""
+"""Holds a finding's predicted gain against what its fix saves, both under `--gpu-times`.
+
+A prediction may be off by 3 points or a fifth of the gain.
+"""
 
 from checks import require
 from trial import Procedure, Trial

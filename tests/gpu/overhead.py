@@ -2,6 +2,12 @@
 
 Two processes of one Python program can differ by as much as the target, and a machine drifts. So several processes of
 each way are alive at once and take short turns, one at a time, and the result has a margin from their spread.
+
+It keeps 17 processes alive: eight plain, eight under `cuvet record` with its default settings, and one under
+torch.profiler. One at a time and in shuffled order, each takes twelve turns of 100 steps, and its median turn counts.
+The row gives what each tool adds to a step, and for cuvet a 95% margin from the spread between processes. It passes if
+the whole margin is at most 2%, fails if all of it is above, and is `MISSING` in between. It also fails if the host
+waits for the device for over 5% of a turn. Start-up and the packing of the trace are not timed.
 """
 
 import contextlib

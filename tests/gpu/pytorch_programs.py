@@ -1,4 +1,12 @@
-"""Runs the PyTorch programs of tests/doubles, and compares the calls that they make with those on the doubles."""
+"""Runs the PyTorch programs of tests/doubles, and compares the calls that they make with those on the doubles.
+
+A case passes if it gives the findings that its source marks, at their lines, and no other error. cuDNN is off, and DDP
+and FSDP have one rank. `syncs.jsonl` beside the trace has the waits that PyTorch itself reported.
+
+The doubles' counts are in `tests/gpu/doubles-calls/`, for the pinned PyTorch and for 2.11; any other version is
+compared with the newest. Those for 2.11 come from doubles that `tests/doubles/build` made for that version, with an
+empty `libcurand.so.10`.
+"""
 
 import importlib.metadata
 import json

@@ -1,6 +1,23 @@
 """The questions that only a GPU can settle, and the procedures that answer them.
 
 A procedure looks at nothing but its own question, so that a false alarm or an incomplete trace hides no answer.
+
+An answer is `Yes`, `No`, or `Not shown` if the case did not get that far. It is yes on these terms:
+
+- Does the runtime initialize when the resolver hands it wrappers? The program resolves through the shim and then runs.
+- Do all launches, copies and allocations go through the public functions? The counts and bytes equal the known figures
+  of an nvcc program, and the launches and host copies equal torch.profiler's for PyTorch (with cuBLAS, cuDNN and
+  graphs), CuPy and Triton.
+- Does the runtime load modules through `cuLibraryLoadData`? The trace shows that call, with lazy and with eager
+  loading.
+- Are names and parameters known for lazily loaded kernels, and during capture? The first launch of a kernel with no PTX
+  has its exact name and bytes, also in a capture. Each PyTorch launch has a name and a known layout, which may be
+  empty.
+- Does `cuMemGetAddressRange` give unrounded sizes? Plain and stream-ordered allocations of five odd sizes come back
+  exact. The row also says whether a copy of one byte too many succeeds.
+- Is a `CUfunction` refused on its own stream while another context is current? The launch returns an error.
+
+The last two run without cuvet, and pass with either answer.
 """
 
 import json

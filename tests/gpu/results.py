@@ -1,4 +1,9 @@
-"""The suite's table, state and archive. All are on disk after each case, so a run that is killed keeps what it had."""
+"""The suite's table, state and archive. All are on disk after each case, so a run that is killed keeps what it had.
+
+The archive comes in pieces of 15 MiB: `cat gpu-suite.tar.gz* | tar -xz` unpacks it, with a complaint if the run was
+killed. It has every log, and the recordings of the PyTorch cases and of failures. Other traces share 4 MiB. If a
+PyTorch recording does not fit into `$OUT`, the table says so, and `--resume` makes it again.
+"""
 
 import dataclasses
 import json

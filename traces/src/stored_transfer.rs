@@ -1,4 +1,7 @@
 //! How a [`Transfer`] is stored. Nearly all copies are linear, so the fields that only the others use are optional.
+//!
+//! Its fields are the destination's space and address, the source's space and address, the width, the stream,
+//! `blocking`, and an option of eight integers, which a linear copy leaves out.
 
 use crate::{Place, Space, Transfer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

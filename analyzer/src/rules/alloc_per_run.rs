@@ -2,43 +2,29 @@ use crate::judging::prelude::*;
 use cuvet_replay::{Action, Fix};
 
 rule! {
-    /// In the runs of a loop, the program allocates memory from the driver.
+    /// In each iteration of a loop, the program allocates memory from the driver.
     ///
     /// ## What it finds
     ///
-    /// An allocation of device, managed, pinned, physical or stream-ordered memory or of an array, or the registration
-    /// of host memory, in at least a quarter of a loop's runs (`--per-run-percent`). Runs are those of `readback-per-run`.
-    ///
-    /// A caching allocator allocates too, until it has enough. So the loop needs twice `--min-runs` runs, 8 by default,
-    /// or 4 marked steps, and the allocations must go on to its end.
-    ///
-    /// It is silent about a graph's allocation nodes, tensors from PyTorch's cache, and allocations that `leak` reports.
+    /// An allocation or registration of memory in at least a quarter of the iterations of [a loop](loops.md), up to its
+    /// end. It ignores a graph's allocation nodes, tensors from PyTorch's cache, and what `leak` reports.
     ///
     /// ## Why it matters
     ///
-    /// An allocation can cost many launches' worth of time, and the free that goes with it may wait for the device.
-    /// A stream-ordered pool is cheaper, but by default gives its free memory back at each wait.
+    /// An allocation costs as much as many launches, and its free may wait for the device. A stream-ordered pool by
+    /// default gives its free memory back at each wait.
     ///
     /// ## Example
     ///
-    /// ```c
-    /// for (int i = 0; i < steps; i++) {
-    ///     cuMemAlloc(&scratch, bytes);
-    ///     launch(step, state, scratch);
-    ///     cuMemFree(scratch);
-    /// }
+    /// ```python
+    /// for x in batches:
+    ///     step(x)
+    ///     torch.cuda.empty_cache()
     /// ```
     ///
     /// ## Fix
     ///
-    /// Allocate once, for the largest run.
-    ///
-    /// ```c
-    /// cuMemAlloc(&scratch, bytes);
-    /// for (int i = 0; i < steps; i++)
-    ///     launch(step, state, scratch);
-    /// cuMemFree(scratch);
-    /// ```
+    /// Allocate once, for the largest iteration, and reuse the memory.
     "alloc-per-run", Warn, needs [Loops, Iterations, LoopSites]
 }
 

@@ -1,3 +1,19 @@
+//! `capture-escape`, in more detail than its manual.
+//!
+//! A kernel, copy, memset or library call outside the capture has escaped if:
+//!
+//! - it uses memory which earlier work of the capture writes;
+//! - or it writes memory that the graph uses, or is a kernel that reads what the graph writes;
+//! - or it is a kernel on the default stream that shares any memory with the graph;
+//! - or it is a kernel, and the graph ends up empty, as when the tensors are on another device than the stream.
+//!
+//! Two uses share memory if they have the same pointer, are in the same tensor, or have known bytes in common.
+//! PyTorch's backward thread counts as the thread that called `backward()`.
+//!
+//! These are no faults: other threads' work; a stream that has joined the capture by an event; a library's own buffers;
+//! and a one-time set-up. That is work which the program waits for, or records an event behind, before the capture
+//! ends, or which fills an allocation made during the capture. It must not depend on captured work.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Capture, Effect, Kind, LaunchableId, Moment, Outside, Process, Race, Site, Span, StreamName};
 use cuvet_traces::Op;
@@ -9,24 +25,13 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// During a capture, its thread puts a kernel, copy, memset or library call on a stream that is not captured, and:
-    ///
-    /// - that work uses memory which earlier work of the capture writes;
-    /// - or it writes memory that the graph uses, or is a kernel that reads what the graph writes;
-    /// - or it is a kernel on the default stream that shares any memory with the graph;
-    /// - or it is a kernel, and the graph ends up empty, as when the tensors are on another device than the stream.
-    ///
-    /// Two uses share memory if they have the same pointer, are in the same tensor, or have known bytes in common.
-    /// PyTorch's backward thread counts as the thread that called `backward()`.
-    ///
-    /// These are no faults: other threads' work; a stream that has joined the capture by an event; a library's own
-    /// buffers; and a one-time set-up. That is work which the program waits for, or records an event behind, before
-    /// the capture ends, or which fills an allocation made during the capture. It must not depend on captured work.
+    /// During a capture, its thread puts work on a stream that is not captured, and that work shares memory with the
+    /// graph, or the graph ends up empty. One-time set-up is exempt, such as work that the program waits for before the
+    /// capture ends.
     ///
     /// ## Why it matters
     ///
-    /// No call fails. The work runs during the capture, before its inputs exist, and no launch of the graph repeats
-    /// it. So the graph silently computes with stale data.
+    /// No call fails, and the graph silently computes with stale data.
     ///
     /// ## Example
     ///
@@ -39,8 +44,8 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Pass the capturing stream; in a PyTorch extension that is `at::cuda::getCurrentCUDAStream()`. A side stream
-    /// must first wait for the capturing one, and be waited for before the end. Do one-time work before the capture.
+    /// Pass the capturing stream: in a PyTorch extension, `at::cuda::getCurrentCUDAStream()`. A side stream must first
+    /// wait for the capturing one, and be waited for before the end.
     ///
     /// ```c
     /// consume<<<blocks, threads, 0, stream>>>(data);

@@ -1,3 +1,12 @@
+//! `collective-mismatch`, in more detail than its manual.
+//!
+//! The ranks of a job that was stopped may have got unequally far, which is no fault. A collective in a graph counts at
+//! each launch of the graph. One of 0 elements does not count, since NCCL drops it. Where nothing is reduced, one rank
+//! may pass as `ncclInt8` or `ncclUint8` the bytes that another passes by type.
+//!
+//! Ranks belong together if they gave NCCL the same unique id, or were split from one communicator with the same color.
+//! A finding calls a rank by its launcher's number, or else by its number in its largest communicator.
+
 use crate::judging::job::{
     Call, Communicator, Communicators, Difference, Entry, Job, LONG_NANOS, Lag, Operation, Respect, Side,
 };
@@ -10,15 +19,9 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// The first collective of a communicator in which the ranks differ: in its order, kind, count, type, root or
-    /// reduction. A send is held against its receive in the same way. The finding has each rank's line. The ranks may be in
-    /// one trace or in many: give them all to one `cuvet analyze`. Those that you leave out are listed as not checked.
-    ///
-    /// It also finds a rank that exits, or destroys the communicator, short of a collective that the others have called.
-    /// The ranks of a job that was stopped may have got unequally far, which is no fault.
-    ///
-    /// A collective in a graph counts at each launch of the graph. One of 0 elements does not count, since NCCL drops it.
-    /// Where nothing is reduced, one rank may pass as `ncclInt8` or `ncclUint8` the bytes that another passes by type.
+    /// The first collective, or send and receive, in which [the ranks](ranks.md) differ: in order, kind, count, type,
+    /// root or reduction. It also finds a rank that exits, or destroys the communicator, without a collective that the
+    /// others called.
     ///
     /// ## Why it matters
     ///
@@ -29,20 +32,12 @@ rule! {
     /// ```python
     /// if rank == 0:
     ///     dist.all_reduce(loss)
-    ///     print(loss.item())
     /// dist.all_reduce(gradients)
     /// ```
     ///
     /// ## Fix
     ///
     /// Have every rank call the same collectives in the same order, with tensors of the same size and type.
-    ///
-    /// ```python
-    /// dist.all_reduce(loss)
-    /// if rank == 0:
-    ///     print(loss.item())
-    /// dist.all_reduce(gradients)
-    /// ```
     "collective-mismatch", Deny, needs [Arguments, LibraryCalls]
 }
 

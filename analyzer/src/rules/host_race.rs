@@ -1,3 +1,8 @@
+//! `host-race`, in more detail than its manual.
+//!
+//! A wait covers a copy by the same order as in `stream-race`. Reading a source is no race, nor is using other bytes on
+//! the same page. `cuMemFreeHost` and `cuMemHostUnregister` wait for the device.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{HostAct, HostRace, Process, Role, Site};
 
@@ -6,24 +11,17 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// Only in a trace from [`record --check-host`](check-host.md):
+    /// With [`record --check-host`](check-host.md):
     ///
-    /// - The host reads or writes the pinned destination of an asynchronous copy before any wait covers that copy.
-    /// - It writes to the pinned source of such a copy, or gives registered memory to `free` or `munmap`.
-    /// - A graph is launched with a copy whose host memory has been freed, or was in a function that has returned.
+    /// - Before a wait covers an asynchronous copy, the host uses its pinned destination, writes to its source, or
+    ///   frees either.
+    /// - A graph copies host memory that was freed, or was in a function that has returned.
     ///
-    /// A wait covers a copy by the same order as in [`stream-race`](#stream-race), so the finding does not depend on how
-    /// fast the device was. Reading a source is no race, nor is using other bytes on the same page. `cuMemFreeHost` and
-    /// `cuMemHostUnregister` wait for the device.
-    ///
-    /// After a host function, a value write or a copy of up to 16 bytes, the host may have waited without the driver, as
-    /// by polling a flag. Then there is no finding, and `not_checked` says so. The result of PyTorch's `.to("cpu")` is never
-    /// taken for a flag.
+    /// The finding does not depend on how fast the device was.
     ///
     /// ## Why it matters
     ///
-    /// The host reads the previous step's values, or the device gets the next batch in place of this one. No call fails,
-    /// and a debugger or a print statement makes it go away.
+    /// The host reads the previous step's values, or the device gets the next batch. No call fails.
     ///
     /// ## Example
     ///
@@ -34,7 +32,8 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Wait for the stream, or for an event that is recorded after the copy, before the host uses the memory.
+    /// Wait for the stream, or for an event after the copy, before using the memory. Keep a graph's host memory for as
+    /// long as the graph.
     ///
     /// ```python
     /// scores = model(batch).to("cpu", non_blocking=True)
@@ -43,8 +42,6 @@ rule! {
     /// copied.synchronize()
     /// best = scores.argmax()
     /// ```
-    ///
-    /// A graph keeps the address of a copy's host memory, and not its bytes. Keep that memory for as long as the graph.
     "host-race", Deny, needs [HostAccesses]
 }
 

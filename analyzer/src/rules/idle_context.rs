@@ -1,3 +1,7 @@
+//! `idle-context`, in more detail than its manual.
+//!
+//! Pinned host memory is no use of a device. A process that failed, or gave no device work, is not judged.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Process, Site};
 
@@ -6,16 +10,12 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// A device on which the process made a context, and to which it gave no kernel, copy, memset, graph or memory.
-    /// The finding has the thread and the line that made the context. Pinned host memory is no use of a device.
-    ///
-    /// These are no faults: a context that is released before any more work is submitted, as when a program looks for
-    /// the emptiest device; one that peer access is enabled for; and any in a process that failed or gave no device work.
+    /// A context on a device that gets no work and no memory, with the line that made it. One that is released before
+    /// any more work, or has peer access enabled, is exempt.
     ///
     /// ## Why it matters
     ///
-    /// A context takes some hundred MiB of its device. A new thread starts on device 0, so in a job with a process for
-    /// each GPU, every rank can put one there, and rank 0 runs out of memory first.
+    /// A context takes some hundred MiB. Each thread starts on device 0, so every rank can put one there.
     ///
     /// ## Example
     ///
@@ -26,13 +26,7 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Choose the device before the first CUDA call, in the process and in each of its threads. Or hide the other
-    /// devices with `CUDA_VISIBLE_DEVICES`.
-    ///
-    /// ```python
-    /// torch.cuda.set_device(rank)
-    /// torch.cuda.synchronize()
-    /// ```
+    /// Choose the device before the first CUDA call of each thread, or hide the others with `CUDA_VISIBLE_DEVICES`.
     "idle-context", Warn, needs [Arguments]
 }
 

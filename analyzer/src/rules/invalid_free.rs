@@ -8,37 +8,28 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// - A second free of a block, also of one that died with its context.
-    /// - The free of a pointer into the middle of a block.
-    /// - The free of a block by the wrong function, such as `cuMemFree` of pinned memory.
-    /// - A second free, or that of an interior pointer, of a region of a pool that the program declares through NVTX.
-    /// - Any other free whose pointer the driver refused.
+    /// A second free of a block or a pool's region, even after its context freed it; a free of a pointer into its
+    /// middle; a free by the wrong function, such as `cuMemFree` of pinned memory; or any other pointer that the driver
+    /// refused.
     ///
-    /// These are no faults: freeing null; freeing an address that has been allocated again; an unknown pointer that the
-    /// driver accepted; and a free that fails because an earlier call did.
+    /// It ignores null, an address that has been allocated again, an unknown pointer that the driver accepted, and a
+    /// free that fails because an earlier call did.
     ///
     /// ## Why it matters
     ///
-    /// The driver hands freed addresses out again. On the day that it has done so between the two frees, the second
-    /// succeeds and takes another owner's memory. An interior pointer frees nothing, so the block leaks.
+    /// The driver reuses addresses, so a second free can take another owner's memory. An interior pointer frees
+    /// nothing.
     ///
     /// ## Example
     ///
     /// ```c
     /// cuMemAlloc(&data, 4096);
-    /// data += 256;
-    /// cuMemFree(data);
+    /// cuMemFree(data + 256);
     /// ```
     ///
     /// ## Fix
     ///
-    /// Give each block one owner, which keeps the pointer that the driver returned and frees it once.
-    ///
-    /// ```c
-    /// cuMemAlloc(&data, 4096);
-    /// CUdeviceptr body = data + 256;
-    /// cuMemFree(data);
-    /// ```
+    /// Give each block one owner, which keeps the original pointer and frees it once.
     "invalid-free", Deny, needs [Arguments, Annotations, FreedMemory]
 }
 

@@ -1,3 +1,10 @@
+//! `launch-bound`, in more detail than its manual.
+//!
+//! The loop needs at least 100 launches, with 10 or more from one wait to the next, and must save a fifth of its time
+//! if launching cost the host nothing. Half a millisecond or more between two launches is other work of the host's,
+//! which a graph does not remove. Taking device times slows each launch, so the program gains somewhat less without
+//! them.
+
 use crate::judging::loops::gain::Remedy;
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Fix, LoopKind, Prediction, Site};
@@ -7,17 +14,12 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// A loop of at least 100 launches, with 10 or more from one wait to the next, in which the device spends a fifth
-    /// of the time waiting for the next launch, and which would save that much if launching cost the host nothing. Half
-    /// a millisecond or more between two launches is other work of the host's, which a graph does not remove.
-    ///
-    /// It needs device times: those of a profiler's trace, or of `cuvet record --gpu-times`. Both slow each launch, so
-    /// the program gains somewhat less without them. It is advice: it depends on time, and so never fails the gate.
+    /// A loop in which the device spends a fifth of its time waiting for the next launch. This needs
+    /// [device times](time.md), so it never fails the gate.
     ///
     /// ## Why it matters
     ///
-    /// A framework takes 10 to 50 µs of the host's time for each kernel. If the kernels are shorter, the device idles
-    /// between them, and a faster GPU gains nothing.
+    /// A framework takes 10 to 50 µs to launch a kernel. If the kernels are shorter, a faster GPU gains nothing.
     ///
     /// ## Example
     ///
@@ -28,14 +30,8 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Capture a run in a CUDA graph and launch that, fuse the kernels, or give each more work with a larger batch. A
-    /// capture can hold no wait or readback, so fix those first.
-    ///
-    /// ```python
-    /// model = torch.compile(small_model, mode="reduce-overhead")
-    /// for x in batches:
-    ///     y = model(x)
-    /// ```
+    /// Use a CUDA graph, as `torch.compile(model, mode="reduce-overhead")` does, fused kernels, or a larger batch. A
+    /// graph can hold no wait or readback, so fix those first.
     "launch-bound", Warn, needs [DeviceTimes]
 }
 

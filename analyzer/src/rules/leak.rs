@@ -1,3 +1,16 @@
+//! `leak`, in more detail than its manual.
+//!
+//! Warm-up grows too, so the loop must grow at least 4 times, mostly in its last two thirds. It need not grow in every
+//! run. A loop that launches no kernel counts if it keeps pace with the main loop or has over 32 runs, unless it loads
+//! data that is used later.
+//!
+//! The rule is silent about a cache or pool that grows while the host's queries show it getting ever further ahead of
+//! the device, and about events that the program destroys after the loop, as a benchmark does. Handles count because
+//! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.
+//!
+//! Tensors leak if they are still there at the loop's end, and nothing uses them after the next two runs. So a window
+//! of fixed length is no leak, nor a list that is emptied now and then.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Loop, LoopKind, Pile, Resource, Trend};
 
@@ -6,48 +19,27 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// A loop takes ever more device memory, pinned memory, contexts, graphs, executable graphs, modules, streams or
-    /// events, and the growth does not level off before the loop ends. It need not grow in every run: the finding gives
-    /// the average rate, and how often it grows. Each loop is judged by itself, whatever runs after it. A loop that
-    /// launches no kernel counts too, if it keeps pace with the main loop or has over 32 runs, unless it loads data that
-    /// is used later.
+    /// Device or pinned memory, contexts, graphs, modules, streams or events that pile up without levelling off before
+    /// [the loop](loops.md) ends. What is merely left at exit is only a figure in the summary.
     ///
-    /// Warm-up grows too. So the loop needs twice `--min-runs` runs, 8 by default, or 4 marked steps, and must grow
-    /// at least 4 times, mostly in its last two thirds.
-    ///
-    /// It is silent about start-up, about a data set that is built and then used, about a cache or pool that grows and levels off, about one that grows while the
-    /// host's queries show it getting ever further ahead of the device, and about events that the program
-    /// destroys after the loop, as a benchmark does. What is merely left at exit is a figure in the summary.
-    ///
-    /// In PyTorch it finds the tensors that the loop makes, keeps to its end and does not use again, with the line that
-    /// makes them. Up to 32 scalars a run, such as a list of losses, are no leak. Behind another caching allocator, a
-    /// leak shows as the blocks that it takes from the driver, so a small one needs a long run. If the allocator
-    /// declares its regions through NVTX, those are counted too.
+    /// In PyTorch it names the line of the tensors that the loop keeps and never uses again. Outputs that you later
+    /// `torch.cat` are no leak, nor are up to 32 scalars an iteration. Behind another caching allocator, a small leak
+    /// needs a long run.
     ///
     /// ## Why it matters
     ///
-    /// A short test passes and a long job runs out of memory. Graphs, modules and contexts hold memory inside the
-    /// driver, so they can exhaust the device while the allocated bytes stay flat.
+    /// A short test passes, and a long job runs out of memory.
     ///
     /// ## Example
     ///
-    /// ```c
-    /// for (int token = 0; token < tokens; token++) {
-    ///     cuGraphInstantiate(&exec, graph, 0);
-    ///     cuGraphLaunch(exec, stream);
-    /// }
+    /// ```python
+    /// for x in batches:
+    ///     total = total + model(x).sum()  # keeps each step's activations
     /// ```
     ///
     /// ## Fix
     ///
-    /// Make the object once, or release it in the run that made it.
-    ///
-    /// ```c
-    /// cuGraphInstantiate(&exec, graph, 0);
-    /// for (int token = 0; token < tokens; token++)
-    ///     cuGraphLaunch(exec, stream);
-    /// cuGraphExecDestroy(exec);
-    /// ```
+    /// Make the object once, or release it in the iteration that made it. In PyTorch, `detach()` what you keep.
     "leak", Warn, needs [Arguments, Annotations, Loops, Growth]
 }
 

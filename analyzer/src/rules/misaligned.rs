@@ -8,35 +8,25 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// - A memset of 2- or 4-byte elements, or such a graph node, whose address or pitch is no multiple of that size.
-    /// - A virtual-memory call that the driver refused, with an address, size or offset that is no multiple of 2 MiB,
-    ///   the granularity of current GPUs, or with a reservation that is no multiple of a page.
-    /// - A workspace of cuBLAS or cuTENSOR that is not on a multiple of 256 bytes; of 16, if `cublasLtMatmul` accepted it.
-    /// - A misaligned access inside a kernel (`MisalignedAddress`), with the launches that can have caused it.
-    ///
-    /// Copies, memsets of bytes and kernel arguments may have any address.
+    /// - A memset of 2- or 4-byte elements at a misaligned address or pitch.
+    /// - A refused virtual-memory call whose address, size or offset is no multiple of 2 MiB, or of a page for a
+    ///   reservation.
+    /// - A cuBLAS or cuTENSOR workspace that is not aligned to 256 bytes (16, if `cublasLtMatmul` accepted it).
+    /// - A kernel's `MisalignedAddress` fault, with the launches that can have caused it.
     ///
     /// ## Why it matters
     ///
-    /// A misaligned call is refused, so its memory keeps its old contents. A misaligned access in a kernel kills the
-    /// context. Both come from carving a block into parts of odd sizes, and so appear only for some inputs.
+    /// The call is refused, or the kernel kills the context, often only for some input sizes.
     ///
     /// ## Example
     ///
     /// ```c
-    /// CUdeviceptr counts = block + text_bytes;  // any number of bytes
-    /// cuMemsetD32(counts, 0, 256);
+    /// cuMemsetD32(block + text_bytes, 0, 256);  // text_bytes can be odd
     /// ```
     ///
     /// ## Fix
     ///
-    /// Round each offset up to the alignment of what is stored there. For virtual memory, round to what
-    /// `cuMemGetAllocationGranularity` gives.
-    ///
-    /// ```c
-    /// CUdeviceptr counts = block + (text_bytes + 3) / 4 * 4;
-    /// cuMemsetD32(counts, 0, 256);
-    /// ```
+    /// Round each offset up to its elements' alignment, or for virtual memory to `cuMemGetAllocationGranularity`.
     "misaligned", Deny, needs [Arguments, LibraryCalls, KernelAccesses]
 }
 

@@ -1,39 +1,34 @@
+//! `pageable-copy`, in more detail than its manual.
+//!
+//! The copying calls must take 2% of the loop's time too. The saving may come only after the loop's other fixes. A
+//! readback to pageable memory is `readback-per-run`'s, and a wait after the upload is `sync-per-run`'s.
+
 use crate::judging::loops::Operation;
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Fix};
 
 rule! {
-    /// In the runs of a loop, uploads from pageable memory hold up the host while it could be giving the device work.
+    /// Uploads from pageable memory hold up a loop.
     ///
     /// ## What it finds
     ///
-    /// A host-to-device copy from pageable memory in at least a quarter of a loop's runs, if the copying calls take 2%
-    /// of the loop's time or more, and so much would be saved without them, now or after the loop's other fixes. A
-    /// readback to pageable memory is `readback-per-run`'s, and a wait after the upload is `sync-per-run`'s.
-    ///
-    /// It needs device times: those of a profiler's trace, or of `cuvet record --gpu-times`. It is advice: it depends on
-    /// time, and so never fails the gate.
+    /// Such uploads in at least a quarter of a loop's iterations, if removing them would save 2% of its time. This
+    /// needs [device times](time.md), so it never fails the gate.
     ///
     /// ## Why it matters
     ///
-    /// The driver copies pageable memory through a buffer of its own, so even an asynchronous call waits for the stream's
-    /// earlier work and then for the copy. In PyTorch, `non_blocking=True` does not help without pinned memory.
+    /// Even an asynchronous copy from pageable memory waits for the stream's earlier work.
     ///
     /// ## Example
     ///
     /// ```python
-    /// for x, y in DataLoader(data, batch_size=128):
-    ///     step(x.cuda(), y.cuda())
+    /// for x in DataLoader(data):
+    ///     step(x.cuda(non_blocking=True))
     /// ```
     ///
     /// ## Fix
     ///
-    /// Copy asynchronously from pinned memory: that of `cuMemHostAlloc`, `cudaMallocHost` or `.pin_memory()`.
-    ///
-    /// ```python
-    /// for x, y in DataLoader(data, batch_size=128, pin_memory=True):
-    ///     step(x.cuda(non_blocking=True), y.cuda(non_blocking=True))
-    /// ```
+    /// Copy from pinned memory: use `DataLoader(data, pin_memory=True)`, `.pin_memory()` or `cudaMallocHost`.
     "pageable-copy", Warn, needs [DeviceTimes]
 }
 

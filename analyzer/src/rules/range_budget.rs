@@ -1,3 +1,8 @@
+//! `range-budget`, in more detail than its manual.
+//!
+//! Under a budget of 0 each call site has a finding; otherwise there is one, at the first call beyond the budget. A
+//! figure equal to the budget passes.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Figure, Gauge, Moment, Peak, Pool, Site, Totals};
 use cuvet_traces::Aspect;
@@ -7,43 +12,24 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// One occurrence of an NVTX range, in a loop or not, that is over a budget from `[range.NAME]` in cuvet.toml or
-    /// from `analyze --range`: of launches, uploads, readbacks, their bytes, waits or allocations, or of the peak of
-    /// device memory, pinned memory or bytes in use while it is open. A figure equal to the budget passes.
-    ///
-    /// Under a budget of 0 each call site has a finding; otherwise there is one, at the first call beyond the budget.
-    /// A range covers the calls of the thread that began it or, with `all_threads`, of its whole process. No baseline
-    /// excuses the finding.
-    ///
-    /// A range that has a budget and never occurs is no pass: the exit code is 2. Nor is one with a budget of launches
-    /// or copies that puts work into a graph and never launches one.
+    /// Any occurrence of an NVTX range that exceeds [its budget](nvtx.md#ranges). No baseline excuses it.
     ///
     /// ## Why it matters
     ///
-    /// The per-run rules need a loop, and let a rare stall through. Where one phase must never wait for the device,
-    /// or must fit in less memory than the set-up, a budget says so exactly.
+    /// The rules on loops let a rare stall through. A budget can forbid even one.
     ///
     /// ## Example
     ///
     /// With `readbacks = 0` under `[range.decode]`:
     ///
-    /// ```c
-    /// nvtxRangePushA("decode");
-    /// launch(next_token, state);
-    /// cuMemcpyDtoH(&token, state, sizeof token);
-    /// nvtxRangePop();
+    /// ```python
+    /// with torch.cuda.nvtx.range("decode"):
+    ///     token = logits.argmax().item()
     /// ```
     ///
     /// ## Fix
     ///
     /// Move the work out of the range, or raise the budget.
-    ///
-    /// ```c
-    /// nvtxRangePushA("decode");
-    /// launch(next_token, state);
-    /// nvtxRangePop();
-    /// cuMemcpyDtoH(&token, state, sizeof token);
-    /// ```
     "range-budget", Deny, needs [Waits at 1, GraphNodes at 1], if has_budget
 }
 

@@ -1,58 +1,46 @@
+//! `readback-per-run`, in more detail than its manual.
+//!
+//! The host waits for an asynchronous copy, in a graph or not, by a wait for its stream, its context or an event behind
+//! it, by a loop of queries that was told `NotReady`, or by a blocking copy behind it.
+//!
+//! With call stacks there is one finding for each line, largest gain first. Without them, a loop gives one finding.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Blocking, Fix};
 
 rule! {
-    /// In the runs of a loop, the host waits for a copy from the device.
+    /// In each iteration of a loop, the host waits for a copy from the device.
     ///
     /// ## What it finds
     ///
-    /// A run is one iteration of a step loop: a training step, a token, an iteration of a solver. The rule fires if a
-    /// loop has at least 4 runs (`--min-runs`), and at least a quarter of them (`--per-run-percent`) hold a
-    /// device-to-host copy that the host waits for:
+    /// A device-to-host copy that the host waits for, in at least a quarter of the iterations of [a loop](loops.md).
+    /// The copy may be blocking, go to pageable memory, or be followed by a wait or by polling.
     ///
-    /// - a blocking copy;
-    /// - an asynchronous copy to pageable memory, which blocks too;
-    /// - an asynchronous copy, in a graph or not, and then a wait that covers it: for its stream, for the context,
-    ///   for an event behind it, a loop of queries that was told `NotReady`, or a blocking copy behind it;
-    /// - a copy that a worker thread makes and signals by a host function, while the loop's thread sleeps. JAX reads
-    ///   `float(loss)` so, and the finding stands at the Python line that sleeps.
-    ///
-    /// So twelve layers and an `.item()` is a finding, and so is one in every third step. It is silent about one
-    /// readback after the loop, one in every tenth step whatever the logging launches, one after 25 denoising steps,
-    /// start-up, and a pipeline that never waits or waits only for an earlier run's copy.
-    ///
-    /// Each phase, test and thread is judged by itself. Where the PyTorch profiler's steps, or the range named by
-    /// `--loop-range`, occur at least 4 times, they alone define the loop.
-    ///
-    /// With call stacks there is one finding for each line, largest gain first. Where that line calls a library, each of
-    /// the library's lines is a finding of its own. Without stacks, a loop gives one finding.
+    /// An `.item()` in every third step is a finding. One in every tenth step is not, nor is a pipeline that waits only
+    /// for an earlier step's copy.
     ///
     /// ## Why it matters
     ///
-    /// While the host waits it queues nothing, so the device runs dry in every step and then idles until the next
-    /// launch arrives. The cost is that idle time, and not how long the host waits. In a framework the usual causes are
-    /// `.item()`, `.cpu()`, `print(tensor)` and `if tensor:`.
+    /// While the host waits it queues nothing, so the GPU idles in every step. The usual causes are `.item()`,
+    /// `.cpu()`, `print(tensor)` and `if tensor:`.
     ///
     /// ## Example
     ///
-    /// ```c
-    /// for (int i = 0; i < steps; i++) {
-    ///     launch(step, state, loss);
-    ///     cuMemcpyDtoH(&losses[i], loss, sizeof(float));
-    /// }
+    /// ```python
+    /// for x, y in batches:
+    ///     total += step(x, y).item()
     /// ```
     ///
     /// ## Fix
     ///
-    /// Keep the values on the device and read them once, or only every so many steps. If the host needs each one,
-    /// copy it asynchronously to pinned memory and wait for it one step later. In PyTorch, add up with
-    /// `total += loss.detach()`, use `torch.where` in place of a mask or an `if`, and give an optimizer under
-    /// `GradScaler` the option `fused=True`.
+    /// Keep the values on the device, and read them rarely. Use `torch.where` in place of a mask or an `if`, and
+    /// `fused=True` for an optimizer under `GradScaler`. If the host needs each value, copy it asynchronously to pinned
+    /// memory and wait one step later.
     ///
-    /// ```c
-    /// for (int i = 0; i < steps; i++)
-    ///     launch(step, state, device_losses + i * sizeof(float));
-    /// cuMemcpyDtoH(losses, device_losses, steps * sizeof(float));
+    /// ```python
+    /// for x, y in batches:
+    ///     total += step(x, y).detach()
+    /// print(total.item())
     /// ```
     "readback-per-run", Deny, needs [Waits, Readbacks, GraphNodes, Loops, Steps, Iterations, LoopSites]
 }

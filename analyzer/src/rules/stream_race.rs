@@ -1,3 +1,7 @@
+//! `stream-race`, in more detail than its manual.
+//!
+//! `cuMemFree` does not wait for the uses of stream-ordered memory, so it can race as a stream-ordered free does.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Act, Block, Kind, MissedWait, Moment, Race, Role, Site, Use};
 
@@ -6,30 +10,17 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// - Two kernels, copies or memsets that touch the same bytes, of which at least one writes, on different streams
-    ///   or on different branches of a graph. In PyTorch this is a missing `wait_stream`.
-    /// - The first use of a tensor, or of a pool's region, while another stream may still use the one that had its
-    ///   memory before. In PyTorch this is a missing `record_stream`.
-    /// - A stream-ordered free, or a graph's free node, while another stream may still use the block. So is `cuMemFree`
-    ///   of stream-ordered memory, for which it does not wait.
-    /// - A use or a free of stream-ordered memory on a stream that has not waited for its allocation.
-    /// - A use on a non-blocking stream after a blocking upload of pageable memory, which may return before the bytes
-    ///   are on the device.
+    /// - Kernels, copies or memsets on different streams or graph branches that touch the same bytes, one of them
+    ///   writing. In PyTorch this is a missing `wait_stream`.
+    /// - A tensor whose memory is reused while another stream may still use it: a missing `record_stream`.
+    /// - Stream-ordered memory that another stream may use before its allocation or after its free.
+    /// - A use on a non-blocking stream after a blocking upload from pageable memory, which may return early.
     ///
-    /// Two uses are ordered by their stream, the legacy default stream, events, a graph's edges, and by any thread's
-    /// wait or successful query between them. The wait of `record --sync-launches` orders nothing.
-    ///
-    /// A race is reported only if the two uses certainly overlap, by what is known of [a kernel's
-    /// arguments](kernel-arguments.md). So these are no races: two reads, atomics, disjoint views of a tensor, and one
-    /// pointer with a different offset for each stream. The summary counts the launches that could not be judged.
-    ///
-    /// Value waits, IPC events, external semaphores, host functions and flags in memory can order work in ways that the
-    /// trace does not show. Where they may have, there is no finding, and `not_checked` says so.
+    /// The two uses must [certainly overlap, and certainly be unordered](kernel-arguments.md).
     ///
     /// ## Why it matters
     ///
-    /// The result depends on which stream gets there first. Such a program passes its tests, and gives wrong numbers
-    /// under another load or on another GPU.
+    /// Such a program passes its tests, and gives wrong numbers under another load or on another GPU.
     ///
     /// ## Example
     ///
@@ -41,14 +32,13 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Do both on one stream, or make the second stream wait for the first. In CUDA C, that is `cudaEventRecord` and
-    /// `cudaStreamWaitEvent`.
+    /// Make the second stream wait for the first. In CUDA C, that is `cudaEventRecord` and `cudaStreamWaitEvent`.
     ///
     /// ```python
     /// side.wait_stream(torch.cuda.current_stream())
     /// with torch.cuda.stream(side):
     ///     b = a * 5
-    /// a.record_stream(side)  # so that the memory of `a` is not reused before `side` is done
+    /// a.record_stream(side)  # keeps the memory of `a` until `side` is done
     /// ```
     "stream-race", Deny, needs [Arguments, KernelArguments, KernelRanges, GraphNodes, StreamOrder, Annotations]
 }

@@ -1,45 +1,38 @@
+//! `sync-per-run`, in more detail than its manual.
+//!
+//! A wait that has a readback beside it, with no launch in between, is `readback-per-run`'s, unless it is that of a
+//! blocking upload. With call stacks there is one finding a call site.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Fix};
 
 rule! {
-    /// In the runs of a loop, the host waits for the device, and reads nothing back.
+    /// In each iteration of a loop, the host waits for the device, and reads nothing back.
     ///
     /// ## What it finds
     ///
-    /// A wait for a stream, an event or the context, or a loop of queries, that covers the thread's latest launch, in
-    /// at least a quarter of a loop's runs (`--per-run-percent`). Runs are those of `readback-per-run`.
-    ///
-    /// Warm-up waits too. So the loop needs twice `--min-runs` runs, 8 by default, or 4 marked steps, or a
-    /// `readback-per-run` of its own.
-    ///
-    /// It is silent about start-up, such as a library's search for an algorithm; about a wait for an earlier run's work;
-    /// about a wait after which the thread reads the time between two events, as a benchmark does; and about one that has
-    /// a readback beside it with no launch in between, which is `readback-per-run`'s. The wait of a blocking upload
-    /// counts even then. With call stacks there is one finding a call site.
+    /// A wait for the latest launch, in at least a quarter of the iterations of [a loop](loops.md). It ignores waits
+    /// for an earlier iteration's work, and those of a benchmark that then reads its events' times.
     ///
     /// ## Why it matters
     ///
-    /// The device runs dry at each wait, and idles until the next launch arrives. In PyTorch the usual causes are
-    /// `torch.cuda.synchronize()` and `.to(device)` without `non_blocking=True`. A host that reads managed memory
-    /// after the wait makes a readback that the trace shows only as this.
+    /// The GPU idles after each wait. In PyTorch the usual causes are `torch.cuda.synchronize()` and `.to(device)`
+    /// without `non_blocking=True`. Reading managed memory after a wait also shows as this.
     ///
     /// ## Example
     ///
-    /// ```c
-    /// for (int i = 0; i < steps; i++) {
-    ///     launch(step, state);
-    ///     cuCtxSynchronize();
-    /// }
+    /// ```python
+    /// for x in batches:
+    ///     step(x.to("cuda"))
     /// ```
     ///
     /// ## Fix
     ///
-    /// Work on one stream already runs in order, and events order work between streams. Wait once, at the end.
+    /// Wait once, at the end. Work on one stream already runs in order, and events order work between streams.
     ///
-    /// ```c
-    /// for (int i = 0; i < steps; i++)
-    ///     launch(step, state);
-    /// cuCtxSynchronize();
+    /// ```python
+    /// for x in DataLoader(data, pin_memory=True):
+    ///     step(x.to("cuda", non_blocking=True))
     /// ```
     "sync-per-run", Warn, needs [Waits, Syncs, Loops, Steps, Iterations, LoopSites]
 }

@@ -1,3 +1,21 @@
+//! `uninitialized`, in more detail than its manual.
+//!
+//! These are certain to read:
+//!
+//! - a kernel whose PTX loads from the memory, or adds to it atomically, before any store can have come;
+//! - one of PyTorch's elementwise or reduction kernels that computes with it, or a cuBLAS product;
+//! - a copy from it. For a tensor, only a copy to the host counts.
+//!
+//! Any other use counts as a write of the whole allocation. Everything that is live counts as written after:
+//!
+//! - a kernel that may write through a pointer from memory, or whose code is unknown and not PyTorch's;
+//! - a library's call whose buffers are not recorded, a value write, or a graph with unknown nodes;
+//! - a call that prepares memory for another process or a network card, such as `cuIpcGetMemHandle`;
+//! - a launch that failed.
+//!
+//! An autotuner's inputs are not checked, nor is a tensor that a later capture uses, whose first read is a warm-up, nor
+//! a process with calls missing.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Block, Kind, Moment, Site, UnwrittenRead};
 use cuvet_traces::Op;
@@ -8,28 +26,15 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// A device allocation, or a tensor of PyTorch's, whose very first use is certain to read it:
+    /// A device allocation or tensor whose very first use certainly reads it. Memory that was partly written is not
+    /// found.
     ///
-    /// - a kernel whose PTX loads from it, or adds to it atomically, before any store can have come;
-    /// - one of PyTorch's elementwise or reduction kernels that computes with it, or a cuBLAS product;
-    /// - a copy from it. For a tensor, only a copy to the host counts.
-    ///
-    /// Any other use counts as a write of the whole allocation, so one that was only partly written is not found.
-    /// Everything that is live also counts as written after any of these:
-    ///
-    /// - a kernel that may write through a pointer from memory, or whose code is unknown and not PyTorch's;
-    /// - a library's call whose buffers are not recorded, a value write, or a graph with unknown nodes;
-    /// - a call that prepares memory for another process or a network card, such as `cuIpcGetMemHandle`;
-    /// - a launch that failed.
-    ///
-    /// Managed, pinned and imported memory, graphs' private pools and an autotuner's inputs are not checked. Nor is a
-    /// tensor that a later capture uses, whose first read is a warm-up. Nor is a
-    /// process with calls missing, or one in which MPI, UCX, cuFile, NVSHMEM, OptiX or a video codec calls the driver.
+    /// Managed, pinned and imported memory and graphs' private pools are not checked. Nor is a process in which MPI,
+    /// UCX, cuFile, NVSHMEM, OptiX or a video codec calls the driver.
     ///
     /// ## Why it matters
     ///
-    /// New memory often holds zeros, so the program passes its first test. Once the memory is recycled it holds old
-    /// data, and the result is wrong or NaN.
+    /// New memory often holds zeros, so the first test passes. Recycled memory gives wrong results.
     ///
     /// ## Example
     ///
@@ -40,12 +45,7 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Clear or fill the memory before its first use, as `cuMemsetD8Async` does.
-    ///
-    /// ```python
-    /// total = torch.zeros(classes, device="cuda")
-    /// total += counts
-    /// ```
+    /// Fill the memory first, as `torch.zeros` or `cuMemsetD8Async` does.
     "uninitialized", Warn, needs [Arguments]
 }
 

@@ -1,46 +1,35 @@
+//! `upload-per-run`, in more detail than its manual.
+//!
+//! Bytes are unchanged if the last upload to that address had the same hash, or if the same upload went one run earlier
+//! to a temporary buffer. So the rule is silent about a small data set that comes round again, and equal tensors that
+//! each stay in a place of their own. The tables of pointers that PyTorch's `_foreach_` operators upload are arguments,
+//! and are not judged.
+
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Fix};
 
 rule! {
-    /// In the runs of a loop, the host uploads bytes that it has uploaded before.
+    /// In each iteration of a loop, the host uploads bytes that it has uploaded before.
     ///
     /// ## What it finds
     ///
-    /// A host-to-device copy of unchanged bytes in at least a quarter of a loop's runs (`--per-run-percent`). Runs are
-    /// those of `readback-per-run`. The bytes are unchanged if the last upload to that address had the same hash, or if the
-    /// same upload went one run earlier to a temporary buffer.
-    ///
-    /// Only `cuvet record --hash-uploads` takes hashes. Without them, a loop that uploads is listed as not checked.
-    /// So is one whose uploads are in a graph, or come from pinned memory that a copy, a kernel or a host function may
-    /// write after the hash was taken.
-    ///
-    /// It is silent about batches that change, a small data set that comes round again, and equal tensors that each
-    /// stay in a place of their own. The tables of pointers that PyTorch's `_foreach_` operators upload are arguments,
-    /// and are not judged.
+    /// With `record --hash-uploads`, an upload of unchanged bytes in at least a quarter of the iterations of
+    /// [a loop](loops.md). It cannot check uploads in a graph, or from pinned memory that queued work may still write.
     ///
     /// ## Why it matters
     ///
-    /// The bus is many times slower than the device's memory, and an upload from pageable memory holds up the host as
-    /// well. In a framework the usual cause is a constant, a mask or a weight that is made on the host inside the step.
+    /// The bus is many times slower than the device's memory.
     ///
     /// ## Example
     ///
-    /// ```c
-    /// for (int i = 0; i < steps; i++) {
-    ///     cuMemcpyHtoD(weights, host_weights, bytes);
-    ///     launch(step, state, weights);
-    /// }
+    /// ```python
+    /// for x in batches:
+    ///     step(x, mask.cuda())
     /// ```
     ///
     /// ## Fix
     ///
-    /// Upload once. If the loop changes the buffer and needs it reset, use a memset or a copy on the device.
-    ///
-    /// ```c
-    /// cuMemcpyHtoD(weights, host_weights, bytes);
-    /// for (int i = 0; i < steps; i++)
-    ///     launch(step, state, weights);
-    /// ```
+    /// Upload once. To reset a buffer, use a memset or a copy on the device.
     "upload-per-run", Warn, needs [Loops, LoopSites, UploadHashes]
 }
 

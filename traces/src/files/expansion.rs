@@ -2,6 +2,14 @@
 //!
 //! Each record has a weight, which stands for what an analysis may keep of it. The reader refuses a file whose records
 //! outweigh its size, and the writer weighs them too, and pads a block that would.
+//!
+//! | What | Weighs |
+//! |---|---|
+//! | a record | its bytes, names included, plus 64 |
+//! | a record of over 1 MiB | 128 times its bytes |
+//! | a process | 16 KiB |
+//! | an item of a list in a record | 64 more, or 128 for a graph's node |
+//! | a launch's parameters, if the kernel's last launch had as many and no capture is open | nothing, from 128 bytes to 64 KiB |
 
 use crate::library::{LibraryCall, LibraryOp};
 use crate::{Event, Fact, Launch, Node, Op, Origin, Probe};

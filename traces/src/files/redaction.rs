@@ -2,6 +2,10 @@
 //!
 //! A structure that is passed by value carries its padding and its unused fields, which hold whatever was on the
 //! stack. The analysis needs only the scalars and the CUDA addresses.
+//!
+//! A CUDA address is one inside, or one past the end of, an allocation, mapping, reservation, pinned or registered
+//! range, module global or declared pool that the process has had so far. The rules read nothing else, so findings are
+//! the same.
 
 use crate::{Alloc, Event, Fact, Launch, Node, Op, Origin, Parameter, PoolChange, Space, Transfer};
 use rustc_hash::FxHashMap;

@@ -1,4 +1,36 @@
 //! A spool's frames for hot calls: whole words, which the shim writes with one store each.
+//!
+//! A frame that starts with `ff`, which no length does, is a call in whole u64 words. Frames have no alignment. The
+//! shim writes one if the `Op` is listed here and every value fits, and otherwise an ordinary frame.
+//!
+//! | Offset | Holds |
+//! |---|---|
+//! | 0, 1 | `ff`; the number of words from offset 16 on |
+//! | 2 | the number of the `Op`'s variant, plus 128 if the result is 600 (`NotReady`) and not 0 |
+//! | 3, 5 | u16 function number; u24 stack number |
+//! | 8, 12 | the frame's two integers of time, as u32s |
+//!
+//! | `Op` | Words; the parts of one are listed from its low bits |
+//! |---|---|
+//! | `Launch`, not cooperative and with no events | function; stream; u32 grid x, y; u32 grid z, shared bytes; u16 block x, y, z, parameter bytes; the parameters, padded with zeros |
+//! | `Copy`, linear | destination; source; stream; u48 width, u4 destination space, u4 source space, u8 `blocking` |
+//! | `Fill`, of one row | address; width; stream; u32 value, u16 element size, u16 `blocking` |
+//! | `CaptureInfo`, with no dependencies | stream; status; graph |
+//! | `None`; `Context` `Push`, `Pop`, `Set`, `Get`, `Device` and `Synchronize`; `KernelFunction`; `Stream` `Synchronize`, `Query` and `WaitEvent`; `Event` `Record`, `Synchronize` and `Query`; `GraphLaunch` | one for each field, a signed one zigzag-encoded |
+//!
+//! Three more kinds have these numbers in place of a variant's:
+//!
+//! | Number | Is | Words |
+//! |---|---|---|
+//! | 125 | a library's call with no decoded arguments | u8 library, u24 whether it has a status, u32 status |
+//! | 126, 127 | the `Pool` fact of a tensor's allocation, or of its free | address, bytes; address |
+//!
+//! # Repeats
+//!
+//! A frame of 4 bytes, `fe` and a u24, is the same call again as the fixed frame at that offset among the chunk's
+//! frames. It starts where the previous frame ended, and takes no time. The shim writes one for `cuCtxGetCurrent`,
+//! `cuCtxGetDevice` and `cuDevicePrimaryCtxGetState` when the function succeeds again with the same recorded result,
+//! and not inside another call.
 
 use crate::hot::{Field, plain_ops, variant};
 use crate::library::{LibraryCall, LibraryOp};

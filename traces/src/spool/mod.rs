@@ -1,6 +1,53 @@
 //! The layout of a spool: the file that one process writes through shared mappings while it runs.
 //!
 //! This module is how the shim and the launcher share that layout with the reader; it is not a stable interface.
+//!
+//! # Layout
+//!
+//! An empty spool means that a process could not be recorded at all.
+//!
+//! A **sealed** value is its checksum and then the value with fixed-width integers (u32 variant numbers, u64 lengths).
+//! A **moment** is a u64 of ticks and a u64 of `CLOCK_MONOTONIC` nanoseconds. The first 4096 bytes are the header:
+//!
+//! | Offset | Holds |
+//! |---|---|
+//! | 0, 8 | `CUVETSPL`; u32 version |
+//! | 12 | u32: the `errno` that stopped the recording (`ESTALE` if the spool was replaced), 2³⁰ if the size limit did, or 0; bit 31 is set if a call was skipped |
+//! | 16, 24 | u64: the number of chunks begun; u64: the end of the furthest one |
+//! | 32 | sealed, or zeros: the moment of the end, whether the parent has collected the process, and its `Ending` |
+//! | 80 | sealed, or zeros: u64 `CLOCK_MONOTONIC` nanoseconds at which `cuvet record` saw the process dying |
+//! | 96 | sealed: u32 pid, u32 parent's pid, whether forked, the moment of opening, and that as u64 Unix nanoseconds |
+//! | 160 | sealed: the host's name, and as many words of the command line as fit in 3000 bytes |
+//!
+//! Chunks follow, each a multiple of 4096 bytes, at most 16 MiB, and of one thread. A page that starts with four zeros
+//! is unused.
+//!
+//! | Offset | Holds |
+//! |---|---|
+//! | 0 | `CHNK` |
+//! | 4 | sealed: u32s for the chunk's size, thread number, tid and place among the thread's chunks; a moment |
+//! | 40 | u32 length of the finished frames and u32 checksum of them, stored together after each frame |
+//! | 48, 56 | u32: 1 + the number of the function that the thread is inside, or 0; u64: the ticks at which it began |
+//! | 52 | u32: 1 once the thread has left the chunk |
+//! | 64 | frames |
+//! | the last 16 bytes | of the call that the thread is inside: u32 stack number; u32 kind of its first handle (0 none, 1 context, 2 stream, 3 event, 4 function, 5 executable graph); u64 handle |
+//!
+//! Each frame has two integers before its record, within its length: the signed ticks from the end of the chunk's
+//! previous frame (at first, from 0) to its start, and twice its duration, plus 1 if it is ordered by its end. A tick's
+//! length comes from the opening moment and the latest one.
+//!
+//! `fixed` and `patches` describe the shorter kinds of frames. The time of a range, mark or pool change is 0 in a
+//! spool, and the reader takes it from the frame.
+//!
+//! # Archives
+//!
+//! `cuvet record` appends each chunk that its thread has left to `HOST-MACHINE-PID-N.archive`, and then punches a hole
+//! for it in the spool. An entry is a sealed u64 offset in the spool, u32 stored size and the chunk's 64-byte header,
+//! and then the chunk's frames as one zstd frame. A reader takes a chunk from the archive if its entry is whole, and
+//! else from the spool. It holds a shared `flock` on the folder, and a chunk moves only under an exclusive one.
+//!
+//! With a size limit, `HOST-MACHINE.quota` holds two u64s: the bytes in use, and the highest limit that was reached.
+//! Readers ignore it.
 
 pub mod executable;
 pub mod fixed;

@@ -1,6 +1,10 @@
 //! Stores long kernel parameters as their difference from the kernel's previous ones on the thread.
 //!
 //! PyTorch's optimizers pass tables of 25 KB, of which a few hundred bytes change from one step to the next.
+//!
+//! A launch with over 2,000 bytes of parameters may be a patched launch. Each thread has 64 slots of parameters. If the
+//! record is whole, its parameters replace the slot's. Otherwise they are a list of changes to the slot: a u16 block
+//! number and that block's 32 bytes, or fewer for the last block. The launch's true parameters are then the slot's.
 
 use super::Record;
 use crate::Launch;

@@ -2,6 +2,15 @@
 //!
 //! The question comes up only when two streams touch the same memory, and is answered by a search of the edges that no
 //! wait has covered. Wherever replay has had to forget something, it errs towards order.
+//!
+//! The answer is unknown if one of these lies between the two:
+//!
+//! - a value wait, an IPC or launch event or an external semaphore; or after the first, a host function or a write to a
+//!   flag, which is a copy or memset of up to 16 pinned bytes, or a kernel with a pinned argument;
+//! - a kernel whose PTX polls memory in a loop, or that has no PTX and whose module has `__device__` variables;
+//! - a kernel of unknown code, and work on the other stream that may share a flag with it: another such kernel or a
+//!   write of up to 16 bytes in the same allocation, or anything in its last 256 bytes;
+//! - a stream or context that the trace does not show being made, a gap, or a wait that the shim cannot wrap.
 
 use super::{StreamId, StreamPosition, Streams};
 use crate::objects::ContextId;

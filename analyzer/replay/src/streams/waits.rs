@@ -1,4 +1,12 @@
 //! Tells which of a thread's waits let the device run dry, and which readbacks it waits for.
+//!
+//! A query that succeeds is a wait if the same stream or event was `NotReady` since the thread's last launch. One that
+//! succeeds at the first try is a wait only in a thread that has polled for a readback in that way, and has never
+//! launched more work after a `NotReady`. If a thread is never told `NotReady`, a polling loop and a single look leave
+//! the same trace: there is no finding, and `not_checked` says so.
+//!
+//! A wait for a readback is no stall while the thread's next iteration is queued and unfinished: the kernel before the
+//! readback once more, or a later kernel with a readback of its own.
 
 use super::{StreamPosition, Streams};
 use crate::actions::{Action, Blocking, Occurrence, Tally};

@@ -1,3 +1,12 @@
+//! `context-mismatch`, in more detail than its manual.
+//!
+//! These are no faults: asking whether there is a context; a call that the CUDA runtime repeats once it has made a
+//! context current; and a probe, such as UCX's `cuCtxSetFlags` when MPI starts. What may be a probe, in a trace without
+//! stacks, only warns.
+//!
+//! In a process that uses the driver's private tables, as NVIDIA's libraries do, a library's handle counts only once a
+//! call fails.
+
 mod library;
 
 use crate::judging::prelude::*;
@@ -9,42 +18,28 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// - A `CUfunction` that is launched, or an event that is recorded, on another context's stream. The default
-    ///   streams are those of the current context.
-    /// - A launch or record that the driver refused while another context than the stream's was current.
-    /// - A cuBLAS, cuSPARSE or cuTENSOR handle that is used with a stream of another context than the one that it was
-    ///   made in, and an NCCL communicator with a stream of another device. In a process that uses the driver's private
-    ///   tables, as NVIDIA's libraries do, this counts only once a call fails.
-    /// - Calls that the driver refused because their thread has no current context. A new thread starts with none.
+    /// - A `CUfunction`, event or library handle used on another context's stream, or an NCCL communicator on another
+    ///   device's.
+    /// - A call that the driver refused because the wrong context was current, or none, as in a new thread.
     ///
-    /// These are no faults: launching a `CUkernel`, which has no context; waiting for another context's event; using
-    /// a green context with its primary one; asking whether there is a context; a call that the CUDA runtime
-    /// repeats once it has made a context current; and a library's probe, as `failed-call` defines it, such as UCX's
-    /// `cuCtxSetFlags` when MPI starts. What may be a probe, in a trace without stacks, only warns.
+    /// It is fine to launch a `CUkernel` anywhere, to wait for another context's event, and to use a green context with
+    /// its primary one.
     ///
     /// ## Why it matters
     ///
-    /// The work is not done. Such a program runs well on one GPU and one thread, and fails on the second of either.
+    /// Such a program runs well on one GPU and one thread, and fails with a second of either.
     ///
     /// ## Example
     ///
     /// ```c
-    /// cuCtxSetCurrent(first);
     /// cuModuleGetFunction(&scale, module, "scale");
-    /// cuCtxSetCurrent(second);
-    /// launch(scale, data);  // on the default stream of `second`
+    /// cuCtxSetCurrent(other);
+    /// launch(scale, data);  // on the default stream of `other`
     /// ```
     ///
     /// ## Fix
     ///
-    /// Make the right context current on each thread before it calls the driver. Load a module once for each context,
-    /// or load it as a library.
-    ///
-    /// ```c
-    /// cuCtxPushCurrent(first);
-    /// launch(scale, data);
-    /// cuCtxPopCurrent(NULL);
-    /// ```
+    /// Make the right context current on each thread. Load a module once for each context, or load it as a library.
     "context-mismatch", Deny, needs [Arguments, LibraryCalls]
 }
 

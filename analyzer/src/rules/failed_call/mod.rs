@@ -1,3 +1,28 @@
+//! `failed-call`, in more detail than its manual.
+//!
+//! A finding names the cause where the trace holds one: the earlier registration of a range, an event without timing, a
+//! stream that never rejoined its capture, or memory that a graph's last launch left allocated. A call that invalidates
+//! a capture, on any thread, is one finding with the capture's later failures.
+//!
+//! These results are answers, not failures:
+//!
+//! - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
+//! - a refused question about a pointer, an attribute, a limit, a symbol or the current context;
+//! - a kernel that is not found, if the program goes on to another kernel or to other work, or has found others and
+//!   exits with status 0. Launching the null handle makes it a failure.
+//!
+//! In a library, these are no failures either:
+//!
+//! - a refusal by the driver inside a library's call that succeeds;
+//! - a probe: a call of installed code that is not supported or out of memory, and gives the device no work;
+//! - `ncclInProgress`, a zero pivot, a cancelled compilation, a missing cuTENSOR cache file, and a refused question
+//!   about an attribute or a cuBLASLt algorithm;
+//! - a call that is not supported or out of memory, or a compilation that lacks a header or an option, if the thread
+//!   repeats it with success; for a matrix product, any other will do, and for a compilation, one of the same program
+//!   or name;
+//! - a heuristic, plan or size query that finds no way, if the program goes on to other work. This kind and the last
+//!   are listed under `not_checked`, since what follows may be other work.
+
 mod calls;
 mod captures;
 mod driver_log;
@@ -23,55 +48,11 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// One finding a cause: the first failure, with the failures that follow from it, such as the wait and the
-    /// free after a failed copy, or the use of a handle that was never made. It is a warning, unless the error
-    /// kills the context, as a failed assertion or an illegal instruction does. Then it denies, and names the
-    /// launches that no successful wait had covered. `cuvet record --sync-launches` narrows them down to one. It also
-    /// denies if the process then fails, as one does that runs out of memory.
+    /// The first failure of each cause, with the failures that follow from it. The finding says what the call asked
+    /// for, such as the bytes wanted and who holds the rest, and quotes the JIT, NVRTC or driver log.
     ///
-    /// The finding says what was asked: the ordinal and the number of devices; the bytes wanted, the bytes live and
-    /// their largest holders; the missing kernel and its module; the JIT log; or the launch's sizes and their limits.
-    /// It names the cause where the trace holds one: the earlier registration of a range, an event without timing, a
-    /// stream that never rejoined its capture, or memory that a graph's last launch left allocated. A call that
-    /// invalidates a capture, on any thread, is one finding with the capture's later failures.
-    /// From CUDA 12.9 on it also quotes what the driver's own log says about that call.
-    ///
-    /// Libraries provoke errors on purpose, on any thread, to learn what the machine can do. Such a **probe** is no
-    /// finding, and is listed in the summary. A refusal is one if all of this holds:
-    ///
-    /// - Installed code asked for the call. What the program asks of the CUDA runtime or of a binding, such as
-    ///   `cuda.bindings`, is its own call. `--library-code` names more installed code.
-    /// - The call only sets something up. A refused launch, copy, memset, wait, free or `cuInit` is never a probe, nor
-    ///   is a call that spoils a capture or uses a destroyed handle. The launches that Triton and `torch.compile` time
-    ///   are the exception.
-    /// - The process then carries on or exits with status 0, and does not use what it was refused.
-    ///
-    /// Without a stack, as in an imported trace, nothing shows who asked. Such a refusal is then a warning that says so.
-    ///
-    /// Whoever asks, a refused allocation or graph update is a probe if the thread tries again with success (for an
-    /// update, if it instantiates a graph instead). So is a call that lacked a context, if the CUDA runtime sets one up
-    /// and repeats it. And these results are answers, not failures:
-    ///
-    /// - `NotReady`, `Deinitialized` at exit, `PeerAccessAlreadyEnabled` and `PrimaryContextActive`;
-    /// - a refused question about a pointer, an attribute, a limit, a symbol or the current context;
-    /// - a kernel that is not found, if the program goes on to another kernel or to other work, or has found others and
-    ///   exits with status 0. Launching the null handle makes it a failure.
-    ///
-    /// A call of NVRTC, cuBLAS, cuSPARSE, cuTENSOR or NCCL is reported with the library's own status, and a failed
-    /// compilation with its log and the program's name. A library's failure and the driver's failure inside it are one
-    /// finding. These are no failures either:
-    ///
-    /// - a refusal by the driver inside a library's call that succeeds;
-    /// - a probe: a call of installed code that is not supported or out of memory, and gives the device no work;
-    /// - `ncclInProgress`, a zero pivot, a cancelled compilation, a missing cuTENSOR cache file, and a refused question
-    ///   about an attribute or a cuBLASLt algorithm;
-    /// - a call that is not supported or out of memory, or a compilation that lacks a header or an option, if the
-    ///   thread repeats it with success; for a matrix product, any other will do, and for a compilation, one of the same
-    ///   program or name;
-    /// - a heuristic, plan or size query that finds no way, if the program goes on to other work. This kind and the last are
-    ///   listed under `not_checked`, since what follows may be other work.
-    ///
-    /// An error that the CUDA runtime raises by itself never reaches the driver, and so is not in the trace.
+    /// It denies if the error kills the context, as a failed assertion does, or if the process then fails.
+    /// [Probes](libraries.md#probes) are no failures, nor are answers such as `NotReady`.
     ///
     /// ## Why it matters
     ///
@@ -80,17 +61,13 @@ rule! {
     /// ## Example
     ///
     /// ```c
-    /// // A block holds at most 1024 threads, so the kernel never runs.
+    /// // A block holds at most 1024 threads.
     /// cuLaunchKernel(scale, 1, 1, 1, 4096, 1, 1, 0, stream, arguments, NULL);
     /// ```
     ///
     /// ## Fix
     ///
     /// Correct the first call that failed, and check every result.
-    ///
-    /// ```c
-    /// CHECK(cuLaunchKernel(scale, 16, 1, 1, 256, 1, 1, 0, stream, arguments, NULL));
-    /// ```
     "failed-call", Warn, needs [Results, LibraryCalls at -1, LibraryFunctions at -1]
 }
 

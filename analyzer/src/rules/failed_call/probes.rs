@@ -2,6 +2,14 @@
 //!
 //! A refusal is a finding from the start. It is taken back once the thread has tried again with success or, if
 //! installed code asked for it, once the process has carried on or exited well.
+//!
+//! The call's stack says who asked: the innermost frame that is not the CUDA runtime or a binding, such as
+//! `cuda.bindings`, ctypes or PyCUDA. A library without debug information, in a `lib` folder outside a build tree,
+//! counts as installed code too.
+//!
+//! A call that spoils a capture or uses a destroyed handle is never a probe. Installed code's `cuMemHostUnregister` of
+//! memory that is not registered is one, as in Open MPI's `MPI_Finalize`. So is a call that lacked a context, if the
+//! CUDA runtime sets one up and repeats it, and a refused graph update after which the thread instantiates a graph.
 
 use super::calls::{bytes_asked, is_allocation, lacks_its_object, makes_something, may_be_a_probe, releases};
 use crate::judging::findings::{FindingId, Findings};

@@ -1,3 +1,15 @@
+//! `hang`, in more detail than its manual.
+//!
+//! A long wait is also four times the longest call from its line, and twice the process's longest wait. Where no rank
+//! is missing, each queued launch adds 10 ms. `ncclCommInitRank` counts as slow by itself once all ranks are there.
+//!
+//! These waits are listed as not checked, since a correct program makes them too:
+//!
+//! - for a rank that is still working, or while another thread of the process is.
+//! - for the next broadcast or message of a rank that is alive, or for the next value that a stream waits for, from a
+//!   line that has had one before. A server waits so for its next request.
+//! - on a background thread of a process that exits with code 0.
+
 mod describe;
 mod peers;
 
@@ -12,22 +24,9 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// The finding has each waiting thread's call and line, and the launches that it waits for. If a collective is among
-    /// them, it names the rank that has not called it, and says where that rank is. For a job that is stuck right now, run
-    /// `cuvet analyze` on its folder of spools, on the machine where it runs.
-    ///
-    /// A wait for the device or for a rank is long from 2 seconds on. It must also be four times the longest call from its
-    /// line, and twice the process's longest wait. Where no rank is missing, each queued launch adds 10 ms. A call that can be
-    /// slow by itself, such as `cuModuleLoadData`, or `ncclCommInitRank` once all ranks are there, is long from 5 minutes on.
-    ///
-    /// These waits are listed as not checked, since a correct program makes them too:
-    ///
-    /// - for a rank that is still working, or while another thread of the process is.
-    /// - for the next broadcast or message of a rank that is alive, or for the next value that a stream waits for, from a
-    ///   line that has had one before. A server waits so for its next request.
-    /// - on a background thread of a process that exits with code 0.
-    ///
-    /// A loop that polls, as with `cuStreamQuery`, is inside no call, and is not found.
+    /// A wait for the device or a rank that has lasted 2 seconds, and far longer than the process's other waits. A call
+    /// that can be slow by itself, such as `cuModuleLoadData`, gets 5 minutes. The finding names each waiting thread's
+    /// line, the work that it waits for, and any missing rank. See [Debug a hang](hangs.md).
     ///
     /// ## Why it matters
     ///
@@ -44,13 +43,7 @@ rule! {
     ///
     /// ## Fix
     ///
-    /// Let the work end before any call that waits for it.
-    ///
-    /// ```c
-    /// launch(run_until_stopped, stop);
-    /// *stop = 1;
-    /// cuMemFree(scratch);
-    /// ```
+    /// Let the work end before any call that waits for it: here, set `*stop` before the free.
     "hang", Deny, needs []
 }
 

@@ -1,3 +1,10 @@
+//! `illegal-address`, in more detail than its manual.
+//!
+//! Adjacent virtual-memory mappings are one range, and remapping inside a live reservation is fine. Freed host memory
+//! in a copy that succeeded is no fault, since `malloc` may have reused it.
+//!
+//! A device fault, the failures after it and a use after free that explains it are one finding.
+
 mod library;
 mod memcheck;
 mod obstacles;
@@ -14,57 +21,34 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// - A copy or memset, of any shape, that runs past the end of its allocation on the device or in pinned host
-    ///   memory, whether the driver refused it or not. Adjacent virtual-memory mappings are one range.
-    /// - A copy or memset that the driver refused, at a device address that is in no allocation.
-    /// - Freed device memory in a copy or memset, and freed device or pinned memory in a whole 8-byte kernel parameter.
-    /// - A graph that is launched after memory in one of its nodes was freed, even if the address has been
-    ///   allocated again. Remapping inside a live address reservation is fine.
-    /// - A library's workspace, or a buffer of an NCCL collective, that is freed or runs past its allocation, and a
-    ///   workspace that is smaller than cuSPARSE or a cuTENSOR plan asked for.
-    /// - In a pool that the program declares through NVTX: a copy or memset that leaves its region or is in none, and
-    ///   a freed region in a copy, a memset or a kernel parameter. A graph's work is held only to the driver's blocks.
-    /// - The same for PyTorch's tensors, and a graph that is replayed after one of its tensors was freed. Tensors in a
-    ///   graph's private pool are held only to the driver's blocks.
-    /// - A fault of the device (`IllegalAddress`, `InvalidAddressSpace`). The call that returns the error is rarely
-    ///   the cause, so the finding names the launches that no successful wait had covered. The fault, the failures
-    ///   after it and a use after free that explains it are one finding. It names an argument that is null, in no
-    ///   allocation, in a mapping without `cuMemSetAccess`, or on another device with no peer access.
+    /// - A copy or memset that runs past its allocation, uses freed memory, or is refused at an unallocated address.
+    /// - Freed memory in a kernel's argument.
+    /// - A graph that is launched after its memory was freed, even if the address has been reused.
+    /// - A library's workspace or an NCCL buffer that is freed or too small.
+    /// - The same for [PyTorch's tensors](tensors.md) and [NVTX pools](nvtx.md#pools).
+    /// - A device fault (`IllegalAddress`, `InvalidAddressSpace`), with the launches that can have caused it, and any
+    ///   argument that is null, unallocated, or lacks `cuMemSetAccess` or peer access.
     ///
-    /// These are no faults: a pointer one past the end of a live block; an address that has been allocated again;
-    /// an unknown address in a call that succeeded; freed host memory in a copy that succeeded, since `malloc` may
-    /// have reused it; and stale words inside a structure, unless a fault follows.
+    /// It ignores a pointer one past a block's end, an unknown address in a call that succeeded, and stale words inside
+    /// a structure unless a fault follows. Outside graphs, a stale pointer to a reused address is not found.
     ///
-    /// Inside a kernel, an index that is out of bounds shows only if the device faults, or with `--instrument
-    /// memcheck`. That names the thread, the address, the nearest allocation and the kernel's source line.
-    /// With `--redzone`, a write just past an allocation shows for any kernel, with the launches that can have made it.
+    /// A bad index inside a kernel shows only if the device faults, or [with an option](crashes.md).
     ///
     /// ## Why it matters
     ///
-    /// The driver maps memory in large pages, so such an access often succeeds and corrupts another buffer. When it
-    /// does fault, the context is lost and a later, innocent call gets the error.
+    /// Such an access often succeeds and corrupts another buffer. When it does fault, a later, innocent call gets the
+    /// error.
     ///
     /// ## Example
     ///
     /// ```c
     /// cuMemAlloc(&data, 1024);
-    /// cuMemcpyHtoD(data, host, 1024 * sizeof(float));  // elements were taken for bytes
-    /// cuMemFree(data);
-    /// launch(scale, data);                             // freed
+    /// cuMemcpyHtoD(data, host, 1024 * sizeof(float));  // four times too much
     /// ```
     ///
     /// ## Fix
     ///
-    /// Compute the allocation's size and the copy's from one expression. Free memory after its last use, and keep
-    /// what a graph refers to for as long as the graph is launched, or update the graph.
-    ///
-    /// ```c
-    /// size_t bytes = 1024 * sizeof(float);
-    /// cuMemAlloc(&data, bytes);
-    /// cuMemcpyHtoD(data, host, bytes);
-    /// launch(scale, data);
-    /// cuMemFree(data);
-    /// ```
+    /// Compute both sizes from one expression. Keep memory until its last use, which may be a graph's launch.
     "illegal-address", Deny, needs [
         Arguments, LibraryCalls at 1, KernelArguments, KernelAccesses, Redzones, GraphNodes, Annotations,
         FreedMemory

@@ -1,3 +1,12 @@
+//! `invalid-handle`, in more detail than its manual.
+//!
+//! All uses of what one call destroyed are one finding. A call that was refused because the thread's current context is
+//! destroyed counts too. These are no faults: streams 0, 1 and 2; a value that the driver has given out again; an
+//! unknown handle; and a null one from an earlier call that failed.
+//!
+//! The CUDA runtime can make handles through the driver's private tables, which the trace does not show. So in a
+//! process that uses them, a handle counts as destroyed only if the driver refused it.
+
 pub mod library;
 
 use super::context_mismatch::lacks_context;
@@ -10,22 +19,13 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// - A handle that was destroyed or unloaded, by itself or with its module or context. All uses of what one call
-    ///   destroyed are one finding.
-    /// - A call that the driver refused because the thread's current context is destroyed.
-    /// - A null handle that the driver refused, unless it comes from an earlier call that failed.
-    /// - The same for a library's handle, cuTENSOR plan, cuSPARSE matrix or vector, NCCL communicator or NVRTC program.
-    ///
-    /// These are no faults: streams 0, 1 and 2; a value that the driver has given out again; an unknown handle; and
-    /// destroying a stream, event or graph whose work is unfinished.
-    ///
-    /// The CUDA runtime can make handles through the driver's private tables, which the trace does not show. In a
-    /// process that uses them, a handle counts as destroyed only if the driver refused it.
+    /// A handle that was destroyed or unloaded, alone or with its module or context, or a null one that was refused.
+    /// The handles of [libraries](libraries.md) count too. Under the CUDA runtime, only refused calls count. Destroying
+    /// a stream, event or graph with unfinished work is fine.
     ///
     /// ## Why it matters
     ///
-    /// A handle is a pointer to the driver's own memory. A stale one may be refused, may crash the process, or may by
-    /// now mean another object.
+    /// A stale handle may be refused, crash the process, or by now mean another object.
     ///
     /// ## Example
     ///
@@ -38,13 +38,6 @@ rule! {
     /// ## Fix
     ///
     /// Keep each object until its last use, and release objects before their context.
-    ///
-    /// ```c
-    /// cuModuleGetFunction(&scale, module, "scale");
-    /// launch(scale, data);
-    /// cuCtxSynchronize();
-    /// cuModuleUnload(module);
-    /// ```
     "invalid-handle", Deny, needs [Arguments, LibraryCalls, LibraryFunctions]
 }
 

@@ -1,3 +1,9 @@
+//! `over-budget`, in more detail than its manual.
+//!
+//! A device is charged with plain, pitched, managed, stream-ordered, pool and graph allocations, with arrays, and with
+//! the physical memory behind virtual mappings, once however often it is mapped. A host is charged with pinned and
+//! registered memory. A peak equal to the budget passes.
+
 mod in_use;
 
 use crate::judging::{holders, prelude::*};
@@ -12,17 +18,12 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// A peak above `--budget` on any one device, or above `--host-budget` on any one host. A peak equal to the
-    /// budget passes. The finding gives both figures and the largest holders at the peak with their source lines, and
-    /// what cuBLAS, cuSPARSE, cuTENSOR and NCCL each held for themselves. A pool's holders are its tensors or regions.
+    /// A peak above `--budget` or `--in-use-budget` on any one device, or above `--host-budget` on any one host. The
+    /// finding lists [who holds the peak](out-of-memory.md). Processes of one trace that share a device or host are
+    /// added up.
     ///
-    /// A device is charged with plain, pitched, managed, stream-ordered, pool and graph allocations, with arrays,
-    /// and with the physical memory behind virtual mappings, once however often it is mapped. A host is charged
-    /// with pinned and registered memory. Processes of one trace that share a device or host are added up.
-    ///
-    /// The figure is what the program asked the driver for. It leaves out context and module overhead, rounding,
-    /// what a pool keeps in reserve, and imported memory. A caching allocator, such as PyTorch's, counts with all
-    /// that it has reserved. `--in-use-budget` leaves out what PyTorch, or a pool declared through NVTX, keeps idle.
+    /// Every kind of allocation counts, at the size that the program asked for. Contexts, modules, rounding, imported
+    /// memory and the reserve of the driver's own pools do not.
     ///
     /// ## Why it matters
     ///
@@ -41,12 +42,6 @@ rule! {
     /// ## Fix
     ///
     /// Free a buffer before allocating its successor, reuse it, or work in smaller pieces.
-    ///
-    /// ```c
-    /// cuMemAlloc(&old, 2 << 20);
-    /// cuMemFree(old);
-    /// cuMemAlloc(&new, 2 << 20);
-    /// ```
     "over-budget", Deny, needs [MemoryUse], if has_budget
 }
 

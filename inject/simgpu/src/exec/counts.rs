@@ -1,4 +1,8 @@
 //! The interpreter's own account of a launch, against which instrumentation is tested.
+//!
+//! An instruction counts once for each thread that reaches it, even if its guard is false. Bytes count only where it is
+//! true, under the space that the instruction names; generic accesses are `global`. `atom` and `red` both read and
+//! write. `cp.async` reads its source size and writes its whole size.
 
 /// What an [`Operation::Count`](super::code::Operation::Count) adds to. The first four are bytes.
 #[derive(Clone, Copy)]

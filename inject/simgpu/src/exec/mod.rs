@@ -3,6 +3,24 @@
 //! A module is decoded once into operations on numbered registers. A launch runs its blocks one after another, and a
 //! block's warps in turn, each until it must wait for others; so results are the same in every run, and a kernel
 //! whose blocks wait for each other never ends. Approximate instructions give the nearest result, not a GPU's bits.
+//!
+//! It executes integer, predicate, f16, bf16, f32 and f64 instructions, vector loads and stores, all state spaces,
+//! barriers, atomics, warp shuffles and votes, `cp.async`, direct and indirect calls, and `mma` m16n8k8 and m16n8k16.
+//! `malloc` and `free` use a heap that the host's calls do not know.
+//!
+//! A warp's lanes run together. After a branch, those that are earliest in the text or deepest in calls go first, so
+//! they meet again where the paths join, provided that neither path lies after that place.
+//!
+//! Launching a kernel that can reach an instruction that is invalid or not supported fails with
+//! `CUDA_ERROR_NOT_SUPPORTED`, and prints the line. A module with no other kernels is refused with
+//! `CUDA_ERROR_INVALID_PTX`.
+//!
+//! | The kernel | Code |
+//! |---|---|
+//! | touches memory that its context cannot reach, or frees what `malloc` did not give | 700 `ILLEGAL_ADDRESS` |
+//! | makes a misaligned access | 716 `MISALIGNED_ADDRESS` |
+//! | reaches an instruction that cannot be executed | 715 `ILLEGAL_INSTRUCTION` |
+//! | executes `trap` | 719 `LAUNCH_FAILED` |
 
 mod block;
 mod code;

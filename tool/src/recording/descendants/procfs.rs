@@ -1,4 +1,7 @@
 //! What /proc says of a process.
+//!
+//! A process without the shim is found by reading this every 10 to 250 ms. Where its mappings cannot be read, as for
+//! another user, the sign of CUDA is the driver's `cuda-EvtHandlr` thread; that has not been run on a GPU.
 
 use cuvet_traces::spool::monotonic_ns;
 use std::ffi::OsStr;

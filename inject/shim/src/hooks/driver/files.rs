@@ -2,6 +2,9 @@
 //!
 //! Mostly that is one. But the file that the program opens, the *front*, may only forward to another, as WSL2's
 //! libcuda.so.1 does. The program can then get a function from either, since the resolver answers from behind the front.
+//!
+//! The front is the first library that the program gets a function from and whose file name or soname starts with
+//! `libcuda.so`. A call goes through it if it has the function, and is recorded once.
 
 use crate::elf::Object;
 use rustc_hash::FxBuildHasher;
