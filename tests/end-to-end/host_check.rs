@@ -79,6 +79,15 @@ fn correct_programs_are_unchanged_and_what_is_not_judged_is_said() {
 }
 
 #[test]
+fn no_page_is_protected_beside_a_library_that_makes_its_own_system_calls() {
+    let (bench, _) = bench("host/own_system_calls.c", &[]);
+    bench.library("host/own_system_calls.c", "liburing.so.2", &["-DLIBRARY"]);
+    assert_eq!(stdout(&bench.run(&["./program", "read"])), "4\n4\n");
+    let report = report(&bench, &["read"]);
+    assert!(matches!(unchecked(&report)[..], [why] if why.contains("io_uring")), "{report:#}");
+}
+
+#[test]
 fn the_variable_turns_it_on_and_nothing_else_does() {
     let (bench, _) = bench("host/races.c", &[]);
     bench.record(&["./program", "read-early", "faulty"]);

@@ -13,7 +13,7 @@ use super::{discovery, lookup};
 use crate::elf::{LinkMap, Object, Relocation, scope};
 use crate::frameworks::pytorch;
 use crate::hooks::driver;
-use crate::layers::host_check::libc_calls;
+use crate::layers::host_check::{self, libc_calls};
 use crate::loader::lifecycle;
 use crate::{arch, host, libraries, recorder, settings};
 use std::ffi::c_void;
@@ -52,6 +52,7 @@ fn rebind(object: Object) {
     if driver::is_driver(&object) {
         discovery::loaded(&object);
     }
+    host_check::object_loaded(&object);
     rebind_references(&object);
 }
 

@@ -13,6 +13,7 @@ mod signals;
 mod state;
 
 use crate::arch::{PAGE, valgrind};
+use crate::elf::Object;
 use crate::hooks::driver::{ACTIVITY, Activity, as_shim, current_context, is_capturing};
 use crate::hooks::{Function, PER_THREAD_STREAM, ops};
 use crate::layers::shared::{Stage, interceptors, peek, stream_key};
@@ -22,6 +23,11 @@ use cuvet_traces::{Alloc, Fact, HostCheck, Memory, Node, Op, Transfer};
 use pages::{Allocation, Borrower, Queue, Side};
 use state::State;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+static HAS_UNSEEN_TRANSFERS: AtomicBool = AtomicBool::new(false);
+const UNSEEN_TRANSFERS: &str =
+    "pinned memory of a process with MPI, io_uring or libaio, which hand it to the kernel unseen";
 
 interceptors! {
     next, this;
@@ -45,6 +51,15 @@ pub fn start() {
     if is_on() {
         state::watch_forks();
         signals::unblock_inherited();
+    }
+}
+
+/// A protected page would fail the system calls that such a library makes past the C library, or in another process.
+pub fn object_loaded(object: &Object) {
+    const NAMES: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "libuct", "libfabric", "libgasnet"];
+    if settings::checks_host() && NAMES.iter().any(|it| object.file_name().starts_with(it.as_bytes())) {
+        HAS_UNSEEN_TRANSFERS.store(true, Relaxed);
+        state::with(|state| state.pages.lift(|_| true).then(|| state.unwatched(UNSEEN_TRANSFERS)));
     }
 }
 
@@ -167,6 +182,7 @@ impl State {
         }
         let watched = match () {
             _ if valgrind::is_running() => Err("pinned memory under Valgrind"),
+            _ if HAS_UNSEEN_TRANSFERS.load(Relaxed) => Err(UNSEEN_TRANSFERS),
             _ if !self.actions.take_over(faults::handle) => {
                 Err("pinned memory, since a handler for SIGSEGV or SIGTRAP was installed past the C library")
             }
