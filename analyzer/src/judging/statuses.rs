@@ -80,12 +80,30 @@ pub fn help(status: LibraryStatus) -> &'static str {
         (Nvrtc(NvrtcStatus::InvalidOption), _) => "check the options against this release of NVRTC",
         (Nvrtc(NvrtcStatus::BuiltinOperationFailure), _) => "put libnvrtc-builtins where the loader finds it",
         (Cutensor(Tensor::InsufficientWorkspace), _) => "give it the workspace that `cutensorPlanGetAttribute` names",
+        (Nvrtc(NvrtcStatus::NoNameExpressionsAfterCompilation), _) => "add each name expression before compiling",
+        (Nvrtc(NvrtcStatus::NoLoweredNamesBeforeCompilation), _) => "compile the program first, and check that result",
+        (Nvrtc(NvrtcStatus::NameExpressionNotValid), _) => "pass the very text that `nvrtcAddNameExpression` was given",
+        (Nvrtc(_), _) => "check that the program was created and is not destroyed, and that no argument is null",
+        (Cutensor(Tensor::InsufficientDriver), _) => "install a newer driver, or use an older cuTENSOR",
+        (Cusparse(Sparse::MatrixTypeNotSupported), _) => "describe the matrix as `CUSPARSE_MATRIX_TYPE_GENERAL`",
+        (Cublas(Blas::ExecutionFailed | Blas::MappingError | Blas::InternalError), _)
+        | (Cusparse(Sparse::ExecutionFailed | Sparse::MappingError | Sparse::InternalError), _)
+        | (Cutensor(Tensor::ExecutionFailed | Tensor::InternalError | Tensor::CudaError), _) => {
+            "an earlier kernel's fault often shows up this way: record with `--sync-launches` to find it. If there is none, \
+             check that all buffers are on the handle's device"
+        }
         (Nccl(_), _) => "run with `NCCL_DEBUG=WARN` for NCCL's own account, and check this result in the program",
         (_, Class::NotInitialized) => {
             "check that the handle was made, and that `cuvet doctor` finds a driver and a GPU"
         }
         (_, Class::Unsupported) => "choose types, layouts and an algorithm that the library supports on this GPU",
         (_, Class::OutOfMemory) => "leave the library some device memory: a caching allocator may hold it all",
-        _ => "correct this call's arguments, and check its result in the program",
+        (Cublas(_), _) => {
+            "check the sizes and leading dimensions; cuBLAS names the parameter with `CUBLAS_LOGINFO_DBG=1` and \
+             `CUBLAS_LOGDEST_DBG=stderr`, and cuBLASLt with `CUBLASLT_LOG_LEVEL=1`"
+        }
+        (Cusparse(_), _) => "run with `CUSPARSE_LOG_LEVEL=1` for cuSPARSE's own account of the argument",
+        (Cutensor(_), _) => "run with `CUTENSOR_LOG_LEVEL=1` for cuTENSOR's own account of the argument",
+        _ => "look the status up in the library's manual, and check this result in the program",
     }
 }

@@ -73,6 +73,21 @@ fn products_race_only_where_their_results_overlap() {
 }
 
 #[test]
+fn a_refused_product_names_the_matrix_whose_leading_dimension_is_too_small() {
+    let refused = |pitch| {
+        let mut p = Program::new();
+        let address = p.filled(MIB);
+        let matrices =
+            [256, pitch, 256].map(|it| Matrix { address, size: Some([256, 64, 1]), pitches: [it, 0] }).into();
+        let op = LibraryOp::Product { handle: 5, matrices, workspace: None, stream: None };
+        p.call("cublasSgemm_v2", Op::Library(LibraryCall { library: Library::Cublas, status: Some(7), op }));
+        p.finds("failed-call")
+    };
+    assert_eq!(refused(128).notes, ["a column of B has 256 bytes, and its leading dimension spans only 128"]);
+    assert!(refused(256).notes.is_empty() && refused(256).help.contains("CUBLAS_LOGINFO_DBG"));
+}
+
+#[test]
 fn a_collective_in_a_group_uses_its_buffers_from_the_groups_end() {
     let run = |function: &str| {
         let mut p = Program::new();

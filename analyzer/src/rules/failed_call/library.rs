@@ -261,5 +261,21 @@ fn describe(case: &Case, status: LibraryStatus) -> Finding {
         notes.extend(lines.next().map(|_| "`--format json` has more of the log".to_owned()));
         details = json!({"program": program_name(case), "log": log});
     }
-    finding(&RULE, case.at.site, message, notes, statuses::help(status), case.details(details))
+    let mut help = statuses::help(status);
+    if let Some(note) = short_leading_dimension(case) {
+        notes.push(note);
+        help = "cuBLAS stores matrices by columns: pass as each leading dimension at least the rows of the matrix as stored";
+    }
+    finding(&RULE, case.at.site, message, notes, help, case.details(details))
+}
+
+fn short_leading_dimension(case: &Case) -> Option<String> {
+    let LibraryOp::Product { matrices, .. } = &case.call.op else { return None };
+    // The step of a vector may be anything but 0.
+    let names = if case.at.call.function.contains("gemv") { &["A"][..] } else { &["A", "B", "C"] };
+    names.iter().zip(matrices).find_map(|(name, matrix)| {
+        let (column, pitch) = (matrix.size?[0], matrix.pitches[0]);
+        (pitch < column)
+            .then(|| format!("a column of {name} has {column} bytes, and its leading dimension spans only {pitch}"))
+    })
 }
