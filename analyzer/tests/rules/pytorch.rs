@@ -131,3 +131,18 @@ fn xlas_autotuner_is_start_up_however_short_the_program() {
         p.finds_nothing();
     }
 }
+
+#[test]
+fn an_upload_inside_a_module_is_not_the_loaders() {
+    let help = |stack: &str| {
+        let stack = format!("{stack} > torch::autograd::THPVariable_to");
+        let upload = |p: &mut Program, device| {
+            p.at(&stack).htod_async(device, HEAP, 64, 0);
+            p.sync(0);
+        };
+        looping(|_| {}, upload).finds("sync-per-run").help
+    };
+    assert!(help("train.py:12:main").contains("DataLoader"));
+    let inside = "train.py:12:main > /site-packages/torch/nn/modules/module.py:9:_call_impl > model.py:5:forward";
+    assert!(help(inside).contains("register_buffer"));
+}

@@ -85,6 +85,9 @@ const PIN: &str = "an upload from pageable memory waits for the GPU; use `DataLo
 const CONSTANT: &str = "this uploads from pageable memory, which waits for the GPU; make the tensor once before the loop, \
                         or on the device with `torch.full` or `torch.arange`, or upload it with `.pin_memory()` and \
                         `non_blocking=True`";
+const IN_FORWARD: &str = "this uploads from pageable memory inside a module's `forward`, which waits for the GPU; keep a \
+                          constant on the device with `register_buffer`, or make the tensor there with `device=`. Upload \
+                          inputs with `pin_memory=True` and `non_blocking=True`";
 const GATHER: &str =
     "index with a tensor of at least one dimension, or use `gather` or `index_select`, which stay on the device";
 const BACKWARD: &str = "this operator's backward formula reads from the device; write the forward pass with another \
@@ -114,6 +117,7 @@ pub fn advice(finding: &Finding, library: Option<&Location>, reads_back: bool) -
         _ if inside("torch/optim/") && reads_back => OPTIMIZER,
         Condition if inside("transformers/trainer.py") => NAN_FILTER,
         _ if is_copy && !reads_back && inside("accelerate/") => TRAINER_UPLOAD,
+        _ if is_copy && !reads_back && finding.stack.iter().any(|it| is_in(it, "nn/modules/module.py")) => IN_FORWARD,
         _ if is_copy && !reads_back => PIN,
         _ if library.is_some() && !inside("torch/") => IN_LIBRARY,
         Backward(_) => BACKWARD,
