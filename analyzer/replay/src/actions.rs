@@ -10,6 +10,10 @@ pub enum Action {
     RepeatedUpload,
     /// Of bytes that may be unchanged. It is an `Upload` too.
     UndecidedUpload,
+    /// One whose own call waits for the thread's latest launch. It is an `Upload` too, and no `Sync` or `Stall`.
+    BlockingUpload {
+        is_pinned: bool,
+    },
     /// A device-to-host copy, whether the host waits for it or not.
     Readback,
     /// A device-to-host copy that the host waits for.

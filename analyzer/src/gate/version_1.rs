@@ -83,7 +83,7 @@ impl OldLoops<'_> {
     /// Whether some kernel's launches nearly all had the finding's call after them, and for a warning, late in the run.
     fn would_show(&self, finding: &Finding) -> bool {
         let Some(it) = &finding.in_loop else { return true };
-        if it.is_beside_readback {
+        if it.is_new_kind {
             return false;
         }
         let (runs, is_marked) = (finding.details["runs"].as_u64().unwrap_or(0), finding.details["loop"] == "steps");

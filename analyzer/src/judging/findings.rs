@@ -64,6 +64,20 @@ pub fn finding(
         site.inside.as_ref().map(|it| format!("{} called `{}` inside `{}`", it.library, site.function, it.function)),
     );
     Finding {
+        location: site.source.as_ref().and_then(|source| source.location()),
+        stack: site.source.as_ref().map(|source| source.stack()).unwrap_or_default(),
+        ranges: site.range_names(),
+        ..unplaced_finding(rule, call_site(site), (message, notes, help), details)
+    }
+}
+
+pub(super) fn unplaced_finding(
+    rule: &Rule,
+    call: CallSite,
+    (message, notes, help): (String, Vec<String>, &str),
+    details: Value,
+) -> Finding {
+    Finding {
         rule: rule.name,
         level: rule.level,
         status: None,
@@ -71,11 +85,11 @@ pub fn finding(
         message,
         notes,
         help: help.to_owned(),
-        location: site.source.as_ref().and_then(|source| source.location()),
-        stack: site.source.as_ref().map(|source| source.stack()).unwrap_or_default(),
-        ranges: site.range_names(),
+        location: None,
+        stack: Vec::new(),
+        ranges: Vec::new(),
         related: Vec::new(),
-        call: call_site(site),
+        call,
         details,
         ranks: Vec::new(),
         in_loop: None,

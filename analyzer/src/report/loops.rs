@@ -112,8 +112,9 @@ pub(crate) struct InLoop {
     pub launches: u64,
     /// Whether the loop lasts into the last quarter of its process's calls.
     pub is_late: bool,
-    /// It is an upload's wait, or a short loop's, beside a readback. A baseline of version 1 could hold neither.
-    pub is_beside_readback: bool,
+    /// A baseline of version 1 could not hold it: it is a blocking upload, or an upload's wait or a short loop's
+    /// beside a readback.
+    pub is_new_kind: bool,
 }
 
 /// What a run holds. Each figure is the most that `per_run_percent` of the runs reach, so neither set-up nor the

@@ -39,6 +39,8 @@ rule! {
 
 const HELP: &str = "wait once after the loop, and order the work with streams and events; \
                     if the host needs a result, check it only every so many runs";
+const UPLOAD_HELP: &str = "upload from pinned memory with `cuMemcpyHtoDAsync` or `cudaMemcpyAsync`, and keep the source \
+                           unchanged until that is done; or upload once, before the loop";
 
 #[derive(Default)]
 pub struct State;
@@ -46,28 +48,38 @@ pub struct State;
 impl Judge for State {
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
         let reads_back = subject.has_per_run(Action::AwaitedReadback);
-        for cause in per_run::causes(subject, Action::Sync).into_iter().filter(|it| it.unclear_repeats().is_none()) {
-            // Without call sites, a loop's waits and its readbacks are one cause.
-            let is_own_cause = if reads_back { cause.site.is_some() } else { subject.outlasts_warm_up() };
-            if is_own_cause {
-                let nanos = cause.track.wait_nanos.saturating_add(subject.host_nanos(Action::Upload, cause.site));
-                cause.record(&RULE, (Fix::Syncs(cause.site), nanos), findings, || describe(&cause, reads_back));
+        for action in
+            [Action::Sync, Action::BlockingUpload { is_pinned: true }, Action::BlockingUpload { is_pinned: false }]
+        {
+            // By itself, a batch that comes from pageable memory is `pageable-copy`'s.
+            let is_own_cause = |cause: &per_run::Cause| match reads_back {
+                // Without call sites, a loop's waits and its readbacks are one cause.
+                true => cause.site.is_some(),
+                false => subject.outlasts_warm_up() && action != Action::BlockingUpload { is_pinned: false },
+            };
+            let causes = per_run::causes(subject, action).into_iter();
+            for cause in causes.filter(|it| it.unclear_repeats().is_none() && is_own_cause(it)) {
+                let is_copy = action != Action::Sync;
+                let copying = if is_copy { 0 } else { subject.host_nanos(Action::Upload, cause.site) };
+                let remedy = (Fix::Syncs(cause.site), cause.track.wait_nanos.saturating_add(copying));
+                cause.record(&RULE, remedy, findings, || describe(&cause, reads_back, is_copy));
             }
         }
     }
 }
 
-fn describe(cause: &per_run::Cause, reads_back: bool) -> Finding {
-    let message = format!("the host waits for the device in {}", cause.when());
+fn describe(cause: &per_run::Cause, reads_back: bool, is_copy: bool) -> Finding {
+    let (message, help) = match is_copy {
+        true => (format!("a blocking upload makes the host wait for the device in {}", cause.when()), UPLOAD_HELP),
+        false => (format!("the host waits for the device in {}", cause.when()), HELP),
+    };
     let notes = vec![cause.runs_note(&words::count(cause.count_per_run(), "wait"))];
     let details = json!({"spans_with_wait": cause.track.hits, "launches_per_run": cause.launches_per_run()});
-    let mut found = finding(&RULE, &cause.example().site, message, notes, HELP, details);
+    let mut found = finding(&RULE, &cause.example().site, message, notes, help, details);
     cause.name_operation(&mut found, false);
     let (mut found, subject) = (cause.complete("waits_per_run", found), cause.subject);
     let uploads = subject.it.tracks_by_site(Action::Upload).any(|(site, _)| Some(site) == cause.site);
-    found
-        .in_loop
-        .iter_mut()
-        .for_each(|it| it.is_beside_readback = reads_back && (uploads || !subject.outlasts_warm_up()));
+    let is_new = is_copy || reads_back && (uploads || !subject.outlasts_warm_up());
+    found.in_loop.iter_mut().for_each(|it| it.is_new_kind = is_new);
     found
 }

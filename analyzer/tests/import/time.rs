@@ -220,6 +220,26 @@ fn a_pageable_upload_is_a_finding_only_if_the_host_had_something_better_to_do() 
 }
 
 #[test]
+fn a_blocking_upload_from_pinned_memory_has_its_gain() {
+    let program = |function| {
+        steps(60, |it| {
+            it.compute(20);
+            let issued = it.now;
+            it.call(function, if function == "cudaMemcpy" { it.idle_at + 100 } else { 0 });
+            let returned = std::mem::replace(&mut it.now, issued);
+            it.device("gpu_memcpy", PINNED, 7, 1 << 20);
+            it.now = returned;
+            it.load(1500);
+        })
+    };
+    let (faulty, fixed) = (program("cudaMemcpy"), program("cudaMemcpyAsync"));
+    let found = report(&faulty);
+    assert_eq!(rules(&found), ["sync-per-run"]);
+    assert_near(figure(&found.findings[0], "gain_share"), saved(&faulty, &fixed));
+    assert!(report(&fixed).findings.is_empty());
+}
+
+#[test]
 fn time_never_fails_the_gate_and_diff_shows_it() {
     let folder = tempfile::tempdir().unwrap();
     let (settings, project) = (folder.path().join("cuvet.toml"), Project::around(folder.path()));

@@ -242,7 +242,7 @@ fn the_direction_of_an_untyped_copy_comes_from_the_allocations() {
     looping(|p, t| p.memcpy((FoundPageable, HEAP), (Untyped, t.device), 4)).finds(RULE);
     looping(|p, t| p.memcpy((Untyped, t.pinned), (Untyped, t.device), 4)).finds(RULE);
     looping(|p, t| p.memcpy((Untyped, HEAP), (Untyped, t.device), 4)).finds(RULE);
-    let uploads = looping(|p, t| p.memcpy((Untyped, t.device), (Untyped, t.pinned), 4)).finds_nothing().summary;
+    let uploads = looping(|p, t| p.memcpy((Untyped, t.device), (Untyped, t.pinned), 4)).report().summary;
     assert_eq!((uploads.htod.count, uploads.htod.bytes, uploads.dtoh.count), (100, 400, 0));
     looping(|p, t| p.memcpy((Untyped, HEAP), (Untyped, t.pinned), 4)).finds_nothing();
     // The driver says that the unknown destination is on the device.

@@ -26,6 +26,47 @@ fn a_wait_in_each_of_eight_runs() {
 }
 
 #[test]
+fn a_blocking_upload_is_a_wait_also_beside_a_readback() {
+    let program = |is_pinned: bool, step: fn(&mut Program, u64, u64)| {
+        let mut p = Program::new();
+        let (device, host) = (p.filled(64), if is_pinned { p.pinned(64) } else { HEAP });
+        for _ in 0..20 {
+            p.at("main.c:1:main").launch("step", 0, &[]);
+            step(p.at("main.c:2:main"), device, host);
+        }
+        p
+    };
+    let upload = |p: &mut Program, device, host| p.htod(device, host, 64);
+    let finding = program(true, upload).finds(RULE);
+    assert!(finding.message.starts_with("a blocking upload") && finding.help.contains("cuMemcpyHtoDAsync"));
+    assert_eq!((finding.count, &finding.details["wait_ns"]), (20, &20_000.into()));
+    let pageable = program(false, upload).finds_nothing();
+    assert!(pageable.not_checked.iter().any(|it| it.rule == "pageable-copy" && it.why.contains("--gpu-times")));
+    for is_pinned in [false, true] {
+        let both = program(is_pinned, |p, device, host| {
+            p.dtoh(host, device, 4);
+            p.at("main.c:3:main").htod(device, host, 64);
+        });
+        let mut found =
+            Vec::from_iter(both.report().findings.into_iter().map(|it| (it.rule, it.location.unwrap().line)));
+        found.sort();
+        assert_eq!(found, [("readback-per-run", Some(2)), (RULE, Some(3))]);
+    }
+    program(true, |p, device, host| p.htod_async(device, host, 64, 0)).finds_nothing();
+}
+
+#[test]
+fn a_blocking_upload_does_not_wait_for_a_non_blocking_stream() {
+    let mut p = Program::new();
+    let (device, host, stream) = (p.alloc(64), p.pinned(64), p.stream_as(true));
+    for _ in 0..20 {
+        p.launch("step", stream, &[]);
+        p.htod(device, host, 64);
+    }
+    p.finds_nothing();
+}
+
+#[test]
 fn a_loop_of_queries_is_a_wait() {
     let program = looping(20, |p, _| {
         p.record(1, 0);

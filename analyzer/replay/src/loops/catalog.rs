@@ -6,8 +6,8 @@ use super::sequence::{Context, Scratch, Sequence, Span};
 use super::statistics::{Loop, LoopKind};
 use crate::actions::Action;
 use crate::objects::LaunchableId;
-use crate::stacks::Site;
 use crate::stacks::range_names::stem;
+use crate::stacks::{Mark, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -202,7 +202,7 @@ impl Catalog {
             let is_in_first_run = it.first_run.0 > start;
             it.is_start_up =
                 it.last_call <= end && it.first_run.0 != start && (is_in_first_run || 50 * it.launches.total < all);
-            it.is_start_up |= it.body.sites.iter().all(|it| it.source.as_ref().is_some_and(|it| it.is_in_autotuner));
+            it.is_start_up |= it.body.sites.iter().all(|it| it.has(Mark::Autotuner));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What is known of a program's caching allocators.
 
 use super::Pool;
-use crate::stacks::Site;
+use crate::stacks::{Mark, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Tells the blocks that a pool takes only because its others are still in use. How many those are depends on how far
@@ -51,8 +51,8 @@ impl Allocators {
     /// Takes an allocation that is not the driver's own pool's.
     pub fn see(&mut self, site: &Site, on_host: bool) {
         match &site.source {
-            Some(source) if source.is_in_allocator => self.is_pytorchs |= !on_host,
-            Some(source) => self.is_caching |= source.is_in_pool,
+            Some(source) if source.has(Mark::Allocator) => self.is_pytorchs |= !on_host,
+            Some(source) => self.is_caching |= source.has(Mark::OtherPool),
             None => self.lacks_stack = true,
         }
     }

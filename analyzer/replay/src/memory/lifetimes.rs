@@ -16,7 +16,7 @@ const LONG_WITHOUT_USE: u64 = 20;
 /// A 32-bit field below this, with half of an old pointer in the padding after it, is common in PyTorch's structures.
 const SMALL_NUMBER: u32 = 1 << 16;
 /// The size of `Lifetimes::recent`, as a power of two.
-const RECENT_BITS: u32 = 9;
+const RECENT_BITS: u32 = 12;
 
 /// What the trace shows of an allocation's use around a peak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,7 +60,7 @@ pub(crate) struct Lifetimes {
     /// No allocation has been outside these.
     bounds: Interval,
     /// The slots that recent addresses were in, by a hash of the address.
-    recent: Vec<usize>,
+    recent: Vec<u32>,
     previous: Work,
     current: Work,
     /// The number of the latest work that hid its memory.
@@ -120,13 +120,14 @@ impl Lifetimes {
         if !(self.bounds.0..self.bounds.1).contains(&address) {
             return;
         }
-        let recent = &mut self.recent[(address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize];
-        if self.slots[*recent].as_ref().is_none_or(|it| !(it.addresses.0..it.addresses.1).contains(&address)) {
+        let hash = (address / SMALLEST_FOLLOWED).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS);
+        let recent = &mut self.recent[hash as usize];
+        if self.slots[*recent as usize].as_ref().is_none_or(|it| !(it.addresses.0..it.addresses.1).contains(&address)) {
             let Some((_, &slot)) = self.by_address.containing(address) else { return };
-            *recent = slot;
+            *recent = slot as u32;
         }
         let is_stale = |it: &&mut Lifetime| !is_certain && (address as u32) < SMALL_NUMBER && address != it.addresses.0;
-        let Some(it) = self.slots[*recent].as_mut().filter(|it| !is_stale(it)) else { return };
+        let Some(it) = self.slots[*recent as usize].as_mut().filter(|it| !is_stale(it)) else { return };
         it.is_used |= is_certain;
         if it.last.replace(self.current).is_none() {
             it.before_first = (self.previous, self.hidden > it.born);

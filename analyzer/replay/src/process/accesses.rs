@@ -2,6 +2,7 @@
 
 use super::{Moment, Process, Step};
 use crate::memory::{Act, Block, Conflicts, Kind, Race, Touched, Use};
+use crate::stacks::Mark;
 use crate::streams::{Precedence, StreamPosition};
 use crate::totals::Unseen;
 
@@ -106,7 +107,7 @@ impl Process {
 
     pub(super) fn show_race(&self, step: &mut Step, race: &Race) {
         // PyTorch 2.4 orders none of these fills, and a program can do nothing about that.
-        let seeds_graph = |it: &Use| !it.in_graph && it.site.source.as_ref().is_some_and(|it| it.seeds_graph);
+        let seeds_graph = |it: &Use| !it.in_graph && it.site.has(Mark::GraphSeeding);
         if seeds_graph(race.earlier) && seeds_graph(race.later) {
             return;
         }

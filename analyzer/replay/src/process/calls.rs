@@ -20,6 +20,10 @@ impl Process {
         match step.call.op {
             Op::Launch(ref launch) => self.launch(step, launch),
             Op::ContextGet { context: context @ 1.. } => self.contexts.set(step.site.origin.thread, context),
+            Op::ContextDevice { context, device } => {
+                let context = self.contexts.named(step.site.origin.thread, context);
+                self.contexts.set_device(context, device);
+            }
             _ => {
                 self.dispatch(step);
                 self.see_other_writers(step);
@@ -68,10 +72,6 @@ impl Process {
             Op::ContextPush { context } => self.contexts.push(thread, context),
             Op::ContextPop => self.contexts.pop(thread),
             Op::ContextSet { context } => self.contexts.set(thread, context),
-            Op::ContextDevice { context, device } => {
-                let context = self.contexts.named(thread, context);
-                self.contexts.set_device(context, device);
-            }
             Op::ContextSynchronize { context } => {
                 let position = self.end_of_context(thread, context);
                 self.synchronize(step, position, SyncKind::Wait);

@@ -5,7 +5,7 @@ use crate::actions::{Action, Occurrence, Tally};
 use crate::loops::{ADDRESS_LIMIT, Change};
 use crate::memory::{Ledger, Pool};
 use crate::objects::{LaunchableId, Levels, RESOURCES, words_of};
-use crate::stacks::Site;
+use crate::stacks::{Mark, Site};
 use crate::streams::StreamPosition;
 use crate::usage::{Figure, Novelty};
 use cuvet_traces::{Alloc, Memory, Op, Transfer};
@@ -94,11 +94,16 @@ impl Process {
         self.tell_loops(Action::Upload, site, tally, (None, Some(transfer.dst.address)));
         match novelty {
             // They are a launch's arguments by another road, and no data that could stay on the device.
-            _ if site.source.as_ref().is_some_and(|it| it.uploads_arguments) => {}
+            _ if site.has(Mark::Foreach) => {}
             Novelty::New => {}
             Novelty::Undecided => self.tell_loops(Action::UndecidedUpload, site, tally, (None, None)),
             Novelty::Repeated => self.tell_loops(Action::RepeatedUpload, site, tally, (None, None)),
         }
+    }
+
+    pub(super) fn count_blocking_upload(&mut self, step: &Step, bytes: u64, is_pinned: bool) {
+        let tally = Tally::once(bytes, step.call.duration);
+        self.tell_loops(Action::BlockingUpload { is_pinned }, &step.site, tally, (None, None));
     }
 
     /// Comes after a successful call has been replayed, unless it is one of the most frequent.

@@ -27,6 +27,7 @@ impl Replay {
                 | Fact::DriverLog { .. }
                 | Fact::Pool { .. }
                 | Fact::Request(_)
+                | Fact::InsideLibrary { .. }
         ) {
             self.callers.outdate();
         }

@@ -6,7 +6,7 @@
 use super::{Moment, Process, Step, Via};
 use crate::memory::{Block, Kind, UnwrittenRead};
 use crate::objects::{LaunchableId, words_of};
-use crate::stacks::{Site, ownership};
+use crate::stacks::{Mark, ownership};
 use crate::streams::StreamPosition;
 use cuvet_traces::library::{LibraryCall, LibraryOp};
 use cuvet_traces::{Fill, Launch, Op, Place, Space, Transfer};
@@ -188,7 +188,6 @@ impl Process {
     }
 
     fn show_unwritten(&self, step: &mut Step, read: &UnwrittenRead, position: Option<StreamPosition>) {
-        let is_in_autotuner = |site: &Site| site.source.as_ref().is_some_and(|it| it.is_in_autotuner);
         // The write may be missing from the trace, be in a graph that has yet to run, or be queued after the read.
         let is_in_doubt = self.may_lack_objects
             || self.lacks_arguments
@@ -197,7 +196,7 @@ impl Process {
             || !self.unwritten.in_library.is_empty()
             || matches!(step.call.op, Op::GraphLaunch { .. }) && !self.graphs.knows_edges
             || position.is_some_and(|it| self.streams.adrift(it.stream()).is_some());
-        if !is_in_doubt && !is_in_autotuner(&step.site) && !is_in_autotuner(&read.block.made) {
+        if !is_in_doubt && !step.site.has(Mark::Autotuner) && !read.block.made.has(Mark::Autotuner) {
             step.observer.unwritten_read(&Moment { process: self, site: &step.site, call: step.call }, read);
         }
     }

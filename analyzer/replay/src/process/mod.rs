@@ -254,11 +254,8 @@ impl Replay {
         process.latest_start = call.start;
         let stack = process.stacks.resolve(origin.thread, call.stack);
         process.latest_stack = stack;
-        let caller = self.callers.of(origin, (call.function, stack), |function| {
-            let mut caller = process.caller(self.finished_traces + 1, origin, function, stack);
-            caller.is_ignored = process.ranges.ignore(origin.thread, &self.watches);
-            caller
-        });
+        let place = (self.finished_traces + 1, origin, (call.function, stack));
+        let caller = process.recent_caller(place, &mut self.callers, &self.watches);
         let site = Site { number: process.calls, start: call.start, caller };
         process.stalls.see(&site, call);
         process.ranges.enter_call(&site, &process.usage.counts, &self.watches);
@@ -272,9 +269,6 @@ impl Replay {
             has_raced: false,
         };
         if let Op::Library(call) = &call.op {
-            if step.site.inside.is_some() {
-                self.callers.outdate();
-            }
             return process.library_call(&mut step, call);
         }
         let prelude = process.faults.take_prelude(origin.thread);
@@ -349,6 +343,25 @@ impl Process {
         let unseen = source.as_ref().and_then(|it| it.library_function.as_ref()).filter(|_| inside.is_none());
         self.libraries.seen_only_in_stacks.extend(unseen.filter(|&it| *it != function).cloned());
         Caller { trace, origin, function, source, inside, ranges, is_ignored: false }
+    }
+
+    /// As [`Self::caller`], and shared with the earlier calls from that place.
+    #[inline(always)]
+    fn recent_caller(
+        &mut self,
+        (trace, origin, place @ (_, stack)): (u32, Origin, (&str, u32)),
+        callers: &mut Callers,
+        watches: &[Watch],
+    ) -> Rc<Caller> {
+        let inside = self.libraries.inside.get(&origin.thread).cloned();
+        let caller = callers.of((origin, inside.is_some()), place, |function| Caller {
+            is_ignored: self.ranges.ignore(origin.thread, watches),
+            ..self.caller(trace, origin, function, stack)
+        });
+        match inside {
+            Some(_) => Rc::new(Caller { inside, ..Caller::clone(&caller) }),
+            None => caller,
+        }
     }
 
     /// Of something that has happened since the latest call.

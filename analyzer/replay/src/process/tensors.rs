@@ -2,7 +2,7 @@
 
 use super::{Process, Replay, Step};
 use crate::memory::{Block, Kind, Ledger};
-use crate::stacks::{Site, TENSOR_ALLOCATOR};
+use crate::stacks::{Mark, Site, TENSOR_ALLOCATOR};
 use crate::totals::Unseen;
 use cuvet_traces::{Alloc, Memory, Op, Origin};
 
@@ -20,11 +20,8 @@ impl Replay {
         let process = self.processes.of(origin);
         let stack = process.stacks.resolve_quietly(origin.thread, stack);
         let origin = Origin { thread: process.stacks.works_for(origin.thread).unwrap_or(origin.thread), ..origin };
-        let caller = self.callers.of(origin, (TENSOR_ALLOCATOR, stack), |function| {
-            let mut caller = process.caller(self.finished_traces + 1, origin, function, stack);
-            caller.is_ignored = process.ranges.ignore(origin.thread, &self.watches);
-            caller
-        });
+        let place = (self.finished_traces + 1, origin, (TENSOR_ALLOCATOR, stack));
+        let caller = process.recent_caller(place, &mut self.callers, &self.watches);
         let site = Site { number: process.calls, start: process.latest_start, caller };
         match bytes {
             Some(bytes) => process.allocate_tensor(&site, address, bytes, &mut self.ledger),
@@ -36,8 +33,7 @@ impl Replay {
 impl Process {
     pub(super) fn allocate_tensor(&mut self, site: &Site, address: u64, bytes: u64, ledger: &mut Ledger) {
         // Graph trees also fill their pool before a capture, with its inputs.
-        let is_for_graph =
-            self.graphs.is_any_capturing() || site.source.as_ref().is_some_and(|it| it.is_in_graph_trees);
+        let is_for_graph = self.graphs.is_any_capturing() || site.has(Mark::GraphTrees);
         if let Some(tensor) = self.memory.allocate_tensor((address, bytes), is_for_graph, site, ledger) {
             self.loops.make_tensor(self.thread_for(site), tensor);
         }

@@ -211,6 +211,9 @@ impl Process {
             self.time_copy((!reads_back).then_some(from == Side::Pageable), bytes);
             if !reads_back {
                 self.waits.upload(&step.site);
+                if transfer.blocking && self.waits.would_drain(step.site.origin.thread, position, &self.streams) {
+                    self.count_blocking_upload(step, bytes, from == Side::Pinned);
+                }
             }
         }
         // The host makes a copy between two of its own buffers itself, once the stream has got there.

@@ -1,7 +1,7 @@
 //! PyTorch runs a backward pass on a thread of its own, whose stacks say nothing of the program. They are put under the
 //! stack of the thread that called `backward()` and is waiting there.
 
-use super::{Code, Scope, Source, Stacks, Standing};
+use super::{Code, Mark, Scope, Source, Stacks, Standing};
 use crate::collections::MruMap;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
@@ -47,7 +47,8 @@ impl Stacks {
     /// As [`resolve`](Self::resolve), for what is no call of the driver and so is never the line before a backward pass.
     pub fn resolve_quietly(&mut self, thread: u32, stack: u32) -> u32 {
         let is_worker = || {
-            self.autograd.workers.get(thread).is_some() || self.get(stack).is_some_and(|it| it.is_in_autograd_engine)
+            self.autograd.workers.get(thread).is_some()
+                || self.get(stack).is_some_and(|it| it.has(Mark::AutogradEngine))
         };
         if self.autograd.is_in_use && is_worker() { self.resolve_among_threads(thread, stack) } else { stack }
     }
@@ -63,7 +64,7 @@ impl Stacks {
         let Some(source) = self.get(stack) else { return stack };
         let Autograd { callers, workers, .. } = &mut self.autograd;
         // A hook's stack has Python's frames in place of the engine's.
-        if !source.is_in_autograd_engine && workers.get(thread).is_none() {
+        if !source.has(Mark::AutogradEngine) && workers.get(thread).is_none() {
             if source.has_lines {
                 callers.retain(|&(known, _)| known != thread);
                 callers.drain(..callers.len().saturating_sub(CALLER_LIMIT));
@@ -73,7 +74,7 @@ impl Stacks {
         }
         callers.retain(|&(known, _)| known != thread);
         let mut waiting =
-            self.autograd.callers.iter().rev().filter(|it| self.get(it.1).is_some_and(|it| it.calls_backward));
+            self.autograd.callers.iter().rev().filter(|it| self.get(it.1).is_some_and(|it| it.has(Mark::Backward)));
         let (waiting, is_shared) = (waiting.next().copied(), waiting.next().is_some());
         let Autograd { callers, workers, .. } = &mut self.autograd;
         let worker = workers.get_or_default(thread);
@@ -87,12 +88,12 @@ impl Stacks {
 
     fn join(&mut self, outer: u32, inner: u32) -> u32 {
         let Some((caller, own)) = self.get(outer).zip(self.get(inner)) else { return inner };
-        let is_below_the_call = |code: &&Rc<Code>| match caller.calls_backward {
+        let is_below_the_call = |code: &&Rc<Code>| match caller.has(Mark::Backward) {
             true => code.address.is_some(),
             false => code.standing < Standing::Own,
         };
         let codes: Vec<_> = own.codes().chain(caller.codes().skip_while(is_below_the_call)).collect();
-        let mut source = Source { precedes_backward: !caller.calls_backward, ..Source::default() };
+        let mut source = Source { precedes_backward: !caller.has(Mark::Backward), ..Source::default() };
         codes.into_iter().rev().for_each(|code| source.enter(code));
         let number = u32::MAX - self.autograd.joined.len() as u32;
         self.autograd.joined.insert((outer, inner), number);

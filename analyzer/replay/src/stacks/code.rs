@@ -1,16 +1,13 @@
 //! One line of a stack. All the stacks that pass through it share it, so its names are examined once.
 
 use super::Location;
+use super::marks::Marks;
 use super::ownership::{self, LibraryCode};
 use cuvet_traces::SourceLine;
 use cuvet_traces::library::Library;
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 use std::rc::Rc;
-
-/// Parts of the names of other caching allocators' functions or files: CuPy's, XLA's, RMM's and CUB's.
-const POOLS: [&str; 5] =
-    ["cupy/cuda/memory", "BFCAllocator", "xla_cuda_plugin", "pool_memory_resource", "CachingDeviceAllocator"];
 
 /// Such as `cublasSgemm_v2`.
 fn is_library_function(name: &str) -> bool {
@@ -52,21 +49,12 @@ pub(super) struct Code {
     pub is_library_function: bool,
     /// The node of PyTorch's backward pass that it runs.
     pub operator: Option<Rc<str>>,
-    // What it makes true of a `Source`.
-    pub calls_backward: bool,
-    pub is_in_autograd_engine: bool,
-    pub uploads_arguments: bool,
-    pub is_in_allocator: bool,
-    pub is_in_pool: bool,
-    pub is_in_autotuner: bool,
-    pub is_in_graph_trees: bool,
-    pub seeds_graph: bool,
+    pub marks: Marks,
 }
 
 impl Code {
     fn new(&SourceLine { function, file, line }: &SourceLine, module: &str, standing: Standing) -> Self {
         let (name, path) = (function.unwrap_or_default(), file.unwrap_or_default());
-        let is_in_allocator = name.contains("CachingAllocator") || name.contains("CachingHostAllocator");
         let node = name.strip_prefix("torch::autograd::").and_then(|it| it.strip_suffix("::apply"));
         Self {
             function: function.map(Rc::from),
@@ -85,15 +73,7 @@ impl Code {
                 .map(|it| it.trim_start_matches("generated::"))
                 .filter(|&it| it != "THPFunction")
                 .map(Rc::from),
-            calls_backward: matches!(name, "backward" | "grad") && path.ends_with("torch/autograd/__init__.py"),
-            is_in_autograd_engine: name.starts_with("torch::autograd::Engine::thread_init"),
-            uploads_arguments: name.starts_with("at::_ops::_foreach_"),
-            is_in_allocator,
-            is_in_pool: is_in_allocator || POOLS.iter().any(|it| name.contains(it) || module.contains(it)),
-            is_in_autotuner: ownership::is_autotuner(path, name),
-            is_in_graph_trees: path.ends_with("torch/_inductor/cudagraph_trees.py"),
-            seeds_graph: path.ends_with("torch/cuda/graphs.py")
-                && (name.ends_with("capture_begin") || name.ends_with("replay")),
+            marks: Marks::of(name, path, module),
         }
     }
 

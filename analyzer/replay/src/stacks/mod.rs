@@ -4,18 +4,21 @@ mod asker;
 mod autograd;
 mod code;
 mod location;
+mod marks;
 pub mod ownership;
 pub mod range_names;
 mod site;
 
 pub use asker::*;
 pub use location::*;
+pub use marks::Mark;
 pub use site::*;
 
 use crate::collections::Paged;
 use code::{Code, Standing};
 use cuvet_traces::{FrameKind, SourceLine};
 use indexmap::IndexMap;
+use marks::Marks;
 use ownership::LibraryCode;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use serde::Serialize;
@@ -59,29 +62,19 @@ pub struct Source {
     pub path: u64,
     /// Whether the path tells one line from another, and not only one function from another.
     pub has_lines: bool,
-    /// It is inside PyTorch's `backward()` or `grad()`, which hand their work to another thread.
-    calls_backward: bool,
-    /// It is on that other thread.
-    is_in_autograd_engine: bool,
-    /// It is inside an operator that uploads its kernel's table of pointers, as `clip_grad_norm_` does.
-    pub uploads_arguments: bool,
-    /// It is inside one of PyTorch's caching allocators.
-    pub is_in_allocator: bool,
-    /// It is inside any caching allocator that cuvet knows by name.
-    pub is_in_pool: bool,
+    marks: Marks,
     /// The outermost function of a library that the shim records.
     pub library_function: Option<Rc<str>>,
     /// The program's frame is its latest to call CUDA before a backward pass, and not the one that began the pass.
     pub precedes_backward: bool,
-    /// It is inside a compiler's timing of the kernels that it can choose from.
-    pub is_in_autotuner: bool,
-    /// It is inside the part of `torch.compile` that manages graphs and their private pool.
-    pub(crate) is_in_graph_trees: bool,
-    /// It is where PyTorch sets the random seed and offset of a graph, before a capture or a replay.
-    pub(crate) seeds_graph: bool,
 }
 
 impl Source {
+    #[inline]
+    pub fn has(&self, mark: Mark) -> bool {
+        self.marks.has(mark)
+    }
+
     pub fn location(&self) -> Option<Location> {
         let named = |name: &Rc<str>| Location { function: name.to_string(), ..Location::default() };
         let place = self.code.as_deref().map(Code::location);
@@ -167,14 +160,7 @@ impl Source {
             self.library = Some(code.clone());
         }
         self.operator = code.operator.clone().or(self.operator.take());
-        self.calls_backward |= code.calls_backward;
-        self.is_in_autograd_engine |= code.is_in_autograd_engine;
-        self.uploads_arguments |= code.uploads_arguments;
-        self.is_in_allocator |= code.is_in_allocator;
-        self.is_in_pool |= code.is_in_pool;
-        self.is_in_autotuner |= code.is_in_autotuner;
-        self.is_in_graph_trees |= code.is_in_graph_trees;
-        self.seeds_graph |= code.seeds_graph;
+        self.marks.add(code.marks);
     }
 
     fn enter_native(&mut self, code: &Rc<Code>) {
@@ -199,7 +185,7 @@ impl Source {
             Scope::Native(codes) => codes.iter().for_each(|code| self.enter_native(code)),
             Scope::Operator(name) => {
                 self.extend_path(name.replace(|it: char| it.is_ascii_digit(), ""));
-                self.uploads_arguments |= name.starts_with("aten::_foreach_");
+                self.marks.add(Marks::of(name, "", ""));
                 if !(is_built_in(name) && self.operator.as_deref().is_some_and(is_built_in)) {
                     self.operator = Some(name.clone());
                 }
@@ -320,7 +306,7 @@ impl Stacks {
             Scope::Native(codes) => codes,
             _ => &[],
         };
-        self.autograd.is_in_use |= codes.iter().any(|code| code.is_in_autograd_engine);
+        self.autograd.is_in_use |= codes.iter().any(|code| code.marks.has(Mark::AutogradEngine));
         self.autograd.has_lines |= codes.iter().any(|code| code.line.is_some());
         self.nodes.push((self.node(caller), index as u32));
         *self.numbers.insert(number as usize, self.nodes.len() as u32 - 1)

@@ -1,6 +1,6 @@
 //! Names the calls of a trace. Replay keeps a great many sites, so the calls from one place share all that they can.
 
-use super::Source;
+use super::{Mark, Source};
 use cuvet_traces::library::Library;
 use cuvet_traces::{Call, Origin};
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 use std::rc::Rc;
 
 /// How many callers are kept at hand. A framework's step has about a thousand.
-const RECENT_CALLERS: usize = 1 << 12;
+const RECENT_CALLERS: usize = 1 << 14;
 
 /// Stands for the function in the site of a tensor's allocation or free.
 pub(crate) const TENSOR_ALLOCATOR: &str = "CUDACachingAllocator";
@@ -93,9 +93,14 @@ impl Caller {
         !self.function.starts_with("nvtx") && *self.function != *TENSOR_ALLOCATOR
     }
 
+    #[inline]
+    pub fn has(&self, mark: Mark) -> bool {
+        self.source.as_ref().is_some_and(|it| it.has(mark))
+    }
+
     /// A caching allocator asks whether its blocks' events are done, and never waits for one by asking again.
     pub fn is_in_allocator(&self) -> bool {
-        self.source.as_ref().is_some_and(|it| it.is_in_allocator)
+        self.has(Mark::Allocator)
     }
 
     /// Equal for calls from one place in the program; `None` without a call stack.
@@ -119,7 +124,7 @@ pub(crate) struct Callers {
 }
 
 impl Callers {
-    /// A process, a stack, or the ranges or library's call around a thread may have changed.
+    /// A process, a stack, or the ranges around a thread may have changed.
     pub fn outdate(&mut self) {
         self.era += 1;
     }
@@ -132,20 +137,21 @@ impl Callers {
         })
     }
 
-    /// `make` is given the function's name.
+    /// `make` is given the function's name. A caller that was made inside an earlier call of a library keeps that call.
     #[inline(always)]
     pub fn of(
         &mut self,
-        origin: Origin,
+        (origin, is_inside): (Origin, bool),
         (function, stack): (&str, u32),
         make: impl FnOnce(Rc<str>) -> Caller,
     ) -> Rc<Caller> {
         // A reader keeps each name at one address, which is quicker to hash than the text.
-        let hash = FxBuildHasher.hash_one((function.as_ptr().addr(), stack, origin.thread, origin.process));
+        let hash = FxBuildHasher.hash_one((function.as_ptr().addr(), stack, origin.thread, origin.process, is_inside));
         let slot = hash as usize % RECENT_CALLERS;
         match self.recent.get(slot) {
             Some(Some(it))
                 if (it.stack, it.era, it.caller.origin) == (stack, self.era, origin)
+                    && it.caller.inside.is_some() == is_inside
                     && *it.caller.function == *function =>
             {
                 it.caller.clone()

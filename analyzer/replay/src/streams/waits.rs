@@ -242,6 +242,14 @@ impl Waits {
         self.threads.get(thread).is_some_and(|it| it.latest.is_some())
     }
 
+    /// Whether a wait for `position` would leave the device without the thread's work.
+    pub(crate) fn would_drain(&self, thread: u32, position: StreamPosition, streams: &Streams) -> bool {
+        self.threads
+            .get(thread)
+            .and_then(|it| it.latest)
+            .is_some_and(|launch| streams.covers(position, launch.position))
+    }
+
     pub(crate) fn upload(&mut self, site: &Site) {
         self.thread(site).upload = site.key();
     }

@@ -28,7 +28,7 @@ pub(super) struct HostCall {
     pub awaited: Option<u32>,
     pub role: Role,
     pub blocks: bool,
-    /// It is an upload that a [`Role::UploadWait`] follows, or that wait.
+    /// It is an upload that waits, or that a [`Role::UploadWait`] follows, or that wait.
     pub blocking_upload: Option<Role>,
 }
 
@@ -100,6 +100,7 @@ fn host_calls(entries: &[Entry]) -> Vec<HostCall> {
             reached = reached.max(Some(entry.end));
             let upload = calls.last_mut().filter(|_| entry.role == Role::UploadWait);
             let blocking_upload = upload.map(|upload| *upload.blocking_upload.insert(upload.role));
+            let blocking_upload = blocking_upload.or(entry.awaits.and(Some(entry.role)).filter(|it| it.is_upload()));
             calls.push(HostCall {
                 start: entry.start,
                 end: entry.end,

@@ -1,6 +1,6 @@
 //! Calls, in a form that outlives replay and can move to another thread.
 
-use crate::judging::Rule;
+use crate::judging::{Rule, findings::unplaced_finding};
 use crate::report::{CallSite, Finding, Related};
 use cuvet_replay::{Location, Site};
 use cuvet_traces::Origin;
@@ -99,22 +99,7 @@ impl Call {
     }
 
     pub fn finding(&self, rule: &Rule, message: String, notes: Vec<String>, help: &str, details: Value) -> Finding {
-        Finding {
-            rule: rule.name,
-            level: rule.level,
-            status: None,
-            count: 0,
-            message,
-            notes,
-            help: help.to_owned(),
-            location: self.place.location.clone(),
-            stack: self.place.stack.clone(),
-            ranges: Vec::new(),
-            related: Vec::new(),
-            call: self.site(),
-            details,
-            ranks: Vec::new(),
-            in_loop: None,
-        }
+        let (location, stack) = (self.place.location.clone(), self.place.stack.clone());
+        Finding { location, stack, ..unplaced_finding(rule, self.site(), (message, notes, help), details) }
     }
 }

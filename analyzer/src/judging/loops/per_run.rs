@@ -150,8 +150,7 @@ impl Subject<'_> {
         let is_late = 4 * self.it.last_call >= 3 * self.process.calls();
         let (kernels, launches) = (self.outline.kernels.clone(), self.it.launches.total);
         let (percent, signature) = (self.percent(hits), self.outline.signature);
-        finding.in_loop =
-            Some(InLoop { kernels, hits, percent, signature, launches, is_late, is_beside_readback: false });
+        finding.in_loop = Some(InLoop { kernels, hits, percent, signature, launches, is_late, is_new_kind: false });
         finding
     }
 

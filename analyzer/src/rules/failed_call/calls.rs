@@ -1,7 +1,7 @@
 //! What kind of call it is that failed.
 
 use crate::rules::illegal_address::NULL_PAGE_END;
-use cuvet_replay::{Failure, Moment, handles_of, is_about_capture};
+use cuvet_replay::{Failure, Mark, Moment, handles_of, is_about_capture};
 use cuvet_traces::{CudaErrorKind, Op, Release, Space};
 
 /// Whether the result answers a question, and nothing went wrong.
@@ -46,7 +46,7 @@ pub fn is_an_answer(at: &Moment, failure: &Failure) -> bool {
 pub fn may_be_a_probe(at: &Moment) -> bool {
     const NEEDED: [&str; 4] = ["Launch", "Memcpy", "Memset", "cuInit"];
     let op = &at.call.op;
-    if matches!(op, Op::Launch(_)) && at.site.source.as_ref().is_some_and(|source| source.is_in_autotuner) {
+    if matches!(op, Op::Launch(_)) && at.site.has(Mark::Autotuner) {
         return true;
     }
     // Open MPI asks so whether the driver has shut down. Nothing is left undone.

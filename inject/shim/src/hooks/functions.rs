@@ -77,6 +77,7 @@ macro_rules! functions {
         functions!(@number $($($name)+)* $($obsolete)* $($opaque)*);
 
         impl Function {
+            #[inline(always)]
             pub const fn traits(self) -> Traits {
                 const NONE: Traits =
                     Traits { quick: false, repeats: false, stackless: false, waits: false, discards: false };
