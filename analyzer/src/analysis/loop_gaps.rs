@@ -31,13 +31,6 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
             found.push((evidence, why));
         }
     }
-    if subject.has_per_run(Action::BlockingUpload { is_pinned: false })
-        && !subject.has_per_run(Action::AwaitedReadback)
-        && !subject.process.timeline.expects_times()
-    {
-        let why = format!("what the blocking uploads in the {runs}s {whose} cost: record with `--gpu-times`");
-        found.push((Evidence::UploadTimes, why));
-    }
     if it.has_untracked_sites() {
         let why = format!("some single lines in the {runs}s {whose}, which have more than cuvet tells apart");
         found.push((Evidence::LoopSites, why));

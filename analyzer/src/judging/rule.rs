@@ -65,8 +65,6 @@ pub enum Evidence {
     UploadHashes,
     /// When the device did its work, in a trace that tells it of some.
     DeviceTimes,
-    /// The same, in a trace that tells it of none, and whose uploads block.
-    UploadTimes,
 }
 
 /// A rule's name and manual.

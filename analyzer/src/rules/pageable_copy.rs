@@ -45,15 +45,26 @@ impl Judge for State {
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
         for cause in per_run::causes(subject, Action::Upload) {
             let fix = Fix::PageableUploads(cause.site);
-            let Some(prediction) = subject.predict(&[fix]) else { return };
-            let held = prediction.fixed_copies_nanos as f64 / prediction.recorded_nanos as f64;
-            let others = Vec::from_iter(findings.remedies.iter().map(|it| it.fix));
-            let gain = || prediction.gain_share().max(subject.gain_after(fix, &others));
-            if held >= LEAST_SHARE && gain() >= LEAST_SHARE {
+            let takes_long = || {
+                let prediction = subject.predict(&[fix])?;
+                let held = prediction.fixed_copies_nanos as f64 / prediction.recorded_nanos as f64;
+                let others = Vec::from_iter(findings.remedies.iter().map(|it| it.fix));
+                Some(
+                    held >= LEAST_SHARE && prediction.gain_share().max(subject.gain_after(fix, &others)) >= LEAST_SHARE,
+                )
+            };
+            if blocks_beside_readback(&cause) || takes_long() == Some(true) {
                 cause.record(&RULE, (fix, cause.track.wait_nanos), findings, || describe(&cause));
             }
         }
     }
+}
+
+/// Such a copy takes no time until the readback is fixed, and then waits in its place.
+fn blocks_beside_readback(&per_run::Cause { subject, site, .. }: &per_run::Cause) -> bool {
+    let blocking = per_run::causes(subject, Action::BlockingUpload { is_pinned: false });
+    let is_same = |it: &per_run::Cause| it.site == site && it.unclear_repeats().is_none();
+    subject.has_per_run(Action::AwaitedReadback) && blocking.iter().any(is_same)
 }
 
 fn describe(cause: &per_run::Cause) -> Finding {

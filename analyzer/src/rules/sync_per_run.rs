@@ -48,15 +48,10 @@ pub struct State;
 impl Judge for State {
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
         let reads_back = subject.has_per_run(Action::AwaitedReadback);
-        for action in
-            [Action::Sync, Action::BlockingUpload { is_pinned: true }, Action::BlockingUpload { is_pinned: false }]
-        {
-            // By itself, a batch that comes from pageable memory is `pageable-copy`'s.
-            let is_own_cause = |cause: &per_run::Cause| match reads_back {
-                // Without call sites, a loop's waits and its readbacks are one cause.
-                true => cause.site.is_some(),
-                false => subject.outlasts_warm_up() && action != Action::BlockingUpload { is_pinned: false },
-            };
+        for action in [Action::Sync, Action::BlockingUpload { is_pinned: true }] {
+            // Without call sites, a loop's waits and its readbacks are one cause.
+            let is_own_cause =
+                |cause: &per_run::Cause| if reads_back { cause.site.is_some() } else { subject.outlasts_warm_up() };
             let causes = per_run::causes(subject, action).into_iter();
             for cause in causes.filter(|it| it.unclear_repeats().is_none() && is_own_cause(it)) {
                 let is_copy = action != Action::Sync;

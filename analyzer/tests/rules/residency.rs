@@ -184,7 +184,7 @@ fn a_pinned_source_that_queued_work_fills_is_not_checked() {
 #[test]
 fn uploads_without_hashes_leave_the_verdict_unknown() {
     let report = looping(20, |p, _, block| p.htod(block, HEAP, 64)).finds_nothing();
-    assert!(report.not_checked.iter().any(|it| it.rule == "upload-per-run" && it.why.contains("--hash-uploads")));
+    assert!(report.not_checked[0].rule == "upload-per-run" && report.not_checked[0].why.contains("--hash-uploads"));
     assert_eq!(only_loop(report).verdict, Residency::Unknown);
     let report = looping(20, |p, run, block| _ = (run == 0).then(|| p.htod(block, HEAP, 64))).finds_nothing();
     assert!(report.not_checked.is_empty());

@@ -40,17 +40,14 @@ fn a_blocking_upload_is_a_wait_also_beside_a_readback() {
     let finding = program(true, upload).finds(RULE);
     assert!(finding.message.starts_with("a blocking upload") && finding.help.contains("cuMemcpyHtoDAsync"));
     assert_eq!((finding.count, &finding.details["wait_ns"]), (20, &20_000.into()));
-    let pageable = program(false, upload).finds_nothing();
-    assert!(pageable.not_checked.iter().any(|it| it.rule == "pageable-copy" && it.why.contains("--gpu-times")));
-    for is_pinned in [false, true] {
+    program(false, upload).finds_nothing();
+    for (is_pinned, rule) in [(false, "pageable-copy"), (true, RULE)] {
         let both = program(is_pinned, |p, device, host| {
             p.dtoh(host, device, 4);
             p.at("main.c:3:main").htod(device, host, 64);
         });
-        let mut found =
-            Vec::from_iter(both.report().findings.into_iter().map(|it| (it.rule, it.location.unwrap().line)));
-        found.sort();
-        assert_eq!(found, [("readback-per-run", Some(2)), (RULE, Some(3))]);
+        let found = Vec::from_iter(both.report().findings.into_iter().map(|it| (it.rule, it.location.unwrap().line)));
+        assert_eq!(found, [("readback-per-run", Some(2)), (rule, Some(3))]);
     }
     program(true, |p, device, host| p.htod_async(device, host, 64, 0)).finds_nothing();
 }
