@@ -148,6 +148,22 @@ fn a_known_readback_passes_and_a_second_one_in_its_function_does_not() {
 }
 
 #[test]
+fn a_fixed_readback_may_take_pinned_memory_for_what_it_copies() {
+    let checkout = Checkout::of(&[(LOOP, "CHECK(cuMemcpyDtoH_v2((char[BYTES]){0}, words, BYTES));")]);
+    let fixed = |buffers: u32| {
+        let allocate = format!("char *kept; CHECK(cuMemAllocHost_v2((void **)&kept, {buffers} * BYTES));");
+        checkout.edit(&[
+            (LOOP, "CHECK(cuMemcpyDtoHAsync_v2(kept + run * BYTES, words, BYTES, stream));"),
+            (BEFORE, &allocate),
+        ])
+    };
+    fixed(20);
+    checkout.run().passes();
+    let line = fixed(100);
+    checkout.run().fails(&[("higher-peak", line)]);
+}
+
+#[test]
 fn a_baseline_of_version_1_passes_its_program_and_fails_a_regression() {
     let checkout = Checkout::of(&[]);
     fs::write(checkout.0.path(BASELINE), include_str!("../programs/gate/version-1.toml")).unwrap();

@@ -58,7 +58,8 @@ pub(super) struct Tolerances {
 
 impl Tolerances {
     /// By default there is room for a few scalars and, once a readback is gone, for the values that are kept in its place.
-    pub fn peak(&self, (gauge, baseline): (Gauge, u64), has_fewer_waits: bool, depends_on_timing: bool) -> Tolerance {
+    /// `staged` is given if the loops wait less than before: the most pinned memory that their copies can need.
+    pub fn peak(&self, (gauge, baseline): (Gauge, u64), staged: Option<u64>, depends_on_timing: bool) -> Tolerance {
         let scalars = match gauge {
             Gauge::Pinned => 32,
             Gauge::Device => (baseline / 100).min(256),
@@ -66,7 +67,8 @@ impl Tolerances {
             Gauge::InUse if depends_on_timing => 1 << 20,
             Gauge::InUse => (baseline / 100).min(8 * 512),
         };
-        let kept = if has_fewer_waits { (baseline / 100).max(512) } else { 0 };
+        let kept =
+            staged.map_or(0, |staged| (baseline / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
         self.peak.unwrap_or(Tolerance::Absolute(scalars.max(kept)))
     }
 

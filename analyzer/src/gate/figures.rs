@@ -125,7 +125,12 @@ impl Judge<'_> {
             });
             each.sum()
         };
-        let has_fewer_waits = waits(new) < waits(old);
+        // A copy that no longer waits needs a buffer of its own until it is done, which allocators round up.
+        let copied = |it: &Loop| {
+            let each = it.upload_bytes_per_run.0.saturating_add(it.readback_bytes_per_run.0);
+            each.saturating_mul(it.runs).saturating_mul(2)
+        };
+        let staged = (waits(new) < waits(old)).then(|| new.loops.iter().map(copied).fold(0, u64::saturating_add));
         let depends_on_timing = old.device_peak.iter().chain(&new.device_peak).any(|it| it.floor() < it.bytes.0);
         // What PyTorch reserves moves in steps of 20 MiB, so its tensors are judged in its place.
         let is_reserve = gauge == Gauge::Device && !old.in_use_peak.is_empty() && !new.in_use_peak.is_empty();
@@ -154,11 +159,8 @@ impl Judge<'_> {
                 0 => format!("peak {memory}"),
                 _ => format!("peak {memory} (number {} by size)", place + 1),
             };
-            let (before, now, tolerance) = (
-                old.bytes.0,
-                new.bytes.0,
-                self.config.tolerance.peak((gauge, old.bytes.0), has_fewer_waits, depends_on_timing),
-            );
+            let (before, now, tolerance) =
+                (old.bytes.0, new.bytes.0, self.config.tolerance.peak((gauge, old.bytes.0), staged, depends_on_timing));
             let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });

@@ -12,8 +12,9 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// Such uploads in at least a quarter of a loop's iterations, if removing them would save 2% of its time. This
-    /// needs [device times](time.md), so it never fails the gate.
+    /// Such uploads in at least a quarter of a loop's iterations, if removing them would save 2% of its time. That
+    /// needs [device times](time.md), so this rule never fails the gate. A blocking upload beside a readback is reported
+    /// even without them.
     ///
     /// ## Why it matters
     ///

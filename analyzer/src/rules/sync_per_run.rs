@@ -11,8 +11,8 @@ rule! {
     ///
     /// ## What it finds
     ///
-    /// A wait for the latest launch, in at least a quarter of the iterations of [a loop](loops.md). It ignores waits
-    /// for an earlier iteration's work, and those of a benchmark that then reads its events' times.
+    /// A wait for the latest launch, in at least a quarter of the iterations of [a loop](loops.md). A blocking upload
+    /// from pinned memory is one too. It ignores waits for an earlier iteration's work, and those of a benchmark that then reads its events' times.
     ///
     /// ## Why it matters
     ///
