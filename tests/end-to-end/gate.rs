@@ -148,14 +148,12 @@ fn a_known_readback_passes_and_a_second_one_in_its_function_does_not() {
 }
 
 #[test]
-fn a_fixed_readback_may_take_pinned_memory_for_what_it_copies() {
-    let checkout = Checkout::of(&[(LOOP, "CHECK(cuMemcpyDtoH_v2((char[BYTES]){0}, words, BYTES));")]);
+fn a_fixed_wait_may_take_pinned_memory_for_what_the_loop_copies() {
+    let upload = |from: &str| format!("CHECK(cuMemcpyHtoDAsync_v2(words, {from}, BYTES, stream));");
+    let checkout = Checkout::of(&[(LOOP, &upload("(char[BYTES]){0}")), (LOOP, WAIT)]);
     let fixed = |buffers: u32| {
-        let allocate = format!("char *kept; CHECK(cuMemAllocHost_v2((void **)&kept, {buffers} * BYTES));");
-        checkout.edit(&[
-            (LOOP, "CHECK(cuMemcpyDtoHAsync_v2(kept + run * BYTES, words, BYTES, stream));"),
-            (BEFORE, &allocate),
-        ])
+        let allocate = format!("char *batches; CHECK(cuMemAllocHost_v2((void **)&batches, {buffers} * BYTES));");
+        checkout.edit(&[(LOOP, &upload("batches + run * BYTES")), (BEFORE, &allocate)])
     };
     fixed(20);
     checkout.run().passes();

@@ -297,7 +297,8 @@ pub fn judge(
             None if is_regression => Level::Deny,
             _ => finding.level,
         };
-        finding.status = Some(status);
+        // No baseline holds advice, so it is never new.
+        finding.status = Some(status).filter(|it| it.is_accepted() || !is_advice(finding.rule));
     }
     comparison.inspect(|it| it.tell_improvements(&known, report, project, outcome));
 }

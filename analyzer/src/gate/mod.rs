@@ -49,7 +49,7 @@ pub fn check(mut measurement: Measurement, baseline: Option<&Baseline>, config: 
         // What a part of the program lacks is no improvement.
         outcome.improvements.clear();
     }
-    report.findings.sort_by_key(|it| (it.status.is_some_and(Status::is_accepted), it.level));
+    report.findings.sort_by_key(|it| (it.status.is_none(), it.status.is_some_and(Status::is_accepted), it.level));
     let worst = report.findings.first().filter(|it| !it.status.is_some_and(Status::is_accepted)).map(|it| it.level);
     report.verdict = match worst {
         _ if measurement.is_unusable => Verdict::NoEvidence,
