@@ -108,6 +108,20 @@ fn layers_are_parts_of_a_step_even_with_nothing_else_in_it() {
 }
 
 #[test]
+fn layers_of_one_kernel_that_swap_two_buffers_are_parts() {
+    let mut p = Program::new();
+    let (weights, buffers) = ([(); 6].map(|()| p.filled(1024)), [(); 2].map(|()| p.filled(1024)));
+    for _ in 0..50 {
+        for (layer, weight) in weights.into_iter().enumerate() {
+            p.at("model.py:5:main").launch("gemm", 0, &[weight, buffers[layer % 2], buffers[1 - layer % 2]]);
+        }
+        p.at("model.py:6:main").launch("sum", 0, &[buffers[0]]);
+        p.dtoh(HEAP, buffers[1], 4);
+    }
+    assert_eq!(p.finds("readback-per-run").details["runs"], 50);
+}
+
+#[test]
 fn denoising_steps_are_steps() {
     both_ways(|has_stacks| {
         let mut m = Model::new(4, has_stacks);

@@ -93,6 +93,8 @@ struct Sharing {
     private: Vec<u32>,
     /// Those that one call of each run names, as it would a weight. A temporary is written by one and read by another.
     constant: usize,
+    /// Those of them that are not always the same argument, as two buffers are that take turns to be the input.
+    alternating: usize,
     /// Whether one of those was uploaded, which a workspace is not.
     has_weights: bool,
     total: usize,
@@ -104,6 +106,9 @@ struct Uses {
     calls: usize,
     latest_run: Option<usize>,
     latest_position: Option<usize>,
+    /// Its place among the addresses of its latest call, and whether that has changed.
+    argument: Option<usize>,
+    has_moved: bool,
 }
 
 impl Sequence<'_, '_> {
@@ -111,10 +116,13 @@ impl Sequence<'_, '_> {
         let (mut uses, mut has_arguments) = (FxHashMap::<u32, Uses>::default(), false);
         for (index, run) in runs.iter().enumerate() {
             for position in run.clone() {
-                for &address in self.lifetimes.named_by(self.events[position]) {
+                for (argument, &address) in self.lifetimes.named_by(self.events[position]).iter().enumerate() {
                     let it = uses.entry(address).or_default();
                     it.runs += usize::from(it.latest_run.replace(index) != Some(index));
-                    it.calls += usize::from(it.latest_position.replace(position) != Some(position));
+                    if it.latest_position.replace(position) != Some(position) {
+                        it.calls += 1;
+                        it.has_moved |= it.argument.replace(argument).is_some_and(|earlier| earlier != argument);
+                    }
                     has_arguments |= self.is_work(position);
                 }
             }
@@ -126,6 +134,7 @@ impl Sequence<'_, '_> {
                 sharing.private.push(address);
             } else if it.calls == it.runs && 4 * it.runs >= 3 * runs.len() {
                 sharing.constant += it.runs;
+                sharing.alternating += if it.has_moved { it.runs } else { 0 };
                 constants.push(address);
             }
         }
@@ -142,10 +151,13 @@ impl Sequence<'_, '_> {
 
     /// For repeats inside one run of an outer loop. Parts come back to their own memory in the `next` one.
     pub fn nature_inside(&self, runs: &[Span], next: &Span) -> Nature {
-        let Some(Sharing { private, constant, total, .. }) = self.sharing(runs) else { return Nature::Unknown };
+        let Some(Sharing { private, constant, alternating, total, .. }) = self.sharing(runs) else {
+            return Nature::Unknown;
+        };
         let next: FxHashSet<_> = self.events[next.clone()].iter().flat_map(|it| self.lifetimes.named_by(it)).collect();
         let own = private.iter().filter(|address| next.contains(address)).count();
-        if own >= constant.max(2) && 8 * own >= total { Nature::Parts } else { Nature::Steps }
+        let outnumbers_weights = own >= constant || own > constant - alternating;
+        if own >= 2 && outnumbers_weights && 8 * own >= total { Nature::Parts } else { Nature::Steps }
     }
 
     /// Whether the rest of `outer` runs a model of its own, and does not only report on the `inner` runs.
@@ -167,7 +179,7 @@ impl Sequence<'_, '_> {
     /// For repeats with no loop around them, which span `extent`. Parts have memory that is older than the loop or, if
     /// they are being set up, that is used after it.
     pub fn nature_alone(&self, runs: &[Span], extent: &Span) -> Nature {
-        let Some(Sharing { private, constant, has_weights, total }) = self.sharing(runs) else {
+        let Some(Sharing { private, constant, has_weights, total, .. }) = self.sharing(runs) else {
             return Nature::Unknown;
         };
         // Batches that were uploaded beforehand look much the same, so a program's main work needs more evidence.
