@@ -14,12 +14,16 @@ pub enum Action {
     BlockingUpload {
         is_pinned: bool,
     },
+    /// An asynchronous one from pinned memory. It is an `Upload` too.
+    PinnedUpload,
     /// A device-to-host copy, whether the host waits for it or not.
     Readback,
     /// A device-to-host copy that the host waits for.
     AwaitedReadback,
     /// A wait that covers the thread's latest launch, with no readback before the next one.
     Sync,
+    /// A wait from another line beside an `AwaitedReadback`, which would stall in its place. It has that one's site.
+    SyncBesideReadback,
     /// The host lets the device run dry. Several waits with nothing queued between them are one.
     Stall,
     Allocation,

@@ -36,6 +36,6 @@ pub use objects::{
 pub use process::{Failure, Moment, Observer, Obstacle, Process, Replay, Submitted, Suspect, Unreturned};
 pub use stacks::{Asker, Frame, Location, Mark, Site, Source, end_of, ownership, range_names};
 pub use streams::{Doubt, MissedWait, StreamName, StreamPosition};
-pub use timing::{DeviceTime, ELSEWHERE_NANOS, Fix, Idle, IdleCause, Prediction, Relation};
+pub use timing::{DeviceTime, ELSEWHERE_NANOS, Fix, Idle, IdleCause, NAMED_ELSEWHERE_NANOS, Prediction, Relation};
 pub use totals::{Activity, Exit, Identity, Tallies, Totals, Transfers, Unseen};
 pub use usage::{Figure, Watch};

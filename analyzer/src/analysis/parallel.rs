@@ -40,8 +40,8 @@ impl Part {
         let communicators = job.communicators();
         let mut unchecked = collective_mismatch::judge(&job, &communicators, &mut self.findings);
         unchecked.extend(hang::judge(&job, &communicators, &mut self.findings));
-        let findings = self.findings.finish(&self.totals.identities, traces);
         let devices = std::mem::take(&mut self.totals.devices);
+        let findings = self.findings.finish(&self.totals.identities, &time::slacks(&devices), traces);
         let mut report = summary::report(self.totals, &figures, self.peaks, options, findings);
         time::report(&mut report, devices);
         report.not_checked.extend(unjudged);

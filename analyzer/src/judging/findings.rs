@@ -1,6 +1,7 @@
 //! Collects findings, one a cause.
 
 use super::Rule;
+use super::loops::gain::{self, Gain, Slack};
 use super::ranks::{self, Ranks};
 use crate::report::{CallSite, Finding, Level, Rank, Related};
 use crate::words::{self, Noun};
@@ -39,6 +40,7 @@ struct Share {
     call: (u64, u64),
     /// The latest call that [`Findings::count_once`] counted.
     counted: Option<u64>,
+    gain: Option<Gain>,
 }
 
 #[derive(Default)]
@@ -46,7 +48,7 @@ pub struct Findings {
     entries: Vec<Entry>,
     causes: FxHashMap<u64, FindingId>,
     /// Those of the loop that is being judged.
-    pub remedies: Vec<super::loops::gain::Remedy>,
+    pub remedies: Vec<gain::Remedy>,
     pub probes: super::probe_list::ProbeList,
     pub instrumentation: super::instrumentation::Figures,
     pub job: super::job::Job,
@@ -285,6 +287,11 @@ impl Findings {
         &mut self.entries[id.0].finding
     }
 
+    /// What a fix would save in the process of `site`.
+    pub fn gain_mut(&mut self, id: FindingId, site: &Site) -> &mut Option<Gain> {
+        &mut self.entries[id.0].processes.entry((site.trace, site.origin.process)).or_default().gain
+    }
+
     /// Puts a failed call down to a finding's cause.
     pub fn follow(&mut self, id: FindingId, at: &Moment) {
         let entry = &mut self.entries[id.0];
@@ -292,9 +299,9 @@ impl Findings {
         entry.add_follower((at.site.function.to_string(), at.call.result_name()));
     }
 
-    pub fn finish(self, all: &Ranks, traces: &[PathBuf]) -> Vec<Finding> {
+    pub fn finish(self, all: &Ranks, slacks: &[Slack], traces: &[PathBuf]) -> Vec<Finding> {
         let entries = self.entries.into_iter().filter(|entry| entry.finding.count > 0);
-        let mut findings: Vec<_> = entries.map(|entry| entry.finish(all, traces)).collect();
+        let mut findings: Vec<_> = entries.map(|entry| entry.finish(all, slacks, traces)).collect();
         findings.sort_by_key(|it| (it.level, it.call.trace, it.call.pid, it.call.number));
         // A level's findings that have a gain stand together, where the first one was, largest first.
         let (mut position, mut firsts) = (0, FxHashMap::default());
@@ -336,8 +343,9 @@ impl Entry {
         self.processes.extend(later.processes);
     }
 
-    fn finish(self, all: &Ranks, traces: &[PathBuf]) -> Finding {
+    fn finish(self, all: &Ranks, slacks: &[Slack], traces: &[PathBuf]) -> Finding {
         let Self { mut finding, followers, follower_functions, doubtful, processes, .. } = self;
+        gain::conclude(&mut finding, &Vec::from_iter(processes.values().filter_map(|it| it.gain.as_ref())), slacks);
         if doubtful >= finding.count {
             finding.level = Level::Warn;
             finding

@@ -123,6 +123,8 @@ pub struct Straggler {
     pub device: i32,
     /// The least that any of them waits.
     pub others_wait_ns: u64,
+    /// How many more devices come as late.
+    pub equally_slow: usize,
 }
 
 /// One cause, and how often it occurred.

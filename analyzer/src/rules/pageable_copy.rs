@@ -62,10 +62,10 @@ impl Judge for State {
 }
 
 /// Such a copy takes no time until the readback is fixed, and then waits in its place.
-fn blocks_beside_readback(&per_run::Cause { subject, site, .. }: &per_run::Cause) -> bool {
-    let blocking = per_run::causes(subject, Action::BlockingUpload { is_pinned: false });
-    let is_same = |it: &per_run::Cause| it.site == site && it.unclear_repeats().is_none();
-    subject.has_per_run(Action::AwaitedReadback) && blocking.iter().any(is_same)
+fn blocks_beside_readback(cause: &per_run::Cause) -> bool {
+    cause.subject.has_per_run(Action::AwaitedReadback)
+        && cause.beside(Action::BlockingUpload { is_pinned: false }).is_some()
+        && cause.unclear_repeats().is_none()
 }
 
 fn describe(cause: &per_run::Cause) -> Finding {

@@ -83,7 +83,13 @@ fn describe(cause: &per_run::Cause) -> Finding {
         }
     };
     let each = format!("{} and {}", words::count(cause.count_per_run(), "copy"), words::size(cause.bytes_per_run()));
-    let notes = vec![cause.runs_note(&each), why];
+    let mut notes = vec![cause.runs_note(&each), why];
+    if let Some((_, sync)) = cause.beside(Action::SyncBesideReadback).and_then(|it| it.example.wait.as_ref()) {
+        let place = sync.source.as_ref().and_then(|it| it.location()).map(|it| words::file_and_line(&it));
+        notes.extend(
+            place.map(|it| format!("`{}` at {it} waits beside it, so a fix must remove that too", sync.function)),
+        );
+    }
     let launches = (cause.subject.it.launches.total + cause.track.hits / 2) / cause.track.hits;
     let details = json!({
         "spans_with_readback": cause.track.hits, "bytes_per_run": cause.bytes_per_run(),

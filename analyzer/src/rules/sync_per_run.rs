@@ -49,12 +49,14 @@ impl Judge for State {
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
         let reads_back = subject.has_per_run(Action::AwaitedReadback);
         for action in [Action::Sync, Action::BlockingUpload { is_pinned: true }] {
+            let is_copy = action != Action::Sync;
             // Without call sites, a loop's waits and its readbacks are one cause.
-            let is_own_cause =
-                |cause: &per_run::Cause| if reads_back { cause.site.is_some() } else { subject.outlasts_warm_up() };
+            let is_own_cause = |cause: &per_run::Cause| match reads_back {
+                true => cause.site.is_some() || is_copy,
+                false => subject.outlasts_warm_up(),
+            };
             let causes = per_run::causes(subject, action).into_iter();
             for cause in causes.filter(|it| it.unclear_repeats().is_none() && is_own_cause(it)) {
-                let is_copy = action != Action::Sync;
                 let copying = if is_copy { 0 } else { subject.host_nanos(Action::Upload, cause.site) };
                 let remedy = (Fix::Syncs(cause.site), cause.track.wait_nanos.saturating_add(copying));
                 cause.record(&RULE, remedy, findings, || describe(&cause, reads_back, is_copy));

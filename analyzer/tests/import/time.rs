@@ -142,9 +142,9 @@ fn idle_time_adds_up_and_has_a_cause_and_a_place() {
         it.upload();
     }));
     let causes = Vec::from_iter(report.idle.iter().map(|it| it.cause));
-    assert_eq!(causes, [IdleCause::Host, IdleCause::Launch, IdleCause::Wait, IdleCause::Copy]);
+    assert_eq!(causes, [IdleCause::Host, IdleCause::Launch, IdleCause::Host, IdleCause::Wait, IdleCause::Copy]);
     let place = |index: usize| (&*report.idle[index].location.as_ref().unwrap().function, report.idle[index].when);
-    assert_eq!([place(0), place(2)], [("decode", Relation::During), ("aten::item", Relation::After)]);
+    assert_eq!([place(0), place(2), place(3)], [("decode", Relation::During), ("shuffle", Relation::During), ("aten::item", Relation::After)]);
     let device = &report.devices[0];
     assert_eq!(device.busy_ns, 10 * 12 * 100_000);
     assert_eq!(report.idle.iter().map(|it| it.ns).sum::<u64>(), device.span_ns - device.busy_ns);
@@ -167,8 +167,8 @@ fn overlapping_work_counts_once_and_the_least_busy_device_is_given() {
 
 #[test]
 fn the_rank_whose_collectives_are_shortest_is_the_one_that_the_others_wait_for() {
-    let straggler = |waits: [u64; 3]| {
-        let files = [0, 1, 2].map(|rank| {
+    let straggler = |waits: [u64; 4]| {
+        let files = [0, 1, 2, 3].map(|rank| {
             let trace = steps(10, |it| {
                 it.compute(5);
                 it.launch("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)");
@@ -180,9 +180,88 @@ fn the_rank_whose_collectives_are_shortest_is_the_one_that_the_others_wait_for()
         let paths = files.each_ref().map(|it| it.path().to_owned());
         let report = cuvet_analyzer::analyze(&paths, &Options::default(), NonZeroUsize::MIN).unwrap().report;
         assert!(report.devices.iter().all(|it| it.busy_ns - it.only_collectives_ns == 5_000_000));
-        report.straggler.map(|it| (it.rank, it.others_wait_ns))
+        report.straggler.map(|it| (it.rank, it.equally_slow, it.others_wait_ns))
     };
-    assert_eq!([straggler([300, 0, 200]), straggler([5, 0, 3])], [Some((Some(1), 2_000_000)), None]);
+    assert_eq!(straggler([300, 0, 200, 200]), Some((Some(1), 0, 2_000_000)));
+    assert_eq!(straggler([300, 2, 0, 200]), Some((Some(2), 1, 2_000_000)));
+    assert_eq!([straggler([5, 0, 3, 0]), straggler([300, 0, 0, 0])], [None, None]);
+}
+
+/// Two ranks that load for so many microseconds, compute, reduce, and may read the loss.
+fn ranks(loading: [u64; 2], reads: [bool; 2]) -> [Trace; 2] {
+    let mut ranks = [Trace::default(), Trace::default()];
+    for number in 0..60 {
+        let ready = |rank: usize| (ranks[rank].now + loading[rank]).max(ranks[rank].idle_at) + 5100;
+        let reduced = ready(0).max(ready(1)) + 100;
+        for (rank, trace) in ranks.iter_mut().enumerate() {
+            trace.step(number, |it| {
+                it.load(loading[rank]);
+                it.compute(50);
+                let start = it.idle_at;
+                it.launch("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevComm*)");
+                (it.events.last_mut().unwrap()["dur"], it.idle_at) = ((reduced - start).into(), reduced);
+                reads[rank].then(|| it.item());
+            });
+        }
+    }
+    ranks
+}
+
+#[test]
+fn a_gain_is_the_whole_jobs_in_any_order_of_its_traces() {
+    for (loading, reads, is_large) in [([200, 6000], [true, true], true), ([8000, 20_000], [true, false], false)] {
+        let (faulty, fixed) = (ranks(loading, reads), ranks(loading, [false; 2]));
+        let file = |rank: usize| {
+            file_of(faulty[rank].json().replacen('{', &format!("{{\"distributedInfo\": {{\"rank\": {rank}}},"), 1))
+        };
+        for files in [[0, 1].map(file), [1, 0].map(file)] {
+            let paths = files.each_ref().map(|it| it.path().to_owned());
+            let report = cuvet_analyzer::analyze(&paths, &Options::default(), NonZeroUsize::MIN).unwrap().report;
+            let (gain, saved) = (figure(&report.findings[0], "gain_share"), saved(&faulty[1], &fixed[1]));
+            assert!((gain - saved).abs() < 0.03 && (gain > 0.3) == is_large, "{gain}, not {saved}");
+        }
+    }
+}
+
+#[test]
+fn each_range_between_two_launches_gets_its_share_of_the_idle_time() {
+    let report = report(&Trace::of(10, |trace, number| {
+        trace.step(number, |it| {
+            for (name, micros) in [("load", 3000), ("augment", 2500), (&format!("shard{}", number % 2), 2000)] {
+                it.inside("user_annotation", name, |it| it.now += micros);
+            }
+            it.compute(1);
+        })
+    }));
+    let ranges = report.idle.iter().take(3).map(|it| it.location.as_ref().unwrap().range.as_deref().unwrap());
+    assert_eq!(Vec::from_iter(ranges), ["load", "augment", "shard…"]);
+}
+
+#[test]
+fn a_short_loader_is_named_and_no_graph_removes_it() {
+    let report = report(&steps(100, |it| {
+        it.load(450);
+        it.compute(1);
+    }));
+    assert_eq!(report.idle[0].location.as_ref().unwrap().range.as_deref(), Some("DataLoader"));
+    assert_eq!(rules(&report), [""; 0]);
+}
+
+#[test]
+fn a_wait_beside_a_readback_is_named_as_part_of_its_fix() {
+    for is_first in [true, false] {
+        let synchronize =
+            |it: &mut Trace| it.inside("python_function", "train.py(8): main", |it| it.wait("cudaDeviceSynchronize"));
+        let report = report(&steps(20, |it| {
+            it.compute(10);
+            is_first.then(|| synchronize(it));
+            it.inside("python_function", "train.py(9): main", Trace::item);
+            (!is_first).then(|| synchronize(it));
+        }));
+        assert_eq!(rules(&report), ["readback-per-run"]);
+        let note = "`cudaDeviceSynchronize` at train.py:8 waits beside it, so a fix must remove that too";
+        assert!(report.findings[0].notes.iter().any(|it| it == note), "{:?}", report.findings[0].notes);
+    }
 }
 
 #[test]

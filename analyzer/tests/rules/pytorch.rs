@@ -146,3 +146,15 @@ fn an_upload_inside_a_module_is_not_the_loaders() {
     let inside = "train.py:12:main > /site-packages/torch/nn/modules/module.py:9:_call_impl > model.py:5:forward";
     assert!(help(inside).contains("register_buffer"));
 }
+
+#[test]
+fn an_upload_of_pinned_memory_only_lacks_non_blocking() {
+    let upload = |p: &mut Program, device| {
+        let host = p.alloc_at(1 << 45, 64, cuvet_traces::Memory::Pinned);
+        p.at("train.py:12:main > torch::autograd::THPVariable_cuda").htod_async(device, host, 64, 0);
+        p.sync(0);
+    };
+    let report = looping(|_| {}, upload).report();
+    let finding = report.findings.iter().find(|it| it.rule == "sync-per-run").unwrap();
+    assert!(finding.help.starts_with("the source is pinned already"), "{}", finding.help);
+}

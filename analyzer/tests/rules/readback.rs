@@ -97,7 +97,7 @@ fn every_kind_of_wait_that_covers_the_copy_counts() {
         |p, _| p.sync(0),
         |p, _| p.sync_context(),
         |p, t| p.sync_event(EVENT + t.step % 2),
-        |p, t| p.htod(t.device, t.pinned, 4),
+        |p, t| p.htod(t.device, HEAP, 4),
         // A polling loop that is mostly lucky.
         |p, t| {
             (t.step % 7 == 0).then(|| p.failing(NotReady).query(EVENT + t.step % 2));

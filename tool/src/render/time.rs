@@ -53,7 +53,8 @@ pub fn rows(report: &Report, place: impl Fn(&Location) -> String) -> Vec<(&'stat
     }
     rows.extend(report.straggler.as_ref().map(|it| {
         let (who, waited) = (whose(it.pid, it.rank, it.device), time(it.others_wait_ns));
-        ("straggler", format!("{who}: each of the others waits {waited} or more for it in collectives"))
+        let more = if it.equally_slow > 0 { format!(", and {} more as slow", it.equally_slow) } else { String::new() };
+        ("straggler", format!("{who}{more}: each of the others waits {waited} or more for it in collectives"))
     }));
     rows
 }

@@ -92,6 +92,9 @@ impl Process {
         let novelty = self.usage.upload((site, context), transfer, (bytes, reads_later), &self.memory);
         let tally = Tally::once(bytes, step.call.duration);
         self.tell_loops(Action::Upload, site, tally, (None, Some(transfer.dst.address)));
+        if reads_later {
+            self.tell_loops(Action::PinnedUpload, site, tally, (None, None));
+        }
         match novelty {
             // They are a launch's arguments by another road, and no data that could stay on the device.
             _ if site.has(Mark::Foreach) => {}

@@ -91,6 +91,16 @@ struct SinceLaunch {
     polled: Vec<(u64, u64)>,
 }
 
+/// `None` if `sync` is the readback's own wait, or stands on its line.
+fn beside(readback: &Occurrence, sync: &Site) -> Option<(Action, Occurrence)> {
+    let (blocking, wait) = readback.wait.as_ref()?;
+    let wait = (sync.key() != readback.site.key() && sync.key() != wait.key()).then(|| (*blocking, sync.clone()));
+    Some((
+        Action::SyncBesideReadback,
+        Occurrence { site: readback.site.clone(), tally: Tally::once(0, 0), wait: Some(wait?) },
+    ))
+}
+
 impl Thread {
     /// Takes a wait that has left the device without work of this thread's.
     fn sync(&mut self, site: &Site, wait_nanos: u64, found: &mut Found) {
@@ -105,7 +115,7 @@ impl Thread {
                 let tally = Tally { wait_nanos: mem::take(&mut since_launch.unclaimed_nanos), ..Tally::default() };
                 found.push((Action::AwaitedReadback, Occurrence { tally, ..readback.clone() }));
             }
-            Some(_) => {}
+            Some(readback) => found.extend(beside(readback, site)),
             None => {
                 let (tally, has_room) = (Tally::once(0, wait_nanos), since_launch.syncs.len() < SYNC_LIMIT);
                 let cause = |site: &Site| site.source.as_ref().map(|it| it.cause());
@@ -331,7 +341,8 @@ impl Waits {
                 let occurrence = Occurrence { site: readback.site, tally: readback.tally, wait };
                 self.found.push((Action::AwaitedReadback, occurrence.clone()));
                 self.awaited_without_launches += u64::from(latest_call == 0);
-                since_launch.syncs.retain(|it| it.1);
+                let syncs = since_launch.syncs.extract_if(.., |it| !it.1);
+                self.found.extend(syncs.filter_map(|(sync, _)| beside(&occurrence, &sync.site)));
                 has_stalled = true;
                 since_launch.readback = Some(occurrence);
                 if asks && maker.habit == Habit::Unknown {

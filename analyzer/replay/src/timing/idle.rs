@@ -1,6 +1,6 @@
 //! Sums up each device's busy time, and gives each gap in it a cause.
 
-use super::log::{Entry, Execution, Role};
+use super::log::{Elsewhere, Entry, Execution, Role};
 use super::{ELSEWHERE_NANOS, WorkKind};
 use crate::stacks::{Location, Source};
 use indexmap::IndexMap;
@@ -176,28 +176,55 @@ impl Device {
         self.lost_lead.1 -= lost;
         let is_fresh = stall.is_some_and(|it| it.is_fresh);
         match (&entry.elsewhere, stall) {
-            (Some(it), _) if late >= ELSEWHERE_NANOS || !is_fresh => {
-                let name = it.function.as_ref().or(it.range.as_ref());
-                let is_named = it.source.is_some() || it.function.is_some();
-                let (when, source, call) = match is_named {
-                    true => (Relation::During, &it.source, it.function.as_ref()),
-                    false => (Relation::Before, &entry.site.source, Some(&entry.site.function)),
-                };
-                // Programs number their ranges.
-                let name = name.map(|it| it.trim_end_matches(|it: char| it.is_ascii_digit()).into());
-                let location = || {
-                    let location = source.as_ref().and_then(|it| it.location());
-                    if is_named { location } else { in_range(location, it.range.as_deref()) }
-                };
-                self.book(IdleCause::Host, late, Some(((when, key_of(source), name), &location, call)));
+            (Some(named), _) if late >= ELSEWHERE_NANOS || !is_fresh || !named.is_empty() => {
+                let (mut left, mut weight) = (late, named.iter().map(|it| u128::from(it.nanos())).sum::<u128>());
+                for it in named {
+                    let nanos = (u128::from(left) * u128::from(it.nanos()) / weight.max(1)) as u64;
+                    (left, weight) = (left - nanos, weight - u128::from(it.nanos()));
+                    self.book_elsewhere(nanos, it, entry);
+                }
+                self.book_elsewhere(left, &Elsewhere::default(), entry);
             }
             (_, Some(stall)) => {
-                let own = if is_fresh { late } else { lost };
+                // A device that was idle long before the wait began has had no work while the host served another.
+                let earlier = stall.longest.start.saturating_sub(from).min(late);
+                let earlier = if earlier >= ELSEWHERE_NANOS { earlier } else { 0 };
+                let own = if is_fresh { late - earlier } else { lost.min(late - earlier) };
+                self.book_elsewhere(earlier, &Elsewhere::default(), entry);
                 self.book_at(cause_of(stall.longest), own, stall.longest, Relation::After);
-                self.book_at(IdleCause::Launch, late - own, entry, Relation::During);
+                self.book_at(IdleCause::Launch, late - earlier - own, entry, Relation::During);
             }
             _ => self.book_at(IdleCause::Launch, late, entry, Relation::During),
         }
+    }
+
+    /// What has no place of its own is put before `entry`.
+    fn book_elsewhere(&mut self, nanos: u64, it: &Elsewhere, entry: &Entry) {
+        let name = it.function.as_ref().or(it.range.as_ref());
+        let is_named = it.source.is_some() || it.function.is_some();
+        let (when, source, call) = match is_named {
+            true => (Relation::During, &it.source, it.function.as_ref()),
+            false => (Relation::Before, &entry.site.source, Some(&entry.site.function)),
+        };
+        let name = name.map(|it| without_number(it).into());
+        let location = || {
+            let location = source.as_ref().and_then(|it| it.location());
+            if is_named { location } else { in_range(location, it.range.as_deref()) }
+        };
+        let place = (when, key_of(source), name);
+        let known = self.idle.get_mut(&(IdleCause::Host, Some(place.clone()))).and_then(|it| it.location.as_mut());
+        if let Some(Location { range: Some(range), function, .. }) = known.filter(|_| nanos > 0)
+            && location()
+                .and_then(|it| it.range)
+                .is_some_and(|it| it != *range && without_number(&it) == without_number(range))
+        {
+            let both = format!("{}…", without_number(range));
+            if function == range {
+                function.clone_from(&both);
+            }
+            *range = both;
+        }
+        self.book(IdleCause::Host, nanos, Some((place, &location, call)));
     }
 
     fn book_at(&mut self, cause: IdleCause, nanos: u64, Entry { site, .. }: &Entry, when: Relation) {
@@ -254,6 +281,11 @@ fn elsewhere(cause: IdleCause) -> Idle {
 
 fn cause_of(stall: &Entry) -> IdleCause {
     if stall.role.is_upload() || stall.role == Role::UploadWait { IdleCause::Copy } else { IdleCause::Wait }
+}
+
+/// Programs number their ranges.
+fn without_number(name: &str) -> &str {
+    name.trim_end_matches(|it: char| it.is_ascii_digit())
 }
 
 fn key_of(source: &Option<Rc<Source>>) -> u64 {

@@ -1,6 +1,6 @@
 //! The latest calls that gave the device work or held up the host, and the device's records of that work.
 
-use super::{ELSEWHERE_NANOS, WorkKind};
+use super::{ELSEWHERE_NANOS, NAMED_ELSEWHERE_NANOS, WorkKind};
 use crate::stacks::{Site, Source};
 use std::ops::Range;
 use std::rc::Rc;
@@ -59,7 +59,7 @@ pub(crate) struct Elsewhere {
 }
 
 impl Elsewhere {
-    fn nanos(&self) -> u64 {
+    pub(super) fn nanos(&self) -> u64 {
         self.time.end.saturating_sub(self.time.start)
     }
 }
@@ -77,8 +77,9 @@ pub(super) struct Entry {
     pub is_timed: bool,
     pub awaits: Option<u64>,
     pub is_staged: bool,
-    /// Set if the host was long in getting here from the submission before.
-    pub elsewhere: Option<Box<Elsewhere>>,
+    /// Set if the host was long in getting here from the submission before. It is empty unless what has a name
+    /// took at least half of that time.
+    pub elsewhere: Option<Box<[Elsewhere]>>,
 }
 
 impl Entry {
@@ -106,8 +107,8 @@ pub(super) struct Log {
     pub executions: Vec<Execution>,
     /// When the latest submission returned, and how long the host has waited for the device since.
     latest: Option<(u64, u64)>,
-    /// The longest since then.
-    elsewhere: Option<Elsewhere>,
+    /// Those since then. None lies inside another.
+    elsewhere: Vec<Elsewhere>,
     ranges: Vec<(u64, Rc<str>, u64)>,
 }
 
@@ -138,19 +139,27 @@ impl Log {
         self.entries.push(entry);
     }
 
-    /// It has a name if one thing took at least half of it.
-    fn elsewhere_until(&mut self, now: u64) -> Option<Box<Elsewhere>> {
-        let named = self.elsewhere.take();
+    fn elsewhere_until(&mut self, now: u64) -> Option<Box<[Elsewhere]>> {
+        let mut named = std::mem::take(&mut self.elsewhere);
         self.ranges.clear();
         let (since, waited) = self.latest?;
         let nanos = now.saturating_sub(since).saturating_sub(waited);
-        let named = named.filter(|it| it.time.end <= now && it.nanos() >= nanos / 2);
-        (nanos >= ELSEWHERE_NANOS).then(|| Box::new(named.unwrap_or_default()))
+        named.retain(|it| it.time.end <= now);
+        match named.iter().map(Elsewhere::nanos).fold(0, u64::saturating_add) {
+            total if total >= (nanos / 2).max(NAMED_ELSEWHERE_NANOS) => Some(named.into()),
+            _ => (nanos >= ELSEWHERE_NANOS).then(Box::default),
+        }
     }
 
-    pub fn note(&mut self, elsewhere: Elsewhere) {
-        if self.elsewhere.as_ref().is_none_or(|known| elsewhere.nanos() > known.nanos()) {
-            self.elsewhere = Some(elsewhere);
+    pub fn note(&mut self, new: Elsewhere) {
+        let overlaps = |it: &Elsewhere| it.time.start < new.time.end && new.time.start < it.time.end;
+        if !self.elsewhere.iter().any(|it| overlaps(it) && it.nanos() >= new.nanos()) {
+            self.elsewhere.retain(|it| !overlaps(it));
+            self.elsewhere.push(new);
+        }
+        if self.elsewhere.len() > RANGE_LIMIT {
+            self.elsewhere.sort_by_key(|it| std::cmp::Reverse(it.nanos()));
+            self.elsewhere.truncate(RANGE_LIMIT / 2);
         }
     }
 

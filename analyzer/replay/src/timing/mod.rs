@@ -20,6 +20,8 @@ use std::ops::Range;
 
 /// A host that takes this long from one submission to the next is doing something other than launching.
 pub const ELSEWHERE_NANOS: u64 = 500_000;
+/// So is one that takes this long, if it is mostly in ranges or operators that launch nothing.
+pub const NAMED_ELSEWHERE_NANOS: u64 = 100_000;
 /// The calls of a segment. The log holds as many again, since a device time comes later than its call.
 const SEGMENT_CALLS: usize = 1 << 15;
 /// With more than this many segments, every second one is dropped.

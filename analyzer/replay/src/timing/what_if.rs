@@ -38,7 +38,9 @@ impl Fix {
         match self {
             Self::Readbacks(cause) => call.role == Role::Readback && is_at(cause),
             Self::Syncs(cause) => is_sync && is_at(cause),
-            Self::Stalls => is_sync || call.role == Role::Readback,
+            Self::Stalls => {
+                matches!(call.role, Role::Sync | Role::UploadWait | Role::Readback) || is_sync && !call.blocks
+            }
             Self::PageableUploads(cause) => {
                 call.blocking_upload.unwrap_or(call.role) == Role::PageableUpload && is_at(cause)
             }

@@ -2,7 +2,7 @@
 
 use super::{Translator, index_of};
 use crate::input::profile::{Profile, Span, SpanKind, Thread, Time, nanos_between};
-use cuvet_replay::ELSEWHERE_NANOS;
+use cuvet_replay::{ELSEWHERE_NANOS, NAMED_ELSEWHERE_NANOS};
 use cuvet_traces::Fact;
 use rustc_hash::FxHashMap;
 use std::ops::ControlFlow::{self, Continue};
@@ -21,7 +21,9 @@ impl Finder {
 
     /// Whether the span is long, lies between two of its thread's calls, and is inside no other such span.
     fn begins_stretch(&mut self, span: &Span) -> bool {
-        let is_long = span.kind != SpanKind::Step && nanos_between(span.start, span.end) >= ELSEWHERE_NANOS;
+        // A graph does away with the Python between two launches too.
+        let least = if span.kind == SpanKind::Python { ELSEWHERE_NANOS } else { NAMED_ELSEWHERE_NANOS };
+        let is_long = span.kind != SpanKind::Step && nanos_between(span.start, span.end) >= least;
         let Some((calls, reached)) = is_long.then(|| self.0.get_mut(&span.thread)).flatten() else { return false };
         let next = calls.partition_point(|&it| it < span.start);
         let begins = span.start >= *reached && next > 0 && calls.get(next).is_some_and(|&it| it >= span.end);

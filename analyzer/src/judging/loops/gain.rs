@@ -2,6 +2,7 @@
 
 use super::Subject;
 use crate::judging::findings::{FindingId, Findings};
+use crate::report::Finding;
 use crate::words;
 use cuvet_replay::{Action, Fix, Prediction};
 use serde_json::{Value, json};
@@ -19,6 +20,24 @@ pub struct Remedy {
     pub fix: Fix,
     /// The host's time in the calls that the fix removes.
     pub host_nanos: u64,
+}
+
+/// What a fix would save in one process, if no other held it up.
+pub struct Gain {
+    /// Its pid and rank.
+    process: (u32, Option<u32>),
+    share: Option<f64>,
+    is_bound: bool,
+    of_all: Option<f64>,
+    after: Value,
+    loop_nanos: u64,
+    notes: Vec<String>,
+}
+
+/// The share of its time for which a rank waits for others in collectives.
+pub struct Slack {
+    pub process: (u32, Option<u32>),
+    pub share: f64,
 }
 
 impl Subject<'_> {
@@ -74,12 +93,12 @@ impl Subject<'_> {
 pub fn add(subject: &Subject, findings: &mut Findings) {
     let remedies = std::mem::take(&mut findings.remedies);
     let fixes = Vec::from_iter(remedies.iter().map(|it| it.fix));
-    let Some(first) = fixes.first() else { return };
+    let Some((first, site)) = fixes.first().zip(subject.it.body.sites.first()) else { return };
     let predicted = |fixes: &[Fix]| subject.predict(fixes).filter(|it| it.fixed_calls > 0);
     let of_all = predicted(&fixes).map(|it| (it.gain_share(), false));
     let of_all = of_all.or_else(|| Some((subject.bound(remedies.iter())?, true)));
     for (index, remedy) in remedies.iter().enumerate() {
-        if findings.get_mut(remedy.finding).details.get("gain_share").is_some() {
+        if findings.gain_mut(remedy.finding, site).is_some() {
             continue;
         }
         let prediction = predicted(&[remedy.fix]);
@@ -103,13 +122,38 @@ pub fn add(subject: &Subject, findings: &mut Findings) {
             let all = if fixes.len() == 2 { "both".to_owned() } else { format!("all {}", fixes.len()) };
             notes.push(format!("fixing {all} findings of this loop would save {share}"));
         }
-        let finding = findings.get_mut(remedy.finding);
-        finding.notes.append(&mut notes);
-        let details = &mut finding.details;
-        (details["gain_share"], details["gain_is_bound"]) = (share.into(), prediction.is_none().into());
-        details["gain_ns"] = share.map(|it| (it * subject.it.nanos() as f64) as u64).into();
-        (details["gain_after"], details["gain_share_of_all"]) = (after, of_all.map(|it| it.0).into());
+        let (process, loop_nanos) = ((site.origin.pid, subject.process.rank), subject.it.nanos());
+        let (is_bound, of_all) = (prediction.is_none(), of_all.map(|it| it.0));
+        *findings.gain_mut(remedy.finding, site) =
+            Some(Gain { process, share, is_bound, of_all, after, loop_nanos, notes });
     }
+}
+
+/// Gives a finding the gain of the whole job, which goes no faster than its slowest rank.
+pub fn conclude(finding: &mut Finding, gains: &[&Gain], slacks: &[Slack]) {
+    let share = |it: &Gain| it.share.unwrap_or(0.0);
+    let Some(largest) = gains.iter().rev().max_by(|a, b| share(a).total_cmp(&share(b))) else { return };
+    let own = |rank: &Slack| gains.iter().find(|it| it.process == rank.process);
+    let reach = |rank: &Slack| rank.share + own(rank).map_or(0.0, |it| share(it));
+    let is_coupled = !largest.is_bound && slacks.iter().any(|it| own(it).is_some());
+    let slowest = slacks.iter().filter(|_| is_coupled).min_by(|a, b| reach(a).total_cmp(&reach(b)));
+    let held_up;
+    let gain = match slowest.map(|rank| (rank, own(rank))) {
+        None => largest,
+        Some((rank, Some(own))) if rank.share < NEGLIGIBLE => own,
+        Some((rank, _)) => {
+            let who = rank.process.1.map_or(format!("process {}", rank.process.0), |it| format!("rank {it}"));
+            let saved = words::percent(reach(rank));
+            let notes = vec![format!("a fix would save {saved} of the loop's time, as {who} holds the others up")];
+            held_up = Gain { share: Some(reach(rank)), of_all: None, after: Value::Null, notes, ..**largest };
+            &held_up
+        }
+    };
+    finding.notes.extend_from_slice(&gain.notes);
+    let details = &mut finding.details;
+    (details["gain_share"], details["gain_is_bound"]) = (gain.share.into(), gain.is_bound.into());
+    details["gain_ns"] = gain.share.map(|it| (it * gain.loop_nanos as f64) as u64).into();
+    (details["gain_after"], details["gain_share_of_all"]) = (gain.after.clone(), gain.of_all.into());
 }
 
 /// If a fix gains far more after others: the one that it mostly waits for, if there is one, and its gain then.

@@ -35,6 +35,12 @@ impl<'a> Cause<'a> {
         &self.track.example
     }
 
+    /// Another action of its call site, if that is per run too.
+    pub fn beside(&self, action: Action) -> Option<&'a Track> {
+        let (_, track) = self.subject.it.tracks_by_site(action).find(|(site, _)| Some(*site) == self.site)?;
+        self.subject.is_per_run(track).then_some(track)
+    }
+
     pub fn count_per_run(&self) -> u64 {
         self.track.count.reached_by(self.subject.quorum_of(self.track))
     }
@@ -89,7 +95,8 @@ impl<'a> Cause<'a> {
     /// Names the operation that makes the host wait, and gives the framework's fix, where the stack tells them.
     pub fn name_operation(&self, finding: &mut Finding, reads_back: bool) {
         let Some(operation) = Operation::of(finding).map(Operation::name) else { return };
-        if let Some(help) = super::advice(finding, library_of(&self.example().site).as_ref(), reads_back) {
+        let (library, is_pinned) = (library_of(&self.example().site), self.beside(Action::PinnedUpload).is_some());
+        if let Some(help) = super::advice(finding, library.as_ref(), reads_back, is_pinned) {
             finding.help = help.to_owned();
         }
         finding.message = format!("{operation} makes the host wait for the GPU in {}", self.when());

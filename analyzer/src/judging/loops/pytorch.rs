@@ -82,6 +82,7 @@ const FETCH: &str = "keep the results on the device and copy them once after the
                      `.to(\"cpu\", non_blocking=True)` and wait for an event one step later";
 const PIN: &str = "an upload from pageable memory waits for the GPU; use `DataLoader(..., pin_memory=True)` or \
                    `.pin_memory()`, and copy with `non_blocking=True`";
+const NON_BLOCKING: &str = "the source is pinned already; copy it with `non_blocking=True`";
 const CONSTANT: &str = "this uploads from pageable memory, which waits for the GPU; make the tensor once before the loop, \
                         or on the device with `torch.full` or `torch.arange`, or upload it with `.pin_memory()` and \
                         `non_blocking=True`";
@@ -104,7 +105,13 @@ const IN_LIBRARY: &str = "the library does this, at the line shown; look there f
                           it with an `[[allow]]` in cuvet.toml";
 
 /// PyTorch's fix for a readback or, without `reads_back`, for a wait. `library` is the line inside a library that did it.
-pub fn advice(finding: &Finding, library: Option<&Location>, reads_back: bool) -> Option<&'static str> {
+/// `is_pinned` is for the source of an upload.
+pub fn advice(
+    finding: &Finding,
+    library: Option<&Location>,
+    reads_back: bool,
+    is_pinned: bool,
+) -> Option<&'static str> {
     use Operation::*;
     let operation = Operation::of(finding)?;
     let inside = |part: &str| library.and_then(|it| it.file.as_ref()).is_some_and(|file| file.contains(part));
@@ -117,6 +124,7 @@ pub fn advice(finding: &Finding, library: Option<&Location>, reads_back: bool) -
         _ if inside("torch/optim/") && reads_back => OPTIMIZER,
         Condition if inside("transformers/trainer.py") => NAN_FILTER,
         _ if is_copy && !reads_back && inside("accelerate/") => TRAINER_UPLOAD,
+        _ if is_copy && !reads_back && is_pinned => NON_BLOCKING,
         _ if is_copy && !reads_back && finding.stack.iter().any(|it| is_in(it, "nn/modules/module.py")) => IN_FORWARD,
         _ if is_copy && !reads_back => PIN,
         _ if library.is_some() && !inside("torch/") => IN_LIBRARY,
