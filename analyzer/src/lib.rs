@@ -33,7 +33,7 @@ pub use judging::Rule;
 pub use options::{Options, RangeSettings};
 pub use report::{Allocations, LoopReport, LoopRole, PerRun, Residency, Savings};
 pub use report::{CallSite, Finding, Level, NotChecked, Probe, Rank, Related, Report, Summary, Unfinished, Verdict};
-pub use report::{Coalescing, Instrumentation, KernelReport, Uninstrumented};
+pub use report::{Coalescing, Counter, Instrumentation, KernelReport, RecordPlace, Uninstrumented};
 pub use report::{PeakHolder, PeakPart, PeakUse, Straggler};
 pub use rules::RULES;
 #[doc(inline)]

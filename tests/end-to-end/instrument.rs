@@ -62,15 +62,6 @@ fn trace_gives_sectors_a_request_for_each_line() {
 }
 
 #[test]
-fn a_full_buffer_drops_requests_counts_them_and_is_used_again() {
-    let (_, report) = instrumented(&with_program("body"), &["trace", "--probe-records", "2"], &["./body", "", STRIDED]);
-    let all = &report["instrumentation"];
-    let logged: u64 =
-        all["kernels"][0]["accesses"].as_array().unwrap().iter().map(|it| it["requests"].as_u64().unwrap()).sum();
-    assert_eq!((logged, &all["dropped_requests"], &all["kernels"][0]["instructions"]), (6, &json!(18), &Value::Null));
-}
-
-#[test]
 fn the_example_tools_records_reach_the_trace() {
     let bench = with_program("body");
     let saved_on_windows = format!("\u{feff}{}", std::fs::read_to_string(EXAMPLE).unwrap().replace('\n', "\r\n"));
@@ -108,12 +99,19 @@ fn wrong_options_are_refused_before_the_command_runs() {
     let bench = with_program("body");
     std::fs::write(bench.path("empty.ptx"), ".version 7.0").unwrap();
     std::fs::write(bench.path("short.ptx"), ".func cuvet_at_entry(.param .b64 context) { ret; }").unwrap();
+    std::fs::write(bench.path("typo.ptx"), ".func cuvet_at_instruction_branch() { ret; }").unwrap();
+    std::fs::write(bench.path("mangled.ptx"), ".func _Z24cuvet_at_instruction_braPvjjjj() { ret; }").unwrap();
     for (options, complaint) in [
         (&["--instrument", "memchek"][..], "there is no tool `memchek`; list memcheck"),
         (&["--instrument", "absent.ptx"], "the tool absent.ptx cannot be used"),
         (&["--instrument", "empty.ptx"], "defines none of"),
         (&["--instrument", "short.ptx"], "takes parameters of [8, 4] bytes"),
         (&["--instrument", "count", "--kernel", "("], "--kernel"),
+        (&["--instrument", "typo.ptx"], "names no PTX opcode"),
+        (&["--instrument", "mangled.ptx"], "declare it extern"),
+        (&["--instrument", "count", "--launches", "5"], "write it as 10..20"),
+        (&["--instrument", "count", "--launches", "5..5"], "ends before B"),
+        (&["--instrument", "count", "--sample", "0"], "--sample"),
         (&["--kernel", "probe"], "--instrument"),
     ] {
         let refused = bench.cuvet(&[&["record"], options, &["--", "touch", "ran"]].concat());

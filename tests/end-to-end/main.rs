@@ -41,4 +41,5 @@ mod signatures;
 mod stacks;
 mod surroundings;
 mod tampering;
+mod tools;
 mod worker_readback;

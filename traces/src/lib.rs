@@ -7,6 +7,8 @@ mod hot;
 #[doc(hidden)]
 pub mod interval_map;
 mod kernel_code;
+#[doc(hidden)]
+pub mod launch_range;
 pub mod library;
 mod op;
 mod pool_change;

@@ -5,7 +5,8 @@
 use serde::{Deserialize, Serialize};
 
 /// `kernel` numbers a process's instrumented kernels, `launch` their launches and graph nodes, and `site` the places
-/// in a kernel where probes run. What the device found comes just before the first wait or failed call after it.
+/// in a kernel where probes run. What the device found comes just before the first wait or failed call after it; but
+/// warps, records and counters come as they are read, on a thread of cuvet's, and may precede their launch's call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -39,12 +40,37 @@ pub enum Probe<'a> {
         writes: bool,
         addresses: Vec<u64>,
     },
-    /// What the user's own tool gave to `cuvet_record`.
+    /// What earlier releases wrote in place of [`Probe::LaunchRecord`].
     Record { kernel: u32, site: u32, block: [u32; 3], thread: [u32; 3], values: [u64; 3] },
     /// Records that found the device's buffer full.
     Dropped { faults: u64, warps: u64, records: u64 },
     /// The global memory that a launch touched. A spool has it after the launch, and a packed trace just before.
     Footprint { launch: u32, footprint: Footprint },
+    /// What the user's own tool gave to `cuvet_record`.
+    #[serde(rename(serialize = "record"))]
+    LaunchRecord { kernel: u32, site: u32, launch: u32, block: [u32; 3], thread: [u32; 3], values: [u64; 3] },
+    /// A variable of the user's tool after a launch, or an element of one that has changed. Each module has its own.
+    Counter {
+        kernel: u32,
+        launch: u32,
+        /// Mangled.
+        name: &'a str,
+        index: Option<u32>,
+        /// The opcode that `index` stands for.
+        label: Option<&'a str>,
+        value: u64,
+        /// Since the module's previous launch ended.
+        change: i64,
+    },
+    /// A launch, or one run of a graph's node, has given all its warps, records and counters.
+    Ended {
+        kernel: u32,
+        launch: u32,
+        /// Whether launches that share these counters have run at once, so that a change may be another's.
+        overlapped: bool,
+    },
+    /// The kernel's [`Probe::Counts`] and sites are of machine code, of which warps ran this many more instructions.
+    Sass { kernel: u32, warp_instructions: u64 },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -3,6 +3,7 @@
 //! A profiler's file is unsorted, so its reader first reduces it to a compact `Profile`. `translate` then joins calls
 //! with what the device did, and yields events in time order.
 
+mod accel_sim;
 mod api;
 mod compressed;
 mod cupti;
@@ -49,7 +50,7 @@ pub enum TraceError {
 }
 
 /// As [`cuvet_traces::read`], but `path` may also be a PyTorch profiler trace or memory snapshot (plain or compressed)
-/// or an Nsight Systems SQLite export. The native frames in spools get their names, if the program's files are still there.
+/// or an Nsight Systems SQLite export, or Accel-Sim's SASS traces. The native frames in spools get their names, if the program's files are still there.
 pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()>) -> Result<(), TraceError> {
     let mut events = 0u64;
     let visit: &mut Visitor = &mut |origin, event| {
@@ -61,11 +62,14 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
     };
     let refused = |problem| TraceError::Import { path: path.into(), problem };
     if path.is_dir() {
-        return read_spools(path, visit).map_err(|error| match error {
-            TraceError::Read(ReadError::NoSpools { .. }) => (Foreign::of_folder(path).map(Foreign::problem))
-                .or_else(|| holds_profiles(path).then(|| FOLDER_OF_PROFILES.into()))
-                .map_or(error, refused),
-            error => error,
+        return read_spools(path, visit).or_else(|error| match error {
+            TraceError::Read(ReadError::NoSpools { .. }) => match &accel_sim::lists_in(path)[..] {
+                [] => Err((Foreign::of_folder(path).map(Foreign::problem))
+                    .or_else(|| holds_profiles(path).then(|| FOLDER_OF_PROFILES.into()))
+                    .map_or(error, refused)),
+                lists => accel_sim::read_lists(lists, visit).map_err(refused),
+            },
+            error => Err(error),
         });
     }
     let unreadable = |cause| ReadError::Io { path: path.into(), cause };
@@ -75,12 +79,16 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
     if head.starts_with(&cuvet_traces::spool::MAGIC) && path.is_file() {
         return read_spools(path, visit);
     }
-    let input = progress::Counted(head.as_slice().chain(file));
+    let mut input = progress::Counted(head.as_slice().chain(file));
     let or_foreign = |head: &[u8], problem| Foreign::of_head(head).map_or(problem, Foreign::problem);
     let profile = if compressed::is_compressed(&head) {
         let mut unpacked = BufReader::new(compressed::Unpacked::new(&head, input).map_err(unreadable)?);
         if unpacked.fill_buf().is_ok_and(snapshot::is_pickle) {
             return snapshot::read(unpacked, visit).map_err(refused);
+        }
+        if let Some(kind) = accel_sim::Kind::of(unpacked.buffer()) {
+            unpacked.get_mut().highest_ratio = accel_sim::HIGHEST_RATIO;
+            return accel_sim::read(kind, path, &mut unpacked, visit).map_err(refused);
         }
         kineto::read(&mut unpacked).map_err(|problem| or_foreign(&unpacked.get_ref().head, problem))
     } else if snapshot::is_pickle(&head) {
@@ -89,6 +97,8 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
         nsys::read(path)
     } else if head.starts_with(NSYS_REPORT) {
         Err(export_first(path))
+    } else if let Some(kind) = accel_sim::Kind::of(&head) {
+        return accel_sim::read(kind, path, &mut input, visit).map_err(refused);
     } else if is_json(&head) {
         kineto::read(input).map_err(|problem| or_foreign(&head, problem))
     } else {

@@ -1,6 +1,6 @@
 //! Sums up what `--instrument` covered and measured.
 
-use crate::report::{Coalescing, Instrumentation, KernelReport, Uninstrumented};
+use crate::report::{Coalescing, Counter, Instrumentation, KernelReport, RecordPlace, Uninstrumented};
 use crate::words;
 use cuvet_replay::{KernelFigures, Line, ProbedKernel, Process, Tools};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +18,10 @@ pub struct Figures {
     pub dropped: [u64; 3],
     /// Instrumented launches that nothing waited for.
     pub unwaited: u64,
+    /// Those of them that did not say that they ended.
+    pub unfinished: u64,
     pub has_faulted: bool,
+    pub counters_overlap: bool,
 }
 
 fn add(sum: &mut u64, more: u64) {
@@ -43,7 +46,9 @@ impl Figures {
         self.add_unjudged(other.unjudged);
         self.dropped.iter_mut().zip(other.dropped).for_each(|(sum, more)| add(sum, more));
         self.unwaited += other.unwaited;
+        self.unfinished += other.unfinished;
         self.has_faulted |= other.has_faulted;
+        self.counters_overlap |= other.counters_overlap;
     }
 
     pub fn add_unjudged(&mut self, places: impl IntoIterator<Item = (String, u64)>) {
@@ -77,6 +82,8 @@ impl Figures {
                 .filter(|(_, it)| it.launches > 0)
                 .map(|(name, it)| kernel_report(it, name, tools))
                 .collect(),
+            launches_unfinished: self.unfinished,
+            counters_overlap: self.counters_overlap,
             dropped_requests: self.dropped[1],
             dropped_records: self.dropped[2],
         })
@@ -127,20 +134,25 @@ impl Figures {
         let Some(tools) = probes.tools else { return };
         let unwaited = probes.unwaited(&process.streams);
         let mut own = Figures { tools: Some(tools), dropped: probes.dropped, unwaited, ..Figures::default() };
-        own.has_faulted = probes.has_faulted;
+        (own.has_faulted, own.counters_overlap) = (probes.has_faulted, probes.counters_overlap);
+        let launches: u64 = probes.kernels.values().map(|it| it.figures.launches).sum();
+        // Only a wait reads what `count` has counted, unless the counts came with the trace.
+        let needs_wait = tools.count && probes.kernels.values().all(|it| it.figures.warp_instructions.is_none());
+        own.unfinished = if needs_wait { unwaited } else { unwaited.min(launches.saturating_sub(probes.ended)) };
         for ((why, name), launches) in &probes.uninstrumented {
             let why = why.as_deref().unwrap_or("it was launched by a function that cuvet does not instrument");
             let (total, names) = own.uninstrumented.entry(why.to_string()).or_default();
             *total += launches;
             names.extend(name.as_deref().map(words::demangle));
         }
-        for ProbedKernel { name, figures, places, requests, .. } in probes.kernels.values() {
+        for ProbedKernel { name, figures, places, requests, records, .. } in probes.kernels.values() {
             let mut figures = figures.clone();
-            for (&(site, writes), &totals) in requests {
+            let line = |site: u32| {
                 let place = places.get(&site).cloned().unwrap_or_default();
-                let (function, site) = (words::demangle(&place.function), place.line.is_none().then_some(site));
-                figures.add_requests((Line { function, site, ..place }, writes), totals);
-            }
+                Line { function: words::demangle(&place.function), site: place.line.is_none().then_some(site), ..place }
+            };
+            requests.iter().for_each(|(&(site, writes), &totals)| figures.add_requests((line(site), writes), totals));
+            records.iter().for_each(|(&site, &count)| figures.add_records(line(site), count));
             own.kernels.entry(words::demangle(name)).or_default().absorb(figures);
         }
         self.absorb(own);
@@ -159,17 +171,34 @@ fn kernel_report(figures: &KernelFigures, name: &str, tools: Tools) -> KernelRep
         sectors_per_request: sectors as f64 / requests as f64,
         ideal_sectors_per_request: fewest as f64 / requests as f64,
     };
+    let record_place = |(place, &records): (&Line, &u64)| {
+        let Line { function, file, line, site } = place.clone();
+        RecordPlace { function, file, line, site, records }
+    };
     // A kernel that ran has executed something, so an empty count is one that was never read.
     let counted = tools.count && !figures.opcodes.is_empty();
     KernelReport {
         name: name.to_owned(),
         launches: figures.launches,
         instructions: counted.then(|| figures.opcodes.values().copied().fold(0, u64::saturating_add)),
+        warp_instructions: figures.warp_instructions,
         opcodes: counted.then(|| figures.opcodes.clone()),
         global_bytes: counted.then_some(figures.traffic[0]),
         shared_bytes: counted.then_some(figures.traffic[1]),
         accesses: tools.trace.then(|| figures.requests.iter().map(coalescing).collect()),
-        records: tools.user.then_some(figures.records),
+        records: tools.user.then(|| figures.records.values().sum()),
+        record_places: tools.user.then(|| figures.records.iter().map(record_place).collect()),
+        counters: tools.user.then(|| counters(figures)),
         blind_spots: figures.blind_spots.iter().cloned().collect(),
     }
+}
+
+fn counters(figures: &KernelFigures) -> Vec<Counter> {
+    let all = Vec::from_iter(&figures.counters);
+    let counter = |parts: &[(&(String, Option<String>), &i64)]| Counter {
+        name: words::demangle(&parts[0].0.0),
+        total: parts.iter().fold(0, |sum: i64, (_, change)| sum.wrapping_add(**change)),
+        elements: parts.iter().filter_map(|((_, element), change)| Some((element.clone()?, **change))).collect(),
+    };
+    all.chunk_by(|a, b| a.0.0 == b.0.0).map(counter).collect()
 }

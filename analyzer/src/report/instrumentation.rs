@@ -16,7 +16,11 @@ pub struct Instrumentation {
     pub not_checked_because: Vec<Uninstrumented>,
     /// Those that ran with probes, by name.
     pub kernels: Vec<KernelReport>,
-    /// Requests that `trace` could not log, since its buffer was full.
+    /// Launches with probes whose end the trace does not show, so that their figures may be partial.
+    pub launches_unfinished: u64,
+    /// Whether launches ran at once and shared the tool's counters. Only the sums over all kernels are then certain.
+    pub counters_overlap: bool,
+    /// Requests that `trace` could not log, in a trace of an earlier release.
     pub dropped_requests: u64,
     /// The same for the user's tool.
     pub dropped_records: u64,
@@ -36,8 +40,10 @@ pub struct Uninstrumented {
 pub struct KernelReport {
     pub name: String,
     pub launches: u64,
-    /// PTX instructions, counted for each thread.
+    /// Counted for each thread. They are PTX, unless there are `warp_instructions`.
     pub instructions: Option<u64>,
+    /// SASS instructions, counted for each warp, from an imported trace.
+    pub warp_instructions: Option<u64>,
     pub opcodes: Option<BTreeMap<String, u64>>,
     /// By global and generic addresses.
     pub global_bytes: Option<Traffic>,
@@ -45,7 +51,31 @@ pub struct KernelReport {
     pub accesses: Option<Vec<Coalescing>>,
     /// From the user's tool.
     pub records: Option<u64>,
+    pub record_places: Option<Vec<RecordPlace>>,
+    pub counters: Option<Vec<Counter>>,
     pub blind_spots: Vec<String>,
+}
+
+/// How many records the user's tool made at one source line.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct RecordPlace {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// Tells instructions apart where there is no line.
+    pub site: Option<u32>,
+    pub records: u64,
+}
+
+/// How much a variable of the user's tool grew in a kernel's launches.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Counter {
+    pub name: String,
+    pub total: i64,
+    /// Those of an array that changed, by their opcode or index.
+    pub elements: BTreeMap<String, i64>,
 }
 
 /// The logged reads, or writes, of global memory at one source line. A request is one access by one warp.

@@ -5,7 +5,7 @@ mod instrumentation;
 pub mod loops;
 mod peak;
 
-pub use instrumentation::{Coalescing, Instrumentation, KernelReport, Uninstrumented};
+pub use instrumentation::{Coalescing, Counter, Instrumentation, KernelReport, RecordPlace, Uninstrumented};
 pub use loops::{Allocations, LoopReport, LoopRole, PerRun, Residency, Savings};
 pub use peak::{PeakHolder, PeakPart, PeakUse};
 

@@ -1,7 +1,7 @@
 //! Every column: its name, its type, and where its value comes from. `docs/looking.md` says what each means.
 
 use super::record::{Record, Value};
-use super::rows::{Direction, Geometry, Task};
+use super::rows::{Direction, Geometry, KernelPlace, Launch, ReadingKind, Task};
 use crate::{Level, Location};
 use std::borrow::Cow;
 
@@ -35,6 +35,13 @@ macro_rules! columns {
     (@Flag $value:expr) => { Value::Flag($value?) };
     (@Number $value:expr) => { Value::of($value) };
     (@Text $value:expr) => { Value::Text($value.map(Cow::from)?) };
+}
+
+/// A field of one kind of reading.
+macro_rules! field {
+    ($record:ident, $kind:ident.$field:tt) => {
+        if let ReadingKind::$kind { $field: value, .. } = $record.reading_kind()? { Some(value) } else { None }
+    };
 }
 
 columns! {
@@ -91,6 +98,32 @@ columns! {
     DEPTH = "depth", Number, |it| it.range.map(|it| it.depth);
     IS_STEP = "is_step", Flag, |it| it.range.map(|it| it.is_step);
 
+    LAUNCH = "launch", Number, |it| launch(it).map(|it| it.number);
+    REPLAY = "replay", Number, |it| launch(it).map(|it| it.replay);
+    SEQUENCE = "sequence", Number, |it| it.reading.map(|it| it.order);
+    PROBED_KERNEL = "kernel", Text, |it| it.reading?.kernel;
+    PROBE_SITE = "probe_site", Number, |it| place(it).map(|it| it.site);
+    KERNEL_FILE = "file", Text, |it| place(it)?.file;
+    KERNEL_LINE = "line", Number, |it| place(it)?.line;
+    CTAID_X = "ctaid_x", Number, |it| place(it).map(|it| it.block[0]);
+    CTAID_Y = "ctaid_y", Number, |it| place(it).map(|it| it.block[1]);
+    CTAID_Z = "ctaid_z", Number, |it| place(it).map(|it| it.block[2]);
+    TID_X = "tid_x", Number, |it| place(it).map(|it| it.thread[0]);
+    TID_Y = "tid_y", Number, |it| place(it).map(|it| it.thread[1]);
+    TID_Z = "tid_z", Number, |it| place(it).map(|it| it.thread[2]);
+    A = "a", Number, |it| field!(it, Record.0).map(|it| it[0].cast_signed());
+    B = "b", Number, |it| field!(it, Record.0).map(|it| it[1].cast_signed());
+    C = "c", Number, |it| field!(it, Record.0).map(|it| it[2].cast_signed());
+    LANE = "lane", Number, |it| field!(it, Access.lane);
+    LANE_ADDRESS = "address", Number, |it| field!(it, Access.address).map(u64::cast_signed);
+    LANE_BYTES = "bytes", Number, |it| field!(it, Access.bytes);
+    WRITES = "writes", Flag, |it| field!(it, Access.writes);
+    COUNTER = "counter", Text, |it| field!(it, Counter.name);
+    ELEMENT = "element", Number, |it| field!(it, Counter.index)?;
+    OPCODE = "opcode", Text, |it| field!(it, Counter.label)?;
+    VALUE = "value", Number, |it| field!(it, Counter.value).map(u64::cast_signed);
+    GROWTH = "growth", Number, |it| field!(it, Counter.change);
+
     FINDING = "finding", Number, |it| it.finding.map(|it| it.0);
     RULE = "rule", Text, |it| it.finding.map(|it| it.1.rule);
     LEVEL = "level", Text, |it| it.finding.map(|it| if it.1.level == Level::Deny { "deny" } else { "warn" });
@@ -103,6 +136,14 @@ columns! {
 fn start(record: Record) -> Option<u64> {
     let Record { caller, range, finding, .. } = record;
     caller.map(|it| it.start).or(range.map(|it| it.start)).or(finding.map(|it| it.2.start))
+}
+
+fn launch(record: Record) -> Option<Launch> {
+    record.reading.map(|it| it.launch).or(record.work.map(|it| it.launch))?
+}
+
+fn place(record: Record<'_>) -> Option<KernelPlace<'_>> {
+    record.reading?.place
 }
 
 fn location(record: Record<'_>) -> Option<&Location> {

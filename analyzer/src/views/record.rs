@@ -1,6 +1,6 @@
 //! One view of every kind of row, so that a column is defined once for all the tables that have it.
 
-use super::rows::{Call, Caller, Memory, Migration, Process, Range, Row, Site, Task, Work};
+use super::rows::{Call, Caller, Memory, Migration, Process, Range, Reading, ReadingKind, Row, Site, Task, Work};
 use crate::{Finding, Rank};
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -44,6 +44,7 @@ pub struct Record<'a> {
     pub migration: Option<&'a Migration<'a>>,
     pub memory: Option<&'a Memory>,
     pub range: Option<&'a Range>,
+    pub reading: Option<&'a Reading<'a>>,
     /// Its number in the report, and this process's share in it.
     pub finding: Option<(usize, &'a Finding, &'a Rank)>,
 }
@@ -58,6 +59,7 @@ impl<'a> Record<'a> {
             migration: None,
             memory: None,
             range: None,
+            reading: None,
             finding: None,
         }
     }
@@ -69,12 +71,17 @@ impl<'a> Record<'a> {
             Row::Memory(it) => Self { caller: it.caller.as_deref(), memory: Some(it), ..Self::of_process(&it.process) },
             Row::Migration(it) => Self { migration: Some(it), ..Self::of_process(&it.process) },
             Row::Range(it) => Self { range: Some(it), ..Self::of_process(&it.process) },
+            Row::Reading(it) => Self { reading: Some(it), ..Self::of_process(it.process) },
             Row::Run(_) => return None,
         })
     }
 
     pub fn task(&self) -> Option<&'a Task> {
         self.work.map(|it| &it.task)
+    }
+
+    pub fn reading_kind(&self) -> Option<ReadingKind<'a>> {
+        self.reading.map(|it| it.kind)
     }
 
     pub fn site(&self) -> Option<&'a Rc<Site>> {

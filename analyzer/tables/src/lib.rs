@@ -2,7 +2,7 @@
 //! and the only crate that depends on polars.
 
 use cuvet_analyzer::Report;
-use cuvet_analyzer::rows::{Row, Task};
+use cuvet_analyzer::rows::{ReadingKind, Row, Task};
 use cuvet_analyzer::views::columns::*;
 use cuvet_analyzer::views::processes::Processes;
 use cuvet_analyzer::views::record::{Record, Value};
@@ -31,6 +31,8 @@ const RAN: &[&Column] = &[DEVICE_START, DEVICE_NS];
 const WHERE: &[&Column] = &[SITE, FILE, LINE, RANGE, LOOP, RUN];
 const SHAPE: &[&Column] = &[GRID_X, GRID_Y, GRID_Z, BLOCK_X, BLOCK_Y, BLOCK_Z, SHARED_BYTES];
 const HELD: &[&Column] = &[CHANGE, KIND, ON_HOST, ADDRESS, BYTES, LIVE_BYTES, TOTAL_LIVE_BYTES];
+const LOGGED: &[&Column] = &[SEQUENCE, LAUNCH, REPLAY, PROBED_KERNEL];
+const IN_KERNEL: &[&Column] = &[PROBE_SITE, KERNEL_FILE, KERNEL_LINE, CTAID_X, CTAID_Y, CTAID_Z, TID_X, TID_Y, TID_Z];
 
 struct Table {
     name: &'static str,
@@ -42,7 +44,7 @@ const TABLES: &[Table] = &[
     Table { name: "calls", columns: &[WHOSE, WHEN, &[RESULT, CODE], WHERE], holds: |it| it.call.is_some() },
     Table {
         name: "launches",
-        columns: &[WHOSE, WHEN, &[KERNEL, SYMBOL], SHAPE, &[IN_GRAPH], RAN, WHERE],
+        columns: &[WHOSE, WHEN, &[KERNEL, SYMBOL], SHAPE, &[IN_GRAPH], RAN, WHERE, &[LAUNCH, REPLAY]],
         holds: |it| matches!(it.task(), Some(Task::Kernel { .. })),
     },
     Table {
@@ -64,6 +66,21 @@ const TABLES: &[Table] = &[
         name: "ranges",
         columns: &[WHOSE, &[TID, NAME, DEPTH, IS_STEP, START, HOST_NS]],
         holds: |it| it.range.is_some(),
+    },
+    Table {
+        name: "records",
+        columns: &[WHOSE, LOGGED, IN_KERNEL, &[A, B, C]],
+        holds: |it| matches!(it.reading_kind(), Some(ReadingKind::Record(_))),
+    },
+    Table {
+        name: "accesses",
+        columns: &[WHOSE, LOGGED, IN_KERNEL, &[LANE, LANE_ADDRESS, LANE_BYTES, WRITES]],
+        holds: |it| matches!(it.reading_kind(), Some(ReadingKind::Access { .. })),
+    },
+    Table {
+        name: "counters",
+        columns: &[WHOSE, LOGGED, &[COUNTER, ELEMENT, OPCODE, VALUE, GROWTH]],
+        holds: |it| matches!(it.reading_kind(), Some(ReadingKind::Counter { .. })),
     },
     Table {
         name: "findings",

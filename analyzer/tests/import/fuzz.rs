@@ -168,3 +168,12 @@ fn snapshots_with_other_bytes_or_numbers() {
         pickle::dumps(&value)
     });
 }
+
+#[test]
+fn sass_traces() {
+    let forms = [crate::accel_sim::raw("5", "", "0"), crate::accel_sim::grouped("5", "", "", "0")];
+    fuzz(|rng| {
+        let text = forms[rng.usize(..2)].clone();
+        overwrite(rng, text.into_bytes(), b"0129fxR-=,#. \n\xff")
+    });
+}

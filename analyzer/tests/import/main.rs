@@ -1,5 +1,6 @@
 //! The importers, on small files in the profilers' formats.
 
+mod accel_sim;
 mod cuspy;
 mod damage;
 mod foreign;

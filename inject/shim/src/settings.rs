@@ -52,6 +52,8 @@ impl Options {
 pub struct Instrument {
     pub tools: String,
     pub kernels: Option<String>,
+    pub launches: Option<String>,
+    pub sample: Option<String>,
     pub records: Option<String>,
     /// Where a tool's file is looked for.
     pub folder: PathBuf,
@@ -78,6 +80,8 @@ pub fn get() -> &'static Settings {
             instrument: text(c"CUVET_INSTRUMENT").map(|tools| Instrument {
                 tools,
                 kernels: text(c"CUVET_KERNEL"),
+                launches: text(c"CUVET_LAUNCHES"),
+                sample: text(c"CUVET_SAMPLE"),
                 records: text(c"CUVET_PROBE_RECORDS"),
                 folder: std::env::current_dir().unwrap_or_default(),
             }),

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Trace files, folders that the shim wrote, PyTorch profiler traces or memory snapshots, or Nsight Systems SQLite exports
+    /// Trace files, folders that the shim wrote, PyTorch profiler traces or memory snapshots, Nsight Systems SQLite exports, or Accel-Sim's SASS traces
     #[arg(required = true, value_name = "TRACE")]
     traces: Vec<PathBuf>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A trace file, a CUVET_OUTPUT folder, a PyTorch profiler trace or memory snapshot, or an Nsight Systems SQLite export
+    /// A trace file, a CUVET_OUTPUT folder, or a profiler's file that `analyze` takes
     trace: PathBuf,
     /// How to print the events
     #[arg(long, value_enum, default_value_t = Format::Text)]

@@ -73,9 +73,10 @@ fn parquet(args: &Args) -> Result<Outcome> {
             runs.add(run);
         }
     })?;
-    let outcome = input::read(&traces, Rows::new(args.rules.options()).with_runs(runs, &first.report), |row| {
-        undisturbed(|| export.add(row)).with_context(cannot_write)
-    })?;
+    let outcome =
+        input::read(&traces, Rows::new(args.rules.options()).with_runs(runs, &first.report).with_readings(), |row| {
+            undisturbed(|| export.add(row)).with_context(cannot_write)
+        })?;
     let report = &outcome.report;
     let files = undisturbed(|| export.finish(report)).with_context(cannot_write)?;
     folder.commit(&serde_json::json!({

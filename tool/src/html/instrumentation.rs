@@ -3,13 +3,14 @@
 use super::Page;
 use super::parts::{IN_JSON, SHORT, bytes, capped, clip, counted, figure, name, number, prose};
 use super::verdict::notice;
-use crate::render::instrumentation::wasted_sectors;
+use crate::render::instrumentation::{caveats, counter, place, wasted_sectors};
 use cuvet_analyzer::{Instrumentation, KernelReport};
 use maud::{Markup, html};
 use std::cmp::Reverse;
 
 const ROWS: (usize, usize) = (100, 120_000);
 const NAMED_OPCODES: usize = 3;
+const NAMED_COUNTERS: usize = 8;
 
 pub fn section(page: &Page) -> Option<Markup> {
     let all = page.report.instrumentation.as_ref()?;
@@ -17,18 +18,13 @@ pub fn section(page: &Page) -> Option<Markup> {
         .not_checked_because
         .iter()
         .map(|it| html! { (counted(it.launches, "launch", "launches")) ": " (prose(&it.why)) });
-    let dropped =
-        [(all.dropped_requests, "requests"), (all.dropped_records, "records")].into_iter().filter(|it| it.0 > 0);
-    let dropped = Vec::from_iter(dropped.map(|(count, what)| {
-        prose(&format!("{} {what} found the buffer full; `--probe-records` makes it larger", number(count)))
-    }));
     Some(html! {
         p {
             b { (counted(all.launches_checked, "launch", "launches")) } " checked with " (all.tools.join(", ")) ", and "
             b { (number(all.launches_not_checked)) } " not checked."
         }
         (notice("warn", "Not checked", reasons))
-        (notice("warn", "Dropped", dropped.into_iter()))
+        (notice("warn", "Not whole", caveats(all).iter().map(|(_, caveat)| prose(caveat))))
         @if !all.kernels.is_empty() { (kernels(all)) }
         (accesses(page, all))
     })
@@ -39,6 +35,8 @@ fn kernels(all: &Instrumentation) -> Markup {
     kernels.sort_by_key(|it| Reverse((it.instructions, it.launches)));
     let has_counts = kernels.iter().any(|it| it.instructions.is_some());
     let has_records = kernels.iter().any(|it| it.records.is_some());
+    let has_counters = kernels.iter().any(|it| it.counters.as_ref().is_some_and(|it| !it.is_empty()));
+    let is_sass = kernels.iter().any(|it| it.warp_instructions.is_some());
     let rows = capped(kernels, ROWS, |it| {
         html! { tr {
             td.wide { (name(&it.name)) }
@@ -50,6 +48,7 @@ fn kernels(all: &Instrumentation) -> Markup {
                 }
             }
             @if has_records { (figure(it.records, number)) }
+            @if has_counters { td { @for it in it.counters.iter().flatten().take(NAMED_COUNTERS) { div { (clip(&counter(it), SHORT)) } } } }
         } }
     });
     html! {
@@ -57,10 +56,11 @@ fn kernels(all: &Instrumentation) -> Markup {
             thead { tr {
                 th { "Kernel" } th.n { "Launches" }
                 @if has_counts {
-                    th.n { "PTX instructions" } th { "Commonest" }
+                    th.n { @if is_sass { "SASS" } @else { "PTX" } " instructions" } th { "Commonest" }
                     th.n { "Global read" } th.n { "Global written" } th.n { "Shared read" } th.n { "Shared written" }
                 }
                 @if has_records { th.n { "Records" } }
+                @if has_counters { th { "Counters" } }
             } }
             tbody { (rows.shown) }
         } }
@@ -82,7 +82,7 @@ fn accesses(page: &Page, all: &Instrumentation) -> Markup {
     let rows = capped(&lines, ROWS, |(kernel, it)| {
         let place = match (&it.file, it.line) {
             (Some(file), Some(line)) => format!("{}:{line}, in {}", page.project.relative(file), kernel.name),
-            _ => format!("site {} of {}", it.site.unwrap_or_default(), it.function),
+            _ => place(kernel, &it.function, None, it.line, it.site),
         };
         html! { tr {
             td.wide { (name(&place)) }

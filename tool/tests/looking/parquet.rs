@@ -43,7 +43,7 @@ fn an_export_replaces_an_earlier_one_whole_and_nothing_else() {
 
     assert_eq!(export("one").0, 0);
     let after = files(&folder.path("tables"));
-    assert!(after.len() == 9 && after.contains(&"notes.txt".into()), "{after:?}");
+    assert!(after.len() == 12 && after.contains(&"notes.txt".into()), "{after:?}");
 
     for mine in ["tables/calls/host=node/mine.parquet", "tables/_cuvet.json"] {
         fs::write(folder.path(mine), "mine").unwrap();

@@ -26,7 +26,7 @@ impl Probes {
         let own = running.or_else(|| finished.iter().chain(unfinished).rfind(is_own)).cloned();
         // Replay does not run every node that has been submitted, such as one in a conditional's body.
         let latest = kernels.get(&fault.kernel).and_then(|kernel| kernel.latest.clone());
-        let is_past = fault.launch <= *forgotten || submitted.contains(&fault.launch);
+        let is_past = fault.launch < *forgotten || submitted.contains(&fault.launch);
         let launched = own.or(latest.clone().filter(|_| is_past));
         if launched.is_none() {
             let early = EarlyFault { launched: latest, fault: serde_json::json!(fault) };

@@ -22,7 +22,12 @@ pub struct Line {
 #[derive(Clone, Default)]
 pub struct KernelFigures {
     pub launches: u64,
-    pub records: u64,
+    /// Of the user's tool.
+    pub records: BTreeMap<Line, u64>,
+    /// How much each has grown, by its name, and by the label or index of an array's element.
+    pub counters: BTreeMap<(String, Option<String>), i64>,
+    /// Only machine code has them.
+    pub warp_instructions: Option<u64>,
     pub blind_spots: BTreeSet<String>,
     pub opcodes: BTreeMap<String, u64>,
     /// Global and shared.
@@ -43,9 +48,24 @@ impl KernelFigures {
         self.requests.entry(place).or_default().iter_mut().zip(totals).for_each(|(sum, more)| add(sum, more));
     }
 
+    pub fn add_records(&mut self, place: Line, count: u64) {
+        add(self.records.entry(place).or_default(), count);
+    }
+
+    pub fn add_to_counter(&mut self, counter: (String, Option<String>), change: i64) {
+        let sum = self.counters.entry(counter).or_default();
+        *sum = sum.wrapping_add(change);
+    }
+
+    pub fn add_warp_instructions(&mut self, count: u64) {
+        add(self.warp_instructions.get_or_insert(0), count);
+    }
+
     pub fn absorb(&mut self, other: Self) {
         self.launches += other.launches;
-        self.records += other.records;
+        other.records.into_iter().for_each(|(place, count)| self.add_records(place, count));
+        other.counters.into_iter().for_each(|(counter, change)| self.add_to_counter(counter, change));
+        other.warp_instructions.into_iter().for_each(|count| self.add_warp_instructions(count));
         self.blind_spots.extend(other.blind_spots);
         self.add_counts(other.opcodes.iter().map(|(opcode, count)| (opcode.as_str(), *count)), other.traffic);
         other.requests.into_iter().for_each(|(place, totals)| self.add_requests(place, totals));

@@ -37,6 +37,12 @@ pub enum Coverage {
     Uninstrumented(Rc<str>),
 }
 
+impl Coverage {
+    pub(crate) fn launch(&self) -> Option<u32> {
+        if let &Self::Instrumented { launch, .. } = self { Some(launch) } else { None }
+    }
+}
+
 pub struct Launched {
     number: u32,
     pub kernel: LaunchableId,
@@ -61,7 +67,7 @@ pub struct Probes {
     finished: VecDeque<Rc<Launched>>,
     /// The numbers of the latest launches and new nodes.
     submitted: VecDeque<u32>,
-    /// The highest of those before them.
+    /// Above all those before them.
     forgotten: u32,
     /// Names and places can come after their first use, from another thread, so they are joined at the end.
     pub kernels: FxHashMap<u32, ProbedKernel>,
@@ -74,6 +80,9 @@ pub struct Probes {
     held_counts: FxHashMap<FaultKey, Option<u64>>,
     pub dropped: [u64; 3],
     pub has_faulted: bool,
+    /// How many launches have said that they ended.
+    pub ended: u64,
+    pub counters_overlap: bool,
 }
 
 #[derive(Default)]
@@ -85,6 +94,8 @@ pub struct ProbedKernel {
     pub places: FxHashMap<u32, Line>,
     /// By site, and whether it writes: requests, sectors, and the fewest sectors that could have served.
     pub requests: FxHashMap<(u32, bool), [u64; 3]>,
+    /// By site.
+    pub records: FxHashMap<u32, u64>,
 }
 
 impl Probes {
@@ -99,7 +110,7 @@ impl Probes {
     fn submit(&mut self, launch: u32) {
         self.submitted.push_back(launch);
         if self.submitted.len() > RECENT_LIMIT {
-            self.forgotten = self.submitted.pop_front().unwrap_or(0).max(self.forgotten);
+            self.forgotten = self.submitted.pop_front().map_or(0, |it| it.saturating_add(1)).max(self.forgotten);
         }
     }
 
@@ -155,7 +166,20 @@ impl Probes {
                 let (sectors, fewest) = sectors(addresses, bytes);
                 *totals = [totals[0] + 1, totals[1] + sectors, totals[2] + fewest];
             }
-            Probe::Record { kernel, .. } => self.kernels.entry(kernel).or_default().figures.records += 1,
+            Probe::Record { kernel, site, .. } | Probe::LaunchRecord { kernel, site, .. } => {
+                *self.kernels.entry(kernel).or_default().records.entry(site).or_default() += 1;
+            }
+            Probe::Counter { kernel, name, index, label, change, .. } => {
+                let element = label.map(str::to_owned).or(index.map(|it| it.to_string()));
+                self.kernels.entry(kernel).or_default().figures.add_to_counter((name.to_owned(), element), change);
+            }
+            Probe::Ended { overlapped, .. } => {
+                self.ended += 1;
+                self.counters_overlap |= overlapped;
+            }
+            Probe::Sass { kernel, warp_instructions } => {
+                self.kernels.entry(kernel).or_default().figures.add_warp_instructions(warp_instructions);
+            }
             Probe::Footprint { launch, ref footprint } => drop(self.footprints.insert(launch, footprint.clone())),
             Probe::Dropped { faults, warps, records } => {
                 self.dropped

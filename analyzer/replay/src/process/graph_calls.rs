@@ -221,7 +221,7 @@ impl Process {
                     (&self.launchables, &self.streams),
                 );
                 self.redzones.launched(kernel, (&step.site, step.call), position, parameters);
-                self.note_kernel(step, kernel, geometry, 0);
+                self.note_kernel(step, kernel, geometry, 0, coverage);
                 self.usage.sources.passed(parameters);
                 self.count_kernel(step, kernel);
                 self.kernel_may_use(step, parameters);

@@ -1,6 +1,7 @@
 //! Notes the work and the memory changes of each event, for the analyzer's views. Kept only if that asks.
 
 use super::{Process, Replay, Step};
+use crate::instrumentation::Coverage;
 use crate::loops::Run;
 use crate::memory::{Direction, bytes_of};
 use crate::objects::{Geometry, LaunchableId};
@@ -10,10 +11,23 @@ use std::rc::Rc;
 
 /// Work that a call gave the device, by itself or in a graph.
 pub enum Submitted {
-    Kernel { handle: u64, geometry: Geometry, symbol: Option<Rc<str>> },
-    Copy { direction: Direction, bytes: u64 },
-    Memset { bytes: u64 },
-    Graph { first_symbol: Option<Rc<str>> },
+    /// Only an instrumented one has a `launch`.
+    Kernel {
+        handle: u64,
+        geometry: Geometry,
+        symbol: Option<Rc<str>>,
+        launch: Option<u32>,
+    },
+    Copy {
+        direction: Direction,
+        bytes: u64,
+    },
+    Memset {
+        bytes: u64,
+    },
+    Graph {
+        first_symbol: Option<Rc<str>>,
+    },
 }
 
 impl Step<'_> {
@@ -43,12 +57,20 @@ impl Replay {
 }
 
 impl Process {
-    pub(super) fn note_kernel(&self, step: &mut Step, kernel: LaunchableId, geometry: Geometry, stream: u64) {
+    pub(super) fn note_kernel(
+        &self,
+        step: &mut Step,
+        kernel: LaunchableId,
+        geometry: Geometry,
+        stream: u64,
+        coverage: &Coverage,
+    ) {
         let launchable = &self.launchables[kernel];
         step.note(stream, || Submitted::Kernel {
             handle: launchable.handle,
             geometry,
             symbol: launchable.name.clone(),
+            launch: coverage.launch(),
         });
     }
 
@@ -76,7 +98,9 @@ impl Process {
 impl Submitted {
     pub fn of_node(node: &Node, symbol: impl FnOnce(u64) -> Option<Rc<str>>) -> Option<Self> {
         Some(match node {
-            Node::Launch(it) => Self::Kernel { handle: it.function, geometry: it.into(), symbol: symbol(it.function) },
+            Node::Launch(it) => {
+                Self::Kernel { handle: it.function, geometry: it.into(), symbol: symbol(it.function), launch: None }
+            }
             Node::Copy(it) => {
                 Self::Copy { direction: Direction::between(it.src.space, it.dst.space), bytes: bytes_of(it) }
             }

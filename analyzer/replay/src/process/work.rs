@@ -59,7 +59,7 @@ impl Process {
                 self.probes.cover((&step.site, position), (kernel, launch.parameters), &coverage, state);
             }
             self.redzones.launched(kernel, (&step.site, step.call), position, launch.parameters);
-            self.note_kernel(step, kernel, launch.into(), launch.stream);
+            self.note_kernel(step, kernel, launch.into(), launch.stream, &self.probes.coverage);
             launch.parameters.clone_into(&mut self.launchables[kernel].latest_parameters);
             self.faults.latest_launch = Some((kernel, position, step.site.number));
             self.launchables[kernel].latest_context = context;

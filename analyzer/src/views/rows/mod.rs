@@ -23,11 +23,13 @@ mod model;
 mod names;
 mod peaks;
 mod pending;
+mod readings;
 mod runs;
 
 pub use crate::report::loops::LoopId;
 pub use cuvet_replay::{Direction, Geometry};
 pub use model::{Call, Caller, Change, Execution, Memory, Migration, Process, Range, Row, Site, Task, Time, Work};
+pub use model::{KernelPlace, Launch, Reading, ReadingKind};
 pub use peaks::{Holder, Peak};
 pub use runs::{InRun, Run, RunIndex};
 
@@ -50,6 +52,7 @@ pub struct Rows {
     processes: BTreeMap<u32, ProcessNames>,
     pending: Pending,
     lacks_results: bool,
+    has_readings: bool,
     submitted: u64,
     unmatched_executions: u64,
     /// How many calls `--gpu-times` could not time, by the reason.
@@ -77,6 +80,7 @@ impl Rows {
             processes,
             pending,
             lacks_results: false,
+            has_readings: false,
             submitted: 0,
             unmatched_executions: 0,
             untimed,
@@ -88,6 +92,11 @@ impl Rows {
         runs.name_loops(report);
         self.names.runs = runs;
         self
+    }
+
+    /// Also hands out what `--instrument` logged, which can be many rows for each launch.
+    pub fn with_readings(self) -> Self {
+        Self { has_readings: true, ..self }
     }
 
     pub fn feed(&mut self, origin: Origin, event: &Event, visit: &mut dyn FnMut(Row)) {
@@ -144,7 +153,9 @@ impl Rows {
             omissions.push(format!("the work of {} has no device time: {why}", crate::words::count(calls, "call")));
         }
         let peaks = self.analyzer.replay.ledger.accounts.iter().map(|account| Peak::of(account, totals)).collect();
-        Outcome { report: self.analyzer.finish(), omissions, peaks }
+        let report = self.analyzer.finish();
+        omissions.extend(report.instrumentation.iter().filter(|_| self.has_readings).flat_map(readings::omissions));
+        Outcome { report, omissions, peaks }
     }
 
     fn call(&mut self, origin: Origin, call: &cuvet_traces::Call, visit: &mut dyn FnMut(Row)) {
@@ -169,6 +180,7 @@ impl Rows {
             let is_graph = matches!(work, Submitted::Graph { .. });
             let in_graph = is_graph_launch && !is_graph;
             let stream = stream.filter(|_| in_graph).unwrap_or(plain_stream(own_stream));
+            let launch = if let Submitted::Kernel { launch, .. } = work { launch } else { None };
             self.submitted += 1;
             self.pending.push(Work {
                 id: Some(self.submitted),
@@ -176,6 +188,7 @@ impl Rows {
                 caller: Some(caller.clone()),
                 task: self.names.task(work),
                 in_graph,
+                launch: launch.map(|number| process.numbering.submit(number, in_graph)),
                 stream,
                 device: state.device_for(origin.thread, Some(stream)),
                 host_ns: (is_alone || is_graph).then_some(call.duration),
@@ -202,6 +215,12 @@ impl Rows {
                 let (Some(booking), Some(state)) = (booking, replay.process(origin.process)) else { return };
                 let Some(process) = self.processes.get_mut(&origin.process) else { return };
                 memory::of_level(process, state, (origin, time, stack), &booking, visit);
+            }
+            Fact::Probe(ref probe) if self.has_readings => {
+                let (state, process) =
+                    (self.analyzer.replay.process(origin.process), self.processes.get_mut(&origin.process));
+                let Some((state, process)) = state.zip(process) else { return };
+                readings::of_fact(probe, &state.probes, process, &mut self.names, visit);
             }
             Fact::Execution { call, device, stream, start, duration, ref work } => {
                 let execution = Execution { start, duration };
@@ -253,6 +272,7 @@ impl Rows {
             caller,
             task,
             in_graph,
+            launch: None,
             stream,
             device,
             host_ns: None,

@@ -16,6 +16,8 @@ pub enum Row<'a> {
     Memory(&'a Memory),
     Range(&'a Range),
     Run(&'a super::Run),
+    /// Only with [`Rows::with_readings`](super::Rows::with_readings).
+    Reading(&'a Reading<'a>),
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +114,8 @@ pub struct Work {
     pub task: Task,
     /// Whether it is a node of a graph, which has a row of its own.
     pub in_graph: bool,
+    /// Only an instrumented kernel has one.
+    pub launch: Option<Launch>,
     /// As [`Call::stream`].
     pub stream: u64,
     pub device: Option<i32>,
@@ -229,4 +233,52 @@ impl Range {
     pub fn marks_run(&self, loop_range: Option<&str>) -> bool {
         loop_range.map_or(self.is_step, |wanted| cuvet_replay::range_names::is_numbered(&self.name, wanted))
     }
+}
+
+/// One run of an instrumented kernel in its process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// As `--launches` counts. A graph's node keeps its number.
+    pub number: u32,
+    /// How often that node had run before.
+    pub replay: u64,
+}
+
+/// Something that `--instrument` logged.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Reading<'a> {
+    pub process: &'a Process,
+    /// Numbers what the process logged from 1. The accesses of one warp's request share a number.
+    pub order: u64,
+    pub launch: Option<Launch>,
+    pub kernel: Option<&'a str>,
+    /// `None` for a counter.
+    pub place: Option<KernelPlace<'a>>,
+    pub kind: ReadingKind<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct KernelPlace<'a> {
+    pub site: u32,
+    pub file: Option<&'a str>,
+    pub line: Option<u32>,
+    pub block: [u32; 3],
+    /// For an access, that of the request's lowest lane.
+    pub thread: [u32; 3],
+}
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum ReadingKind<'a> {
+    /// What the user's tool gave to `cuvet_record`.
+    Record([u64; 3]),
+    /// One lane's part in a request that `trace` logged.
+    #[non_exhaustive]
+    Access { lane: u32, address: u64, bytes: u32, writes: bool },
+    /// As [`cuvet_traces::Probe::Counter`].
+    #[non_exhaustive]
+    Counter { name: &'a str, index: Option<u32>, label: Option<&'a str>, value: u64, change: i64 },
 }

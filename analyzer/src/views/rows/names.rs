@@ -1,5 +1,6 @@
 //! Gives rows their names: of kernels, places and enclosing ranges, each made once.
 
+use super::readings::Numbering;
 use super::{Caller, Process, Range, Row, Site, Task, Time};
 use crate::words;
 use cuvet_replay::{self as replay, AccountId, Source, Submitted};
@@ -19,17 +20,20 @@ pub struct Names {
 
 impl Names {
     pub fn task(&mut self, work: Submitted) -> Task {
-        let mut name = |symbol: &Rc<str>| {
-            self.demangled.entry(symbol.clone()).or_insert_with(|| words::demangle(symbol).into()).clone()
-        };
+        let mut name = |symbol: &Rc<str>| self.demangled(symbol);
         match work {
-            Submitted::Kernel { handle, geometry, symbol } => {
+            Submitted::Kernel { handle, geometry, symbol, .. } => {
                 Task::Kernel { handle, name: symbol.as_ref().map(name), symbol, geometry }
             }
             Submitted::Copy { direction, bytes } => Task::Copy { direction, bytes },
             Submitted::Memset { bytes } => Task::Fill { bytes },
             Submitted::Graph { first_symbol } => Task::Graph { first_kernel: first_symbol.as_ref().map(&mut name) },
         }
+    }
+
+    pub fn demangled(&mut self, symbol: &str) -> Rc<str> {
+        let known = self.demangled.get(symbol).cloned();
+        known.unwrap_or_else(|| self.demangled.entry(symbol.into()).or_insert(words::demangle(symbol).into()).clone())
     }
 
     fn function(&mut self, name: &str) -> Rc<str> {
@@ -45,6 +49,7 @@ pub struct ProcessNames {
     pub process: Rc<Process>,
     /// What the process holds in each account, and since when.
     pub held: FxHashMap<AccountId, (u64, Time)>,
+    pub numbering: Numbering,
     calls: u64,
     /// By stack, with the source that each was made from.
     sites: FxHashMap<u32, (Rc<Source>, Option<Rc<Site>>)>,
@@ -66,8 +71,8 @@ impl ProcessNames {
             rank: None,
             command: command.iter().map(|&word| word.to_owned()).collect(),
         });
-        let (held, sites, open_ranges, range_keys) = Default::default();
-        Self { process, held, calls: 0, sites, open_ranges, range_keys, started_ranges: 0 }
+        let (held, numbering, sites, open_ranges, range_keys) = Default::default();
+        Self { process, held, numbering, calls: 0, sites, open_ranges, range_keys, started_ranges: 0 }
     }
 
     pub fn caller(&mut self, origin: Origin, call: &Call, state: &replay::Process, names: &mut Names) -> Rc<Caller> {

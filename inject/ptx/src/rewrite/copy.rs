@@ -54,7 +54,7 @@ impl<'m> Copier<'m, '_> {
     /// The copy of a device function, and its declaration.
     pub fn function(&mut self, body: &Body<'m>, is_open: bool) -> (String, String) {
         let (function, source) = (body.function, self.module.source);
-        let carried = CARRIED.map(|(kind, name)| format!(".reg .{kind} {name}"));
+        let carried = Vec::from_iter(self.carried().map(|(kind, name)| format!(".reg .{kind} {name}")));
         let list = |variables: &[crate::syntax::Variable]| -> Vec<String> {
             variables.iter().map(|it| source[it.span.clone()].to_owned()).collect()
         };
@@ -63,7 +63,7 @@ impl<'m> Copier<'m, '_> {
             some => format!("({some}) "),
         };
         // Ours come first, since only the last parameter may be an array of any length.
-        let parameters = [carried.to_vec(), list(&function.parameters)].concat().join(", ");
+        let parameters = [carried, list(&function.parameters)].concat().join(", ");
         let directives = &source[function.parameters_span.end..body.block.span.start];
         let head = format!(".func {returns}{}{SUFFIX}({parameters}){directives}", function.name);
         let (edits, shared_registers) = self.points(body, is_open, &mut Vec::new());
@@ -75,7 +75,7 @@ impl<'m> Copier<'m, '_> {
         let (function, source) = (body.function, self.module.source);
         let entry = self.site(body, body.steps.first(), 1, Point::Entry);
         let (mut edits, shared_registers) = self.points(body, is_open, classes);
-        let mut start: String = CARRIED.iter().map(|(kind, name)| format!(".reg .{kind} {name};\n")).collect();
+        let mut start: String = self.carried().map(|(kind, name)| format!(".reg .{kind} {name};\n")).collect();
         // Moved up, so that their addresses can be taken at the start.
         let own_shared = body.variables.iter().filter(|(it, nested)| !nested && it.space == "shared");
         for (start_of_span, end) in own_shared.map(|(it, _)| (it.span.start, it.span.end)).collect::<BTreeMap<_, _>>() {
@@ -115,7 +115,11 @@ impl<'m> Copier<'m, '_> {
             let site = self.site(body, block.first(), 1, Point::Block { opcodes });
             edits.insert(block[0].instruction.span.start, self.each(|probe| probe.block(site, block.len())));
             let mut products = Products::default();
+            let call_start = start_of_call(block);
             for step in block {
+                if self.instruction(body, step, step.instruction.span.start.min(call_start), &mut edits) {
+                    products.probed();
+                }
                 for text in products.follow(step) {
                     edits.insert(step.instruction.span.start, format!("{}\n", &self.module.source[text]));
                 }
@@ -127,6 +131,22 @@ impl<'m> Copier<'m, '_> {
             }
         }
         (edits, self.probes.iter_mut().map(|probe| probe.end(classes)).collect())
+    }
+
+    fn carried(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        CARRIED.into_iter().chain(self.probes.iter().filter_map(|probe| probe.carries()))
+    }
+
+    /// Gives whether it added a probe.
+    fn instruction(&mut self, body: &Body<'m>, step: &Step<'m>, at: usize, edits: &mut Edits) -> bool {
+        let site = self.sites.counters;
+        let code = self.each(|probe| probe.instruction(site, step));
+        let is_probed = !code.is_empty();
+        if is_probed {
+            self.site(body, Some(step), 1, Point::Instruction);
+            edits.insert(at, code);
+        }
+        is_probed
     }
 
     fn exit(&mut self, body: &Body<'m>, step: &Step<'m>, edits: &mut Edits) {
@@ -170,7 +190,7 @@ impl<'m> Copier<'m, '_> {
         if step.symbol(name).is_some() || !self.module.has_copy(name) {
             return;
         }
-        let mut arguments = CARRIED.map(|(_, name)| name).to_vec();
+        let mut arguments = Vec::from_iter(self.carried().map(|(_, name)| name));
         let mut end = callee.span.end;
         if let Some(list) = step.instruction.operands.last().filter(|it| it.span.start > callee.span.start)
             && let OperandKind::List(own) = &list.kind
@@ -196,6 +216,14 @@ impl<'m> Copier<'m, '_> {
         self.sites.counters += counters;
         number
     }
+}
+
+/// Nothing may come between a call's arguments, the call and its results, which end its block.
+fn start_of_call(block: &[Step]) -> usize {
+    let mut instructions = block.iter().map(|step| step.instruction);
+    let Some(call) = instructions.clone().find(|it| it.opcode == "call") else { return usize::MAX };
+    let argument = instructions.find(|it| it.opcode == "st" && it.modifiers.iter().any(|it| it.starts_with("param")));
+    argument.unwrap_or(call).span.start
 }
 
 /// Sets the registers that probes read at an access.

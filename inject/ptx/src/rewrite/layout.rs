@@ -9,9 +9,11 @@ pub mod launch {
     /// The address of its [`footprint`](super::footprint), or 0. With one, each class's first range has its start and end
     /// swapped. So no access passes the check in line, and a launch that is not measured pays nothing.
     pub const FOOTPRINT: usize = 16;
+    /// The address of its [`context`](super::context), with `trace` or the user's tool.
+    pub const CONTEXT: usize = 24;
     /// For each [`Class`](crate::rewrite::Class), two ranges as start and end: addresses that need no further check,
     /// and those that the pointer may rightly reach.
-    pub const BOUNDS: usize = 24;
+    pub const BOUNDS: usize = 32;
     pub const BOUNDS_BYTES: usize = 32;
     /// Set in the start of the second range if the offset may be meant to lead out of it.
     pub const MAY_LEAVE: u64 = 1 << 63;
@@ -57,6 +59,16 @@ pub mod footprint {
     }
 }
 
+/// Device memory of one launch or graph node, which the user's tool gets as its `context`. The kernel fills it in.
+pub mod context {
+    /// As in [`launch`](super::launch).
+    pub const SLOT: usize = 0;
+    pub const LAUNCH: usize = 8;
+    /// A u64: how many threads have exited. It is 0 between launches.
+    pub const GONE: usize = 16;
+    pub const BYTES: usize = 32;
+}
+
 /// Device memory of one kernel in one context.
 pub mod slot {
     /// The address of the context's [`state`](super::state).
@@ -74,7 +86,7 @@ pub const ACCESS_COUNTERS: u32 = 6;
 pub mod state {
     /// A u32 that the shim raises after it has written the table at the new value's lowest bit.
     pub const VERSION: usize = 0;
-    /// Three [`log`](super::log) headers.
+    /// The [`log`](super::log) headers.
     pub const LOGS: usize = 64;
     /// Two tables of valid memory.
     pub const TABLES: usize = 256;
@@ -105,11 +117,15 @@ pub mod log {
     /// The capacity, a power of two, less 1.
     pub const MASK: usize = 40;
     pub const RECORD_BYTES: usize = 48;
+    /// The address of a u64 in host memory, up to which kernels may raise `LIMIT` themselves.
+    pub const ROOM: usize = 56;
+    /// A warp takes its records together.
+    pub const LEAST_CAPACITY: u64 = 32;
     pub const BYTES: usize = 64;
 
     pub const FAULTS: usize = 0;
-    pub const WARPS: usize = 1;
-    pub const USER: usize = 2;
+    /// That of `trace` and the user's tool, which drops nothing.
+    pub const RECORDS: usize = 1;
 }
 
 /// Every record starts with ten u32s: 1 once it is whole, kernel, site, launch, the block's index and the thread's.
@@ -117,10 +133,18 @@ pub mod record {
     pub const PAYLOAD: usize = 40;
     /// The address, u32 bytes, u32 kind and flags, and the two bounds.
     pub const FAULT_BYTES: usize = PAYLOAD + 32;
-    /// A u32 mask of lanes, u32 bytes, and 32 addresses.
+
+    /// The payloads in [`log::RECORDS`](super::log::RECORDS) start with one of these as a u32. This one has a u32
+    /// mask of lanes and 32 addresses.
+    pub const WARP: u32 = 0;
     pub const WARP_BYTES: usize = PAYLOAD + 8 + 32 * 8;
-    /// Three values.
-    pub const USER_BYTES: usize = PAYLOAD + 24;
+    /// The others have three u64s from offset 8: here the user's.
+    pub const USER: u32 = 1;
+    pub const USER_BYTES: usize = PAYLOAD + 8 + 24;
+    /// An element's index, its value and its earlier value. The site is the counter's number.
+    pub const COUNTER: u32 = 2;
+    /// The launch's context, and whether launches have overlapped.
+    pub const END: u32 = 3;
 }
 
 pub mod fault {
@@ -159,8 +183,14 @@ pub(super) fn fill_in(template: &str) -> String {
         ("{MASK}", log::MASK),
         ("{RECORD_BYTES}", log::RECORD_BYTES),
         ("{FAULT_LOG}", log_at(log::FAULTS)),
-        ("{WARP_LOG}", log_at(log::WARPS)),
-        ("{USER_LOG}", log_at(log::USER)),
+        ("{ROOM}", log::ROOM),
+        ("{RECORD_LOG}", log_at(log::RECORDS)),
+        ("{WARP_RECORD}", record::WARP as usize),
+        ("{USER_RECORD}", record::USER as usize),
+        ("{COUNTER_RECORD}", record::COUNTER as usize),
+        ("{CONTEXT_SLOT}", context::SLOT),
+        ("{CONTEXT_LAUNCH}", context::LAUNCH),
+        ("{CONTEXT_GONE}", context::GONE),
         ("{PAYLOAD}", record::PAYLOAD),
         ("{IS_PARTIAL}", footprint::IS_PARTIAL),
         ("{SPAN_NOT_START}", footprint::span::NOT_START),

@@ -17,6 +17,8 @@ mod tools;
 pub use access::{Effect, Space};
 pub use describe::describe;
 pub use provenance::Offset;
+pub use tools::counters::{Counter, MOST_ELEMENTS};
+pub use tools::opcodes::name as opcode_name;
 pub use tools::user::{ToolError, UserTool};
 
 use crate::signature::LARGEST_PORTABLE_ALIGNMENT;
@@ -45,6 +47,11 @@ pub struct Tools {
 }
 
 impl Tools {
+    /// Whether kernels write to [`layout::log::RECORDS`].
+    pub fn log_records(&self) -> bool {
+        self.trace || self.user.is_some()
+    }
+
     /// Reads a list such as `memcheck,count,own.ptx`. Also gives the path of the user's tool, for the caller to read.
     pub fn from_list(list: &str) -> Result<(Self, Option<&str>), ToolError> {
         let (mut tools, mut path) = (Self::default(), None);
@@ -149,6 +156,7 @@ pub struct Site {
 pub enum Point {
     Entry,
     Exit,
+    Instruction,
     /// Its counter holds the threads that entered it.
     Block {
         opcodes: Vec<(String, u32)>,
@@ -254,8 +262,11 @@ pub fn instrument<'s>(
 fn probes<'m>(tools: &'m Tools) -> Vec<Box<dyn Probe<'m> + 'm>> {
     let mut probes = Vec::<Box<dyn Probe>>::new();
     probes.extend(tools.count.then(|| Box::new(tools::count::Count) as _));
+    probes.extend(tools.log_records().then(|| Box::new(tools::records::Opening) as _));
     probes.extend(tools.trace.then(|| Box::new(tools::trace::Trace) as _));
-    probes.extend(tools.user.as_ref().map(|tool| Box::new(tool) as _));
+    probes.extend(tools.user.as_ref().map(|tool| Box::new(tools::user::Calls::of(tool)) as _));
+    let has_counters = tools.user.as_ref().is_some_and(|tool| !tool.counters.is_empty());
+    probes.extend(tools.log_records().then(|| Box::new(tools::records::Closing { has_counters }) as _));
     probes.extend(tools.memcheck.then(|| Box::new(tools::memcheck::Memcheck::default()) as _));
     probes
 }

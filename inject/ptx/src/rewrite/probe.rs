@@ -21,6 +21,11 @@ pub trait Probe<'m> {
         String::new()
     }
 
+    /// The type and name of a register that it sets at a kernel's entry, and that device functions get too.
+    fn carries(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
     /// Comes before the points of each function, which `is_open` if it may be handed addresses that no table lists.
     fn begin(&mut self, _body: &Body<'m>, _is_open: bool) {}
 
@@ -43,6 +48,10 @@ pub trait Probe<'m> {
     }
 
     fn block(&mut self, _site: u32, _instructions: usize) -> String {
+        String::new()
+    }
+
+    fn instruction(&mut self, _site: u32, _step: &Step<'m>) -> String {
         String::new()
     }
 

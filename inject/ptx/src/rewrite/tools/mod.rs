@@ -1,6 +1,10 @@
 //! The tools, each a [`Probe`](super::probe::Probe).
 
 pub mod count;
+pub mod counters;
+mod instructions;
 pub mod memcheck;
+pub mod opcodes;
+pub mod records;
 pub mod trace;
 pub mod user;

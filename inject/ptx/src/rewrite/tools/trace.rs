@@ -23,8 +23,8 @@ impl<'m> Probe<'m> for Trace {
         };
         format!(
             ".reg .pred %__cuvet_wanted;\n{wanted}\n\
-             @%__cuvet_wanted call __cuvet_trace, (%__cuvet_slot, %__cuvet_launch, {}, %__cuvet_address, {});\n",
-            point.site, point.access.bytes
+             @%__cuvet_wanted call __cuvet_trace, (%__cuvet_context, {}, %__cuvet_address);\n",
+            point.site
         )
     }
 }

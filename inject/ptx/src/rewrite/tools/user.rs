@@ -1,8 +1,10 @@
 //! A tool that the user wrote, as PTX device functions.
 
+use super::counters::{self, Counter};
+use super::instructions::{self, Callback};
 use crate::lexer::{Lexer, TokenKind};
 use crate::rewrite::access::{Effect, Space};
-use crate::rewrite::body::variable_bytes;
+use crate::rewrite::body::{Body, Step, variable_bytes};
 use crate::rewrite::layout::fill_in;
 use crate::rewrite::outline::Outline;
 use crate::rewrite::probe::{AccessPoint, Probe};
@@ -31,18 +33,33 @@ pub enum ToolError {
     #[error("it is not PTX: {0}")]
     Syntax(#[from] ParseError),
     #[error(
-        "it defines none of cuvet_at_entry, cuvet_at_exit, cuvet_at_block and cuvet_at_access (in C++, declare them extern \"C\")"
+        "it defines none of cuvet_at_entry, cuvet_at_exit, cuvet_at_block, cuvet_at_access and cuvet_at_instruction \
+         (in C++, declare them extern \"C\")"
     )]
     NoHook,
     #[error("`{name}` must be a device function that returns nothing and takes parameters of {bytes:?} bytes")]
-    Signature { name: &'static str, bytes: &'static [u64] },
+    Signature { name: String, bytes: &'static [u64] },
+    #[error("`{0}` names no PTX opcode; write it as cuvet_at_instruction_bra or cuvet_at_instruction_ld_global")]
+    Opcode(String),
+    #[error("`{0}` has a C++ name; declare it extern \"C\"")]
+    Mangled(String),
 }
 
 #[derive(Clone, Debug)]
 pub struct UserTool {
     text: String,
     hooks: [bool; 4],
+    callbacks: Vec<Callback>,
+    pub counters: Vec<Counter>,
+    /// The names of its other variables in global memory.
+    pub unreported: Vec<String>,
     pub(crate) version: Version,
+}
+
+/// Calls the tool from one function of the program at a time.
+pub struct Calls<'t> {
+    tool: &'t UserTool,
+    uses_carry: bool,
 }
 
 impl UserTool {
@@ -50,17 +67,20 @@ impl UserTool {
         let source = source.trim_start_matches('\u{feff}');
         let module = parse(source)?;
         let (mut own, mut kept, mut dropped) = (HashSet::from([RECORD]), Vec::<Span>::new(), Vec::new());
-        let mut hooks = [false; 4];
+        let (mut hooks, mut callbacks, mut variables) = ([false; 4], Vec::new(), Vec::new());
         for item in &module.items {
             match item {
-                Item::Function(function) if function.name == RECORD => check(function, (RECORD, &[8, 4, 8, 8, 8]))?,
+                Item::Function(function) if function.name == RECORD => check(function, &[8, 4, 8, 8, 8])?,
                 Item::Function(function) => {
                     if let Some(body) = &function.body {
                         own.insert(function.name);
                         source_lines(body, &mut dropped);
                         if let Some(index) = HOOKS.iter().position(|(name, _)| *name == function.name) {
-                            check(function, HOOKS[index])?;
+                            check(function, HOOKS[index].1)?;
                             hooks[index] = true;
+                        } else if let Some(callback) = Callback::named(function.name)? {
+                            check(function, instructions::PARAMETER_BYTES)?;
+                            callbacks.push(callback);
                         }
                     }
                     kept.push(function.span.clone());
@@ -68,46 +88,63 @@ impl UserTool {
                 Item::Variable(variable) => {
                     own.insert(variable.name);
                     kept.push(variable.span.clone());
+                    variables.extend(counters::is_candidate(variable).then_some(variable));
                 }
                 Item::Directive(_) => {}
             }
         }
-        if hooks == [false; 4] {
+        if hooks == [false; 4] && callbacks.is_empty() {
             return Err(ToolError::NoHook);
         }
         kept.dedup();
-        let mut text = String::new();
-        for span in kept {
-            let mut done = span.start;
-            for token in Lexer::new(&source[span.clone()]) {
-                let start = span.start + token.start;
-                text += &source[done..start];
-                done = start + token.text.len();
-                // Each of several inputs of a link gets a private copy.
-                if matches!(token.text, ".visible" | ".weak") || dropped.iter().any(|line| line.contains(&start)) {
-                    continue;
-                }
-                let is_own = token.kind == TokenKind::Name && own.contains(token.text);
-                text.extend([if is_own { PREFIX } else { "" }, token.text]);
+        let private = |span: &Span| private_copy(source, span, &own, &dropped);
+        let text = kept.iter().map(|span| private(span) + "\n").collect();
+        let (mut counters, mut unreported) = (Vec::new(), Vec::new());
+        for variable in variables {
+            match Counter::of(variable, variable.initializer.as_ref().map(|value| private(&value.span))) {
+                Some(counter) => counters.push(counter),
+                None => unreported.push(variable.name.to_owned()),
             }
-            text.push('\n');
         }
-        Ok(Self { text, hooks, version: version(source, &module).map(|(version, _)| version).unwrap_or_default() })
+        let version = version(source, &module).map(|(version, _)| version).unwrap_or_default();
+        Ok(Self { text, hooks, callbacks, counters, unreported, version })
+    }
+}
+
+impl<'t> Calls<'t> {
+    pub fn of(tool: &'t UserTool) -> Self {
+        Self { tool, uses_carry: false }
     }
 
     fn call(&self, hook: usize, guard: &str, arguments: String) -> String {
-        match self.hooks[hook] {
-            true => format!("{guard}call {PREFIX}{}, (%__cuvet_slot, {arguments});\n", HOOKS[hook].0),
+        match self.tool.hooks[hook] {
+            true => format!("{guard}call {PREFIX}{}, (%__cuvet_context, {arguments});\n", HOOKS[hook].0),
             false => String::new(),
         }
     }
 }
 
-fn check(function: &Function, (name, bytes): (&'static str, &'static [u64])) -> Result<(), ToolError> {
+/// Each of several inputs of a link gets one, with the tool's `own` names changed.
+fn private_copy(source: &str, span: &Span, own: &HashSet<&str>, dropped: &[Span]) -> String {
+    let (mut text, mut done) = (String::new(), span.start);
+    for token in Lexer::new(&source[span.clone()]) {
+        let start = span.start + token.start;
+        text += &source[done..start];
+        done = start + token.text.len();
+        if matches!(token.text, ".visible" | ".weak") || dropped.iter().any(|line| line.contains(&start)) {
+            continue;
+        }
+        let is_own = token.kind == TokenKind::Name && own.contains(token.text);
+        text.extend([if is_own { PREFIX } else { "" }, token.text]);
+    }
+    text
+}
+
+fn check(function: &Function, bytes: &'static [u64]) -> Result<(), ToolError> {
     let fits = function.parameters.iter().map(variable_bytes).eq(bytes.iter().copied().map(Some));
     (fits && !function.is_entry && function.returns.is_empty())
         .then_some(())
-        .ok_or(ToolError::Signature { name, bytes })
+        .ok_or_else(|| ToolError::Signature { name: function.name.to_owned(), bytes })
 }
 
 /// The tool's `.loc`s number its own files, not the program's.
@@ -121,13 +158,29 @@ fn source_lines(block: &Block, spans: &mut Vec<Span>) {
     }
 }
 
-impl<'m> Probe<'m> for &UserTool {
+impl<'m> Probe<'m> for Calls<'_> {
     fn support(&self, _module: &Outline<'m>) -> String {
-        fill_in(include_str!("user.ptx")) + &self.text
+        let UserTool { text, counters, .. } = self.tool;
+        let reports = if counters.is_empty() { String::new() } else { counters::support(counters, PREFIX) };
+        fill_in(include_str!("user.ptx")) + text + &reports
+    }
+
+    fn begin(&mut self, body: &Body<'m>, _is_open: bool) {
+        self.uses_carry = body.steps.iter().any(|step| step.instruction.modifiers.contains(&"cc"));
     }
 
     fn entry(&mut self, site: u32) -> String {
-        self.call(0, "", site.to_string())
+        let begin =
+            if self.tool.counters.is_empty() { "" } else { "call __cuvet_begin_counting, (%__cuvet_context);\n" };
+        begin.to_owned() + &self.call(0, "", site.to_string())
+    }
+
+    fn instruction(&mut self, site: u32, step: &Step<'m>) -> String {
+        let wanted = self.tool.callbacks.iter().filter(|it| it.wants(step.instruction));
+        match &Vec::from_iter(wanted.map(|it| format!("{PREFIX}{}", it.function)))[..] {
+            [] => String::new(),
+            functions => instructions::calls(functions, site, step.instruction, self.uses_carry),
+        }
     }
 
     fn exit(&mut self, site: u32) -> String {

@@ -1,8 +1,13 @@
-//! Which tools the environment asks for, and on which kernels.
+//! Which tools the environment asks for, and on which kernels and launches.
 
 use crate::{host, settings};
+use cuvet_ptx::rewrite::layout::log::LEAST_CAPACITY;
 use cuvet_ptx::rewrite::{Tools, UserTool};
+use cuvet_traces::launch_range::LaunchRange;
 use regex_lite::Regex;
+use std::fmt::Display;
+use std::num::NonZeroU64;
+use std::str::FromStr;
 use std::sync::OnceLock;
 
 const DEFAULT_RECORDS: u64 = 1 << 16;
@@ -11,7 +16,10 @@ const MOST_RECORDS: u64 = 1 << 24;
 pub struct Choices {
     pub tools: Tools,
     kernels: Option<Regex>,
-    /// The capacity of the logs of `trace` and of the user's tool: a power of two.
+    pub launches: LaunchRange,
+    /// One of this many launches of each kernel is instrumented.
+    pub sample: NonZeroU64,
+    /// The capacity of the log of `trace` and of the user's tool: a power of two.
     pub records: u64,
     /// Why no kernel can be instrumented.
     pub mistake: Option<String>,
@@ -31,7 +39,8 @@ pub fn is_on() -> bool {
 
 impl Choices {
     fn read(asked: &settings::Instrument) -> Self {
-        let mut choices = Self { tools: Tools::default(), kernels: None, records: DEFAULT_RECORDS, mistake: None };
+        let (tools, kernels, launches, mistake) = Default::default();
+        let mut choices = Self { tools, kernels, launches, sample: NonZeroU64::MIN, records: DEFAULT_RECORDS, mistake };
         choices.mistake = choices.fill(asked).err();
         if let Some(mistake) = &choices.mistake {
             host::tell(&format!("cuvet: {mistake}; kernels run as they are\n"));
@@ -40,20 +49,18 @@ impl Choices {
     }
 
     fn fill(&mut self, asked: &settings::Instrument) -> Result<(), String> {
-        let in_variable = |name: &'static str| move |error: &dyn std::fmt::Display| format!("{name} is wrong: {error}");
         let file;
-        (self.tools, file) = Tools::from_list(&asked.tools).map_err(|error| in_variable("CUVET_INSTRUMENT")(&error))?;
+        (self.tools, file) = Tools::from_list(&asked.tools).map_err(|error| wrong("CUVET_INSTRUMENT", error))?;
         if let Some(path) = file {
-            let unusable = |error: &dyn std::fmt::Display| format!("the tool {path} cannot be used: {error}");
+            let unusable = |error: &dyn Display| format!("the tool {path} cannot be used: {error}");
             let text = std::fs::read_to_string(asked.folder.join(path)).map_err(|error| unusable(&error))?;
             self.tools.user = Some(UserTool::new(&text).map_err(|error| unusable(&error))?);
         }
-        let pattern = asked.kernels.as_deref().map(Regex::new).transpose();
-        self.kernels = pattern.map_err(|error| in_variable("CUVET_KERNEL")(&error))?;
-        if let Some(records) = &asked.records {
-            let records: u64 = records.trim().parse().map_err(|error| in_variable("CUVET_PROBE_RECORDS")(&error))?;
-            self.records = records.clamp(1, MOST_RECORDS).next_power_of_two();
-        }
+        self.kernels = parsed("CUVET_KERNEL", asked.kernels.as_deref())?;
+        self.launches = parsed("CUVET_LAUNCHES", asked.launches.as_deref())?.unwrap_or_default();
+        self.sample = parsed("CUVET_SAMPLE", asked.sample.as_deref().map(str::trim))?.unwrap_or(self.sample);
+        let records = parsed("CUVET_PROBE_RECORDS", asked.records.as_deref().map(str::trim))?.unwrap_or(self.records);
+        self.records = records.clamp(LEAST_CAPACITY, MOST_RECORDS).next_power_of_two();
         Ok(())
     }
 
@@ -65,4 +72,12 @@ impl Choices {
             |pattern: &Regex| pattern.is_match(name) || demangled().is_some_and(|name| pattern.is_match(&name));
         self.kernels.as_ref().is_none_or(matches)
     }
+}
+
+fn parsed<T: FromStr<Err: Display>>(variable: &str, text: Option<&str>) -> Result<Option<T>, String> {
+    text.map(str::parse).transpose().map_err(|error| wrong(variable, error))
+}
+
+fn wrong(variable: &str, error: impl Display) -> String {
+    format!("{variable} is wrong: {error}")
 }

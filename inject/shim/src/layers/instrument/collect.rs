@@ -2,6 +2,7 @@
 
 use super::device::{Device, Slot};
 use super::ranges::Ranges;
+use super::records::Records;
 use super::running::Running;
 use super::{Sink, State, choices};
 use crate::hooks::driver::{Outcome, own};
@@ -20,12 +21,12 @@ pub enum Depth {
     LogsAndCounters,
 }
 
-struct Head {
-    kernel: u32,
-    site: u32,
-    launch: u32,
-    block: [u32; 3],
-    thread: [u32; 3],
+pub struct Head {
+    pub kernel: u32,
+    pub site: u32,
+    pub launch: u32,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
 }
 
 impl State {
@@ -34,8 +35,7 @@ impl State {
             |context| if self.is_disabled || self.closing.contains(&context) { Depth::HostOnly } else { depth };
         let own_memory = |devices: &super::FxHashMap<u64, Device>, at| devices.values().any(|device| device.owns(at));
         for context in self.devices.keys().copied().collect::<Vec<_>>() {
-            while let Some(words) = self.devices.get_mut(&context).and_then(|it| it.rings[log::FAULTS].as_mut()?.next())
-            {
+            while let Some(words) = self.devices.get_mut(&context).and_then(|it| it.faults.as_mut()?.next()) {
                 let (address, bytes) = (pair(&words, 0), payload(&words)[2]);
                 let mapped = !own_memory(&self.devices, address)
                     && self.devices[&context].has_unlisted(address, bytes, &self.ranges, depth_in(context));
@@ -44,7 +44,7 @@ impl State {
         }
         for device in self.devices.values_mut() {
             let depth = depth_in(device.context);
-            device.record_logs(sink);
+            device.records.iter().for_each(Records::flush);
             if depth > Depth::HostOnly && device.make_room().is_ok() && depth == Depth::LogsAndCounters {
                 // A context that has faulted cannot be read, and the program's own call reports that.
                 _ = device.record_counters(&self.running, sink);
@@ -100,33 +100,11 @@ impl Device {
         Some(())
     }
 
-    fn record_logs(&mut self, sink: Sink) {
-        for index in [log::WARPS, log::USER] {
-            while let Some(words) = self.rings[index].as_mut().and_then(|ring| ring.next()) {
-                let Head { kernel, site, launch, block, thread } = head(&words);
-                let writes =
-                    self.slots.get_mut(&kernel).and_then(|slot| slot.describe(kernel, site, sink)).unwrap_or(false);
-                if index == log::USER {
-                    sink(Probe::Record { kernel, site, block, thread, values: [0, 1, 2].map(|at| pair(&words, at)) });
-                    continue;
-                }
-                let (lanes, bytes) = (payload(&words)[0], payload(&words)[1]);
-                let addresses =
-                    (0..32).filter(|lane| lanes >> lane & 1 == 1).map(|lane| pair(&words, 1 + lane)).collect();
-                sink(Probe::Warp { kernel, site, launch, block, thread, lanes, bytes, writes, addresses });
-            }
-        }
-    }
-
     /// Lets kernels reuse the records that have been read.
     fn make_room(&mut self) -> Outcome {
-        for index in 0..self.rings.len() {
-            if let Some(room) =
-                self.rings[index].as_ref().filter(|ring| ring.room() != ring.limit).map(|ring| ring.room())
-            {
-                self.write(self.log(index) + log::LIMIT as u64, &[room])?;
-                self.rings[index].iter_mut().for_each(|ring| ring.limit = room);
-            }
+        if let Some(room) = self.faults.as_ref().filter(|ring| ring.room() != ring.limit).map(|ring| ring.room()) {
+            self.write(self.log(log::FAULTS) + log::LIMIT as u64, &[room])?;
+            self.faults.iter_mut().for_each(|ring| ring.limit = room);
         }
         Ok(())
     }
@@ -136,16 +114,12 @@ impl Device {
             return Ok(());
         }
         let counts = choices::get().is_some_and(|choices| choices.tools.count);
-        if self.has_faults || self.rings[log::WARPS..].iter().any(Option::is_some) {
-            let headers = self.read(self.log(0), self.rings.len() * log::BYTES / 8)?;
-            let [faults, warps, records] = [log::FAULTS, log::WARPS, log::USER].map(|index| {
-                let total = headers[(index * log::BYTES + log::DROPPED) / 8];
-                self.rings[index]
-                    .as_mut()
-                    .map_or(0, |ring| total.wrapping_sub(std::mem::replace(&mut ring.dropped, total)))
-            });
-            if [faults, warps, records] != [0; 3] {
-                sink(Probe::Dropped { faults, warps, records });
+        if self.has_faults {
+            let total = self.read(self.log(log::FAULTS) + log::DROPPED as u64, 1)?[0];
+            let faults =
+                self.faults.as_mut().map_or(0, |it| total.wrapping_sub(std::mem::replace(&mut it.dropped, total)));
+            if faults != 0 {
+                sink(Probe::Dropped { faults, warps: 0, records: 0 });
             }
         }
         let is_wanted = |number: &u32| counts || !self.slots[number].faults.is_empty();
@@ -160,16 +134,6 @@ impl Device {
 }
 
 impl Slot {
-    /// Gives whether the site writes memory.
-    fn describe(&mut self, kernel: u32, site: u32, sink: Sink) -> Option<bool> {
-        let place = self.kernel.site(site)?;
-        if self.described_sites.insert(site) {
-            let (file, line) = place.place.as_ref().map(|(file, line)| (&**file, *line)).unzip();
-            sink(Probe::Site { kernel, site, function: &place.function, file, line });
-        }
-        Some(matches!(place.point, Point::Access { effect: Effect::Write | Effect::Update, .. }))
-    }
-
     fn record(&mut self, kernel: u32, now: &[u64], sink: Sink) {
         self.recorded.resize(now.len(), 0);
         for &(site, kind) in &self.faults {
@@ -211,17 +175,17 @@ impl Slot {
     }
 }
 
-fn head(words: &[u32]) -> Head {
+pub fn head(words: &[u32]) -> Head {
     let three = |first: usize| [words[first], words[first + 1], words[first + 2]];
     Head { kernel: words[1], site: words[2], launch: words[3], block: three(4), thread: three(7) }
 }
 
-fn payload(words: &[u32]) -> &[u32] {
+pub fn payload(words: &[u32]) -> &[u32] {
     &words[record::PAYLOAD / 4..]
 }
 
 /// The payload's u64 number `index`.
-fn pair(words: &[u32], index: usize) -> u64 {
+pub fn pair(words: &[u32], index: usize) -> u64 {
     u64::from(payload(words)[2 * index]) | u64::from(payload(words)[2 * index + 1]) << 32
 }
 

@@ -2,11 +2,12 @@
 
 use super::choices::Choices;
 use super::ranges::Ranges;
+use super::records::Records;
 use super::ring::Ring;
-use crate::hooks::driver::{Outcome, in_context, own};
+use crate::hooks::driver::{Outcome, in_context, is_capturing, own};
 use crate::layers::shared::{adopt_current, attribute, new_stream};
 use cuvet_ptx::rewrite::Kernel;
-use cuvet_ptx::rewrite::layout::{log, record, slot, state, table};
+use cuvet_ptx::rewrite::layout::{context, log, record, slot, state, table};
 use cuvet_traces::interval_map::Interval;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -26,12 +27,13 @@ pub struct Device {
     pub reads_host_memory: bool,
     stream: u64,
     state: u64,
+    /// Its logs too.
     chunks: Vec<Interval>,
     free: Interval,
     version: u32,
     generation: Option<u64>,
-    /// By [`log`] number.
-    pub rings: [Option<Ring>; 3],
+    pub faults: Option<Ring>,
+    pub records: Option<Records>,
     /// By the kernel's number.
     pub slots: FxHashMap<u32, Slot>,
     /// The slots whose counters may have changed since they were read.
@@ -48,7 +50,6 @@ pub struct Slot {
     pub recorded: Vec<u64>,
     /// The counters of the faults that have been recorded.
     pub faults: Vec<(u32, u32)>,
-    pub described_sites: FxHashSet<u32>,
 }
 
 impl Device {
@@ -57,18 +58,22 @@ impl Device {
         const PAGEABLE_MEMORY_ACCESS: u32 = 88;
         let (ordinal, stream) = (adopt_current()?, new_stream()?);
         let reads_host_memory = attribute(ordinal, PAGEABLE_MEMORY_ACCESS).is_ok_and(|it| it != 0);
-        let ring = |wanted: bool, capacity, bytes| wanted.then(|| Ring::new(capacity, bytes)).transpose();
-        let rings = [
-            ring(choices.tools.memcheck, FAULT_RECORDS, record::FAULT_BYTES)?,
-            ring(choices.tools.trace, choices.records, record::WARP_BYTES)?,
-            ring(choices.tools.user.is_some(), choices.records, record::USER_BYTES)?,
-        ];
-        let mut device = Self { context, ordinal, reads_host_memory, stream, rings, ..Self::default() };
+        let mut device = Self { context, ordinal, reads_host_memory, stream, ..Self::default() };
         device.state = device.allocate(state::BYTES as u64)?;
-        for (index, ring) in device.rings.iter().enumerate() {
-            ring.as_ref().map(|ring| device.write(device.log(index), &ring.header())).transpose()?;
+        if choices.tools.memcheck {
+            device.faults = Some(device.new_log(log::FAULTS, FAULT_RECORDS, record::FAULT_BYTES)?);
+        }
+        if choices.tools.log_records() {
+            let bytes = if choices.tools.trace { record::WARP_BYTES } else { record::USER_BYTES };
+            device.records = Some(Records::start(device.new_log(log::RECORDS, choices.records, bytes)?)?);
         }
         Ok(device)
+    }
+
+    fn new_log(&mut self, index: usize, capacity: u64, record_bytes: usize) -> Outcome<Ring> {
+        let ring = Ring::new(capacity, record_bytes)?;
+        self.chunks.push(ring.span());
+        self.write(self.log(index), &ring.header()).map(|()| ring)
     }
 
     pub fn log(&self, index: usize) -> u64 {
@@ -77,7 +82,6 @@ impl Device {
 
     pub fn owns(&self, address: u64) -> bool {
         self.chunks.iter().any(|&(start, end)| (start..end).contains(&address))
-            || self.rings.iter().flatten().any(|ring| ring.holds(address))
     }
 
     /// The address of the kernel's slot, which is made on first use.
@@ -88,13 +92,26 @@ impl Device {
         let address =
             in_context(self.context, || self.allocate(slot::COUNTERS as u64 + 8 * u64::from(kernel.counters)))?;
         self.write(address, &[self.state, number.into()])?;
-        let (recorded, faults, described_sites) = Default::default();
-        self.slots.insert(number, Slot { kernel: kernel.clone(), address, recorded, faults, described_sites });
+        let (recorded, faults) = Default::default();
+        self.slots.insert(number, Slot { kernel: kernel.clone(), address, recorded, faults });
+        self.records.iter().for_each(|records| records.add_kernel(number, kernel));
         Ok(address)
     }
 
+    /// The address of a launch's [`context`], or 0 if no tool needs one. A node has no `stream`.
+    pub fn launch_context(&mut self, stream: Option<u64>) -> Outcome<u64> {
+        const BATCH_BYTES: u64 = 4096;
+        let Some(records) = &self.records else { return Ok(0) };
+        if let Some(address) = records.take_context(stream.is_none_or(is_capturing)) {
+            return Ok(address);
+        }
+        let start = in_context(self.context, || self.allocate(BATCH_BYTES))?;
+        self.records.iter().for_each(|it| it.add_contexts((start..start + BATCH_BYTES).step_by(context::BYTES)));
+        self.launch_context(stream)
+    }
+
     pub fn update_table(&mut self, ranges: &Ranges) -> Outcome {
-        if self.rings[log::FAULTS].is_some() && self.generation != Some(ranges.generation()) {
+        if self.faults.is_some() && self.generation != Some(ranges.generation()) {
             self.write_table(&ranges.table())?;
             self.generation = Some(ranges.generation());
         }

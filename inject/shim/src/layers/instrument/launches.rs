@@ -161,6 +161,7 @@ impl State {
             self.ranges.note_unlisted_memory();
         }
         let clone = clone?;
+        self.launches = self.selection.choose(clone.number)?;
         if self.is_disabled {
             return Err(HELD_STREAM.into());
         }
@@ -189,12 +190,12 @@ impl State {
         if !in_context(context, || fits(request, &clone, is_kernel, device.ordinal)).unwrap_or(true) {
             return Err("its instrumented form needs too many registers for the size of the launch".into());
         }
+        let launch_context = device.launch_context(request.stream).map_err(no_memory)?;
         device.unread.insert(clone.number);
         self.update_tables();
         let lane = Lane::new(context, stream);
         self.running.submitting(lane, Some(clone.number));
 
-        self.launches = self.launches.wrapping_add(1);
         let measured = request.stream.and_then(|stream| self.measure(context, stream, clone.number, &clone.kernel));
         let value = |word: &Word| {
             let fits = word.offset.checked_add(8).is_some_and(|end| end <= clone.kernel.parameters[word.parameter].1);
@@ -210,7 +211,7 @@ impl State {
             let [(low, high), (from, to)] = self.ranges.bounds(class, value, is_given);
             if measured.is_some() { [high.max(low), low, from, to] } else { [low, high, from, to] }
         });
-        let head = [slot, self.launches.into(), measured.as_ref().map_or(0, |it| it.address)];
+        let head = [slot, self.launches.into(), measured.as_ref().map_or(0, |it| it.address), launch_context];
         let own = Vec::from_iter(head.into_iter().chain(bounds));
         pointers.push(own.as_ptr().cast());
         Ok(Prepared { clone, lane, launch: self.launches, measured, pointers, _own_parameter: own })

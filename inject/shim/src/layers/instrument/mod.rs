@@ -3,6 +3,7 @@
 //! `images` loads rewritten modules, `kernels` pairs the program's handles with clones, and `launches` swaps them.
 //! `ranges` follows which memory is valid, `device` keeps each context's copy of that, and `collect` reads results.
 //! `running` says when those two have anything to do. `footprints` measures the bytes that a launch touches.
+//! `selection` leaves launches out, and `records` reads the log of `trace` and of the user's tool.
 //! Whatever goes wrong, the program's own kernel runs, and the trace says why.
 
 mod choices;
@@ -18,9 +19,11 @@ mod linker;
 mod nodes;
 mod observe;
 mod ranges;
+mod records;
 mod regions;
 mod ring;
 mod running;
+mod selection;
 
 pub use choices::{get as choices, is_on};
 pub use disabling::before_holding_a_stream;
@@ -47,6 +50,8 @@ struct State {
     green_contexts: FxHashSet<u64>,
     /// A context for each call under way that may end it.
     closing: Vec<u64>,
+    selection: selection::Selection,
+    /// The number of the latest.
     launches: u32,
     announced: bool,
     is_disabled: bool,
