@@ -3,7 +3,8 @@
 
 __device__ unsigned long long branches, divergent;
 
-extern "C" __device__ void cuvet_at_instruction_bra(void *context, unsigned site, unsigned, unsigned lanes, unsigned taken) {
+extern "C" __device__ void cuvet_at_instruction_bra(void *context, unsigned site, unsigned, unsigned lanes,
+                                                    unsigned taken) {
     if (!cuvet_leads(lanes)) return;
     atomicAdd(&branches, 1);
     if (taken == 0 || taken == lanes) return;

@@ -5,7 +5,7 @@ use crate::memcheck::{blind_spots, instrumented, with_program};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
-const COUNTING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/kernels/counting.ptx");
+const COUNTING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/programs/kernels/counting.ptx");
 const SNAPSHOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots/tool.txt");
 
 fn counter<'a>(kernel: &'a Value, name: &str) -> &'a Value {

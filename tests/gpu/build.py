@@ -19,8 +19,6 @@ COMPILE_LIMIT_SECONDS = 180
 
 # The suite is written for this one.
 SM_90 = 90
-# Where the toolkit's installer puts nvcc, which it does not add to PATH.
-TOOLKIT = "/usr/local/cuda/bin"
 
 
 def require_installed(program: Program) -> None:
@@ -53,9 +51,7 @@ def command_for(program: Program, binary: Path, architecture: int, c_flags: Sequ
         flags = ["-std=gnu17", "-O1", "-pthread"]
         output(run(["cc", *flags, "-o", binary, source, *c_flags], limit=COMPILE_LIMIT_SECONDS))
         return [binary]
-    nvcc = shutil.which("nvcc") or shutil.which("nvcc", path=TOOLKIT)
-    if nvcc is None:
-        raise MissingError("nvcc is not on PATH")
+    nvcc = machine.nvcc()
     # The toolkit from PyPI keeps the static runtime where nvcc does not look.
     libraries = Path(nvcc).resolve().parent.parent / "lib"
     # With no PTX, a kernel's parameter layout can only come from the driver's queries.

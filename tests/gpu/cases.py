@@ -8,6 +8,7 @@ from pathlib import Path
 import host_races
 import inside_kernels as inside
 import pytorch_programs
+import tools
 from checks import (
     Check,
     agrees_with_profiler,
@@ -220,6 +221,7 @@ PROGRAMS = {
     "memcheck/planted": in_c("planted.c", TABLE_ROW, MEMCHECK),
     "memcheck/routes": in_c("routes.c", r"ROUTE\((?!name\))(\w+)\)", MEMCHECK),
     "memcheck/nvcc": with_ptx("kernel_faults.cu"),
+    "tools": in_c("launches.c", TABLE_ROW, MEMCHECK),
     "redzone/driver": in_c("guarded.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
     "redzone/cubin": Program("kernel_faults.cu", prerequisites=[RUNTIME]),
     **{
@@ -379,6 +381,17 @@ CASES = [
     *map(marked_fault, PROGRAMS["memcheck/nvcc"].listed()),
     Case("memcheck/planted", "unguarded-grid", label="tool-count", procedure=inside.counts_the_bytes),
     Case("memcheck/planted", "unguarded-grid", label="tool-trace", procedure=inside.traces_the_sectors),
+    *each_scenario("tools", tools.loses_nothing()),
+    *(
+        Case("tools", name, label=f"{name}-full-buffer", procedure=tools.loses_nothing("--probe-records=32"))
+        for name in ("graph", "turns")
+    ),
+    Case("tools", "turns", label="launches", procedure=tools.chooses([2, 3, 4], "--launches=2..5")),
+    Case("tools", "turns", label="sample", procedure=tools.chooses([0, 1, 200, 201], "--sample=100")),
+    *(
+        Case("tools", "graph", label=name.replace("_", "-"), procedure=tools.example(name))
+        for name in tools.EXAMPLE_CHECKS
+    ),
     *each_scenario("redzone/driver", inside.redzone_finds),
     Case("redzone/cubin", "overrun-store", procedure=inside.redzone_finds_without_ptx),
     *each_scenario("host/races", host_races.finds),

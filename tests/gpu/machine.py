@@ -1,14 +1,19 @@
-"""The system's driver and GPU, as the suite's own process finds them."""
+"""The system's driver, compiler and GPU, as the suite's own process finds them."""
 
 import ctypes
 import importlib.metadata
 import platform
+import shutil
 from pathlib import Path
+
+from checks import MissingError
 
 DRIVER = "libcuda.so.1"
 PACKAGES = ["torch", "triton", "cupy-cuda13x", "cupy-cuda12x", "jax", "transformers", "lightning", "mpi4py"]
 # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 CAPABILITY = (75, 76)
+# Where the toolkit's installer puts nvcc, which it does not add to PATH.
+TOOLKIT = "/usr/local/cuda/bin"
 
 
 def _load() -> ctypes.CDLL | None:
@@ -16,6 +21,13 @@ def _load() -> ctypes.CDLL | None:
         return ctypes.CDLL(DRIVER)
     except OSError:
         return None
+
+
+def nvcc() -> str:
+    found = shutil.which("nvcc") or shutil.which("nvcc", path=TOOLKIT)
+    if found is None:
+        raise MissingError("nvcc is not on PATH")
+    return found
 
 
 def driver_file() -> Path | None:

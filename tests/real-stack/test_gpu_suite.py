@@ -90,6 +90,11 @@ def test_the_cases_inside_kernels_pass_on_the_simulated_driver(tmp_path: Path) -
     assert "8 passed, 0 failed, 0 missing" in printed
 
 
+def test_the_cases_of_tools_pass_on_the_simulated_driver(tmp_path: Path) -> None:
+    printed = output(suite(tmp_path, "--driver", "sim", "tools/graph*", "tools/launches", "tools/sample"))
+    assert "4 passed, 0 failed, 0 missing" in printed
+
+
 def test_speed_is_a_ratio_to_the_plain_kernel(tmp_path: Path) -> None:
     report: Json = {"complete": True, "incomplete_because": [], "no_evidence": None, "verdict": "clean"}
     report |= {"summary": {"kernels": 1}, "findings": []}

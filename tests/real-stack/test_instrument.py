@@ -84,16 +84,6 @@ def test_with_no_tool_the_rewrite_is_the_source(corpus: list[Path]) -> None:
     assert [ptx.name for ptx in corpus if output(run([INSTRUMENT, ptx])) != ptx.read_text()] == []
 
 
-def test_a_tool_can_be_written_in_cuda(corpus: list[Path], tmp_path: Path) -> None:
-    manual = (EXAMPLE.parents[1] / "instrumentation.md").read_text()
-    (source,) = re.findall(r"```cuda\n(.*?)```", manual, re.DOTALL)
-    (tmp_path / "tool.cu").write_text(source)
-    tool = tmp_path / "tool.ptx"
-    output(run([TOOLKIT / "bin/nvcc", "-ptx", "-rdc=true", "-lineinfo", "-o", tool, tmp_path / "tool.cu"]))
-    (ptx,) = [ptx for ptx in corpus if ptx.name == "nvcc-language-lineinfo.sm_90.ptx"]
-    assert assemble(ptx, str(tool), tmp_path)
-
-
 def simulate(folder: Path, command: Command, options: list[str], **env: str) -> tuple[str, Json]:
     trace = folder / "trace.cuvet"
     env |= {"DEV": "CUDA:PTX", "CACHELEVEL": "0"}

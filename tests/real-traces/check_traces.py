@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import pickle
 import sqlite3
 import subprocess
@@ -47,6 +48,7 @@ READBACKS = {
     "nsys/pipit_saxpy_mpi.sqlite": (5, 1, 1_310_720_000 // 5),
 }
 SNAPSHOT = "other/memory_snapshot.pickle.gz"
+SASS = "other/nvbit_kernel-1.trace.gz"
 MIGRATION_FIGURES = ("count", "bytes", "device_total_ns")
 
 
@@ -192,17 +194,53 @@ def snapshot_comparisons(cuvet: str, trace: Path, expected: Json) -> Iterator[Co
     yield "exit status over the budget", analyze(cuvet, trace, f"--in-use-budget={peak['in_use_bytes'] - 1}")[0], 1
 
 
+def grouped(text: str) -> str:
+    """What Accel-Sim's post-processing makes of a `.trace`."""
+    header, _, body = text.partition("[mem_addresses]")
+    blocks: dict[str, dict[str, list[str]]] = {}
+    for x, y, z, warp, rest in (line.split(maxsplit=4) for line in body.splitlines() if line):
+        blocks.setdefault(f"{x},{y},{z}", {}).setdefault(warp, []).append(rest)
+    lines = [header]
+    for block, warps in blocks.items():
+        lines += ["#BEGIN_TB", f"thread block = {block}"]
+        lines += [line for warp, own in warps.items() for line in (f"warp = {warp}", f"insts = {len(own)}", *own)]
+        lines.append("#END_TB")
+    return "\n".join(lines)
+
+
+def sass_comparisons(cuvet: str, trace: Path, expected: Json) -> Iterator[Comparison]:
+    status, report = analyze(cuvet, trace)
+    (kernel,) = report["instrumentation"]["kernels"]
+    yield "verdict", (status, report["verdict"], report["summary"]["kernels"]), (0, "clean", expected["kernels"])
+    yield "warps' instructions", kernel["warp_instructions"], expected["warp_instructions"]
+    yield "threads' instructions", kernel["instructions"], expected["thread_instructions"]
+    for opcode, writes in [("LDG.E.64", False), ("STG.E.64", True)]:
+        requests = sum(it["requests"] for it in kernel["accesses"] if it["writes"] == writes)
+        yield f"requests of {opcode}", requests, expected["requests"][opcode]
+    # It adds two vectors of 100,000 doubles.
+    yield "bytes", kernel["global_bytes"], {"read": 1_600_000, "written": 800_000}
+    yield "sectors a request", [it["sectors_per_request"] for it in kernel["accesses"]], [8, 8, 8]
+    with tempfile.TemporaryDirectory() as folder:
+        packed, text = Path(folder, "packed.cuvet"), gzip.decompress(trace.read_bytes()).decode()
+        Path(folder, "kernel-1.traceg.xz").write_bytes(lzma.compress(grouped(text).encode(), preset=1))
+        Path(folder, "kernelslist.g").write_text("kernel-1.traceg.xz\n")
+        subprocess.run([cuvet, "pack", folder, "-o", packed], capture_output=True, check=True)
+        yield "grouped, listed and packed", analyze(cuvet, packed)[1]["instrumentation"], report["instrumentation"]
+
+
 def main() -> int:
     cuvet, folder = sys.argv[1], Path(sys.argv[2])
     files: Json = json.loads((folder / "expected.json").read_text())
     more: Json = json.loads((folder / "more.json").read_text())
-    names = [*files, *(name for name in more if name.startswith("kineto/") and name not in files), SNAPSHOT]
+    names = [*files, *(name for name in more if name.startswith("kineto/") and name not in files), SNAPSHOT, SASS]
 
     def faults(name: str) -> list[str]:
         if name in files:
             found = list(comparisons(cuvet, folder / name, name, more.get(name, {}) | files[name]))
         elif name == SNAPSHOT:
             found = list(snapshot_comparisons(cuvet, folder / name, more[name]))
+        elif name == SASS:
+            found = list(sass_comparisons(cuvet, folder / name, more[name]))
         else:
             found = list(more_comparisons(cuvet, folder / name, name, more[name]))
         return [f"{what}: {got!r}, not {wanted!r}" for what, got, wanted in found if got != wanted]
