@@ -144,6 +144,31 @@ fn a_launch_whose_end_is_not_in_the_trace_is_admitted() {
 }
 
 #[test]
+fn counters_that_hold_part_of_another_launchs_are_admitted() {
+    let bench = with_program("body");
+    // In the first launch a thread exits where no probe sees it, so that the launch seems to run on.
+    let unseen = ".func unseen() { exit; call unseen; }";
+    let body =
+        "setp.ne.u32 %c, %i, 0; @%c ret; atom.global.add.u32 %r0, [%p], 1; setp.eq.u32 %c, %r0, 0; @%c call unseen;";
+    let (_, report) = instrumented(&bench, &[COUNTING], &["./body", unseen, body]);
+    assert_eq!(counter(&report["instrumentation"]["kernels"][0], "threads")["total"], 3 * 128 - 1);
+    let text = stdout(&bench.cuvet(&["analyze", "trace.cuvet"]));
+    let admitted = ["may lack part of 1 launch", "their sums are right", "not seen      the function `unseen`"];
+    assert!(admitted.iter().all(|it| text.contains(it)), "{text}");
+}
+
+#[test]
+fn without_a_thread_to_read_records_kernels_run_as_they_are() {
+    let with_huge_stacks = ["sh", "-c", "ulimit -s 1000000000000; exec ./launches graph"];
+    let (printed, report) = instrumented(&with_program("launches"), &["trace"], &with_huge_stacks);
+    let reason = &report["instrumentation"]["not_checked_because"][0];
+    assert_eq!(
+        json!([printed, reason["launches"], reason["why"]]),
+        json!(["6\n", 6, "cuvet could not start the thread that reads its records"])
+    );
+}
+
+#[test]
 fn a_variable_that_is_no_counter_is_named() {
     let bench = with_program("body");
     let tool = ".global .f32 sum; .global .align 4 .b8 tags[1048576]; .global .align 1 .b8 $str[2] = {65, 0};

@@ -11,7 +11,7 @@ from checks import MissingError, has_evidence, require
 from cuvet_cli import Json, output
 from trial import Procedure, Trial
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "docs/examples"
 COUNTING = ROOT / "tests/programs/kernels/counting.ptx"
 BLOCK_THREADS, BLOCK_WARPS = 250, 8

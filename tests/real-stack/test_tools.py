@@ -1,4 +1,4 @@
-"""The manual's example tools. ptxas takes what NVIDIA's compilers make of them, and the simulated driver runs clang's."""
+"""The example tools. ptxas takes what NVIDIA's compilers make of them, and the simulated driver runs clang's."""
 
 import re
 from pathlib import Path

@@ -18,7 +18,7 @@ pub struct Figures {
     pub dropped: [u64; 3],
     /// Instrumented launches that nothing waited for.
     pub unwaited: u64,
-    /// Those of them that did not say that they ended.
+    /// Instrumented launches whose figures may be partial.
     pub unfinished: u64,
     pub has_faulted: bool,
     pub counters_overlap: bool,
@@ -137,8 +137,10 @@ impl Figures {
         (own.has_faulted, own.counters_overlap) = (probes.has_faulted, probes.counters_overlap);
         let launches: u64 = probes.kernels.values().map(|it| it.figures.launches).sum();
         // Only a wait reads what `count` has counted, unless the counts came with the trace.
-        let needs_wait = tools.count && probes.kernels.values().all(|it| it.figures.warp_instructions.is_none());
-        own.unfinished = if needs_wait { unwaited } else { unwaited.min(launches.saturating_sub(probes.ended)) };
+        let is_sass = probes.kernels.values().any(|it| it.figures.warp_instructions.is_some());
+        let uncounted = if tools.count && !is_sass { unwaited } else { 0 };
+        own.unfinished =
+            if probes.ended == 0 { unwaited } else { uncounted.max(launches.saturating_sub(probes.ended)) };
         for ((why, name), launches) in &probes.uninstrumented {
             let why = why.as_deref().unwrap_or("it was launched by a function that cuvet does not instrument");
             let (total, names) = own.uninstrumented.entry(why.to_string()).or_default();

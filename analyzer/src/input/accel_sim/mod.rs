@@ -20,8 +20,14 @@ const THREAD: Origin = Origin { process: 1, pid: 0, thread: 1, tid: 0 };
 /// Every warp runs the same lines, and they are read as a stream.
 pub const HIGHEST_RATIO: u64 = 5000;
 
-const ONLY_KERNELS: &str = "an Accel-Sim trace has only the launches that were traced and blocking uploads: no \
-                            allocation, argument, wait or other call";
+const NO_ALLOCATIONS: &str = "an Accel-Sim trace has no allocations";
+const LACKS: [(Aspect, &str); 5] = [
+    (Aspect::DriverCalls, "an Accel-Sim trace has no calls but blocking uploads and the launches that were traced"),
+    (Aspect::Arguments, "an Accel-Sim trace has no kernel arguments"),
+    (Aspect::Results, "an Accel-Sim trace has no result codes"),
+    (Aspect::DeviceMemory, NO_ALLOCATIONS),
+    (Aspect::PinnedMemory, NO_ALLOCATIONS),
+];
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -114,11 +120,8 @@ impl<'a, 'v> Importer<'a, 'v> {
         let process = Origin { thread: 0, ..THREAD };
         let mut fact = |origin, fact| self.emit(origin, Event::Fact(fact));
         fact(Origin::default(), Fact::Imported { profiler: "Accel-Sim" });
-        for aspect in [Aspect::Arguments, Aspect::Results, Aspect::DeviceMemory, Aspect::PinnedMemory] {
-            fact(Origin::default(), Fact::Lacks { aspect, reason: ONLY_KERNELS });
-        }
         fact(process, Fact::Process { host: "", parent_pid: 0, command: Vec::new(), forked: false });
-        fact(process, Fact::Lacks { aspect: Aspect::DriverCalls, reason: ONLY_KERNELS });
+        LACKS.into_iter().for_each(|(aspect, reason)| fact(process, Fact::Lacks { aspect, reason }));
         self.probe(Probe::Tools { memcheck: false, count: true, trace: true, user: false });
     }
 

@@ -34,6 +34,8 @@ pub struct Device {
     generation: Option<u64>,
     pub faults: Option<Ring>,
     pub records: Option<Records>,
+    /// A kernel that logged would wait for ever.
+    pub lacks_reader: bool,
     /// By the kernel's number.
     pub slots: FxHashMap<u32, Slot>,
     /// The slots whose counters may have changed since they were read.
@@ -65,7 +67,8 @@ impl Device {
         }
         if choices.tools.log_records() {
             let bytes = if choices.tools.trace { record::WARP_BYTES } else { record::USER_BYTES };
-            device.records = Some(Records::start(device.new_log(log::RECORDS, choices.records, bytes)?)?);
+            device.records = Records::start(device.new_log(log::RECORDS, choices.records, bytes)?);
+            device.lacks_reader = device.records.is_none();
         }
         Ok(device)
     }

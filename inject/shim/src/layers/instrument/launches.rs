@@ -190,6 +190,9 @@ impl State {
         if !in_context(context, || fits(request, &clone, is_kernel, device.ordinal)).unwrap_or(true) {
             return Err("its instrumented form needs too many registers for the size of the launch".into());
         }
+        if device.lacks_reader {
+            return Err("cuvet could not start the thread that reads its records".into());
+        }
         let launch_context = device.launch_context(request.stream).map_err(no_memory)?;
         device.unread.insert(clone.number);
         self.update_tables();

@@ -6,12 +6,11 @@
 use super::collect::{Head, head, pair, payload};
 use super::ring::Ring;
 use super::{Sink, choices};
-use crate::hooks::driver::Outcome;
 use crate::{host, recorder};
 use cuvet_ptx::rewrite::layout::record;
 use cuvet_ptx::rewrite::{Effect, Kernel, Point};
 use cuvet_traces::spool::Record;
-use cuvet_traces::{CudaErrorKind, Fact, Probe};
+use cuvet_traces::{Fact, Probe};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry;
 use std::ffi::c_void;
@@ -56,7 +55,7 @@ impl Shared {
 }
 
 impl Records {
-    pub fn start(ring: Ring) -> Outcome<Self> {
+    pub fn start(ring: Ring) -> Option<Self> {
         extern "C" fn run(reader: *mut c_void) -> *mut c_void {
             // SAFETY: the box that is passed below.
             unsafe { Box::from_raw(reader.cast::<Reader>()) }.run();
@@ -71,7 +70,7 @@ impl Records {
             libc::pthread_create(&mut thread, std::ptr::null(), run, reader.cast()) == 0
                 && libc::pthread_detach(thread) == 0
         });
-        (has_started == Some(true)).then_some(Self(shared)).ok_or(CudaErrorKind::OperatingSystemError)
+        (has_started == Some(true)).then_some(Self(shared))
     }
 
     pub fn add_kernel(&self, number: u32, kernel: &Arc<Kernel>) {
