@@ -1,6 +1,7 @@
 """The example tools. ptxas takes what NVIDIA's compilers make of them, and the simulated driver runs clang's."""
 
 import re
+import statistics
 from pathlib import Path
 
 import duckdb
@@ -9,7 +10,7 @@ from cuda.bindings import nvrtc
 
 from cuvet_cli import output, run
 from stack import CUVET, PROGRAMS, TOOLKIT, cc
-from test_instrument import assemble
+from test_instrument import TWIN, assemble
 from tools import COUNTING, EXAMPLE_CHECKS, EXAMPLES, ROOT
 from trial import Trial
 
@@ -50,6 +51,15 @@ def test_ptxas_takes_an_example_in_real_kernels(name: str, corpus: list[Path], t
     named = {ptx.name: ptx for ptx in corpus}
     assert assemble(named["nvcc-hardware-plain.sm_90.ptx"], str(by_nvcc), tmp_path)
     assert assemble(named["nvrtc-language.sm_80.ptx"], f"trace,{by_nvrtc}", tmp_path)
+
+
+def test_a_call_at_every_instruction_keeps_calls_whole_and_leaves_room_for_the_largest_block(
+    corpus: list[Path], tmp_path: Path
+) -> None:
+    named = {ptx.name: ptx for ptx in corpus}
+    assert assemble(named["nvcc-language-debug.sm_90.ptx"], str(COUNTING), tmp_path)
+    kernels = assemble(named["nvcc-language-plain.sm_90.ptx"], str(COUNTING), tmp_path)
+    assert statistics.median(registers for name, (registers, _) in kernels.items() if name.endswith(TWIN)) <= 56
 
 
 def test_the_manual_shows_an_example_as_it_is() -> None:

@@ -2,7 +2,7 @@
 
 use super::opcodes;
 use crate::rewrite::body::variable_bytes;
-use crate::rewrite::layout::fill_in;
+use crate::rewrite::layout::{fill_in, record::COUNTER};
 use crate::syntax::Variable;
 use crate::type_size;
 
@@ -13,7 +13,7 @@ const COPY_PREFIX: &str = "__cuvet_copy_of_";
 /// An integer, or an array of them.
 #[derive(Clone, Debug)]
 pub struct Counter {
-    pub name: String,
+    symbol: String,
     pub is_array: bool,
     elements: u64,
     /// 4 or 8.
@@ -46,12 +46,21 @@ impl Counter {
         let dimensions = String::from_iter(variable.dimensions.iter().flatten().map(|length| format!("[{length}]")));
         let value = first_value.map(|value| format!(" = {value}")).unwrap_or_default();
         let copy = format!(".global .align 8 .{element_type} {COPY_PREFIX}{name}{dimensions}{value};\n");
-        Some(Self { name: (*name).to_owned(), is_array: !dimensions.is_empty(), elements, width, copy })
+        Some(Self { symbol: (*name).to_owned(), is_array: !dimensions.is_empty(), elements, width, copy })
+    }
+
+    /// Mangled. nvcc puts the length and name of the file before that of a `static` variable.
+    pub fn name(&self) -> &str {
+        let without_file = || {
+            let (length, rest) = self.symbol.strip_prefix("__nv_static_")?.split_once('_')?;
+            rest.get(length.parse().ok()?..)?.strip_prefix('_')
+        };
+        without_file().unwrap_or(&self.symbol)
     }
 
     /// The name of an element, in an array that is indexed by opcode.
     pub fn label(&self, index: u64) -> Option<&'static str> {
-        opcodes::name(index).filter(|_| self.is_array && self.name.contains("by_opcode"))
+        opcodes::name(index).filter(|_| self.is_array && self.name().contains("by_opcode"))
     }
 
     /// Four bytes that have become smaller may have wrapped around, or been counted down: the shorter way is taken.
@@ -63,13 +72,24 @@ impl Counter {
 
 /// Their copies and the functions that report them. The module has each under its name with `prefix` in front.
 pub(super) fn support(counters: &[Counter], prefix: &str) -> String {
-    let compare = |(number, Counter { name, elements, width, .. }): (usize, &Counter)| {
-        format!(
-            "mov.u64 %values, {prefix}{name}; mov.u64 %copies, {COPY_PREFIX}{name};\n\
-             call __cuvet_compare, (%context, {number}, %values, %copies, {elements}, {width});\n"
-        )
-    };
-    let comparisons = String::from_iter(counters.iter().enumerate().map(compare));
+    let comparisons = String::from_iter(counters.iter().enumerate().map(|(number, it)| comparison(it, number, prefix)));
     let functions = fill_in(include_str!("counters.ptx")).replace("{COMPARISONS}", &comparisons);
     counters.iter().map(|it| it.copy.as_str()).chain([functions.as_str()]).collect()
+}
+
+/// Logs each element that differs from its copy, and updates the copy. A single counter is always logged.
+fn comparison(Counter { symbol, is_array, elements, width, .. }: &Counter, number: usize, prefix: &str) -> String {
+    let (bits, is_logged) = (8 * width, if *is_array { "setp.ne.u64 %p, %value, %copy" } else { "mov.pred %p, 1" });
+    format!(
+        "mov.u32 %index, 0;\n$__cuvet_counter{number}:\n.pragma \"nounroll\";\n\
+         mov.u64 %at, {prefix}{symbol}; mad.wide.u32 %at, %index, {width}, %at;\n\
+         ld.volatile.global.u{bits} %value, [%at];\n\
+         mov.u64 %at, {COPY_PREFIX}{symbol}; mad.wide.u32 %at, %index, {width}, %at;\n\
+         ld.volatile.global.u{bits} %copy, [%at];\n\
+         {is_logged}; cvt.u64.u32 %element, %index;\n\
+         @%p st.volatile.global.u{bits} [%at], %value;\n\
+         @%p call __cuvet_emit, (%context, {COUNTER}, {number}, %element, %value, %copy);\n\
+         add.u32 %index, %index, 1; setp.lt.u32 %p, %index, {elements};\n\
+         @%p bra $__cuvet_counter{number};\n"
+    )
 }

@@ -160,7 +160,7 @@ impl Reader {
             record::COUNTER => {
                 let counter = choices::get()?.tools.user.as_ref()?.counters.get(site as usize)?;
                 let [index, value, before] = values;
-                let (name, label, change) = (&counter.name, counter.label(index), counter.change(before, value));
+                let (name, label, change) = (counter.name(), counter.label(index), counter.change(before, value));
                 let index = counter.is_array.then_some(index as u32);
                 sink(Probe::Counter { kernel, launch, name, index, label, value, change });
             }
