@@ -125,6 +125,8 @@ fn a_file_that_is_cut_anywhere_is_refused_or_incomplete() {
             assert!(!analyze(&text[..length]).is_ok_and(|report| report.complete), "{}", &text[..length]);
         }
     }
+    let packed = gzip(raw("3", "", ""));
+    assert!(analyze(&packed[..packed.len() - 20]).unwrap().incomplete_because[0].contains("cut off"));
     let without_a_line = grouped("3", "", "", "").replacen(LINES[2], "", 1);
     assert!(analyze(without_a_line).unwrap().incomplete_because[0].contains("damaged or cut off at line 32"));
 }

@@ -1,7 +1,7 @@
 //! The lines of a text that are not blank, without the space around them.
 
 use crate::input::json_stream::decode;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 const LONGEST_LINE: u64 = 1 << 20;
 
@@ -30,6 +30,9 @@ impl<'a> Lines<'a> {
                 Ok(0) => return Ok(None),
                 Ok(length) if (length as u64) < LONGEST_LINE => {}
                 Ok(_) => return Err(format!("has over 1 MiB in line {}", self.number)),
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    return Err(format!("is cut off at line {}", self.number));
+                }
                 Err(error) => return Err(format!("cannot be read from line {} on: {error}", self.number)),
             }
         }

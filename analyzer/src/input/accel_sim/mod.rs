@@ -21,10 +21,11 @@ const THREAD: Origin = Origin { process: 1, pid: 0, thread: 1, tid: 0 };
 pub const HIGHEST_RATIO: u64 = 5000;
 
 const NO_ALLOCATIONS: &str = "an Accel-Sim trace has no allocations";
-const LACKS: [(Aspect, &str); 5] = [
+const LACKS: [(Aspect, &str); 6] = [
     (Aspect::DriverCalls, "an Accel-Sim trace has no calls but blocking uploads and the launches that were traced"),
     (Aspect::Arguments, "an Accel-Sim trace has no kernel arguments"),
     (Aspect::Results, "an Accel-Sim trace has no result codes"),
+    (Aspect::Work, "an Accel-Sim trace has no times, so they are given as 0"),
     (Aspect::DeviceMemory, NO_ALLOCATIONS),
     (Aspect::PinnedMemory, NO_ALLOCATIONS),
 ];
