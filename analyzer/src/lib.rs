@@ -30,7 +30,7 @@ pub use input::{TraceError, read};
 #[doc(hidden)]
 pub use input::{progress, source_files};
 pub use judging::Rule;
-pub use options::{Options, RangeSettings};
+pub use options::{Options, RangeSettings, Selection};
 pub use report::{Allocations, LoopReport, LoopRole, PerRun, Residency, Savings};
 pub use report::{CallSite, Finding, Level, NotChecked, Probe, Rank, Related, Report, Summary, Unfinished, Verdict};
 pub use report::{Coalescing, Counter, Instrumentation, KernelReport, RecordPlace, Uninstrumented};

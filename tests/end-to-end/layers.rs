@@ -72,8 +72,15 @@ some at the graph's wait
     assert_eq!(succeeds(&bench(), &["--instrument", "memcheck,count"], &["copies"]), expected);
 }
 
-const EACH: [&[&str]; 6] =
-    [&[], &["--instrument", "memcheck,count"], &["--redzone", "64"], &["--gpu-times"], &["--sync-launches"], ALL];
+const EACH: [&[&str]; 7] = [
+    &[],
+    &["--instrument", "memcheck,count"],
+    &["--redzone", "64"],
+    &["--guard"],
+    &["--gpu-times"],
+    &["--sync-launches"],
+    ALL,
+];
 
 fn quiet_bench() -> Bench {
     let bench = Bench::with_simulated_driver();

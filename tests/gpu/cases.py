@@ -272,6 +272,9 @@ PROGRAMS = {
     "memcheck/nvcc": with_ptx("kernel_faults.cu"),
     "tools": in_c("launches.c", TABLE_ROW, MEMCHECK),
     "redzone/driver": in_c("guarded.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
+    "guard/driver": in_c("guard_pages.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
+    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!name\)|importer|full)(\w+)\)", DRIVER),
+    "guard/torch": Program("torch_cases.py", ["torch"], prerequisites=[TORCH]),
     "redzone/cubin": Program("kernel_faults.cu", prerequisites=[RUNTIME]),
     **{
         f"host/{name}": Program(f"../../programs/host/{name}.c", prerequisites=[DRIVER], listing=TABLE_ROW)
@@ -443,6 +446,10 @@ CASES = [
     ),
     *each_scenario("redzone/driver", inside.redzone_finds),
     Case("redzone/cubin", "overrun-store", procedure=inside.redzone_finds_without_ptx),
+    *each_scenario("guard/driver", inside.guard_finds("probe")),
+    *each_scenario("guard/unseen", inside.guard_leaves_alone),
+    Case("guard/torch", "kernel-overrun", procedure=inside.guard_finds("elementwise_kernel")),
+    Case("guard/torch", "graphed-training", procedure=inside.guard_leaves_alone),
     *each_scenario("host/races", host_races.finds),
     *each_scenario("host/correct", host_races.leaves_alone),
     *each_scenario("speed", inside.compares_speed),

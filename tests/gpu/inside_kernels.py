@@ -9,6 +9,7 @@ from cuvet_cli import Json
 from trial import Procedure, Trial
 
 MEMCHECK = ["--instrument", "memcheck"]
+GUARD = ["--guard"]
 MOST_OVER_PLAIN = 1.3
 
 
@@ -103,6 +104,29 @@ def redzone_finds_without_ptx(trial: Trial) -> str:
     report = _faulty(trial, MEMCHECK)
     require(not report["instrumentation"]["launches_checked"] and not errors(report), "the kernel has PTX")
     return redzone_finds(trial)
+
+
+def guard_finds(kernel: str) -> Procedure:
+    """`--guard` is silent on the correct twin. The faulty one faults, and the finding has its kernel and memory."""
+
+    def procedure(trial: Trial) -> str:
+        unguarded = [it["why"] for it in _correct(trial, GUARD)["not_checked"] if it["why"].startswith("the guard")]
+        require(not unguarded, f"not checked: {unguarded}")
+        finding = _the_fault(_faulty(trial, GUARD))
+        require(finding["details"].get("pinned"), f"the fault is not pinned on a launch: {finding['message']}")
+        given = finding["details"]["given"]
+        require(any(kernel in it["kernel"] for it in given), f"{kernel} is not among {given}")
+        return str(finding["message"])
+
+    return procedure
+
+
+def guard_leaves_alone(trial: Trial) -> str:
+    """The program prints what it does without `--guard`."""
+    trial.record_unchanged(GUARD)
+    guard = _report(trial)["guard"]
+    require(guard["allocations"], "nothing was guarded")
+    return f"{guard['allocations']} allocations guarded, for {guard['peak_extra_bytes']} bytes"
 
 
 def counts_the_bytes(trial: Trial) -> str:

@@ -85,9 +85,9 @@ def test_the_c_programs_and_their_twins_pass_on_the_simulated_driver(tmp_path: P
 def test_the_cases_inside_kernels_pass_on_the_simulated_driver(tmp_path: Path) -> None:
     names = ["planted/tool-*", "planted/shared-store", "planted/freed-argument", "routes/from_file"]
     patterns = [*(f"memcheck/{name}" for name in names), "redzone/driver/freed_on_stream"]
-    patterns += ["host/races/read-early", "host/correct/own-handlers"]
+    patterns += ["host/races/read-early", "host/correct/own-handlers", "guard/driver/plain", "guard/unseen/peer"]
     printed = output(suite(tmp_path, "--driver", "sim", *patterns))
-    assert "8 passed, 0 failed, 0 missing" in printed
+    assert "10 passed, 0 failed, 0 missing" in printed
 
 
 def test_the_cases_of_tools_pass_on_the_simulated_driver(tmp_path: Path) -> None:

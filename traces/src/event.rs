@@ -134,7 +134,7 @@ pub enum Fact<'a> {
         source: u64,
         hash: u64,
     },
-    /// With `sync_launches`: the raw result of the shim's own wait for a launch of a kernel or graph, which is no wait
+    /// With `sync_launches` or `--guard`: the raw result of the shim's own wait for a launch of a kernel or graph, which is no wait
     /// of the program's. Comes just before that call, on its thread.
     LaunchWaited {
         code: u32,
@@ -259,7 +259,7 @@ pub enum Fact<'a> {
     },
     /// What instrumentation did or saw.
     Probe(#[serde(borrow)] crate::Probe<'a>),
-    /// What `--redzone` did or saw.
+    /// What `--redzone` or `--guard` did or saw.
     Redzone(#[serde(borrow)] crate::Redzone<'a>),
     /// With `--gpu-times`: the work of one call has no [`Fact::Execution`]. `why` is a phrase for the user.
     Untimed {
@@ -339,6 +339,16 @@ pub enum Fact<'a> {
         stack: u32,
         start: u64,
         duration: u64,
+    },
+    /// The process is outside the recording's window: before it, or with `has_ended` after it. Before it, the trace has
+    /// the calls that make and end objects, and only some of the others. `time` is as in [`Call::start`].
+    OutsideWindow {
+        has_ended: bool,
+        time: u64,
+    },
+    /// From here on all the process's calls are in the trace.
+    InsideWindow {
+        time: u64,
     },
     /// A record of a kind that a later release added.
     #[serde(other)]

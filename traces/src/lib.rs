@@ -13,6 +13,7 @@ pub mod library;
 mod op;
 mod pool_change;
 mod probe;
+mod range_name;
 mod record;
 mod redzone;
 mod runtime_errors;
@@ -33,5 +34,7 @@ pub use kernel_code::{FirstAccess, KernelCode, Operation, Operator, PointerUse, 
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};
 pub use pool_change::{Heap, PoolChange};
 pub use probe::{Fault, FaultKind, Footprint, Probe, Span, Traffic};
+#[doc(hidden)]
+pub use range_name::is_numbered;
 pub use redzone::{Damage, Redzone};
 pub use subject::Subject;

@@ -1,4 +1,4 @@
-//! What `--redzone` does and sees.
+//! What `--redzone` and `--guard` do and see.
 //!
 //! The order of variants and fields is the file format: only append variants.
 
@@ -21,6 +21,15 @@ pub enum Redzone<'a> {
     Departing { address: u64, ticket: u64 },
     /// That copy has been read.
     Departed { ticket: u64, damage: Option<Damage> },
+    /// `--guard` is on. Comes just after `On`.
+    GuardOn,
+    /// The thread's next call makes an allocation that ends at unmapped addresses. All such on its device now take
+    /// `extra_bytes` more than the driver's own would.
+    GuardPage { extra_bytes: u64 },
+    /// The thread's next call makes one that does not. `why` is a phrase for the user.
+    NoGuardPage { why: &'a str },
+    /// `--guard` has turned PyTorch's cache off, so from now on each tensor is an allocation.
+    UncachedTensors,
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -23,7 +23,7 @@ pub use actions::{Action, Blocking, Occurrence};
 pub use communicators::{Communication, Descent, Exchange, Member};
 pub use graphs::{Capture, Effect, Outside, Span, is_about_capture};
 pub use instrumentation::{
-    Breach, GuardedLaunch, KernelFigures, Launched, Line, ProbedKernel, Probes, Tools, Unchecked,
+    Breach, GuardUse, GuardedLaunch, KernelFigures, Launched, Line, ProbedKernel, Probes, Tools, Unchecked,
 };
 pub use libraries::is_accepted;
 pub use loops::{Body, Loop, LoopKind, Pile, Run, Series, Settings as LoopSettings, Track, Trend};
@@ -35,9 +35,9 @@ pub use memory::{HostAct, HostGap, HostRace, HostUse};
 pub use objects::{
     ContextId, Geometry, Launchable, LaunchableId, Life, Object, Resource, handles_of, stream_of, words_of,
 };
-pub use process::{Failure, Moment, Observer, Obstacle, Process, Replay, Submitted, Suspect, Unreturned};
+pub use process::{Failure, Moment, Observer, Obstacle, Process, Replay, Selection, Submitted, Suspect, Unreturned};
 pub use stacks::{Asker, Frame, Location, Mark, Site, Source, end_of, ownership, range_names};
 pub use streams::{Doubt, MissedWait, StreamName, StreamPosition};
 pub use timing::{DeviceTime, ELSEWHERE_NANOS, Fix, Idle, IdleCause, NAMED_ELSEWHERE_NANOS, Prediction, Relation};
-pub use totals::{Activity, Exit, Identity, Tallies, Totals, Transfers, Unseen};
+pub use totals::{Activity, Exit, Identity, Tallies, Totals, Transfers, Unseen, WindowUse};
 pub use usage::{Figure, Watch};

@@ -2,6 +2,7 @@
 
 use crate::judging::Evidence;
 use crate::judging::loops::{Subject, place};
+use crate::rules::leak;
 use cuvet_replay::{Action, LoopKind, Track};
 
 /// The evidence that it lacks, with the reason.
@@ -31,6 +32,7 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
             found.push((evidence, why));
         }
     }
+    found.extend(leak::undecided(subject).into_iter().map(|why| (Evidence::Growth, why)));
     if it.has_untracked_sites() {
         let why = format!("some single lines in the {runs}s {whose}, which have more than cuvet tells apart");
         found.push((Evidence::LoopSites, why));

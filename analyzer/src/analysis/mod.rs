@@ -26,8 +26,9 @@ impl Analyzer {
         let loops =
             LoopSettings { min_runs: options.min_runs.max(2), percent: options.per_run_percent, lists_runs: false };
         let watches = options.ranges.iter().map(|(name, settings)| settings.watch(name)).collect();
-        let replay =
+        let mut replay =
             Replay::new(loops, options.loop_range.as_deref(), watches, LibraryCode::new(&options.library_code));
+        replay.select(options.selection.clone());
         Self { replay, rules: Rules { options, ..Rules::default() } }
     }
 

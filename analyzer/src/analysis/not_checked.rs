@@ -93,6 +93,11 @@ pub fn of(totals: &Totals, options: &Options) -> Vec<NotChecked> {
     for &doubt in &totals.doubts {
         add(Evidence::StreamOrder, in_doubt(doubt).to_owned());
     }
+    if totals.guard.is_some_and(|it| it.turned_pytorch_cache_off) {
+        let why =
+            "work on either side of a tensor's free, which waits for the device while `--guard` has the cache off";
+        add(Evidence::StreamOrder, why.to_owned());
+    }
     for gap in &totals.host_gaps {
         let why = match gap {
             HostGap::Managed => "the host's uses of managed memory",
@@ -202,7 +207,7 @@ fn explain(unseen: Unseen) -> Option<(Evidence, &'static str)> {
     })
 }
 
-/// What `--redzone` did not check.
+/// What `--redzone` and `--guard` did not check.
 pub fn redzones(totals: &Totals) -> impl Iterator<Item = String> {
     let unread = |has_faulted: bool| match has_faulted {
         true => "the device faulted before the canaries were read",
@@ -210,13 +215,18 @@ pub fn redzones(totals: &Totals) -> impl Iterator<Item = String> {
     };
     let describe = |(what, &count)| match what {
         &Unchecked::NoCanary(kind) => (kind.noun(), "such memory has no canary", count),
-        Unchecked::Unguarded(why) => ("allocation", why.as_str(), count),
+        Unchecked::Unguarded(why) | Unchecked::NoGuardPage(why) => ("allocation", why.as_str(), count),
         Unchecked::UnknownBlock => ("allocation", "the canary was damaged, but the trace lacks the allocation", count),
         &Unchecked::Launch { has_faulted } => ("launch", unread(has_faulted), count),
         &Unchecked::FreedBlock { has_faulted } => ("freed allocation", unread(has_faulted), count),
         Unchecked::Unread => ("allocation", "the canary was not read after the last launch", count),
         Unchecked::InvalidSize => ("process", "CUVET_REDZONE is no size up to 1MiB", count),
     };
-    let spots = BTreeSet::from_iter(totals.redzones.iter().map(describe));
-    spots.into_iter().map(|(noun, why, count)| format!("the redzones of {}: {why}", words::count(count, noun)))
+    let means = |what: &Unchecked| match what {
+        Unchecked::NoGuardPage(_) => "guard pages",
+        Unchecked::NoCanary(_) if totals.guard.is_some() => "guard pages and redzones",
+        _ => "redzones",
+    };
+    let spots = BTreeSet::from_iter(totals.redzones.iter().map(|it| (means(it.0), describe(it))));
+    spots.into_iter().map(|(means, (noun, why, count))| format!("the {means} of {}: {why}", words::count(count, noun)))
 }

@@ -14,7 +14,9 @@ pub fn of(account: &Account, totals: &Totals) -> Option<PeakUse> {
         return None;
     }
     // A call that is missing may have been a use.
-    let shows_all_calls = totals.gaps.is_empty() && totals.lack(&[Aspect::DriverCalls]).is_none();
+    let shows_all_calls = totals.gaps.is_empty()
+        && !totals.window.is_some_and(|it| it.is_recorded)
+        && totals.lack(&[Aspect::DriverCalls]).is_none();
     let [before_first_use, after_last_use, timely] = [Timing::Early, Timing::Late, Timing::Timely]
         .map(|timing| if shows_all_calls { part(account.holders_with(timing)) } else { PeakPart::default() });
     let known = [&before_first_use, &after_last_use, &timely].map(|it| it.bytes);

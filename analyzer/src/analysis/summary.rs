@@ -52,7 +52,11 @@ pub fn report(totals: Totals, probes: &Figures, peaks: Peaks, options: &Options,
         peak_in_use_bytes: totals.annotations.peak_in_use_bytes,
         peak: peaks.in_use.clone(),
         lacks_work: totals.lack(&[Aspect::AllButAllocator]).is_some(),
-        left_at_exit: (complete && has_calls && totals.profilers.is_empty()).then_some(totals.left_at_exit),
+        left_at_exit: (complete
+            && has_calls
+            && totals.profilers.is_empty()
+            && !totals.window.is_some_and(|it| it.ends_early))
+        .then_some(totals.left_at_exit),
     };
 
     let mut not_checked = not_checked::of(&totals, options);
@@ -89,6 +93,8 @@ pub fn report(totals: Totals, probes: &Figures, peaks: Peaks, options: &Options,
         probes: Vec::new(),
         limits,
         instrumentation,
+        guard: totals.guard,
+        window: totals.window,
         incomplete_because: totals.gaps.into_iter().collect(),
         failed_processes: failures,
         no_evidence: None,

@@ -33,6 +33,8 @@ pub struct Config {
     pub(super) allow: Vec<Allowance>,
     #[serde(skip)]
     folder: PathBuf,
+    #[serde(skip)]
+    selection: cuvet_replay::Selection,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -201,6 +203,7 @@ impl Config {
             per_run_percent: Some(Within(options.per_run_percent.into())),
         };
         self.expect_failure = options.expect_failure;
+        self.selection.clone_from(&options.selection);
         self.library_code.clone_from(&options.library_code);
         Self { require_resident: options.require_resident, ranges: options.ranges.clone(), ..self }
     }
@@ -220,6 +223,7 @@ impl Config {
             ranges: self.ranges.clone(),
             library_code: self.library_code.clone(),
             expect_failure: self.expect_failure,
+            selection: self.selection.clone(),
         }
     }
 

@@ -44,6 +44,7 @@ struct Witness {
     command: Option<Ending>,
     has_calls: bool,
     has_stopped_process: bool,
+    has_window: bool,
 }
 
 impl Witness {
@@ -53,12 +54,14 @@ impl Witness {
             Event::Fact(Fact::Gap { reason }) => _ = self.gaps.insert(reason.to_owned()),
             Event::Fact(Fact::Command { ending, .. }) => self.command = Some(ending),
             Event::Fact(Fact::ProcessEnd { ending, .. }) => self.has_stopped_process |= ending.was_asked_to_stop(),
+            Event::Fact(Fact::OutsideWindow { .. }) => self.has_window = true,
             _ => {}
         }
     }
 
     fn doubts(self, did_work: bool, expects_failure: bool) -> impl Iterator<Item = String> {
         let failure = match self.command {
+            Some(Ending::Unseen) if self.has_window => None,
             Some(Ending::Unseen | Ending::Exec) => Some("was not seen to succeed".to_owned()),
             Some(Ending::TIMED_OUT) if self.has_stopped_process => None,
             ending => ending.and_then(words::failure).filter(|_| !expects_failure),

@@ -243,7 +243,11 @@ impl Findings {
         }
     }
 
+    /// What happens outside the judged part of the trace does not count.
     pub fn count(&mut self, id: FindingId, site: &Site, count: u64) {
+        if site.is_outside {
+            return;
+        }
         let entry = &mut self.entries[id.0];
         entry.finding.count += count;
         narrow(&mut entry.finding.ranges, site.ranges());
@@ -265,7 +269,7 @@ impl Findings {
     /// Takes back occurrences that turned out to be harmless.
     pub fn withdraw(&mut self, id: FindingId, site: &Site, count: u64) {
         let entry = &mut self.entries[id.0];
-        if let Some(own) = entry.processes.get_mut(&(site.trace, site.origin.process)) {
+        if let Some(own) = entry.processes.get_mut(&(site.trace, site.origin.process)).filter(|_| !site.is_outside) {
             let count = count.min(own.count);
             own.count -= count;
             entry.finding.count = entry.finding.count.saturating_sub(count);
@@ -275,7 +279,9 @@ impl Findings {
     /// As [`Self::withdraw`], for refusals with this `result` that turned out to be probes.
     pub fn excuse(&mut self, id: FindingId, site: &Site, result: String, count: u64) {
         self.withdraw(id, site, count);
-        self.probes.add(site, result, count);
+        if !site.is_outside {
+            self.probes.add(site, result, count);
+        }
     }
 
     /// Marks occurrences that may be probes. A finding that has no others only warns.
@@ -294,6 +300,10 @@ impl Findings {
 
     /// Puts a failed call down to a finding's cause.
     pub fn follow(&mut self, id: FindingId, at: &Moment) {
+        // A cause from outside the judged part counts once it makes a call inside it fail.
+        if at.process.window.latest_inside > 0 && self.entries[id.0].processes.is_empty() {
+            self.count(id, at.site, 1);
+        }
         let entry = &mut self.entries[id.0];
         entry.followers += 1;
         entry.add_follower((at.site.function.to_string(), at.call.result_name()));

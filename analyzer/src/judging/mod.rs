@@ -22,7 +22,7 @@ pub mod prelude {
     pub use crate::judging::judge::{FaultKey, Judge, shows_all_objects};
     pub use crate::judging::loops::{Subject, per_run};
     pub(crate) use crate::judging::rule::rule;
-    pub use crate::judging::{library_call::Case, suspects::record_fault};
+    pub use crate::judging::{library_call::Case, suspects::record_fault, suspects::waiter};
     pub use crate::options::Options;
     pub use crate::report::{Finding, Level};
     pub(crate) use crate::words::{self, Noun};

@@ -4,7 +4,7 @@ use super::Rule;
 use super::findings::{FindingId, Findings, call_site, finding};
 use crate::report::{Finding, Level};
 use crate::words;
-use cuvet_replay::{Moment, Site, Suspect};
+use cuvet_replay::{Moment, Process, Site, Suspect};
 use cuvet_traces::Op;
 use serde_json::json;
 
@@ -15,6 +15,11 @@ pub fn record_fault(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str, 
     let mut names: Vec<_> = suspects.iter().map(|suspect| &at.process.launchables[suspect.launchable].name).collect();
     names.sort_unstable();
     findings.record(at.site, 1, (("fault", at.call.code), names), || describe(rule, at, suspects, help))
+}
+
+/// The option that waits for launches.
+pub fn waiter(process: &Process) -> &'static str {
+    if process.redzones.guard.is_some() { "--guard" } else { "--sync-launches" }
 }
 
 fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Finding {
@@ -37,7 +42,7 @@ fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Findi
     };
     let caught = suspects.iter().any(|suspect| suspect.caught);
     if caught {
-        notes.push("the wait of `--sync-launches` found the fault, which leaves the context unusable".to_owned());
+        notes.push(format!("the wait of `{}` found the fault, which leaves the context unusable", waiter(at.process)));
     } else if !suspects.is_empty() {
         let launches = suspects.iter().map(|suspect| match suspect.launches {
             1 => format!("{} (call {})", name(suspect), suspect.site.number),

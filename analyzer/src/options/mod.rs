@@ -4,6 +4,7 @@ pub mod quantity;
 mod range_settings;
 pub mod toml_file;
 
+pub use cuvet_replay::Selection;
 pub use range_settings::RangeSettings;
 use std::collections::BTreeMap;
 
@@ -32,6 +33,8 @@ pub struct Options {
     pub library_code: Vec<String>,
     /// Whether a process that exits with an error is evidence all the same.
     pub expect_failure: bool,
+    /// The part of each trace to judge. The rest only tells what memory and handles there are.
+    pub selection: Selection,
 }
 
 impl Default for Options {
@@ -48,6 +51,7 @@ impl Default for Options {
             ranges: Default::default(),
             library_code: Vec::new(),
             expect_failure: false,
+            selection: Selection::default(),
         }
     }
 }

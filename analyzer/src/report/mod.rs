@@ -9,7 +9,7 @@ pub use instrumentation::{Coalescing, Counter, Instrumentation, KernelReport, Re
 pub use loops::{Allocations, LoopReport, LoopRole, PerRun, Residency, Savings};
 pub use peak::{PeakHolder, PeakPart, PeakUse};
 
-use cuvet_replay::{DeviceTime, Idle, LeftAtExit, Location, Transfers};
+use cuvet_replay::{DeviceTime, GuardUse, Idle, LeftAtExit, Location, Transfers, WindowUse};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -43,6 +43,12 @@ pub struct Report {
     /// Only for a recording with `--instrument`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instrumentation: Option<Instrumentation>,
+    /// Only for a recording with `--guard`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard: Option<GuardUse>,
+    /// Only if a part of the run was judged: that of a recording's window, or of [`Options::selection`](crate::Options).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<WindowUse>,
     pub incomplete_because: Vec<String>,
     /// How each process that used CUDA and failed did so.
     pub failed_processes: Vec<String>,

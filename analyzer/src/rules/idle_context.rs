@@ -36,7 +36,8 @@ pub struct State;
 impl Judge for State {
     fn process_ended(&mut self, process: &Process, _: &Options, findings: &mut Findings) {
         let devices = &process.device_uses.by_device;
-        let lacks_calls = process.may_lack_objects || process.lacks_arguments || process.lacks_work;
+        let lacks_calls =
+            process.may_lack_objects || process.lacks_arguments || process.lacks_work || process.window.is_cut;
         let used = Vec::from_iter(devices.iter().filter(|(_, it)| it.has_work).map(|(&number, _)| number));
         // A process that failed may not have got to a device's turn.
         let has_failed = process.ending.and_then(words::failure).is_some();

@@ -144,7 +144,10 @@ fn idle_time_adds_up_and_has_a_cause_and_a_place() {
     let causes = Vec::from_iter(report.idle.iter().map(|it| it.cause));
     assert_eq!(causes, [IdleCause::Host, IdleCause::Launch, IdleCause::Host, IdleCause::Wait, IdleCause::Copy]);
     let place = |index: usize| (&*report.idle[index].location.as_ref().unwrap().function, report.idle[index].when);
-    assert_eq!([place(0), place(2), place(3)], [("decode", Relation::During), ("shuffle", Relation::During), ("aten::item", Relation::After)]);
+    assert_eq!(
+        [place(0), place(2), place(3)],
+        [("decode", Relation::During), ("shuffle", Relation::During), ("aten::item", Relation::After)]
+    );
     let device = &report.devices[0];
     assert_eq!(device.busy_ns, 10 * 12 * 100_000);
     assert_eq!(report.idle.iter().map(|it| it.ns).sum::<u64>(), device.span_ns - device.busy_ns);

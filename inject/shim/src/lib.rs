@@ -26,7 +26,7 @@ static CONSTRUCTOR: extern "C" fn() = start;
 /// Other libraries' constructors can call the driver before this runs, so nothing may depend on its having run.
 extern "C" fn start() {
     host::guarded(|| {
-        settings::get().export_folder();
+        settings::get().export();
         spool::process::watch_exit();
         frameworks::nvtx::offer(true);
         children::orphans::find_reaper();

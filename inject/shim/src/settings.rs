@@ -3,6 +3,7 @@
 use crate::elf::scope;
 use cuvet_traces::library::{Library, UnknownLibrary};
 use cuvet_traces::spool::Folder;
+use cuvet_traces::spool::window::{self, Plan};
 use cuvet_traces::{Aspect, Fact};
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +12,7 @@ use std::sync::OnceLock;
 
 const OUTPUT: &CStr = c"CUVET_OUTPUT";
 const CHECK_HOST: &CStr = c"CUVET_CHECK_HOST";
+const UNCACHED: &CStr = c"PYTORCH_NO_CUDA_MEMORY_CACHING";
 pub const NVTX_VARIABLE: &CStr = c"NVTX_INJECTION64_PATH";
 /// Not a path: this finds the shim where it is preloaded, and nothing in a child that has dropped `LD_PRELOAD`.
 pub const SONAME: &CStr = c"libcuvet.so";
@@ -27,10 +29,15 @@ pub struct Settings {
     pub libraries: Result<Vec<Library>, UnknownLibrary>,
     pub instrument: Option<Instrument>,
     pub redzone: Option<String>,
+    pub guard: bool,
+    /// Whether PyTorch has no cache under `guard`, as it has not unless the user says otherwise.
+    pub turns_cache_off: bool,
     pub gpu_times: bool,
     pub check_host: bool,
     /// The limit on the bytes in the folder, or else the text that was given for one and is no size.
     pub max_size: Option<Result<u64, String>>,
+    /// With when the recording began, or else what is wrong with a variable.
+    pub window: Result<Option<(Plan, u64)>, String>,
     /// The process that loaded the shim. Any other was forked from it.
     pub first_pid: u32,
 }
@@ -66,6 +73,7 @@ pub fn get() -> &'static Settings {
         // The shim has its own copy of the standard library, so this silences only its own panics.
         std::panic::set_hook(Box::new(|_| {}));
         let folder = PathBuf::from(variable(OUTPUT).unwrap_or("cuvet-trace".into()));
+        let guard = is_on(c"CUVET_GUARD");
         Settings {
             folder: Folder::new(&std::path::absolute(&folder).unwrap_or(folder)),
             manifest: variable(c"CUVET_ROLL").and_then(|path| CString::new(path.as_bytes()).ok()),
@@ -86,9 +94,12 @@ pub fn get() -> &'static Settings {
                 folder: std::env::current_dir().unwrap_or_default(),
             }),
             redzone: text(c"CUVET_REDZONE"),
+            guard,
+            turns_cache_off: guard && variable(UNCACHED).is_none_or(|value| value == "1"),
             gpu_times: is_on(c"CUVET_GPU_TIMES"),
             check_host: is_on(CHECK_HOST),
             max_size: variable(c"CUVET_MAX_SIZE").map(|text| size(&text.to_string_lossy())),
+            window: Plan::read(|name| std::env::var(name).ok()).map(|plan| plan.map(|plan| (plan, window_start()))),
             first_pid: std::process::id(),
         }
     })
@@ -111,6 +122,11 @@ pub fn nvtx_displacement() -> Option<Fact<'static>> {
     let file_name = nvtx_tool()?.rsplit(|&byte| byte == b'/').next()?;
     let reason = "NVTX ranges and pools were not recorded, as NVTX_INJECTION64_PATH names another tool";
     (file_name != SONAME.to_bytes()).then_some(Fact::Lacks { aspect: Aspect::Annotations, reason })
+}
+
+/// The first process of a recording says when that began, unless `cuvet record` has.
+fn window_start() -> u64 {
+    std::env::var(window::START).ok().and_then(|it| it.parse().ok()).filter(|&it| it != 0).unwrap_or_else(window::now)
 }
 
 fn size(text: &str) -> Result<u64, String> {
@@ -152,15 +168,30 @@ pub fn if_loaded() -> Option<&'static Settings> {
 impl Settings {
     /// Whether an option needs to see every call.
     pub fn observes_calls(&self) -> bool {
-        self.options.any() || self.instrument.is_some() || self.redzone.is_some() || self.gpu_times || self.check_host
+        self.options.any() || self.gpu_times || self.checks_memory() || matches!(self.window, Ok(Some(_)))
     }
 
-    /// Makes children that start in another directory write to the same folder.
-    pub fn export_folder(&self) {
+    /// Whether an option follows memory from call to call.
+    pub fn checks_memory(&self) -> bool {
+        self.instrument.is_some() || self.redzone.is_some() || self.guard || self.check_host
+    }
+
+    /// Sets what the program needs to know. Children that start in another directory must write to the same folder.
+    pub fn export(&self) {
+        if self.turns_cache_off {
+            // SAFETY: only the shim's constructor calls this, before `main` can start threads.
+            unsafe { set_variable(UNCACHED, c"1") };
+        }
+        if let Ok(Some((_, start))) = self.window
+            && let [Ok(name), Ok(start)] = [window::START, &start.to_string()].map(CString::new)
+        {
+            // SAFETY: as above.
+            unsafe { set_variable(&name, &start) };
+        }
         if variable(OUTPUT).is_none_or(|folder| folder != self.folder.path())
             && let Ok(folder) = CString::new(self.folder.path().as_os_str().as_bytes())
         {
-            // SAFETY: only the shim's constructor calls this, before `main` can start threads.
+            // SAFETY: as above.
             unsafe { set_variable(OUTPUT, &folder) };
         }
     }

@@ -134,5 +134,42 @@ def case_over_budget() -> None:
     torch.empty(scenario.OVER_BUDGET_BYTES, dtype=torch.uint8, device="cuda")
 
 
+class Overstated:
+    """Describes a tensor's memory as longer than it is, which PyTorch cannot check."""
+
+    def __init__(self, tensor: torch.Tensor, length: int) -> None:
+        data = (tensor.data_ptr(), False)
+        self.__cuda_array_interface__ = {"shape": (length,), "typestr": "<f4", "data": data, "version": 2}
+
+
+def case_kernel_overrun(faulty: bool = False) -> None:
+    values = torch.ones(1024, device="cuda")
+    view = torch.as_tensor(Overstated(values, 1025 if faulty else 1024), device="cuda")
+    if faulty:
+        scenario.expect_device_fault(lambda: (view * 2).sum().item())
+    print((view * 2).sum().item())
+
+
+def case_graphed_training() -> None:
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(63, 126), torch.nn.ReLU(), torch.nn.Linear(126, 2)).cuda()
+    optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.01), torch.ones(9, 63, device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(scenario.STEPS):
+            step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    for _ in range(scenario.STEPS):
+        graph.replay()
+    print(f"{model(batch).sum().item():.3f}")
+
+
 if __name__ == "__main__":
     scenario.main(globals())

@@ -5,10 +5,12 @@ use crate::{progress, sizes};
 use anyhow::bail;
 use clap::value_parser;
 use cuvet_analyzer::views::reader::NoCalls;
-use cuvet_analyzer::{Analysis, Options, RangeSettings, Verdict};
+use cuvet_analyzer::{Analysis, Options, RangeSettings, Selection, Verdict};
+use cuvet_traces::spool::window::{nanos, parse_time};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +19,8 @@ pub struct Args {
     traces: Vec<PathBuf>,
     #[command(flatten)]
     rules: RuleSettings,
+    #[command(flatten)]
+    part: Part,
     #[command(flatten)]
     output: Output,
     /// Fail unless there is a loop, and no loop reads back, waits, allocates or repeats an upload in each run
@@ -49,6 +53,29 @@ pub struct RuleSettings {
     loops: LoopSettings,
 }
 
+/// For the commands that can take a part of a trace.
+#[derive(clap::Args, Default)]
+pub struct Part {
+    /// Take only what happened from this long after the first call: seconds, or a time such as 500ms or 10m
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    from: Option<Duration>,
+    /// Take only what happened until this long after the first call
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    until: Option<Duration>,
+    /// Take only what happened while a process was in this NVTX range or annotation; a number may follow NAME
+    #[arg(long, value_name = "NAME")]
+    within: Option<String>,
+}
+
+impl Part {
+    pub fn of(&self, mut options: Options) -> anyhow::Result<Options> {
+        let time = self.from.map_or(0, nanos)..self.until.map_or(u64::MAX, nanos);
+        anyhow::ensure!(!time.is_empty(), "--until must be later than --from, and than 0");
+        options.selection = Selection { time: self.from.or(self.until).map(|_| time), range: self.within.clone() };
+        Ok(options)
+    }
+}
+
 /// For every command that shows loops.
 #[derive(clap::Args, Default)]
 pub struct LoopSettings {
@@ -70,7 +97,8 @@ impl Args {
     /// The arguments of `cuvet analyze TRACE [--budget BYTES]`.
     pub fn of(trace: impl Into<PathBuf>, budget: Option<u64>) -> Self {
         let rules = RuleSettings { budget, ..RuleSettings::default() };
-        Self { traces: vec![trace.into()], rules, output: Output::default(), require_resident: false, jobs: None }
+        let (part, output) = Default::default();
+        Self { traces: vec![trace.into()], rules, part, output, require_resident: false, jobs: None }
     }
 }
 
@@ -114,7 +142,7 @@ fn range(text: &str) -> Result<(String, RangeSettings), String> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut options = args.rules.options();
+    let mut options = args.part.of(args.rules.options())?;
     options.require_resident = args.require_resident;
     let jobs = args.jobs.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
     let Analysis { report, without_calls, .. } =

@@ -1,11 +1,12 @@
 //! `cuvet export`: traces as Parquet tables, or as a Perfetto timeline.
 
-use super::analyze::RuleSettings;
+use super::analyze::{Part, RuleSettings};
 use crate::destination::Destination;
 use crate::input;
 use crate::perfetto::Timeline;
 use crate::text::tell;
 use anyhow::{Context, Result};
+use cuvet_analyzer::Options;
 use cuvet_analyzer::rows::{Outcome, Rows};
 use std::io::BufWriter;
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ pub struct Args {
     /// The folder for Parquet, or the file for Perfetto. An earlier export there is replaced
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    #[command(flatten)]
+    part: Part,
     #[command(flatten, next_help_heading = "Findings")]
     rules: RuleSettings,
 }
@@ -37,30 +40,30 @@ enum Format {
 const POLARS_FAILED: &str = "the export failed; if it lacked memory or threads, allow more (see `ulimit -d -v -u`)";
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let options = args.part.of(args.rules.options())?;
     let outcome = match args.to {
         // polars panics if it can start no thread.
-        Format::Parquet => std::panic::catch_unwind(|| parquet(&args)).ok().context(POLARS_FAILED)??,
-        Format::Perfetto => perfetto(&args)?,
+        Format::Parquet => std::panic::catch_unwind(|| parquet(&args, &options)).ok().context(POLARS_FAILED)??,
+        Format::Perfetto => perfetto(&args, &options)?,
     };
     input::warn(&outcome);
     tell(format_args!("wrote {}", args.output.display()));
     Ok(ExitCode::SUCCESS)
 }
 
-fn perfetto(args: &Args) -> Result<Outcome> {
+fn perfetto(args: &Args, options: &Options) -> Result<Outcome> {
     let cannot_write = || format!("cannot write {}", args.output.display());
     Destination::of_view(&args.output, &args.traces)?.write(|file| {
         let mut timeline = Timeline::new(BufWriter::new(file));
-        let outcome = input::read(&args.traces, Rows::new(args.rules.options()), |row| {
-            timeline.add(row).with_context(cannot_write)
-        })?;
+        let outcome =
+            input::read(&args.traces, Rows::new(options.clone()), |row| timeline.add(row).with_context(cannot_write))?;
         timeline.finish(&outcome.report, &outcome.caveats()).with_context(cannot_write)?;
         Ok(outcome)
     })
 }
 
 #[cfg(feature = "tables")]
-fn parquet(args: &Args) -> Result<Outcome> {
+fn parquet(args: &Args, options: &Options) -> Result<Outcome> {
     use crate::interruption::undisturbed;
     use cuvet_analyzer::rows::{Row, RunIndex};
     let cannot_write = || format!("cannot write {}", args.output.display());
@@ -68,13 +71,13 @@ fn parquet(args: &Args) -> Result<Outcome> {
     let mut export = cuvet_tables::Export::new(&folder.staging());
     // A call's run is known only once the loop around it has been seen, so a first reading finds the runs.
     let ((traces, _copies), mut runs) = (input::rereadable(&args.traces)?, RunIndex::default());
-    let first = input::read_into(&traces, Rows::new(args.rules.options()), |row| {
+    let first = input::read_into(&traces, Rows::new(options.clone()), |row| {
         if let Row::Run(run) = row {
             runs.add(run);
         }
     })?;
     let outcome =
-        input::read(&traces, Rows::new(args.rules.options()).with_runs(runs, &first.report).with_readings(), |row| {
+        input::read(&traces, Rows::new(options.clone()).with_runs(runs, &first.report).with_readings(), |row| {
             undisturbed(|| export.add(row)).with_context(cannot_write)
         })?;
     let report = &outcome.report;
@@ -88,6 +91,6 @@ fn parquet(args: &Args) -> Result<Outcome> {
 }
 
 #[cfg(not(feature = "tables"))]
-fn parquet(_: &Args) -> Result<Outcome> {
+fn parquet(_: &Args, _: &Options) -> Result<Outcome> {
     anyhow::bail!("Parquet needs the `tables` feature, which this cuvet lacks: build it without --no-default-features")
 }

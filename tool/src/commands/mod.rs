@@ -15,6 +15,7 @@ mod paths;
 mod record;
 mod report;
 mod stats;
+mod trigger;
 
 use crate::injected;
 use crate::recording::signal_witness;
@@ -28,6 +29,8 @@ enum Command {
     Demo(demo::Args),
     /// Run a command and its children under the shim, and leave one trace file
     Record(record::Args),
+    /// Open or end the window of a recording that is under way
+    Trigger(trigger::Args),
     /// Report a trace's faults, and sum it up
     Analyze(analyze::Args),
     /// Fail if traces, or a command, are worse than the baseline or than cuvet.toml allows
@@ -75,6 +78,7 @@ pub fn run() -> anyhow::Result<std::process::ExitCode> {
         Command::Explain(args) => explain::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Record(args) => record::run(args),
+        Command::Trigger(args) => trigger::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Pack(args) => pack::run(args),
         Command::ShimPath => paths::print(&injected::shim()?),

@@ -6,6 +6,7 @@ use crate::recording::job::Task;
 use crate::recording::output_lock::OutputLock;
 use crate::recording::spool_folder::SpoolFolder;
 use crate::recording::spool_manifest::{self, Entries, SpoolManifest};
+use crate::recording::window::{RecordingWindow, WindowOptions};
 use crate::recording::{compaction, instrument_options, launcher, output_name, packing};
 use crate::render::text::count;
 use crate::text::tell;
@@ -56,6 +57,9 @@ pub struct Options {
     /// Put a canary of this size after each allocation, to catch any kernel that writes past the end
     #[arg(long, value_name = "SIZE", value_parser = sizes::redzone)]
     redzone: Option<u64>,
+    /// End each allocation at unmapped addresses, so that any kernel faults on an overrun or a use after free
+    #[arg(long)]
+    guard: bool,
     /// Watch pinned memory while copies use it, for the rule `host-race`
     #[arg(long)]
     check_host: bool,
@@ -76,6 +80,8 @@ pub struct Options {
     /// Stop recording, and mark the trace incomplete, before it takes more of the disk than this; the command runs on
     #[arg(long, value_name = "SIZE", value_parser = sizes::limit)]
     max_size: Option<u64>,
+    #[command(flatten)]
+    window: WindowOptions,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
@@ -96,6 +102,7 @@ impl Options {
         let variables = [
             ("CUVET_HASH_UPLOADS", on(self.hash_uploads)),
             ("CUVET_SYNC_LAUNCHES", on(self.sync_launches)),
+            ("CUVET_GUARD", on(self.guard)),
             ("CUVET_CHECK_HOST", on(self.check_host)),
             ("CUVET_GPU_TIMES", on(self.gpu_times)),
             ("CUVET_PYTHON_NVTX", on(self.python_nvtx)),
@@ -145,6 +152,7 @@ pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("CUVET_QUIET", "1");
     args.options.apply(&mut command)?;
+    let plan = args.options.window.apply(&mut command)?;
     if args.diverted {
         command.stdout(std::io::stderr());
     }
@@ -154,9 +162,10 @@ pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
     let manifest = SpoolManifest::create(&destination.folder()).ok();
     command.env(spool_manifest::VARIABLE, manifest.as_ref().map_or(Path::new(""), SpoolManifest::path));
     command.env("CUVET_REAPER", std::process::id().to_string());
+    let window = plan.map(|plan| RecordingWindow::begin(plan, &spools, destination, &mut command)).transpose()?;
     let unrecorded = suit_to_program(&mut command);
     let mut descendants = Descendants::adopt(Folder::new(spools.path()));
-    let launched = match launcher::start(command) {
+    let mut launched = match launcher::start(command) {
         Ok(launched) => launched,
         Err(error) => {
             tell(format_args!("error: cannot run {}: {error}", args.command[0].display()));
@@ -166,20 +175,46 @@ pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
         }
     };
     destination.discard_old();
-    let (ending, interruption) = compaction::during(&mut spools, || launched.wait(&mut descendants));
+    let has_window_ended = || window.as_ref().is_some_and(RecordingWindow::has_ended);
+    let ending = compaction::during(&mut spools, || launched.wait(&mut descendants, has_window_ended));
     spools.follow();
+    let lacks = |mut entries: Entries, descendants: &Descendants, spools: &SpoolFolder| {
+        unrecorded.into_iter().for_each(|(kind, program)| entries.add(kind, program));
+        let gaps = lacking_spools(&entries, spools).chain(descendants.unrecorded(&entries));
+        let gaps = gaps.chain(window.as_ref().and_then(RecordingWindow::why_unopened));
+        (Vec::from_iter(gaps), descendants.blind_spot(&entries))
+    };
+    let Some(ending) = ending else {
+        let entries = manifest.as_ref().map_or_else(Entries::default, SpoolManifest::entries);
+        let (gaps, blind_spot) = lacks(entries, &descendants, &spools);
+        tell("the window has ended, and the command runs on");
+        let endings = (Ending::Unseen, launched.interruption);
+        let is_written = write_trace(args, destination, &spools, endings, (&gaps, blind_spot.as_deref()));
+        let ending = launched.wait(&mut descendants, || false).unwrap_or(Ending::Unseen);
+        manifest.map(SpoolManifest::close);
+        is_written.then(|| remove(&spools));
+        return Ok(ending);
+    };
     launcher::allow_interruption();
-    let survivors = descendants.linger(Duration::from_secs(args.options.linger));
+    let survivors = descendants.linger(Duration::from_secs(args.options.linger)).filter(|_| !has_window_ended());
     spools.follow();
     spools.mark_finished();
-    let mut entries = manifest.map_or_else(Entries::default, SpoolManifest::close);
-    unrecorded.into_iter().for_each(|(kind, program)| entries.add(kind, program));
-    let has_survivors = survivors.is_some();
-    let gaps =
-        Vec::from_iter(lacking_spools(&entries, &spools).chain(descendants.unrecorded(&entries)).chain(survivors));
-    let blind_spot = descendants.blind_spot(&entries);
+    let entries = manifest.map_or_else(Entries::default, SpoolManifest::close);
+    let (has_survivors, (mut gaps, blind_spot)) = (survivors.is_some(), lacks(entries, &descendants, &spools));
+    gaps.extend(survivors);
     drop(descendants);
-    finish(args, destination, &spools, (ending, interruption), (&gaps, blind_spot.as_deref()), has_survivors);
+    if !write_trace(args, destination, &spools, (ending, launched.interruption), (&gaps, blind_spot.as_deref())) {
+        return Ok(ending);
+    }
+    if has_survivors {
+        // Their own gap closes as they end, and any other does not.
+        if gaps.len() > 1 {
+            spools.mark_unfinished();
+        }
+        tell(format_args!("the processes that are left go on recording in {}", spools.name().display()));
+    } else {
+        remove(&spools);
+    }
     Ok(ending)
 }
 
@@ -203,14 +238,14 @@ fn suit_to_program(command: &mut Command) -> Option<(u8, PathBuf)> {
     }
 }
 
-fn finish(
+/// Gives whether it was written. If not, the spools are to be kept.
+fn write_trace(
     args: &Args,
     destination: &Destination,
     spools: &SpoolFolder,
     (ending, interruption): (Ending, Option<i32>),
     (gaps, blind_spot): (&[String], Option<&str>),
-    has_survivors: bool,
-) {
+) -> bool {
     let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
     let command = Fact::Command { command: words.iter().map(AsRef::as_ref).collect(), ending };
     let place = spools.place();
@@ -221,7 +256,10 @@ fn finish(
     facts.extend(gaps.iter().map(|reason| Fact::Gap { reason }));
     let contents = match (packing::pack(spools.path(), facts, destination, args.options.keep), &place) {
         (Ok(contents), _) => contents,
-        (Err(error), None) => return tell(format_args!("error: {error:#}; the folder of spools is gone too")),
+        (Err(error), None) => {
+            tell(format_args!("error: {error:#}; the folder of spools is gone too"));
+            return false;
+        }
         (Err(error), Some(kept)) => {
             for gap in gaps {
                 spools.mark_unfinished();
@@ -229,10 +267,11 @@ fn finish(
             }
             let kept = kept.to_string_lossy();
             let error = format!("{error:#}").replace(&*spools.path().to_string_lossy(), &kept);
-            return tell(format_args!(
+            tell(format_args!(
                 "error: {error}. What was recorded, which may be incomplete, is kept in {kept}: give that folder to \
                  `cuvet analyze` or `cuvet pack`"
             ));
+            return false;
         }
     };
     contents.tell((!args.is_temporary).then_some(&args.output));
@@ -245,13 +284,11 @@ fn finish(
     if contents.calls == 0 && !contents.is_incomplete() {
         tell("warning: no CUDA call was recorded. The command may make none, or find no driver (see `cuvet doctor`)");
     }
-    if has_survivors {
-        // Their own gap closes as they end, and any other does not.
-        if gaps.len() > 1 {
-            spools.mark_unfinished();
-        }
-        tell(format_args!("the processes that are left go on recording in {}", spools.name().display()));
-    } else if let Some(place) = place
+    true
+}
+
+fn remove(spools: &SpoolFolder) {
+    if let Some(place) = spools.place()
         && let Err(error) = std::fs::remove_dir_all(&place)
     {
         tell(format_args!("warning: cannot remove {}: {error}", place.display()));

@@ -1,6 +1,6 @@
 //! `cuvet report`: one self-contained HTML page.
 
-use super::analyze::RuleSettings;
+use super::analyze::{Part, RuleSettings};
 use super::check::{Settings, measure_as};
 use crate::destination::Destination;
 use crate::html::{self, Page};
@@ -30,6 +30,8 @@ pub struct Args {
     settings: Settings,
     #[command(flatten)]
     rules: RuleSettings,
+    #[command(flatten)]
+    part: Part,
     /// Give a failing verdict unless there is a loop, and every loop is resident
     #[arg(long)]
     require_resident: bool,
@@ -40,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let config_path = args.settings.path(&project);
     let inputs = Vec::from_iter(args.traces.iter().chain(&args.baseline).chain(&config_path).cloned());
     let destination = Destination::of_view(&args.output, &inputs)?;
-    let mut options = args.rules.over(config.options());
+    let mut options = args.part.of(args.rules.over(config.options()))?;
     options.require_resident |= args.require_resident;
 
     let (traces, _copies) = input::rereadable(&args.traces)?;

@@ -46,6 +46,8 @@ fn awaited() -> SigSet {
 pub struct Launched {
     pid: i32,
     witness: Option<Witness>,
+    /// The first signal that asked the job to stop.
+    pub interruption: Option<i32>,
 }
 
 /// Starts `command`. From here on signals do not end cuvet, which must outlive the command to pack its trace.
@@ -74,24 +76,25 @@ pub fn start(mut command: Command) -> io::Result<Launched> {
             Ok(mask.thread_set_mask()?)
         })
     };
-    Ok(Launched { pid: command.spawn()?.id() as i32, witness })
+    Ok(Launched { pid: command.spawn()?.id() as i32, witness, interruption: None })
 }
 
 impl Launched {
-    /// Waits for the command, and passes on the signals that were sent to cuvet in its place. Also gives the first
-    /// signal that asked the job to stop.
-    pub fn wait(mut self, descendants: &mut Descendants) -> (Ending, Option<i32>) {
-        let mut interruption = None;
-        loop {
+    /// Waits for the command, and passes on the signals that were sent to cuvet in its place. Gives `None` if the
+    /// wait is `enough` first.
+    pub fn wait(&mut self, descendants: &mut Descendants, enough: impl Fn() -> bool) -> Option<Ending> {
+        while !enough() {
             if let Some(ending) = descendants.reap(Some(self.pid as u32)) {
-                return (ending, interruption);
+                self.witness = None;
+                return Some(ending);
             }
             if let Some(info) = take_signal(awaited().as_ref(), descendants.watch()) {
-                interruption =
-                    interruption.or(Some(info.si_signo).filter(|&it| Ending::Signal(it).was_asked_to_stop()));
+                self.interruption =
+                    self.interruption.or(Some(info.si_signo).filter(|&it| Ending::Signal(it).was_asked_to_stop()));
                 self.relay(&info);
             }
         }
+        None
     }
 
     fn relay(&mut self, info: &libc::siginfo_t) {

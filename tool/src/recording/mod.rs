@@ -11,3 +11,4 @@ pub mod packing;
 pub mod signal_witness;
 pub mod spool_folder;
 pub mod spool_manifest;
+pub mod window;

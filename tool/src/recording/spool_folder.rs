@@ -43,6 +43,10 @@ impl SpoolFolder {
         &self.path
     }
 
+    pub fn owner(&self) -> u32 {
+        self.owner
+    }
+
     /// Where the user finds it, unless it is gone.
     pub fn place(&self) -> Option<PathBuf> {
         let mut places = [Some(self.name.clone()), self.path.read_link().ok()].into_iter().flatten();

@@ -5,7 +5,7 @@ use cuvet_traces::spool::manifest::SPOOL;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{File, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -37,10 +37,19 @@ impl SpoolManifest {
         self.file.path()
     }
 
-    pub fn close(mut self) -> Entries {
-        let mut list = Vec::new();
-        let _ = self.file.read_to_end(&mut list);
-        pass_to_outer_record(&list);
+    pub fn close(self) -> Entries {
+        pass_to_outer_record(&self.list());
+        self.entries()
+    }
+
+    fn list(&self) -> Vec<u8> {
+        let (mut list, mut file) = (Vec::new(), self.file.as_file());
+        let _ = file.rewind().and_then(|()| file.read_to_end(&mut list));
+        list
+    }
+
+    pub fn entries(&self) -> Entries {
+        let list = self.list();
         // A full disk can cut an entry short.
         let entries = list.split(|&byte| byte == 0).filter_map(|entry| entry.strip_suffix(b"\n")?.split_first());
         Entries(entries.map(|(&kind, path)| (kind, OsStr::from_bytes(path).into())).collect())

@@ -118,6 +118,13 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
     if let Some(busy) = super::time::busy(report) {
         row("device busy", busy);
     }
+    if let Some(window) = report.window {
+        let rest = match window.is_recorded {
+            true => "the rest of the run was not recorded".to_owned(),
+            false => format!("{} outside it", count(window.calls_outside, "call is", "calls are")),
+        };
+        row("window", format!("{}; {rest}", super::time::time(window.duration_ns)));
+    }
     row("calls", format!("{} in {}", summary.calls, count(summary.processes, "process", "processes")));
     let graphs = match summary.graph_launches {
         0 => String::new(),
@@ -142,6 +149,12 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
         let (device, pinned) = (size(left.device_bytes), size(left.pinned_bytes));
         let allocations = count(left.allocations, "allocation", "allocations");
         row("left at exit", format!("{allocations}: {device} on devices, {pinned} pinned"));
+    }
+    if let Some(guard) = report.guard {
+        let (allocations, extra) =
+            (count(guard.allocations, "allocation", "allocations"), size(guard.peak_extra_bytes));
+        let cache = if guard.turned_pytorch_cache_off { "; PyTorch's cache was off" } else { "" };
+        row("guard pages", format!("after {allocations}, for up to {extra} more on one device{cache}"));
     }
     rows
 }

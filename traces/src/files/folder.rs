@@ -8,7 +8,7 @@ use super::{FunctionNames, ReadError, Stop, Visitor, emit, emit_gap};
 use crate::record::Record;
 use crate::spool::patches::Bases;
 use crate::spool::pending::Details;
-use crate::{Call, Event, Fact, Op, Origin, spool};
+use crate::{Call, Ending, Event, Fact, Op, Origin, spool};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
@@ -33,18 +33,15 @@ pub fn read(folder: &Path, visit: &mut Visitor) -> Result<(), Stop> {
     // Where there are no locks, no chunk is moved either.
     let _no_moves = lock(folder, libc::LOCK_SH);
     let spools = spools_in(folder)?;
-    if folder.join(spool::UNFINISHED).exists() {
-        emit_gap(visit, Origin::default(), "`cuvet record` was killed, or is still running")?;
-    }
-    merge(&spools, visit)
+    merge(&spools, folder.join(spool::UNFINISHED).exists(), visit)
 }
 
 pub fn read_one(spool: &Path, visit: &mut Visitor) -> Result<(), Stop> {
     let _no_moves = lock(Path::new(".").join(spool).parent().unwrap_or(spool), libc::LOCK_SH);
-    merge(&[spool.into()], visit)
+    merge(&[spool.into()], false, visit)
 }
 
-fn merge(paths: &[PathBuf], visit: &mut Visitor) -> Result<(), Stop> {
+fn merge(paths: &[PathBuf], is_unfinished: bool, visit: &mut Visitor) -> Result<(), Stop> {
     let mut spools = Vec::new();
     for path in paths {
         match SpoolFile::open(path)? {
@@ -57,6 +54,11 @@ fn merge(paths: &[PathBuf], visit: &mut Visitor) -> Result<(), Stop> {
             }
         }
     }
+    let has_window_ended = spools.iter().any(|(_, it)| it.window_end.is_some_and(|end| end <= spool::window::now()));
+    if is_unfinished && !has_window_ended {
+        emit_gap(visit, Origin::default(), "`cuvet record` was killed, or is still running")?;
+    }
+    spools.retain(|(_, spool)| spool.window_end.is_none_or(|end| spool.identity.opened_unix_ns < end));
     spools.sort_by_key(|(_, spool)| spool.identity.opened_unix_ns);
     let mut queue: BinaryHeap<_> =
         spools.iter().enumerate().map(|(index, (_, spool))| Reverse((spool.identity.opened_unix_ns, index))).collect();
@@ -111,6 +113,8 @@ struct ProcessCursor<'a> {
     latest: u64,
     /// A framework's helper that has neither allocated nor launched. However it ends, no work is missing.
     is_idle_helper: bool,
+    /// The shim has said that the window has ended. From then on it leaves calls out, so no later frame counts.
+    is_cut: bool,
 }
 
 impl<'a> ProcessCursor<'a> {
@@ -128,6 +132,7 @@ impl<'a> ProcessCursor<'a> {
             names: FunctionNames::default(),
             times: DeviceTimes::default(),
             latest: spool.identity.opened_unix_ns,
+            is_cut: false,
             is_idle_helper: spool::is_idle_helper(&spool.command),
             spool,
         }
@@ -141,6 +146,9 @@ impl<'a> ProcessCursor<'a> {
             let command = command.iter().map(String::as_str).collect();
             let process = Fact::Process { host, parent_pid: identity.parent_pid, command, forked: identity.forked };
             emit(visit, self.origin, Event::Fact(process))?;
+            if self.spool.window_end.is_some() {
+                emit(visit, self.origin, Event::Fact(Fact::OutsideWindow { has_ended: false, time: self.latest }))?;
+            }
         }
         while let Some(mut next) = self.queue.peek_mut().filter(|next| next.0.0 <= self.spool.horizon) {
             let index = next.0.1;
@@ -169,12 +177,19 @@ impl<'a> ProcessCursor<'a> {
                     Record::Function { number, name } => {
                         self.names.define(number, name).ok_or_else(|| corrupt("a function's number is too high"))?;
                     }
+                    Record::Fact(Fact::OutsideWindow { .. }) => {
+                        (self.is_cut, self.spool.horizon) = (true, 0);
+                        break;
+                    }
                     Record::Fact(mut fact) => {
                         let now = self.spool.unix_ns(frame.start);
                         match &mut fact {
                             Fact::Pool { .. } if now > others_next => return Ok(Some(now)),
                             // The shim's clock is the frame's.
-                            Fact::RangeStart { time, .. } | Fact::RangeEnd { time, .. } | Fact::Mark { time, .. } => {
+                            Fact::RangeStart { time, .. }
+                            | Fact::RangeEnd { time, .. }
+                            | Fact::Mark { time, .. }
+                            | Fact::InsideWindow { time } => {
                                 (*time, self.latest) = (now, self.latest.max(now));
                             }
                             _ => {}
@@ -198,11 +213,24 @@ impl<'a> ProcessCursor<'a> {
                 None => drop(PeekMut::pop(next)),
             }
         }
-        let time = self.spool.end_unix_ns().map_or(self.latest, |time| time.max(self.latest));
+        self.is_cut |= self.spool.outlasts_window();
+        let end =
+            if self.is_cut { self.spool.window_end.filter(|&it| it != u64::MAX) } else { self.spool.end_unix_ns() };
+        let time = end.map_or(self.latest, |time| time.max(self.latest));
         if time > others_next {
             return Ok(Some(time));
         }
-        self.finish(time, visit).map(|()| None)
+        if self.is_cut { self.finish_early(time, visit) } else { self.finish(time, visit) }.map(|()| None)
+    }
+
+    /// At the window's end. What the process did from then on, its own end too, is no part of the trace.
+    fn finish_early(&mut self, time: u64, visit: &mut Visitor) -> Result<(), Stop> {
+        let gap = self.spool.gap(false, false);
+        let facts =
+            self.times.missing().map(|fact| fact as Fact).chain(gap.as_deref().map(|reason| Fact::Gap { reason }));
+        let end = Fact::ProcessEnd { time, ending: Ending::Unseen };
+        let mut facts = facts.chain([Fact::OutsideWindow { has_ended: true, time }, Fact::StillRunning, end]);
+        facts.try_for_each(|fact| emit(visit, self.origin, Event::Fact(fact)))
     }
 
     fn finish(&mut self, time: u64, visit: &mut Visitor) -> Result<(), Stop> {

@@ -3,6 +3,7 @@
 use super::chunk::{Chunk, skip_holes};
 use super::{ReadError, field, liveness};
 use crate::Ending;
+use crate::spool::window::{self, Times};
 use crate::spool::{
     Description, End, Identity, MAGIC, Moment, OLDEST_VERSION, PAGE, VERSION, chunk, header, stop_reason, unseal,
 };
@@ -25,6 +26,8 @@ pub struct SpoolFile {
     pub threads: BTreeMap<u32, VecDeque<Chunk>>,
     /// Past this tick some threads' calls may be missing, so the others' would give a false history.
     pub horizon: u64,
+    /// If the recording has a window: when that closes, or `u64::MAX` if that is not known.
+    pub window_end: Option<u64>,
     cut_off: bool,
     lost: u32,
     /// Nanoseconds a tick, in 32.32 fixed point.
@@ -48,7 +51,10 @@ impl SpoolFile {
         let description: Description = unseal(&page[header::DESCRIPTION..]).ok_or_else(damaged)?;
         // After the header, so that a spool that is still growing is not taken for one that is cut off.
         let length = file.metadata().map_err(ReadError::io(path))?.len();
+        let window = Some(u64::from_le_bytes(field(&page, header::WINDOW))).filter(|&start| start != 0);
+        let times = |start| Times::read(&window::path_in(path.parent()?, start));
         let mut spool = Self {
+            window_end: window.map(|start| times(start).map_or(u64::MAX, |times| times.closes)),
             identity: unseal(&page[header::IDENTITY..]).ok_or_else(damaged)?,
             host: description.host.into(),
             command: description.command.into_iter().map(String::from).collect(),
@@ -143,6 +149,11 @@ impl SpoolFile {
 
     pub fn unix_ns_of_monotonic(&self, monotonic_ns: u64) -> u64 {
         self.identity.opened_unix_ns.saturating_add(monotonic_ns.saturating_sub(self.identity.opened.monotonic_ns))
+    }
+
+    /// Whether the window closed before the process ended.
+    pub fn outlasts_window(&self) -> bool {
+        self.window_end.is_some_and(|end| end <= self.end_unix_ns().unwrap_or_else(window::now))
     }
 
     pub fn ending(&self) -> Ending {

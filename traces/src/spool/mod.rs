@@ -55,6 +55,8 @@ mod folder;
 pub mod patches;
 pub mod pending;
 mod quota;
+mod shared_words;
+pub mod window;
 
 #[cfg(feature = "files")]
 pub use crate::files::{Archiver, Pass, spools_in};
@@ -104,6 +106,8 @@ pub mod header {
     pub const DYING: usize = 80;
     /// A sealed [`Identity`](super::Identity).
     pub const IDENTITY: usize = 96;
+    /// u64: the [start](super::window::START) of a recording that has a window, or 0. `Identity` ends before it.
+    pub const WINDOW: usize = 152;
     /// A sealed [`Description`](super::Description).
     pub const DESCRIPTION: usize = 160;
 }

@@ -1,4 +1,4 @@
-//! Follows what `--redzone` did: which launches each check of the canaries came after, and what went unguarded.
+//! Follows what `--redzone` and `--guard` did: which launches each check of the canaries came after, and what went unguarded.
 
 use crate::memory::{Block, Kind, Memory};
 use crate::objects::{LaunchableId, words_of};
@@ -18,6 +18,7 @@ pub enum Unchecked {
     NoCanary(Kind),
     /// With the shim's reason.
     Unguarded(String),
+    NoGuardPage(String),
     /// The canary was damaged, but the trace lacks the allocation.
     UnknownBlock,
     Launch {
@@ -36,6 +37,27 @@ impl Unchecked {
             let total = all.entry(self).or_default();
             *total = total.saturating_add(count);
         }
+    }
+}
+
+/// What `--guard` did, and what that cost.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+#[non_exhaustive]
+pub struct GuardUse {
+    /// Those that ended at unmapped addresses.
+    pub allocations: u64,
+    /// The most that one process took of one device, beyond what it asked for.
+    pub peak_extra_bytes: u64,
+    pub turned_pytorch_cache_off: bool,
+}
+
+impl GuardUse {
+    pub(crate) fn merge(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
+        earlier.into_iter().chain(later).reduce(|a, b| Self {
+            allocations: a.allocations + b.allocations,
+            peak_extra_bytes: a.peak_extra_bytes.max(b.peak_extra_bytes),
+            turned_pytorch_cache_off: a.turned_pytorch_cache_off || b.turned_pytorch_cache_off,
+        })
     }
 }
 
@@ -74,6 +96,7 @@ pub struct Breach<'a> {
 
 #[derive(Default)]
 pub struct Redzones {
+    pub guard: Option<GuardUse>,
     bytes: Option<u64>,
     uncovered: VecDeque<GuardedLaunch>,
     covered: VecDeque<GuardedLaunch>,
@@ -127,6 +150,12 @@ impl Redzones {
         self.bytes.is_some_and(|bytes| bytes > 0)
     }
 
+    /// Whether each of PyTorch's tensors is an allocation of its own.
+    #[inline]
+    pub fn has_uncached_tensors(&self) -> bool {
+        self.guard.is_some_and(|it| it.turned_pytorch_cache_off)
+    }
+
     pub fn canary_bytes(&self) -> u64 {
         self.bytes.unwrap_or(0)
     }
@@ -165,6 +194,13 @@ impl Redzones {
                     Redzone::Departing { address, ticket } => _ = self.departing.insert(ticket, starting_at(address)),
                     Redzone::Departed { ticket, damage } => _ = self.departed.insert(ticket, damage),
                     Redzone::Checked { check, unread } => self.cover_launches(thread, check, unread),
+                    Redzone::GuardOn => _ = self.guard.get_or_insert_default(),
+                    Redzone::GuardPage { extra_bytes } => {
+                        let one = GuardUse { allocations: 1, peak_extra_bytes: extra_bytes, ..GuardUse::default() };
+                        self.guard = GuardUse::merge(self.guard, Some(one));
+                    }
+                    Redzone::NoGuardPage { why } => Unchecked::NoGuardPage(why.into()).count(1, &mut self.unchecked),
+                    Redzone::UncachedTensors => self.guard.get_or_insert_default().turned_pytorch_cache_off = true,
                     _ => *unknown += 1,
                 }
                 return None;

@@ -59,6 +59,8 @@ impl Packed {
 #[derive(Default)]
 pub(super) struct Timeline {
     pub now: u128,
+    /// Meanwhile no figure is a high.
+    pub is_paused: bool,
     /// By rising serial, and then `latest`, which is empty only if this is.
     older: Vec<Packed>,
     latest: Vec<High>,
@@ -68,7 +70,7 @@ pub(super) struct Timeline {
 
 impl Timeline {
     fn bytes(&self) -> u64 {
-        self.now.try_into().unwrap_or(u64::MAX)
+        if self.is_paused { 0 } else { self.now.try_into().unwrap_or(u64::MAX) }
     }
 
     fn push(&mut self, high: High) {
@@ -143,8 +145,8 @@ impl Timeline {
 #[test]
 fn a_peak_is_that_of_the_whole_history_however_its_highs_are_packed_and_joined() {
     let caller = |_| {
-        let (origin, source, inside, ranges, is_ignored) = Default::default();
-        Rc::new(Caller { trace: 1, origin, function: "".into(), source, inside, ranges, is_ignored })
+        let (origin, source, inside, ranges, is_ignored, is_outside) = Default::default();
+        Rc::new(Caller { trace: 1, origin, function: "".into(), source, inside, ranges, is_ignored, is_outside })
     };
     let (callers, random) = ([0; 3].map(caller), &mut fastrand::Rng::with_seed(0));
     let (mut timeline, mut history, mut live) = (Timeline::default(), Vec::<(u64, Site)>::new(), Vec::new());

@@ -153,6 +153,8 @@ pub(crate) struct Holders<T> {
     sweep_at: usize,
     now: Level,
     peaks: [Peak; 2],
+    /// Meanwhile no level is a peak.
+    is_paused: bool,
     /// Of those at the peak in use that have ended, by line.
     timings: FxHashMap<(Timing, Option<u64>, Kind), Timed>,
 }
@@ -176,16 +178,25 @@ impl<T: Default> Holders<T> {
         &mut group.shared
     }
 
-    /// `pooled` of its bytes have been declared pools.
-    pub fn remove(&mut self, key: GroupKey, pooled: u64) {
+    pub fn pause(&mut self, is_paused: bool) {
+        self.take_peaks(true);
+        self.is_paused = is_paused;
+    }
+
+    fn take_peaks(&mut self, of_use_too: bool) {
         for when in PEAKS {
-            if self.is_above(when) && (when == When::Peak || pooled < key.bytes) {
+            if self.is_above(when) && (when == When::Peak || of_use_too) {
                 self.peaks[when as usize] = Peak { level: self.now, number: self.peaks[when as usize].number + 1 };
                 if when == When::PeakInUse && !self.timings.is_empty() {
                     self.timings = FxHashMap::default();
                 }
             }
         }
+    }
+
+    /// `pooled` of its bytes have been declared pools.
+    pub fn remove(&mut self, key: GroupKey, pooled: u64) {
+        self.take_peaks(pooled < key.bytes);
         if let Some(group) = self.groups.get_mut(&key) {
             group.save(&self.peaks);
             group.now = Tally { count: group.now.count - 1, pooled: group.now.pooled.wrapping_sub(pooled) };
@@ -232,6 +243,7 @@ impl<T: Default> Holders<T> {
     fn is_above(&self, when: When) -> bool {
         let (now, [peak, peak_in_use]) = (self.now, &self.peaks);
         match when {
+            When::Peak | When::PeakInUse if self.is_paused => false,
             When::Peak => (now.live, now.in_use) > (peak.level.live, peak.level.in_use),
             When::PeakInUse => now.in_use > peak_in_use.level.in_use,
             When::Now => true,

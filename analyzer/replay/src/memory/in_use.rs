@@ -57,9 +57,18 @@ pub(crate) struct Marker(u64);
 pub(crate) struct InUse {
     courses: FxHashMap<AccountId, Course>,
     pub serial: u64,
+    pub is_paused: bool,
 }
 
 impl InUse {
+    pub fn pause(&mut self, is_paused: bool, site: &Site) {
+        self.is_paused = is_paused;
+        for timeline in self.timelines() {
+            timeline.is_paused = is_paused;
+            timeline.rise(0, site);
+        }
+    }
+
     fn timelines(&mut self) -> impl Iterator<Item = &mut Timeline> {
         self.courses.values_mut().flat_map(|course| [&mut course.live, &mut course.in_use])
     }
@@ -68,6 +77,7 @@ impl InUse {
     pub fn add(&mut self, account: AccountId, bytes: u64, is_live: bool, site: &Site) -> u64 {
         self.serial += 1;
         let course = self.courses.entry(account).or_default();
+        (course.live.is_paused, course.in_use.is_paused) = (self.is_paused, self.is_paused);
         if is_live {
             course.live.rise(bytes, site);
         }

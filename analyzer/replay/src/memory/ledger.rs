@@ -53,15 +53,11 @@ struct Load {
 }
 
 impl Load {
-    /// Gives whether it is a new peak.
-    fn add(&mut self, thread: (u32, u32), bytes: u64) -> bool {
+    fn add(&mut self, thread: (u32, u32), bytes: u64, is_paused: bool) {
         let (live, peak) = self.threads.entry(thread).or_default();
         *live += u128::from(bytes);
-        *peak = (*peak).max(*live);
+        *peak = if is_paused { *peak } else { (*peak).max(*live) };
         self.live += u128::from(bytes);
-        let is_peak = self.live > self.peak;
-        self.peak = self.peak.max(self.live);
-        is_peak
     }
 
     fn remove(&mut self, thread: (u32, u32), bytes: u64) {
@@ -95,6 +91,13 @@ pub struct Account {
 }
 
 impl Account {
+    fn raise_peaks(&mut self, site: &Site) {
+        if self.blocks.live > self.blocks.peak {
+            (self.blocks.peak, self.peak_site) = (self.blocks.live, Some(site.clone()));
+        }
+        (self.regions.peak, self.firm.1) = (self.regions.peak.max(self.regions.live), self.firm.1.max(self.firm.0));
+    }
+
     pub fn peak_bytes(&self) -> u64 {
         self.blocks.peak.try_into().unwrap_or(u64::MAX)
     }
@@ -153,8 +156,27 @@ pub struct Ledger {
 impl Ledger {
     /// Opens an account that no other process shares.
     pub(crate) fn open(&mut self, host: &Rc<str>, pool: Pool) -> AccountId {
-        self.accounts.push(Account { host: host.clone(), pool, ..Account::default() });
+        let mut account = Account { host: host.clone(), pool, ..Account::default() };
+        account.holders.pause(self.is_paused());
+        self.accounts.push(account);
         AccountId(self.accounts.len() - 1)
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.in_use.is_paused
+    }
+
+    /// While it is paused, no level is a peak. Afterwards, `site` is taken to have reached the one that it finds.
+    pub(crate) fn pause(&mut self, is_paused: bool, site: &Site) {
+        self.in_use.pause(is_paused, site);
+        for account in &mut self.accounts {
+            account.holders.pause(is_paused);
+            if !is_paused {
+                account.raise_peaks(site);
+                let threads = account.blocks.threads.values_mut().chain(account.regions.threads.values_mut());
+                threads.for_each(|(live, peak)| *peak = (*peak).max(*live));
+            }
+        }
     }
 
     /// The account that all processes share. If there is none yet, the process's `own` becomes it.
@@ -175,18 +197,18 @@ impl Ledger {
     pub(crate) fn charge(&mut self, id: AccountId, (kind, bytes, is_firm): (Kind, u64, bool), site: &Site) -> Charge {
         let (key, serial) = (GroupKey::of(kind, bytes, site), self.in_use.add(id, bytes, !kind.is_region(), site));
         let terms = Terms { account: id, group: key, thread: site.origin.thread, is_firm };
-        let account = &mut self.accounts[id.0];
+        let (is_paused, account) = (self.is_paused(), &mut self.accounts[id.0]);
         let shared = account.holders.add(key, serial, site);
         shared.take_if(|latest| **latest != terms);
         let terms = shared.get_or_insert_with(|| Rc::new(terms)).clone();
         if kind.is_region() {
-            account.regions.add((key.process, site.origin.thread), bytes);
+            account.regions.add((key.process, site.origin.thread), bytes, is_paused);
         } else {
             account.firm.0 += if is_firm { bytes.into() } else { 0 };
-            account.firm.1 = account.firm.1.max(account.firm.0);
-            if account.blocks.add((key.process, site.origin.thread), bytes) {
-                account.peak_site = Some(site.clone());
-            }
+            account.blocks.add((key.process, site.origin.thread), bytes, is_paused);
+        }
+        if !is_paused {
+            account.raise_peaks(site);
         }
         if let Some(held) = self.held(id, key) {
             *held += u128::from(bytes);

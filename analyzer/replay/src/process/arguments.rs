@@ -252,7 +252,7 @@ impl Process {
         for launch in launches {
             match launch.node {
                 Some(node) => self.graphs.add_operands(node, []),
-                None => self.race_coverage.explain_hiding(),
+                None => self.race_coverage.explain_hiding(&step.site),
             }
         }
         for group in buffers.chunk_by(|a, b| a.0 == b.0) {

@@ -1,6 +1,6 @@
 //! Counts what each call does, and tells the loops.
 
-use super::{Observer, Process, Step, is_for_tensor};
+use super::{Observer, Process, Step};
 use crate::actions::{Action, Occurrence, Tally};
 use crate::loops::{ADDRESS_LIMIT, Change};
 use crate::memory::{Ledger, Pool};
@@ -122,7 +122,7 @@ impl Process {
                 return;
             }
             // The driver's pool is PyTorch's cache, so the loops are not told. Without work there are no loops.
-            _ if is_for_tensor(step) || self.lacks_work => {
+            _ if self.is_for_tensor(step) || self.lacks_work => {
                 self.take_levels(step.ledger);
                 return;
             }

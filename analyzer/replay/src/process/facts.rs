@@ -249,7 +249,7 @@ impl Replay {
     ) {
         let (process, thread) = (self.processes.of(origin), origin.thread);
         process.end_range(id, &mut self.ledger, observer);
-        if process.timeline.is_on() && !is_step {
+        if process.timeline.is_on() && !is_step && !process.window.is_unrecorded {
             process.timeline.begin_range(id, name, time);
         }
         process.ranges.enter(thread, if is_step { "" } else { name });
@@ -258,7 +258,7 @@ impl Replay {
         let mark = || site.as_ref().map(|site| self.ledger.mark(site));
         process.ranges.begin((thread, id, name), &self.watches, &process.usage, mark);
         let marks_a_step = self.loop_range.as_deref().map_or(is_step, |it| is_numbered(name, it));
-        if marks_a_step && !process.ranges.ignore(thread, &self.watches) {
+        if marks_a_step && !process.window.is_outside && !process.ranges.ignore(thread, &self.watches) {
             process.settle_waits();
             process.loops.begin_step((thread, id), self.loop_range.as_ref(), time);
         }

@@ -154,6 +154,7 @@ impl Process {
         if code == 0 {
             self.streams.assume(position, Assumption::Harmless);
         } else if kills_context(error) && !self.faults.dead.contains_key(&context) {
+            self.probes.has_faulted = true;
             let faults = &mut self.faults;
             faults.count += 1;
             (faults.latest, faults.latest_device) = (Some((error, self.submissions)), self.contexts.device(context));

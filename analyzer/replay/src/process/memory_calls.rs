@@ -1,6 +1,6 @@
 //! Replays the calls that make and release memory.
 
-use super::{Process, Step, is_for_tensor};
+use super::{Process, Step};
 use crate::graphs::Work;
 use crate::memory::{Block, Charge, HostGap, Kind, Pool, pool_at};
 use crate::objects::ContextId;
@@ -106,7 +106,7 @@ impl Process {
                     let position = self.streams.submit(stream);
                     self.memory.unfinished_allocations.add(address, position, &self.streams);
                     self.add_block(step, address, bytes, Kind::StreamOrdered, Some(pool), None);
-                    if is_for_tensor(step) {
+                    if self.is_for_tensor(step) {
                         self.allocate_tensor(&step.site, address, bytes, step.ledger);
                     }
                 }
@@ -119,6 +119,9 @@ impl Process {
             self.memory.ties.entry(address).or_default().extra_opens += 1;
         } else {
             self.add_block(step, address, bytes, kind, pool, Some(context));
+            if self.is_for_tensor(step) {
+                self.allocate_tensor(&step.site, address, bytes, step.ledger);
+            }
         }
     }
 
@@ -148,8 +151,12 @@ impl Process {
             return self.capture(stream, Work::Free(address));
         }
         let position = stream.map(|stream| self.streams.submit(stream));
-        if is_for_tensor(step) {
-            self.memory.free_tensor(address, &step.site, step.ledger);
+        if self.is_for_tensor(step) {
+            let is_graphs = stream.is_none() && self.memory.tensor_at(address).is_none();
+            // `--guard` keeps what a capture has made, as the graph's private pool would.
+            if self.memory.free_tensor(address, &step.site, step.ledger).is_some() && is_graphs {
+                return;
+            }
         }
         match self.memory.ties.get_mut(&address) {
             Some(ties) if ties.extra_opens > 0 => ties.extra_opens -= 1,

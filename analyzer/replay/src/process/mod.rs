@@ -21,6 +21,7 @@ mod pool_accesses;
 mod tensors;
 mod timing;
 mod unreturned;
+mod window;
 mod work;
 
 use arguments::*;
@@ -29,14 +30,14 @@ use device_uses::*;
 pub use failures::*;
 pub use journal::*;
 pub use permissions::*;
-use tensors::*;
 pub use unreturned::*;
+pub use window::*;
 use work::*;
 
 use crate::collections::MruMap;
 use crate::communicators::{Communication, Communicators};
 use crate::graphs::{Captures, Graphs};
-use crate::instrumentation::{Breach, FaultKey, Launched, Probes, Redzones};
+use crate::instrumentation::{Breach, FaultKey, GuardUse, Launched, Probes, Redzones};
 use crate::libraries::Libraries;
 use crate::loops::{Loops, Run, Settings as LoopSettings};
 use crate::memory::{
@@ -50,7 +51,7 @@ use crate::timing::Timeline;
 use crate::totals::{Identity, RaceCoverage, Tallies, Totals, Unseen};
 use crate::usage::{Ranges, Usage, Watch};
 use cuvet_traces::library::LibraryCall;
-use cuvet_traces::{Call, Ending, Event, Fault, Op, Origin};
+use cuvet_traces::{Call, Ending, Event, Fact, Fault, Op, Origin};
 use std::rc::Rc;
 
 /// A call, and its process's state at that time.
@@ -131,6 +132,7 @@ pub struct Process {
     host_uses: HostUses,
     delegated: Delegated,
     race_coverage: RaceCoverage,
+    pub window: Window,
 
     /// As [`Origin::process`].
     pub number: u32,
@@ -193,6 +195,7 @@ pub struct Replay {
     calls_in_finished_traces: u64,
     processes: Processes,
     callers: Callers,
+    windows: Windows,
 }
 
 impl Replay {
@@ -213,6 +216,14 @@ impl Replay {
 
     #[inline]
     pub fn feed(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
+        match self.windows.is_in_use || matches!(event, Event::Fact(Fact::OutsideWindow { .. })) {
+            true => self.feed_by_window(origin, event, observer),
+            false => self.dispatch(origin, event, observer),
+        }
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
         match event {
             Event::Call(call) => self.call(origin, call, observer),
             Event::Fact(fact) => self.fact(origin, fact, observer),
@@ -232,11 +243,16 @@ impl Replay {
     pub fn end_trace(&mut self, observer: &mut dyn Observer) {
         self.end_processes(observer);
         self.ledger.end_trace();
+        self.windows.end_trace();
+        self.totals.window.iter_mut().for_each(|it| it.times = None);
         self.totals.annotations.peak_in_use_bytes = self.ledger.peaks_in_use().iter().map(|(it, _)| it.bytes).max();
         self.totals.annotations.peak_without_pools = self.ledger.peak_without_pools();
         self.finished_traces += 1;
         self.lacks_arguments = false;
         self.was_interrupted = false;
+        if self.totals.calls == self.calls_in_finished_traces && self.totals.window.is_some() {
+            self.totals.gaps.insert("no call is inside its window, or the time or range that was asked for".into());
+        }
         self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
         self.calls_in_finished_traces = self.totals.calls;
     }
@@ -326,6 +342,7 @@ impl Replay {
         process.usage.peak_device_bytes = self.ledger.device_peak(process.memory.accounts.values());
         observer.process_ended(&process);
         process.sum_unseen(&mut self.totals);
+        self.totals.guard = GuardUse::merge(self.totals.guard, process.redzones.guard);
         process.redzones.end(process.probes.has_faulted, &mut self.totals.redzones);
         let [hiding, in_doubt] = process.race_coverage.unjudged();
         self.totals.launches_hiding_pointers += hiding;
@@ -342,7 +359,8 @@ impl Process {
         let inside = self.libraries.inside.get(&origin.thread).cloned();
         let unseen = source.as_ref().and_then(|it| it.library_function.as_ref()).filter(|_| inside.is_none());
         self.libraries.seen_only_in_stacks.extend(unseen.filter(|&it| *it != function).cloned());
-        Caller { trace, origin, function, source, inside, ranges, is_ignored: false }
+        let is_outside = self.window.is_outside;
+        Caller { trace, origin, function, source, inside, ranges, is_ignored: is_outside, is_outside }
     }
 
     /// As [`Self::caller`], and shared with the earlier calls from that place.
@@ -355,7 +373,7 @@ impl Process {
     ) -> Rc<Caller> {
         let inside = self.libraries.inside.get(&origin.thread).cloned();
         let caller = callers.of((origin, inside.is_some()), place, |function| Caller {
-            is_ignored: self.ranges.ignore(origin.thread, watches),
+            is_ignored: self.window.is_outside || self.ranges.ignore(origin.thread, watches),
             ..self.caller(trace, origin, function, stack)
         });
         match inside {

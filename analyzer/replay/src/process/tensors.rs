@@ -6,19 +6,15 @@ use crate::stacks::{Mark, Site, TENSOR_ALLOCATOR};
 use crate::totals::Unseen;
 use cuvet_traces::{Alloc, Memory, Op, Origin};
 
-/// Whether the call makes or frees one tensor, as with PyTorch's `backend:cudaMallocAsync`, which reports nothing.
-pub(super) fn is_for_tensor(step: &Step) -> bool {
-    matches!(
-        step.call.op,
-        Op::Alloc(Alloc { memory: Memory::StreamOrdered { .. }, .. }) | Op::Free { stream: Some(_), .. }
-    ) && step.site.is_in_allocator()
-}
-
 impl Replay {
     /// Without `bytes`, the tensor is freed.
     pub(super) fn change_tensor(&mut self, origin: Origin, address: u64, bytes: Option<u64>, stack: u32) {
         let process = self.processes.of(origin);
-        let stack = process.stacks.resolve_quietly(origin.thread, stack);
+        // Before a window the shim holds tensors back, and any thread may write them.
+        let stack = match process.window.is_unrecorded {
+            true => process.stacks.resolve_alone(stack),
+            false => process.stacks.resolve_quietly(origin.thread, stack),
+        };
         let origin = Origin { thread: process.stacks.works_for(origin.thread).unwrap_or(origin.thread), ..origin };
         let place = (self.finished_traces + 1, origin, (TENSOR_ALLOCATOR, stack));
         let caller = process.recent_caller(place, &mut self.callers, &self.watches);
@@ -31,6 +27,26 @@ impl Replay {
 }
 
 impl Process {
+    /// Whether the call makes or frees one tensor, which PyTorch does not report: with `backend:cudaMallocAsync`, or
+    /// with no cache.
+    pub(super) fn is_for_tensor(&self, step: &Step) -> bool {
+        match step.call.op {
+            Op::Alloc(Alloc { memory: Memory::StreamOrdered { .. }, .. }) | Op::Free { stream: Some(_), .. } => {
+                step.site.is_in_allocator()
+            }
+            Op::Alloc(Alloc { address, .. }) | Op::Free { address, .. } if self.redzones.has_uncached_tensors() => {
+                let block = self.memory.live_at(address).or_else(|| self.memory.freed_at(address));
+                block.is_some_and(|block| self.is_uncached_tensor(block))
+            }
+            _ => false,
+        }
+    }
+
+    fn is_uncached_tensor(&self, block: &Block) -> bool {
+        let is_allocators = || block.made.source.is_none() || block.made.is_in_allocator();
+        self.redzones.has_uncached_tensors() && block.kind == Kind::Device && is_allocators()
+    }
+
     pub(super) fn allocate_tensor(&mut self, site: &Site, address: u64, bytes: u64, ledger: &mut Ledger) {
         // Graph trees also fill their pool before a capture, with its inputs.
         let is_for_graph = self.graphs.is_any_capturing() || site.has(Mark::GraphTrees);
@@ -45,7 +61,8 @@ impl Process {
 
     /// Whether a use of a freed block is not to be taken for a fault.
     pub(super) fn excuses_stale_use(&self, step: &mut Step, block: &Block) -> bool {
-        let Some(freed) = block.freed.get().filter(|_| block.kind == Kind::Tensor) else { return false };
+        let is_tensor = |_: &_| block.kind == Kind::Tensor || self.is_uncached_tensor(block);
+        let Some(freed) = block.freed.get().filter(is_tensor) else { return false };
         // Without lines, the inputs of graph trees look like any other tensor.
         if self.ranges.has_captured && block.made.source.as_ref().is_none_or(|it| !it.has_lines) {
             step.totals.unseen.insert(Unseen::GraphTensors);

@@ -7,7 +7,7 @@ use crate::memory::{
     Access, Act, Block, Bound, Direction, Kind, LARGEST_FLAG, PackedUse, Role, Shape, Sharing, Touched, Use, bytes_of,
     may,
 };
-use crate::objects::{LaunchableId, Object};
+use crate::objects::{LaunchableId, Object, words_of};
 use crate::stacks::Site;
 use crate::streams::{Assumption, Flags, Signal, StreamId, StreamPosition, SyncKind};
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
@@ -89,6 +89,9 @@ impl Process {
         self.count_submission(site);
         if !site.is_ignored {
             self.count_launch(site, launchable, position, parameters);
+        } else if site.is_outside {
+            // What a loop keeps for later work is no leak.
+            words_of(parameters).for_each(|word| self.memory.note_tensor_use(word, site));
         }
     }
 

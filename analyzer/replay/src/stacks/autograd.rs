@@ -17,10 +17,19 @@ pub(super) struct Autograd {
     pub has_lines: bool,
     /// The other threads that called most recently, the latest last, each with its latest stack.
     callers: Vec<(u32, u32)>,
+    /// The stacks that end in `backward()`, whether a call has them or not.
+    backward_calls: Vec<u32>,
     /// The engine's threads, with the thread that each works for.
     workers: MruMap<u32, Worker>,
     /// The joined stacks, by their two parts. They are numbered from the top down, away from the trace's own.
     joined: FxHashMap<(u32, u32), u32>,
+}
+
+impl Autograd {
+    pub fn note_backward_call(&mut self, stack: u32) {
+        self.backward_calls.truncate(CALLER_LIMIT);
+        self.backward_calls.push(stack);
+    }
 }
 
 #[derive(Default)]
@@ -53,6 +62,19 @@ impl Stacks {
         if self.autograd.is_in_use && is_worker() { self.resolve_among_threads(thread, stack) } else { stack }
     }
 
+    /// For what happened at an unknown time on an unknown thread. It has a line if all backward passes have the same.
+    pub fn resolve_alone(&mut self, stack: u32) -> u32 {
+        let place = |&number: &u32| self.get(number).map(|it| it.key);
+        let calls = &self.autograd.backward_calls;
+        let is_in_engine = self.get(stack).is_some_and(|it| it.has(Mark::AutogradEngine));
+        match calls.last() {
+            Some(outer) if is_in_engine && calls.iter().all(|it| place(it) == place(outer)) => {
+                self.joined(*outer, stack)
+            }
+            _ => stack,
+        }
+    }
+
     /// The thread whose backward passes this one runs.
     #[inline]
     pub fn works_for(&self, thread: u32) -> Option<u32> {
@@ -83,10 +105,13 @@ impl Stacks {
         let Some((caller, outer)) = waiting.or(usual.or(callers.last()).copied()) else { return stack };
         worker.is_shared |= is_shared;
         worker.caller = Some(caller);
-        self.autograd.joined.get(&(outer, stack)).copied().unwrap_or_else(|| self.join(outer, stack))
+        self.joined(outer, stack)
     }
 
-    fn join(&mut self, outer: u32, inner: u32) -> u32 {
+    fn joined(&mut self, outer: u32, inner: u32) -> u32 {
+        if let Some(&known) = self.autograd.joined.get(&(outer, inner)) {
+            return known;
+        }
         let Some((caller, own)) = self.get(outer).zip(self.get(inner)) else { return inner };
         let is_below_the_call = |code: &&Rc<Code>| match caller.has(Mark::Backward) {
             true => code.address.is_some(),

@@ -271,6 +271,9 @@ impl Stacks {
 
     pub fn define(&mut self, numbers: (u32, u32), kind: FrameKind, frame: &SourceLine, library_code: &LibraryCode) {
         let name = frame.function.unwrap_or_default();
+        if frame.file.is_some_and(|file| Marks::of(name, file, "").has(Mark::Backward)) {
+            self.autograd.note_backward_call(numbers.0);
+        }
         self.add(numbers, (kind, frame), || match kind {
             FrameKind::Code => Scope::Interpreted(Rc::new(Code::interpreted(frame, library_code))),
             FrameKind::Operator => Scope::Operator(name.into()),

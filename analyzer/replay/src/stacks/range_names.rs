@@ -1,13 +1,7 @@
 //! How the names of ranges compare. Programs number them, as in `step 17`, and those are one range.
 
+pub use cuvet_traces::is_numbered;
 use wildmatch::WildMatch;
-
-/// Whether `name` is `stem`, alone or with a number after it.
-pub fn is_numbered(name: &str, stem: &str) -> bool {
-    let is_digit = |it: char| it.is_ascii_digit();
-    let is_cut = |rest: &str| stem.ends_with(is_digit) && rest.starts_with(is_digit);
-    name.strip_prefix(stem).is_some_and(|rest| !rest.contains(char::is_alphabetic) && !is_cut(rest))
-}
 
 /// What a user writes to mean a range: as [`is_numbered`], or with the wildcards `*` and `?`.
 pub struct Pattern(WildMatch, String);

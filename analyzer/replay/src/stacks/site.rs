@@ -76,6 +76,8 @@ pub struct Caller {
     pub(crate) ranges: Option<Rc<Vec<Rc<str>>>>,
     /// It is in a range that the options leave out of loops and budgets.
     pub(crate) is_ignored: bool,
+    /// It is outside the part of the trace that is judged, and so ignored too.
+    pub is_outside: bool,
 }
 
 impl Caller {

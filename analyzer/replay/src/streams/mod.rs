@@ -396,6 +396,10 @@ impl Streams {
         }
     }
 
+    pub(crate) fn finish_all(&mut self) {
+        (0..self.streams.len()).for_each(|index| self.finish(self.latest(StreamId(index))));
+    }
+
     /// The launches that no wait has covered, in the contexts that `wanted` accepts.
     pub(crate) fn unfinished_launches(&self, wanted: impl Fn(ContextId) -> bool) -> impl Iterator<Item = &Queued> {
         let streams = self.streams.iter().enumerate().filter(move |(_, stream)| wanted(stream.context));

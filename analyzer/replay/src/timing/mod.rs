@@ -71,6 +71,13 @@ impl Timeline {
         }
     }
 
+    /// Counts work that is left out, between two parts that are not.
+    pub(crate) fn miss(&mut self, submissions: u64) {
+        if self.expects_times {
+            (self.submissions, self.untimed) = (self.submissions + submissions, self.untimed + submissions);
+        }
+    }
+
     pub(crate) fn elsewhere(&mut self, elsewhere: Elsewhere) {
         self.log.note(elsewhere);
     }

@@ -8,7 +8,7 @@ pub(crate) use race_coverage::*;
 pub use tallies::*;
 pub use unseen::*;
 
-use crate::instrumentation::Unchecked;
+use crate::instrumentation::{GuardUse, Unchecked};
 use crate::memory::{Direction, HostGap, LeftAtExit, bytes_of};
 use crate::streams::Doubt;
 use crate::timing::DeviceTime;
@@ -65,6 +65,8 @@ pub struct Totals {
     /// Every process that made a call, by trace and process number.
     pub identities: BTreeMap<(u32, u32), Identity>,
     pub redzones: BTreeMap<Unchecked, u64>,
+    pub guard: Option<GuardUse>,
+    pub window: Option<WindowUse>,
 }
 
 impl Totals {
@@ -135,6 +137,35 @@ impl Totals {
             annotations: self.annotations,
             identities: chain(self.identities, later.identities),
             redzones: self.redzones,
+            guard: GuardUse::merge(self.guard, later.guard),
+            window: self.window.into_iter().chain(later.window).reduce(WindowUse::merge),
+        }
+    }
+}
+
+/// The part of the traces that was judged, where that is not all.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct WindowUse {
+    /// From the first call in it to the last, in the trace where that is longest.
+    pub duration_ns: u64,
+    pub calls_outside: u64,
+    /// The recording had a window, so the trace lacks calls from outside it.
+    pub is_recorded: bool,
+    /// Some process ran on after that.
+    pub ends_early: bool,
+    #[serde(skip)]
+    pub(crate) times: Option<(u64, u64)>,
+}
+
+impl WindowUse {
+    fn merge(self, later: Self) -> Self {
+        Self {
+            duration_ns: self.duration_ns.max(later.duration_ns),
+            calls_outside: self.calls_outside + later.calls_outside,
+            is_recorded: self.is_recorded || later.is_recorded,
+            ends_early: self.ends_early || later.ends_early,
+            times: None,
         }
     }
 }

@@ -28,8 +28,8 @@ impl RaceCoverage {
 
     #[inline(always)]
     pub fn count(&mut self, site: &Site, (hides_pointers, in_graph): (bool, bool), is_in_doubt: bool) {
-        self.hiding += u64::from(hides_pointers);
-        self.in_doubt += u64::from(is_in_doubt && !hides_pointers);
+        self.hiding += u64::from(hides_pointers && !site.is_outside);
+        self.in_doubt += u64::from(is_in_doubt && !hides_pointers && !site.is_outside);
         if hides_pointers || in_graph {
             self.earlier_hiding = if site.inside.is_some() { self.earlier_hiding } else { site.number };
             self.latest_hiding = site.number;
@@ -37,8 +37,8 @@ impl RaceCoverage {
     }
 
     /// The call of the library that made a launch has given its buffers.
-    pub fn explain_hiding(&mut self) {
-        self.hiding = self.hiding.saturating_sub(1);
+    pub fn explain_hiding(&mut self, site: &Site) {
+        self.hiding = self.hiding.saturating_sub(u64::from(!site.is_outside));
         self.latest_hiding = self.earlier_hiding;
     }
 

@@ -135,7 +135,7 @@ impl Ranges {
     /// Comes before a call is replayed.
     #[inline(always)]
     pub(crate) fn enter_call(&mut self, site: &Site, counts: &Counts, watches: &[Watch]) {
-        if !self.watched.is_empty() {
+        if !self.watched.is_empty() && !site.is_outside {
             self.enter_watched_call(site, counts, watches);
         }
     }
@@ -201,7 +201,8 @@ impl Ranges {
     }
 
     pub(crate) fn count_work(&mut self, site: &Site) {
-        *if site.is_ignored { &mut self.seen.ignored_work } else { &mut self.seen.heeded_work } += 1;
+        *if site.is_ignored { &mut self.seen.ignored_work } else { &mut self.seen.heeded_work } +=
+            u64::from(!site.is_outside);
     }
 
     /// The latest first.

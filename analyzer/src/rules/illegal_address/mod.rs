@@ -5,6 +5,7 @@
 //!
 //! A device fault, the failures after it and a use after free that explains it are one finding.
 
+mod guard_pages;
 mod library;
 mod memcheck;
 mod obstacles;
@@ -225,12 +226,13 @@ impl Pointers {
             let finding = findings.get_mut(id);
             if finding.count == 1 {
                 finding.notes.extend(stale_words(at.process, suspects));
+                guard_pages::explain(at.process, suspects, finding);
                 obstacles::explain(at.process, suspects, finding);
             }
             return Some(id);
         };
-        let wait = if suspects.iter().any(|it| it.caught) { "the wait of `--sync-launches` after " } else { "" };
-        add_fault(at, wait, findings.get_mut(id));
+        let wait = suspects.iter().any(|it| it.caught).then(|| format!("the wait of `{}` after ", waiter(at.process)));
+        add_fault(at, &wait.unwrap_or_default(), findings.get_mut(id));
         Some(id)
     }
 

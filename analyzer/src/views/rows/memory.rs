@@ -2,7 +2,7 @@
 
 use super::names::ProcessNames;
 use super::{Caller, Change, Memory, Row, Time};
-use cuvet_replay::{Booking, Kind, Pool, Process, end_of};
+use cuvet_replay::{Booking, Kind, Ledger, Pool, Process, end_of};
 use cuvet_traces::{Call, Op, Origin, Release};
 use std::rc::Rc;
 
@@ -67,6 +67,27 @@ pub fn of_call(
             account: Some(booking.account.0),
             ..row
         }));
+    }
+}
+
+/// What the process holds as it comes into the judged part of the trace, with a call that has made these `bookings`.
+pub fn of_earlier_calls(
+    names: &mut ProcessNames,
+    (state, ledger): (&Process, &Ledger),
+    (origin, time): (Origin, Time),
+    bookings: &[Booking],
+    visit: &mut dyn FnMut(Row),
+) {
+    let mut held = Vec::from_iter(names.held.iter().map(|(&account, &(bytes, _))| (account, bytes)));
+    held.sort_by_key(|(account, _)| account.0);
+    for (account, bytes) in held {
+        let live_bytes = match bookings.iter().find(|it| it.account == account) {
+            Some(first) if first.is_refund => first.live_bytes.saturating_add(first.bytes),
+            Some(first) => first.live_bytes.saturating_sub(first.bytes),
+            None => ledger.accounts[account.0].live_bytes(),
+        };
+        let level = Booking { account, kind: Kind::Level, bytes, is_refund: false, live_bytes };
+        of_level(names, state, (origin, time, 0), &level, visit);
     }
 }
 

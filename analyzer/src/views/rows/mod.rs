@@ -38,7 +38,7 @@ use cuvet_replay::Submitted;
 use cuvet_traces::{Aspect, Event, Fact, Location, Node, Op, Origin};
 use names::{Names, ProcessNames};
 use pending::Pending;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 /// Takes the events of one or more traces, and hands out rows. Its memory does not grow with the number of calls.
@@ -51,6 +51,8 @@ pub struct Rows {
     names: Names,
     processes: BTreeMap<u32, ProcessNames>,
     pending: Pending,
+    /// The processes whose latest call was outside the judged part of the trace.
+    outside: BTreeSet<u32>,
     lacks_results: bool,
     has_readings: bool,
     submitted: u64,
@@ -73,12 +75,13 @@ impl Rows {
     pub fn new(options: Options) -> Self {
         let mut analyzer = Analyzer::new(options);
         analyzer.replay.keep_journal();
-        let (names, processes, pending, untimed) = Default::default();
+        let (names, processes, pending, outside, untimed) = Default::default();
         Self {
             analyzer,
             names,
             processes,
             pending,
+            outside,
             lacks_results: false,
             has_readings: false,
             submitted: 0,
@@ -118,6 +121,7 @@ impl Rows {
         self.analyzer.replay.keep_journal();
         self.names.finished_traces += 1;
         self.lacks_results = false;
+        self.outside.clear();
     }
 
     fn hand_out_runs(&mut self, process: u32, visit: &mut dyn FnMut(Row)) {
@@ -163,8 +167,14 @@ impl Rows {
         let submitted = replay.extras.journal.replace(Vec::new()).unwrap_or_default();
         let bookings = replay.ledger.journal.replace(Vec::new()).unwrap_or_default();
         let Some(state) = replay.process(origin.process) else { return };
+        let visit: &mut dyn FnMut(Row) = if state.window.is_outside { &mut |_| {} } else { visit };
         let process =
             self.processes.entry(origin.process).or_insert_with(|| ProcessNames::new(origin, "", &[], &mut self.names));
+        if state.window.is_outside {
+            self.outside.insert(origin.process);
+        } else if self.outside.remove(&origin.process) {
+            memory::of_earlier_calls(process, (state, &replay.ledger), (origin, call.start), &bookings, visit);
+        }
         let caller = process.caller(origin, call, state, &mut self.names);
         let stream = stream_of(&call.op);
         let device = state.device_for(origin.thread, stream);
@@ -195,11 +205,16 @@ impl Rows {
                 execution: None,
             });
         }
-        self.pending.release(pending::WINDOW, visit);
+        if !state.window.is_outside {
+            self.pending.release(pending::WINDOW, visit);
+        }
     }
 
     fn fact(&mut self, origin: Origin, fact: &Fact, visit: &mut dyn FnMut(Row)) {
+        let window = self.analyzer.replay.process(origin.process).map(|it| &it.window);
         match *fact {
+            Fact::Execution { call, .. } if window.is_some_and(|it| !it.has(call)) => {}
+            Fact::Migration { .. } | Fact::MemoryLevel { .. } if window.is_some_and(|it| it.is_outside) => {}
             Fact::Process { host, ref command, .. } => {
                 self.processes.insert(origin.process, ProcessNames::new(origin, host, command, &mut self.names));
             }
@@ -208,7 +223,11 @@ impl Rows {
             Fact::Lacks { aspect: Aspect::Results, .. } => self.lacks_results = true,
             Fact::Untimed { why } => *self.untimed.entry(why.to_owned()).or_default() += 1,
             Fact::RangeStart { id, name, time, step } => self.process(origin).start_range(origin, id, name, time, step),
-            Fact::RangeEnd { id, time } => self.process(origin).end_range(id, time, visit),
+            Fact::RangeEnd { id, time } => {
+                let latest = window.filter(|it| it.is_outside).map_or(u64::MAX, |it| it.latest_inside);
+                let range = self.process(origin).end_range(id, time).filter(|it| it.start <= latest);
+                range.iter().for_each(|range| visit(Row::Range(range)));
+            }
             Fact::MemoryLevel { time, stack, .. } => {
                 let replay = &mut self.analyzer.replay;
                 let booking = replay.ledger.journal.as_mut().and_then(Vec::pop);

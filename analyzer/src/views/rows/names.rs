@@ -118,10 +118,9 @@ impl ProcessNames {
             .insert(key, Range { process, thread, tid, name: name.into(), is_step, depth, start, end: None });
     }
 
-    pub fn end_range(&mut self, id: u64, time: Time, visit: &mut dyn FnMut(Row)) {
-        if let Some(range) = self.range_keys.remove(&id).and_then(|key| self.open_ranges.remove(&key)) {
-            visit(Row::Range(&Range { end: Some(time.max(range.start)), ..range }));
-        }
+    pub fn end_range(&mut self, id: u64, time: Time) -> Option<Range> {
+        let range = self.open_ranges.remove(&self.range_keys.remove(&id)?)?;
+        Some(Range { end: Some(time.max(range.start)), ..range })
     }
 
     pub fn end(self, visit: &mut dyn FnMut(Row)) {

@@ -4,7 +4,7 @@
 //! rewritten. The shim exports no such symbol, so look-ups and the CPU's allocator are as they would be without it.
 
 use crate::elf::Object;
-use crate::layers::instrument;
+use crate::layers::{instrument, redzone};
 use crate::recorder;
 use crate::spool::process;
 use cuvet_traces::PoolChange;
@@ -32,6 +32,7 @@ pub fn wrapper_for(found: usize) -> usize {
         return found;
     }
     NEXT.store(found, Ordering::Release);
+    redzone::guard::note_pytorch();
     ours
 }
 

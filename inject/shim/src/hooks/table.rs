@@ -82,6 +82,7 @@ macro_rules! hook_table { ($expand:ident) => { $expand! {
         cuArray3DCreate_v2(out: Out, shape: Pointer<ArrayShape<3>>) => c.array(out, shape)?;
         cuMipmappedArrayCreate(out: Out, shape: Pointer<ArrayShape<3>>, levels: u32) => c.array(out, shape)?;
         cuArrayDestroy | cuMipmappedArrayDestroy(array: u64) => ArrayDestroy { array };
+        cuMemGetInfo_v2(free: Out, total: Out);
         cuMemGetAddressRange_v2(start: Out, size: Out, address: u64);
         cuPointerGetAttribute(value: Pointer<c_void>, attribute: u32, address: u64);
         cuPointerGetAttributes(count: u32, attributes: Pointer<u32>, values: Pointer<Out>, address: u64);
@@ -96,6 +97,8 @@ macro_rules! hook_table { ($expand:ident) => { $expand! {
         cuMemPoolImportFromShareableHandle(out: Out, shared: Any, kind: u32, flags: u64)
             => Pool { pool: c.output(out), location: Location::Unknown };
         cuMemPoolDestroy(pool: u64) => PoolDestroy { pool };
+        cuMemPoolGetAttribute | cuMemPoolSetAttribute(pool: u64, attribute: u32, value: Out);
+        cuMemPoolSetAccess(pool: u64, requests: Pointer<AccessRequest>, count: usize);
 
         // Virtual memory
         cuMemAddressReserve(out: Out, bytes: u64, alignment: u64, wish: u64, flags: u64)
@@ -110,10 +113,14 @@ macro_rules! hook_table { ($expand:ident) => { $expand! {
         cuMemMap(address: u64, bytes: u64, offset: u64, handle: u64, flags: u64)
             => Map { address, bytes, handle, offset };
         cuMemUnmap(address: u64, bytes: u64) => Unmap { address, bytes };
-        cuMemSetAccess(address: u64, bytes: u64, access: Any, count: u64) => SetAccess { address, bytes };
+        cuMemSetAccess(address: u64, bytes: u64, access: Pointer<AccessRequest>, count: u64)
+            => SetAccess { address, bytes };
+        cuMemGetAccess(out: Any, location: Any, address: u64);
+        cuMemGetAllocationGranularity(out: Out, properties: Pointer<Properties>, option: u32);
+        cuMemExportToShareableHandle(out: Pointer<i32>, handle: u64, kind: u32, flags: u64);
 
         // Other processes' and other APIs' memory
-        cuIpcGetMemHandle(out: Any, address: u64) => IpcExport { address };
+        cuIpcGetMemHandle(out: Pointer<IpcHandle>, address: u64) => IpcExport { address };
         cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(out: Out, handle: IpcHandle, flags: u32) => c.import(out, flags);
         cuIpcCloseMemHandle(address: u64) [waits] => free(address, Release::IpcClose);
         cuMemPoolExportPointer(out: Any, address: u64);
@@ -562,10 +569,9 @@ macro_rules! hook_table { ($expand:ident) => { $expand! {
         cuGraphicsSubResourceGetMappedArray cuGraphicsUnregisterResource cuGraphicsVDPAURegisterOutputSurface
         cuGraphicsVDPAURegisterVideoSurface cuGreenCtxGetDevResource cuGreenCtxGetId cuImportExternalMemory
         cuImportExternalSemaphore cuKernelGetLibrary cuKernelSetCacheConfig cuLibraryGetUnifiedFunction
-        cuLogsUnregisterCallback cuMemAdvise cuMemAdvise_v2 cuMemExportToShareableHandle cuMemGetAccess
-        cuMemGetAddressRange cuMemGetAllocationGranularity cuMemGetAllocationPropertiesFromHandle
-        cuMemGetHandleForAddressRange cuMemGetInfo cuMemGetInfo_v2 cuMemHostGetFlags cuMemPoolExportToShareableHandle
-        cuMemPoolGetAccess cuMemPoolGetAttribute cuMemPoolSetAccess cuMemPoolSetAttribute cuMemPoolTrimTo
+        cuLogsUnregisterCallback cuMemAdvise cuMemAdvise_v2 cuMemGetAddressRange
+        cuMemGetAllocationPropertiesFromHandle cuMemGetHandleForAddressRange cuMemGetInfo cuMemHostGetFlags
+        cuMemPoolExportToShareableHandle cuMemPoolGetAccess cuMemPoolTrimTo
         cuMemRangeGetAttribute cuMemRangeGetAttributes cuMemSetMemPool cuMipmappedArrayGetLevel
         cuMipmappedArrayGetMemoryRequirements cuMipmappedArrayGetSparseProperties cuModuleGetLoadingMode
         cuModuleGetSurfRef cuModuleGetTexRef cuMulticastAddDevice cuMulticastBindAddr cuMulticastBindAddr_v2

@@ -119,6 +119,13 @@ pub struct Where {
     pub id: i32,
 }
 
+/// `CUmemAccessDesc`
+#[repr(C)]
+pub struct AccessRequest {
+    pub location: Where,
+    pub flags: u32,
+}
+
 /// The start of both `CUmemPoolProps` and `CUmemAllocationProp`.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -139,7 +146,7 @@ pub struct ArrayShape<const DIMENSIONS: usize> {
 /// `CUipcMemHandle` and `CUipcEventHandle`, which are passed by value.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct IpcHandle([u8; 64]);
+pub struct IpcHandle(pub [u64; 8]);
 
 /// Where a module or a library is loaded from.
 #[derive(Clone, Copy)]

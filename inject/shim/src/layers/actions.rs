@@ -1,5 +1,6 @@
 //! Intercepts each function that has an [`Action`] in the hook table, and says what the layers do around each kind.
 
+use super::redzone::guard;
 use super::shared::{captures, interceptors, peek, stream_of};
 use super::{context_lifecycle, instrument, redzone, times};
 use crate::hooks::*;
@@ -8,14 +9,18 @@ use crate::hooks::*;
 fn around(function: Function, action: Action, next: &dyn Fn(Option<(u64, Arguments)>) -> u32) -> u32 {
     let timed = |stream, kernel| times::timed(stream_of(function, stream), || next(kernel));
     match action {
-        Action::Launch(launch) => instrument::launch(function, &launch, |kernel| match launch.setup {
-            Setup::Plain { stream, .. } => timed(stream, kernel),
-            Setup::Extended(config) => match times::is_on().then(|| peek(config)).flatten() {
-                Some(config) => timed(config.stream, kernel),
-                None => next(kernel),
-            },
-        }),
-        Action::GraphLaunch(stream) => instrument::launch_graph(stream_of(function, stream), || timed(stream, None)),
+        Action::Launch(launch) => {
+            let stream = match launch.setup {
+                Setup::Plain { stream, .. } => Some(stream),
+                Setup::Extended(it) => (times::is_on() || guard::is_on()).then(|| Some(peek(it)?.stream)).flatten(),
+            };
+            let submit = |kernel| stream.map_or_else(|| next(kernel), |stream| timed(stream, kernel));
+            guard::launch(stream.map(|it| stream_of(function, it)), || instrument::launch(function, &launch, submit))
+        }
+        Action::GraphLaunch(handle) => {
+            let stream = stream_of(function, handle);
+            guard::launch(Some(stream), || instrument::launch_graph(stream, || timed(handle, None)))
+        }
         Action::Copy(copy) => redzone::copy(copy.region, || timed(copy.queue.unwrap_or(0), None)),
         Action::Memset(memset) => redzone::memset(&memset, || timed(memset.queue.unwrap_or(0), None)),
         Action::EndContext(ending) => context_lifecycle::end(ending, || next(None)),

@@ -14,7 +14,7 @@ pub mod host_check;
 mod host_functions;
 pub mod instrument;
 mod primary_context_lock;
-mod redzone;
+pub mod redzone;
 mod shared;
 mod times;
 

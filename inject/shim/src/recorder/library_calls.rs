@@ -80,15 +80,20 @@ pub fn finish(function: &Function, start: u64, status: Option<u32>, decode: impl
     exclusively(|thread| {
         let Thread { writer, scratch, stacks, open, .. } = ready_for(thread, function)?;
         let (_errno, _unreported) = (host::SavedErrno::new(), valgrind::Unreported::begin());
+        let window = writer.process().window().map(|window| (window, open.is_latest(start)));
         let taken = open.end(start, writer);
-        let op = decode(scratch);
-        let is_plain = status.unwrap_or(0) == 0 && op == LibraryOp::None;
+        let call = LibraryCall { library: function.library, status, op: decode(scratch) };
+        if window.is_some_and(|(window, is_alone)| window.holds_call(number_of(function), &call, is_alone, writer)) {
+            open.resume(writer);
+            return None;
+        }
+        let is_plain = status.unwrap_or(0) == 0 && call.op == LibraryOp::None;
         let stack = match taken {
             _ if is_plain || !writer.process().takes_stacks => 0,
             0 => stacks.take(writer, start),
             taken => taken,
         };
-        let op = Op::Library(LibraryCall { library: function.library, status, op });
+        let op = Op::Library(call);
         let (span, function) = (Span::new(start, end, ordered_by_end(0, &op)), number_of(function));
         if writer.write_fixed(span, function as u16, 0, stack, &op).is_none() {
             writer.write(span, &Record::Call { function, code: 0, stack, op });

@@ -155,8 +155,12 @@ fn release_if_stopped(thread: &mut Option<Thread>) {
 /// Readies the thread for its first call of `function`.
 #[cold]
 fn prepare(thread: &mut Option<Thread>, function: Function) -> Option<&mut Thread> {
+    if process::window().is_some_and(|window| window.skips(function as usize)) {
+        return None;
+    }
     let prepared = host::guarded(|| {
         let thread = attach(thread)?;
+        thread.writer.process().window().map_or(Some(()), |window| window.advance(&mut thread.writer))?;
         let now = clock::ticks();
         if !thread.writer.process().driver_described.swap(true, Ordering::Relaxed)
             && let Some(driver) = driver::describe()
@@ -246,8 +250,11 @@ fn record<O: Observer>(
     decode: &Decoder,
 ) -> Option<()> {
     // Checked again, since a callback may have forked.
-    let Thread { writer, shared, knowledge, log, scratch, stacks, open, errno, .. } = ready_for(thread, function)?;
+    let Thread { writer, shared, knowledge, log, scratch, stacks, named, open, errno, .. } =
+        ready_for(thread, function)?;
     let (_errno, _unreported) = (host::SavedErrno::of(*errno), valgrind::Unreported::begin());
+    let window = writer.process().window();
+    window.map_or(Some(()), |window| window.advance(writer))?;
     let taken = open.end(start, writer);
     let mut call = Call::new(function, start, code, writer, shared, knowledge, scratch);
     let mut record = Record::Call { function: function as u32, code, stack: 0, op: Op::None };
@@ -271,6 +278,10 @@ fn record<O: Observer>(
     open.resume(call.writer);
     call.writer.hide_from_leak_check();
     let Record::Call { op, .. } = &record else { return None };
+    if window.is_some_and(|window| window.follow(function as usize, code, op, call.writer)) {
+        // So its next call goes through `prepare`, and the usual way has no test for windows.
+        named[function as usize / 64] &= !(1 << (function as usize % 64));
+    }
     if code == 0 {
         O::after_success(function, op, call.writer);
     }

@@ -38,7 +38,21 @@ impl Notes<'_> {
     pub fn tensor_changed(&mut self, change: PoolChange) {
         let Thread { writer, stacks, .. } = self.thread;
         let stack = if writer.process().takes_stacks { stacks.take_brief(writer, self.now) } else { 0 };
-        writer.write_pool_change(self.now, change, stack);
+        if !writer.process().window().is_some_and(|window| window.holds_tensor(change, stack, writer)) {
+            writer.write_pool_change(self.now, change, stack);
+        }
+    }
+
+    pub fn range_starts(&mut self, id: u64, name: &str) {
+        let writer = &mut self.thread.writer;
+        writer.process().window().into_iter().for_each(|window| window.enter_range(id, name, writer));
+        self.write(Fact::RangeStart { id, name, time: 0, step: false });
+    }
+
+    pub fn range_ends(&mut self, id: u64) {
+        self.write(Fact::RangeEnd { id, time: 0 });
+        let writer = &mut self.thread.writer;
+        writer.process().window().into_iter().for_each(|window| window.leave_range(id, writer));
     }
 
     /// The number of the stack of the code that a fault has interrupted, or 0.

@@ -88,6 +88,11 @@ impl OpenCalls {
         }
     }
 
+    /// Whether no call has begun since the one that began at `start`.
+    pub fn is_latest(&self, start: u64) -> bool {
+        self.latest.as_ref().is_some_and(|it| it.start == start)
+    }
+
     /// Comes before the record of the call that began at `start`. Gives the stack that was taken then, or 0.
     #[inline(always)]
     pub fn end(&mut self, start: u64, writer: &mut Writer) -> u32 {

@@ -2,6 +2,7 @@
 
 use super::clock;
 use super::mapping::Mapping;
+use super::window::Window;
 use crate::settings::Settings;
 use cuvet_traces::spool::{self, Description, Identity, PAGE, Quota, header, seal, stop_code};
 use std::fs::{File, Metadata};
@@ -22,11 +23,12 @@ pub struct Spool {
     pub claimed: AtomicU64,
     /// The count of the folder's bytes, and their limit.
     pub quota: Option<(Quota, u64)>,
+    pub window: Option<Box<Window>>,
 }
 
 impl Spool {
     /// `file` is new and empty.
-    pub fn begin(path: PathBuf, file: File, first_page: &[u8], settings: &Settings) -> io::Result<Self> {
+    pub fn begin(path: PathBuf, file: File, first_page: &[u8], settings: &'static Settings) -> io::Result<Self> {
         let made = file.metadata()?;
         // A header that was written and cannot be mapped would pass for that of a process with no calls.
         let header = Mapping::extend(&file, 0, PAGE, first_page).inspect_err(|error| {
@@ -36,10 +38,11 @@ impl Spool {
         })?;
         // The program may have only one descriptor to spare.
         drop(file);
-        let quota = open_quota(&path, made.uid(), settings)
+        let (quota, window) = open_quota(&path, made.uid(), settings)
+            .and_then(|quota| Ok((quota, open_window(&header, made.uid(), settings)?)))
             .inspect_err(|error| header.half_word(header::LOST).store(stop_code(error), Ordering::Release))?;
         let claimed = AtomicU64::new(PAGE as u64);
-        Ok(Self { path, device_and_inode: device_and_inode(&made), header, claimed, quota })
+        Ok(Self { path, device_and_inode: device_and_inode(&made), header, claimed, quota, window })
     }
 
     /// Maps `length` zeros at `offset`, unless another file has taken the spool's name.
@@ -77,6 +80,21 @@ pub fn header_page(pid: u32, settings: &Settings) -> Vec<u8> {
     });
     seal(&Description { host: &spool::host_name(), command: command.collect() }, &mut page[header::DESCRIPTION..]);
     page
+}
+
+fn open_window(header: &Mapping, owner: u32, settings: &'static Settings) -> io::Result<Option<Box<Window>>> {
+    match &settings.window {
+        Ok(None) => Ok(None),
+        Ok(Some((plan, start))) => {
+            let shared = spool::window::Window::create(settings.folder.path(), owner, *start, plan)?;
+            header.word(header::WINDOW).store(*start, Ordering::Release);
+            Ok(Some(Box::new(Window::new(shared, plan, !settings.checks_memory()))))
+        }
+        Err(problem) => {
+            crate::host::tell(&format!("cuvet: {problem}. The whole run is recorded\n"));
+            Ok(None)
+        }
+    }
 }
 
 /// The header counts whether it fits or not, since it is what marks the trace.

@@ -5,6 +5,7 @@ mod file;
 pub mod manifest;
 mod mapping;
 pub mod process;
+pub mod window;
 mod writer;
 
 pub use writer::{Answer, Span, Writer};

@@ -4,6 +4,7 @@
 
 use super::file::{Spool, header_page};
 use super::mapping::Mapping;
+use super::window::Window;
 use super::{clock, manifest};
 use crate::arch::{self, HUGE_PAGE};
 use crate::host;
@@ -118,6 +119,16 @@ impl Process {
         Some(chunk)
     }
 
+    #[inline(always)]
+    pub fn window(&self) -> Option<&Window> {
+        self.spool.as_ref()?.window.as_deref()
+    }
+
+    /// As [`Self::stop`], but nothing is lost.
+    pub fn stop_at_window_end(&self) {
+        self.state.store(STOPPED, Ordering::Release);
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.state.load(Ordering::Acquire) == STOPPED
     }
@@ -142,6 +153,11 @@ pub fn has_calls() -> bool {
 
 pub fn has_stopped() -> bool {
     Process::if_open().is_some_and(Process::has_stopped)
+}
+
+/// The window of a process that has made a call.
+pub fn window() -> Option<&'static Window> {
+    Process::if_open()?.window()
 }
 
 /// A process that has made no call yet has nothing to stop.

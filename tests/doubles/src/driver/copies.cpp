@@ -2,6 +2,7 @@
 #include "../common/settings.h"
 #include "address_space.h"
 #include "timeline.h"
+#include <algorithm>
 #include <cstring>
 
 namespace {
@@ -12,6 +13,13 @@ constexpr size_t MAX_WRITTEN_BYTES = 16 << 20;
 enum class Mode : std::uint8_t { Blocking, Asynchronous };
 
 CUdeviceptr address_of(const void *pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+// The shim reads its canaries back too, and that of `--guard` can be as short as a scalar.
+bool is_canary(CUdeviceptr from, size_t bytes) {
+    constexpr unsigned char CANARY = 0xa5;
+    const auto *start = reinterpret_cast<const unsigned char *>(from);
+    return (from + bytes) % address_space::PAGE_BYTES == 0 && std::find(start, start + bytes, CANARY) != start + bytes;
+}
 
 CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream, Mode mode) {
     if (address_space::is_out_of_bounds(to, bytes) || address_space::is_out_of_bounds(from, bytes)) {
@@ -28,7 +36,7 @@ CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream, M
     }
     // No kernel has computed the scalar, and a stale one would send the program down a different path in each run.
     const long scalar = settings::scalar();
-    const bool is_scalar = is_readback && bytes <= sizeof scalar && scalar >= 0;
+    const bool is_scalar = is_readback && bytes <= sizeof scalar && scalar >= 0 && !is_canary(from, bytes);
     if (bytes <= MAX_WRITTEN_BYTES) {
         std::memmove(reinterpret_cast<void *>(to), is_scalar ? &scalar : reinterpret_cast<const void *>(from), bytes);
     }

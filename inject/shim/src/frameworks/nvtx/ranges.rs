@@ -99,7 +99,7 @@ fn mark(domain: Domain, name: Message) {
 
 fn begin(id: u64, domain: Domain, name: Message) {
     recorder::annotate(|notes| {
-        notes.write(Fact::RangeStart { id, name: &name.read(), time: 0, step: false });
+        notes.range_starts(id, &name.read());
         if domain != DEFAULT_DOMAIN {
             notes.write(Fact::RangeDomain { id, domain: text::name_of(domain) });
         }
@@ -107,7 +107,7 @@ fn begin(id: u64, domain: Domain, name: Message) {
 }
 
 fn end(id: u64) {
-    recorder::annotate(|notes| notes.write(Fact::RangeEnd { id, time: 0 }));
+    recorder::annotate(|notes| notes.range_ends(id));
 }
 
 /// The ids of started ranges are even, and those of pushed ones odd.

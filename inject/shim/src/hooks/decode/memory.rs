@@ -4,6 +4,12 @@ use super::Call;
 use crate::hooks::driver::{ask, own};
 use crate::hooks::{ArrayShape, Pointer, Properties, Where};
 use cuvet_traces::{Alloc, Location, Memory, Op, Release};
+use std::cell::Cell;
+
+thread_local! {
+    /// The size of what the current call has imported, if a layer did that and the driver knows only its mapping.
+    pub static IMPORTED_BYTES: Cell<Option<u64>> = const { Cell::new(None) };
+}
 
 const ALLOCATION_TYPE_MANAGED: u32 = 2;
 
@@ -48,7 +54,7 @@ impl<'t> Call<'t> {
     pub fn import(&self, out: Pointer<u64>, flags: u32) -> Op<'t> {
         let (address, mut base) = (self.output(out), 0u64);
         let size = (address != 0).then(|| ask(|out| own!(cuMemGetAddressRange_v2(&raw mut base, out, address))));
-        let bytes = size.flatten().filter(|_| base == address).unwrap_or(0);
+        let bytes = IMPORTED_BYTES.take().or(size.flatten().filter(|_| base == address)).unwrap_or(0);
         Op::Alloc(Alloc { address, bytes, memory: Memory::Imported, flags })
     }
 

@@ -1,10 +1,11 @@
 //! Makes allocations longer, and writes their canaries.
 
 use super::blocks::{Block, Kind};
+use super::guard::{self, Request};
 use super::{CANARY, STATE, State, with_state, zone};
 use crate::hooks::driver::{Outcome, current_context, in_context, is_capturing, output, own};
 use crate::hooks::{Out, Pointer};
-use crate::layers::shared::{HELD_STREAM, context_of, mark, stream_key};
+use crate::layers::shared::{HELD_STREAM, context_of, mark, peek, stream_key};
 use cuvet_traces::{CudaErrorKind, Redzone};
 use std::ffi::c_void;
 
@@ -13,22 +14,28 @@ type Why = &'static str;
 const NO_ROOM: Why = "there was room only without a canary";
 const NO_READER: Why = "cuvet could not make its own stream and buffer in the context";
 
-/// `make` takes the size. `stream` is that of a stream-ordered allocation, and else 0.
-pub fn linear(kind: Kind, out: Out, bytes: u64, stream: u64, make: impl Fn(u64) -> u32) -> u32 {
+/// `make` takes the size. `stream` and `pool` are as in a [`Request`].
+pub fn linear(kind: Kind, out: Out, bytes: u64, (stream, pool): (u64, u64), make: impl Fn(u64) -> u32) -> u32 {
     let padded = bytes.checked_add(zone()).filter(|_| bytes > 0);
-    allocate(kind, out, stream, (bytes, padded), make, || (bytes, bytes + zone()))
+    let with_canary = || allocate(kind, out, stream, (bytes, padded), &make, || (bytes, bytes + zone()));
+    guard::allocate(Request { kind, bytes, stream, pool }, out, with_canary, || make(bytes))
 }
 
 /// The canary follows the last row. `make` takes the height.
-pub fn pitched(out: Out, pitch: Out, [width, height]: [u64; 2], make: impl Fn(u64) -> u32) -> u32 {
+pub fn pitched(out: Out, pitch: Out, [width, height]: [u64; 2], element: u32, make: impl Fn(u64) -> u32) -> u32 {
     const USUAL_ALIGNMENT: u64 = 512;
     let row = width.checked_next_multiple_of(USUAL_ALIGNMENT).filter(|_| width > 0 && height > 0);
     let padded = row.and_then(|row| height.checked_add(zone().div_ceil(row)));
-    allocate(Kind::Device, out, 0, (height, padded), make, || {
+    let sizes = || {
         // SAFETY: the driver has just written it.
         let pitch = unsafe { pitch.read() }.unwrap_or(0);
         (pitch * height, pitch * padded.unwrap_or(height))
-    })
+    };
+    let row = row.filter(|_| guard::is_on() && matches!(element, 4 | 8 | 16) && peek(pitch).is_some());
+    // SAFETY: the program's place for the pitch, which is mapped. If the driver allocates, it writes its own.
+    row.into_iter().for_each(|row| unsafe { pitch.write(row) });
+    let request = Request { kind: Kind::Device, bytes: row.unwrap_or(0).saturating_mul(height), stream: 0, pool: 0 };
+    guard::allocate(request, out, || allocate(Kind::Device, out, 0, (height, padded), &make, sizes), || make(height))
 }
 
 /// `sizes` gives the bytes that the program and the driver know, once `make` has taken `padded`.
@@ -48,8 +55,7 @@ fn allocate(
         Ok((context, 0)) => {
             // SAFETY: the driver has just written it.
             let (start, (bytes, padded)) = (unsafe { out.read() }.unwrap_or(0), sizes());
-            let block = Block { start, bytes, padded, kind, context, is_watched: true, arming: None, whole_in: 0 };
-            with_state(|state| state.guard(block, stream));
+            with_state(|state| state.watch(Block::new(start, (bytes, padded, zone()), kind, context), stream));
             return 0;
         }
         // Any other refusal has nothing to do with the size.
@@ -86,7 +92,7 @@ impl State {
         }))
     }
 
-    fn guard(&mut self, mut block: Block, stream: u64) {
+    pub(super) fn watch(&mut self, mut block: Block, stream: u64) {
         if let Err(why) = self.write_canary(&mut block, stream) {
             block.is_watched = false;
             self.notes.push(Redzone::Unguarded { why });
@@ -95,14 +101,15 @@ impl State {
     }
 
     fn write_canary(&mut self, block: &mut Block, stream: u64) -> Result<(), Why> {
-        let reader = self.readers.get(&block.context).filter(|_| self.is_usable(block.context)).ok_or(NO_READER)?;
-        let canary = block.canary();
-        let fill = |stream: u64| own!(cuMemsetD8Async(canary, CANARY, zone(), stream));
+        let why = if self.is_disabled { HELD_STREAM } else { NO_READER };
+        let reader = self.readers.get(&block.context).filter(|_| self.is_usable(block.context)).ok_or(why)?;
+        let (canary, zone) = (block.canary(), block.zone);
+        let fill = |stream: u64| own!(cuMemsetD8Async(canary, CANARY, zone, stream));
         let written = match block.kind {
-            _ if block.padded - block.bytes < zone() => return Err(NO_ROOM),
+            _ if block.padded - block.bytes < zone => return Err(NO_ROOM),
             Kind::Pinned => {
                 // SAFETY: the padding of host memory that the driver has just allocated.
-                unsafe { std::ptr::write_bytes(canary as *mut u8, CANARY, zone() as usize) };
+                unsafe { std::ptr::write_bytes(canary as *mut u8, CANARY, zone as usize) };
                 Ok(())
             }
             Kind::Device | Kind::Managed => fill(reader.stream).and_then(|()| own!(cuStreamSynchronize(reader.stream))),
@@ -130,7 +137,7 @@ impl State {
 }
 
 /// `None` for host memory.
-fn device_of(address: u64) -> Outcome<Option<i32>> {
+pub fn device_of(address: u64) -> Outcome<Option<i32>> {
     const MEMORY_TYPE: u32 = 2;
     const DEVICE_ORDINAL: u32 = 9;
     const DEVICE_MEMORY: i32 = 2;

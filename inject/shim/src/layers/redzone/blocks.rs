@@ -18,6 +18,8 @@ pub struct Block {
     pub bytes: u64,
     /// As the driver does.
     pub padded: u64,
+    /// The canary's length.
+    pub zone: u64,
     pub kind: Kind,
     pub context: u64,
     /// Whether it has a canary that is still worth reading.
@@ -29,6 +31,10 @@ pub struct Block {
 }
 
 impl Block {
+    pub fn new(start: u64, (bytes, padded, zone): (u64, u64, u64), kind: Kind, context: u64) -> Self {
+        Self { start, bytes, padded, zone, kind, context, is_watched: true, arming: None, whole_in: 0 }
+    }
+
     pub fn canary(&self) -> u64 {
         self.start + self.bytes
     }

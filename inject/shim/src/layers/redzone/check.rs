@@ -54,12 +54,12 @@ impl State {
         let places = || blocks.iter().zip(blocks.iter().enumerate().map(place));
         in_context(context, || {
             let copy =
-                |(block, to): (&Block, u64)| own!(cuMemcpyDtoHAsync_v2(to, block.canary(), zone(), reader.stream));
+                |(block, to): (&Block, u64)| own!(cuMemcpyDtoHAsync_v2(to, block.canary(), block.zone, reader.stream));
             let copied = places().filter(|(block, _)| block.kind != Kind::Pinned).try_for_each(copy);
             own!(cuStreamSynchronize(reader.stream)).and(copied)
         })?;
         // SAFETY: pinned memory of a context that cannot end while the lock is held.
-        Ok(places().map(|(block, place)| unsafe { damage_at(place, block.whole_in) }).collect())
+        Ok(places().map(|(block, place)| unsafe { damage_at(place, block.zone, block.whole_in) }).collect())
     }
 }
 

@@ -1,11 +1,13 @@
-//! `--redzone`: puts a canary after each allocation, and reads it at waits and frees.
+//! `--redzone` and `--guard`: put a canary after each allocation, and read it at waits and frees.
 //!
 //! `allocate` and `release` act around the calls that make and free memory, `check` reads canaries with what `reader`
-//! keeps in each context, and `hide` keeps them out of the program's copies and queries.
+//! keeps in each context, and `hide` keeps them out of the program's copies and queries. `guard` puts
+//! unmapped addresses after a block where it can, and the canary then covers what alignment leaves.
 
 mod allocate;
 mod blocks;
 mod check;
+pub mod guard;
 mod hide;
 mod interceptors;
 mod reader;
@@ -26,10 +28,13 @@ use std::sync::OnceLock;
 /// What each byte of a canary holds: rare in integers, floats and text.
 const CANARY: u8 = 0xa5;
 const MOST_BYTES: u64 = 1 << 20;
+/// With `--guard`, canaries are at least as long as what alignment can leave.
+const GUARDS_BYTES: u64 = 512;
 
 #[derive(Default)]
 struct State {
     blocks: blocks::Blocks,
+    guard: guard::Guard,
     /// By context.
     readers: FxHashMap<u64, reader::Reader>,
     departures: VecDeque<release::Departure>,
@@ -60,7 +65,8 @@ pub fn start() -> bool {
         }
         bytes.filter(|&bytes| bytes > 0)
     };
-    BYTES.get_or_init(read).is_some_and(|bytes| bytes > 0)
+    let least = guard::is_on().then_some(GUARDS_BYTES);
+    BYTES.get_or_init(|| read().max(least)).is_some_and(|bytes| bytes > 0)
 }
 
 /// The size is read when the driver is found, and so before its first call.
@@ -92,6 +98,10 @@ pub fn observe(function: Function, op: &Op, write: &mut dyn FnMut(Fact)) {
     let follow = |state: &mut State| {
         if !std::mem::replace(&mut state.announced, true) {
             write(Fact::Redzone(Redzone::On { bytes: zone() }));
+            guard::is_on().then(|| write(Fact::Redzone(Redzone::GuardOn)));
+        }
+        if waits {
+            state.collect_leaving();
         }
         match op {
             Launch(launch) => state.launched(launch.parameters),

@@ -59,11 +59,11 @@ impl State {
 ///
 /// # Safety
 ///
-/// The host must be able to read a canary's length at `address`.
-pub unsafe fn damage_at(address: u64, whole_in: u64) -> Option<Damage> {
+/// The host must be able to read `zone` bytes at `address`.
+pub unsafe fn damage_at(address: u64, zone: u64, whole_in: u64) -> Option<Damage> {
     // SAFETY: the caller's promise. Volatile, since a device may be writing there.
     let differs = |offset: &u32| unsafe { (address as *const u8).add(*offset as usize).read_volatile() } != CANARY;
-    let mut changed = (0..zone() as u32).filter(differs);
+    let mut changed = (0..zone as u32).filter(differs);
     let first = changed.next()?;
     let (last, changed) = changed.fold((first, 1), |(_, count), offset| (offset, count + 1));
     Some(Damage { first, last, changed, whole_in })

@@ -3,7 +3,7 @@
 use super::blocks::{Block, Kind};
 use super::check::is_armed;
 use super::reader::{batch, damage_at};
-use super::{STATE, State, with_state, zone};
+use super::{STATE, State, with_state};
 use crate::hooks::driver::{as_shim, in_context, is_capturing, own, relaxed};
 use crate::layers::shared::{HELD_STREAM, Stage, captures, context_of, mark, stream_key};
 use cuvet_traces::{CudaErrorKind, Redzone};
@@ -18,12 +18,14 @@ pub struct Departure {
     context: u64,
     event: u64,
     copy: u64,
+    zone: u64,
     whole_in: u64,
 }
 
-/// Makes the wait that the program's free is about to make. Gives `false` if a capture forbids it.
-fn wait_for(context: u64) -> bool {
-    captures::between(|| as_shim(|| relaxed(|| in_context(context, || own!(cuCtxSynchronize()))))).flatten().is_some()
+/// Makes the wait that the program's free is about to make. Gives its result, or `None` if a capture forbids it.
+pub fn wait_for(context: u64) -> Option<u32> {
+    let waited = captures::between(|| as_shim(|| relaxed(|| in_context(context, || own!(cuCtxSynchronize())))))??;
+    Some(waited.err().map_or(0, CudaErrorKind::code))
 }
 
 /// `stream` is that of `cuMemFreeAsync`.
@@ -31,7 +33,7 @@ pub fn free(address: u64, stream: Option<u64>, release: impl FnOnce() -> u32) ->
     let take = |state: &mut State| state.blocks.remove(address).map(|it| (it, state.is_usable(it.context)));
     let Some((mut block, is_usable)) = STATE.look(take).flatten() else { return release() };
     let waits = stream.is_none() && block.kind != Kind::StreamOrdered;
-    let is_idle = !(block.is_watched && is_usable && waits) || wait_for(block.context);
+    let is_idle = !(block.is_watched && is_usable && waits) || wait_for(block.context).is_some();
     let read = with_state(|state| {
         let read = state.read_last(&mut block, stream);
         // The stream's own order has taken the event's place.
@@ -70,6 +72,9 @@ pub fn context_at(context: u64, stage: Stage) {
     with_state(|state| {
         if stage == Stage::Closing && state.is_usable(context) {
             state.check_unread(|block| block.context == context);
+        }
+        if stage == Stage::Ended {
+            state.free_mappings_of(context);
         }
         match (stage, state.readers.get_mut(&context)) {
             (Stage::Closing, Some(reader)) => reader.closing += 1,
@@ -125,24 +130,31 @@ impl State {
         let spare = &mut self.reader(context).or(Err(UNREADABLE))?.spare;
         let copy = spare.pop().ok_or("too many frees on streams were unfinished at once")?;
         let event = in_context(context, || {
-            own!(cuMemcpyDtoHAsync_v2(copy, block.canary(), zone(), stream)).inspect_err(|_| spare.push(copy))?;
+            own!(cuMemcpyDtoHAsync_v2(copy, block.canary(), block.zone, stream)).inspect_err(|_| spare.push(copy))?;
             mark(stream)
         });
         self.tickets += 1;
         let (ticket, event) = (self.tickets, event.or(Err(UNREADABLE))?);
-        self.departures.push_back(Departure { ticket, context, event, copy, whole_in: block.whole_in });
+        self.departures.push_back(Departure {
+            ticket,
+            context,
+            event,
+            copy,
+            zone: block.zone,
+            whole_in: block.whole_in,
+        });
         self.notes.push(Redzone::Departing { address: block.start, ticket });
         Ok(())
     }
 
     pub(super) fn collect_departures(&mut self) {
         let Self { departures, readers, notes, .. } = self;
-        departures.retain(|&Departure { ticket, context, event, copy, whole_in }| {
+        departures.retain(|&Departure { ticket, context, event, copy, zone, whole_in }| {
             let Some(reader) = readers.get_mut(&context).filter(|reader| reader.closing == 0) else { return true };
             match own!(cuEventQuery(event)) {
                 Err(CudaErrorKind::NotReady) => return true,
                 // SAFETY: the reader's pinned memory, whose context cannot end while the lock is held.
-                Ok(()) => notes.push(Redzone::Departed { ticket, damage: unsafe { damage_at(copy, whole_in) } }),
+                Ok(()) => notes.push(Redzone::Departed { ticket, damage: unsafe { damage_at(copy, zone, whole_in) } }),
                 Err(_) => {}
             }
             _ = own!(cuEventDestroy_v2(event));

@@ -37,8 +37,12 @@ pub fn end(stream: u64, call: impl FnOnce() -> u32) -> u32 {
     code
 }
 
+pub fn any_is_open() -> bool {
+    OPEN.load(SeqCst) > 0
+}
+
 /// Runs `work` only if no capture is open.
 pub fn between<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _lock = is_own_process().then(|| BEGINNING.read())?;
-    (OPEN.load(SeqCst) == 0).then(work)
+    (!any_is_open()).then(work)
 }

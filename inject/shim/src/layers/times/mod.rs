@@ -9,6 +9,7 @@ use crate::elf::Object;
 use crate::hooks::driver::{self, in_context, is_capturing, own};
 use crate::hooks::{Function, ops};
 use crate::layers::shared::{Locked, Stage, context_of};
+use crate::spool::process;
 use crate::{recorder, settings};
 use cuvet_traces::spool::Record;
 use cuvet_traces::{Fact, Op};
@@ -50,7 +51,8 @@ pub fn is_on() -> bool {
 }
 
 pub fn timed(stream: u64, submit: impl FnOnce() -> u32) -> u32 {
-    let Some(attempt) = is_on().then(|| STATE.with(|state| state.begin(stream))).flatten() else { return submit() };
+    let is_wanted = is_on() && !process::has_stopped() && !process::window().is_some_and(|it| it.is_ahead());
+    let Some(attempt) = is_wanted.then(|| STATE.with(|state| state.begin(stream))).flatten() else { return submit() };
     let code = submit();
     let ended = match attempt {
         Attempt::Timed(span) => STATE.with(|state| state.end(span, code == 0)),
