@@ -124,7 +124,9 @@ def guard_finds(kernel: str) -> Procedure:
 def guard_leaves_alone(trial: Trial) -> str:
     """The program prints what it does without `--guard`."""
     trial.record_unchanged(GUARD)
-    guard = _report(trial)["guard"]
+    report = trial.report()
+    has_evidence(report, needs_kernel=False)
+    guard = report["guard"]
     require(guard["allocations"], "nothing was guarded")
     return f"{guard['allocations']} allocations guarded, for {guard['peak_extra_bytes']} bytes"
 
