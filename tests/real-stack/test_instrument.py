@@ -1,6 +1,6 @@
 """`--instrument` on real PTX: ptxas takes the rewritten corpus, and frameworks compute what they did without it.
 
-With `-s`, the first test prints how much memcheck adds to the kernels of each generator.
+With `-s`, the first two tests print how much memcheck adds to kernels.
 """
 
 import json
@@ -11,22 +11,25 @@ import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from corpus import architecture
+from corpus import ARCHITECTURES, architecture
 from cuvet_cli import Command, Json, json_lines, output, run
-from stack import CUVET, PROGRAMS, STACK, TARGET, TOOLKIT, Recording
+from sass import DISASSEMBLER, fault_free_paths
+from stack import CUVET, PROGRAMS, TARGET, TOOLKIT, Recording
 
 INSTRUMENT = TARGET / "debug/examples/instrument"
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/first_thread.ptx"
 TWIN = "__cuvet"
-SASS_BYTES = 16
+MOST_MORE_REGISTERS = 8
+MOST_PATH_RATIO = 2.5
 
 
-def assemble(ptx: Path, tools: str, folder: Path) -> dict[str, tuple[int, int]]:
-    """Each kernel's registers and SASS instructions. Every kernel must have got a twin."""
+def assemble(ptx: Path, tools: str, folder: Path) -> dict[str, int]:
+    """Each kernel's registers. Every kernel must have got a twin. The cubin is named after the PTX, in `folder`."""
     # Assembling twins of all of CUB and Thrust with -G takes minutes.
     part = "DeviceReduceKernelINS2_10policy_hubIfj" if "templates-debug" in ptx.name else ""
     rewritten, cubin = folder / ptx.name, folder / f"{ptx.name}.cubin"
@@ -35,29 +38,69 @@ def assemble(ptx: Path, tools: str, folder: Path) -> dict[str, tuple[int, int]]:
     output(assembled)
     assert [it for it in re.findall("ptxas.* warning.*", assembled.stderr) if "Stack size" not in it] == [], ptx.name
     registers = dict(re.findall(r"entry function '(\S+)'.*?Used (\d+) registers", assembled.stderr, re.DOTALL))
-    sections = output(run(["readelf", "--wide", "--sections", cubin]))
-    sizes = dict(re.findall(r"\.text\.(\S+) +PROGBITS +\w+ \w+ (\w+)", sections))
     names = re.findall(r"\.entry\s+([\w$]+)", ptx.read_text())
     twins = [name + TWIN for name in names if part in name]
     assert twins
     assert set(registers) == {*names, *twins}, ptx.name
-    return {name: (int(used), int(sizes[name], 16) // SASS_BYTES) for name, used in registers.items()}
+    return {name: int(used) for name, used in registers.items()}
 
 
-def test_ptxas_takes_the_corpus_with_memcheck(corpus: list[Path], tmp_path: Path) -> None:
+class Cost(NamedTuple):
+    registers: int
+    instructions: int
+    in_loops: int
+
+    def is_cheap_beside(self, plain: "Cost") -> bool:
+        return (
+            self.registers <= plain.registers + MOST_MORE_REGISTERS
+            and self.instructions <= MOST_PATH_RATIO * plain.instructions
+        )
+
+
+def costs(ptx: Path, folder: Path) -> dict[str, tuple[Cost, Cost]]:
+    """Of each kernel, without memcheck and with it."""
+    registers, paths = assemble(ptx, "memcheck", folder), fault_free_paths(folder / f"{ptx.name}.cubin")
+    each = {name: Cost(used, paths[name].instructions, paths[name].in_loops) for name, used in registers.items()}
+    return {name: (cost, each[name + TWIN]) for name, cost in each.items() if not name.endswith(TWIN)}
+
+
+def row(name: str, plain: Cost, checked: Cost) -> str:
+    return f"| {name} | {plain.registers} → {checked.registers} | {plain.instructions} → {checked.instructions} |"
+
+
+@pytest.mark.parametrize("sm", ARCHITECTURES)
+def test_saxpy_and_a_tiled_product_stay_cheap_with_memcheck(tmp_path: Path, sm: str) -> None:
+    ptx, folder = tmp_path / f"cheap.sm_{sm}.ptx", tmp_path / "rewritten"
+    folder.mkdir()
+    output(run([TOOLKIT / "bin/nvcc", "-ptx", f"-arch=sm_{sm}", "-o", ptx, PROGRAMS / "cheap_checks.cu"]))
+    kernels = costs(ptx, folder)
+    kernels["one tile"] = (
+        kernels["product"][0]._replace(instructions=kernels["product"][0].in_loops),
+        kernels["product"][1]._replace(instructions=kernels["product"][1].in_loops),
+    )
+    print("", *(row(f"{name}, sm_{sm}", *it) for name, it in kernels.items()), sep="\n")
+    for name, (plain, checked) in kernels.items():
+        assert checked.is_cheap_beside(plain), name
+        assert checked.instructions > plain.instructions > 0, name
+
+
+def test_the_corpus_stays_cheap_with_memcheck(corpus: list[Path], tmp_path: Path) -> None:
     optimized = [ptx for ptx in corpus if "debug" not in ptx.name and "lineinfo.sm_80" not in ptx.name]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        assembled = list(pool.map(lambda ptx: assemble(ptx, "memcheck", tmp_path), optimized))
-    pairs: dict[str, list[tuple[int, ...]]] = defaultdict(list)
+        assembled = list(pool.map(lambda ptx: costs(ptx, tmp_path), optimized))
+    pairs: dict[str, list[tuple[Cost, Cost]]] = defaultdict(list)
     for ptx, kernels in zip(optimized, assembled, strict=True):
-        generator = "CUB and Thrust" if "templates" in ptx.name else ptx.name.split("-")[0]
-        pairs[generator] += [(*it, *kernels[name + TWIN]) for name, it in kernels.items() if not name.endswith(TWIN)]
-    assert len(pairs) == 6
-    print("\n| PTX from | Kernels | Registers | Most registers | SASS instructions |\n|---|---|---|---|---|")
-    for generator, rows in sorted(pairs.items()):
-        registers, code, new_registers, new_code = (statistics.median_low(it) for it in zip(*rows, strict=True))
-        most = f"{max(row[0] for row in rows)} → {max(row[2] for row in rows)}"
-        print(f"| {generator} | {len(rows)} | {registers} → {new_registers} | {most} | {code} → {new_code} |")
+        for group in ("All", "CUB and Thrust" if "templates" in ptx.name else ptx.name.split("-")[0]):
+            pairs[group] += kernels.values()
+    assert len(pairs) == 7
+
+    def median(kernels: tuple[Cost, ...]) -> Cost:
+        return Cost(*map(statistics.median_low, zip(*kernels, strict=True)))
+
+    medians = {group: [median(it) for it in zip(*rows, strict=True)] for group, rows in sorted(pairs.items())}
+    print("", *(row(f"{group}, {len(pairs[group])} kernels", *it) for group, it in medians.items()), sep="\n")
+    plain, checked = medians["All"]
+    assert checked.is_cheap_beside(plain)
 
 
 def test_ptxas_takes_the_corpus_with_all_tools(corpus: list[Path], tmp_path: Path) -> None:
@@ -66,7 +109,8 @@ def test_ptxas_takes_the_corpus_with_all_tools(corpus: list[Path], tmp_path: Pat
         assert all(pool.map(lambda ptx: assemble(ptx, f"memcheck,count,trace,{EXAMPLE}", tmp_path), largest_first))
 
 
-def test_a_product_is_still_fused_across_a_probe(tmp_path: Path) -> None:
+@pytest.mark.parametrize("tools", ["memcheck", "memcheck,trace"])
+def test_a_product_is_still_fused_across_a_probe(tmp_path: Path, tools: str) -> None:
     source, ptx, rewritten = tmp_path / "fused.cu", tmp_path / "fused.ptx", tmp_path / "rewritten.ptx"
     source.write_text(
         'extern "C" __global__ void fused(float *a, float *b, float *c, float *out) {'
@@ -74,10 +118,11 @@ def test_a_product_is_still_fused_across_a_probe(tmp_path: Path) -> None:
     )
     output(run([TOOLKIT / "bin/nvcc", "-ptx", "-arch=sm_90", "-o", ptx, source]))
     assert "mul.f32" in ptx.read_text()
-    rewritten.write_text(output(run([INSTRUMENT, ptx, "memcheck,trace"])))
+    rewritten.write_text(output(run([INSTRUMENT, ptx, tools])))
     output(run([TOOLKIT / "bin/ptxas", "-arch=sm_90", "-o", tmp_path / "fused.cubin", rewritten]))
-    (disassembler,) = STACK.glob("venv/lib/*/site-packages/triton/backends/nvidia/bin/nvdisasm")
-    assert re.findall(r"\bF(?:FMA|MUL|ADD)\b", output(run([disassembler, tmp_path / "fused.cubin"]))) == ["FFMA"] * 2
+    found = re.findall(r"\bF(?:FMA|MUL|ADD)\b", output(run([DISASSEMBLER, tmp_path / "fused.cubin"])))
+    assert set(found) == {"FFMA"}
+    assert len(found) >= 2
 
 
 def test_with_no_tool_the_rewrite_is_the_source(corpus: list[Path]) -> None:

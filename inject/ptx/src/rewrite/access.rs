@@ -19,6 +19,7 @@ pub enum Effect {
     Update,
 }
 
+#[derive(Clone, Copy)]
 pub struct Access<'m> {
     pub space: Space,
     pub effect: Effect,

@@ -32,11 +32,17 @@ pub struct Copier<'m, 'c> {
 
 /// Changes to a range of the source. Those at one place apply in the order in which they were added.
 #[derive(Default)]
-struct Edits(Vec<(Span, String)>);
+pub struct Edits(Vec<(Span, String)>);
 
 impl Edits {
-    fn insert(&mut self, at: usize, text: String) {
-        self.0.push((at..at, text));
+    pub fn insert(&mut self, at: usize, text: String) {
+        self.0.extend((!text.is_empty()).then_some((at..at, text)));
+    }
+
+    /// Comes before all that is inserted for the next instruction, even if no space lies between the two.
+    pub fn append(&mut self, instruction: &crate::syntax::Instruction, text: &str) {
+        let semicolon = instruction.span.end - 1..instruction.span.end;
+        self.0.push((semicolon, format!(";\n{text}")));
     }
 
     fn apply(mut self, source: &str, within: Span) -> String {
@@ -120,15 +126,14 @@ impl<'m> Copier<'m, '_> {
                 if self.instruction(body, step, step.instruction.span.start.min(call_start), &mut edits) {
                     products.probed();
                 }
-                for text in products.follow(step) {
-                    edits.insert(step.instruction.span.start, format!("{}\n", &self.module.source[text]));
-                }
+                edits.insert(step.instruction.span.start, products.repeat_for(self.module.source, step));
                 self.exit(body, step, &mut edits);
                 if self.accesses(body, step, site, &mut edits) {
                     products.probed();
                 }
                 self.call(step, &mut edits);
             }
+            self.probes.iter_mut().for_each(|probe| probe.rewrite_block(self.module.source, block, &mut edits));
         }
         (edits, self.probes.iter_mut().map(|probe| probe.end(classes)).collect())
     }
@@ -165,22 +170,18 @@ impl<'m> Copier<'m, '_> {
     /// Gives whether it added a probe.
     fn accesses(&mut self, body: &Body<'m>, step: &Step<'m>, block: u32, edits: &mut Edits) -> bool {
         let (instruction, mut code) = (step.instruction, String::new());
-        let skip = format!("$__cuvet_after{}", self.sites.counters);
         for access in &accesses(self.module.source, step).unwrap_or_default() {
             let is_certain = instruction.guard.is_none() && access.part == Part::Whole;
             let Access { space, effect, bytes, .. } = *access;
             let point = Point::Access { space, effect, bytes, block: is_certain.then_some(block) };
             let site = self.site(body, Some(step), ACCESS_COUNTERS, point);
-            let probes = self.each(|probe| probe.access(&AccessPoint { site, step, access, is_certain, skip: &skip }));
+            let probes = self.each(|probe| probe.access(&AccessPoint { site, step, access, is_certain }));
             if !probes.is_empty() {
                 code += &format!("{{\n{}{probes}}}\n", describe_access(step, access));
             }
         }
         let is_probed = !code.is_empty();
-        if is_probed {
-            edits.insert(instruction.span.start, code);
-            edits.insert(instruction.span.end, format!("\n{skip}:\n"));
-        }
+        edits.insert(instruction.span.start, code);
         is_probed
     }
 
@@ -227,7 +228,7 @@ fn start_of_call(block: &[Step]) -> usize {
 }
 
 /// Sets the registers that probes read at an access.
-fn describe_access(step: &Step, access: &Access) -> String {
+pub fn describe_access(step: &Step, access: &Access) -> String {
     let mut code =
         ".reg .b64 %__cuvet_address; .reg .b32 %__cuvet_bytes, %__cuvet_short; .reg .pred %__cuvet_active;\n"
             .to_owned();

@@ -160,6 +160,31 @@ pub mod fault {
     pub const PUBLISHED: u64 = 1 << 63;
 }
 
+/// Local memory in which a thread describes one access to a check.
+pub(super) mod frame {
+    /// From here to the end of `OWN` it is the payload of a fault's record.
+    pub const ADDRESS: usize = 0;
+    /// Two u32s: the bytes, and the [`fault`](super::fault)'s kind and flags.
+    pub const SIZE: usize = 8;
+    pub const MARKS: usize = 12;
+    /// The start and end of what the pointer may rightly reach, and of the valid memory that holds the address.
+    pub const OWN: usize = 16;
+    pub const FOUND: usize = 32;
+    /// Two u32s. The meaning of the form is the check's own.
+    pub const SITE: usize = 48;
+    pub const FORM: usize = 52;
+    /// The start and end of the kernel's shared memory, as u32s.
+    pub const WINDOW: usize = 56;
+    /// 16 bytes for the check's own use.
+    pub const SCRATCH: usize = 64;
+    /// A copy of the [`launch`](super::launch)'s parameter, or of its start.
+    pub const PARAMETER: usize = 80;
+}
+
+/// Does nothing unless a profiler counts it. The assembler moves no load across it, and would otherwise start many at
+/// once, each with registers of its own.
+const APART: &str = "pmevent 0;";
+
 /// Replaces each `{NAME}` in one of our own PTX files.
 pub(super) fn fill_in(template: &str) -> String {
     let log_at = |index: usize| state::LOGS + index * log::BYTES;
@@ -206,6 +231,22 @@ pub(super) fn fill_in(template: &str) -> String {
         ("{DISPLACED}", fault::DISPLACED as usize),
         ("{SKIPPED}", fault::SKIPPED as usize),
         ("{SHARED}", fault::SHARED as usize),
+        ("{SPANS}", footprint::span_at(0, 0)),
+        ("{SPAN_BYTES}", footprint::span::BYTES),
+        ("{FAULT_BYTES}", record::FAULT_BYTES),
+        ("{F_ADDRESS}", frame::ADDRESS),
+        ("{F_BYTES}", frame::SIZE),
+        ("{F_MARKS}", frame::MARKS),
+        ("{F_OWN}", frame::OWN),
+        ("{F_FOUND}", frame::FOUND),
+        ("{F_SITE}", frame::SITE),
+        ("{F_FORM}", frame::FORM),
+        ("{F_WINDOW}", frame::WINDOW),
+        ("{F_SCRATCH}", frame::SCRATCH),
+        ("{F_SLOT}", frame::PARAMETER + launch::SLOT),
+        ("{F_NUMBER}", frame::PARAMETER + launch::NUMBER),
+        ("{F_FOOTPRINT}", frame::PARAMETER + launch::FOOTPRINT),
+        ("{F_BOUNDS}", frame::PARAMETER + launch::BOUNDS),
     ];
-    values.iter().fold(template.to_owned(), |text, (name, value)| text.replace(name, &value.to_string()))
+    values.iter().fold(template.replace("{APART}", APART), |text, (name, value)| text.replace(name, &value.to_string()))
 }

@@ -267,7 +267,8 @@ fn probes<'m>(tools: &'m Tools) -> Vec<Box<dyn Probe<'m> + 'm>> {
     probes.extend(tools.user.as_ref().map(|tool| Box::new(tools::user::Calls::of(tool)) as _));
     let has_counters = tools.user.as_ref().is_some_and(|tool| !tool.counters.is_empty());
     probes.extend(tools.log_records().then(|| Box::new(tools::records::Closing { has_counters }) as _));
-    probes.extend(tools.memcheck.then(|| Box::new(tools::memcheck::Memcheck::default()) as _));
+    let is_alone = probes.is_empty();
+    probes.extend(tools.memcheck.then(|| Box::new(tools::memcheck::Memcheck::new(is_alone)) as _));
     probes
 }
 

@@ -13,6 +13,7 @@
 use super::Class;
 use super::access::Access;
 use super::body::{Body, Step};
+use super::copy::Edits;
 use super::outline::Outline;
 
 pub trait Probe<'m> {
@@ -58,6 +59,9 @@ pub trait Probe<'m> {
     fn access(&mut self, _point: &AccessPoint<'m, '_>) -> String {
         String::new()
     }
+
+    /// Comes after all points of a basic block. What it inserts comes after their PTX.
+    fn rewrite_block(&mut self, _source: &str, _steps: &[Step<'m>], _edits: &mut Edits) {}
 }
 
 pub struct AccessPoint<'m, 'p> {
@@ -66,6 +70,4 @@ pub struct AccessPoint<'m, 'p> {
     pub access: &'p Access<'m>,
     /// Whether every thread that enters the block makes the whole access.
     pub is_certain: bool,
-    /// A label just after the instruction.
-    pub skip: &'p str,
 }

@@ -5,9 +5,10 @@ use super::body::{Step, Symbol, names};
 use crate::syntax::{Operand, Span};
 
 /// The products of one basic block that could be computed again.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Products(Vec<Product>);
 
+#[derive(Clone)]
 struct Product {
     /// The registers: its result, and then its factors.
     registers: Vec<usize>,
@@ -21,7 +22,7 @@ impl Products {
     }
 
     /// Takes the block's next instruction, and gives the ones to repeat before it.
-    pub fn follow(&mut self, step: &Step) -> Vec<Span> {
+    pub fn repeat_for(&mut self, source: &str, step: &Step) -> String {
         let instruction = step.instruction;
         let registers = |operands: &[Operand]| -> Vec<usize> {
             let symbols = operands.iter().flat_map(names).filter_map(|name| step.symbol(name));
@@ -37,7 +38,8 @@ impl Products {
             && !instruction.modifiers.iter().any(|it| ["rn", "rz", "rm", "rp"].contains(it));
         let is_sum = may_fuse && matches!(instruction.opcode, "add" | "sub");
         let used = self.0.iter_mut().filter(|it| is_sum && sources.contains(&it.registers[0]));
-        let repeated = used.filter_map(|it| std::mem::take(&mut it.is_behind_probe).then(|| it.text.clone())).collect();
+        let stale = used.filter_map(|it| std::mem::take(&mut it.is_behind_probe).then(|| it.text.clone()));
+        let repeated = stale.map(|text| format!("{}\n", &source[text])).collect();
 
         // The first operand of a store is an address, and stays as it is.
         if !matches!(instruction.opcode, "st" | "red" | "cp") {
@@ -51,7 +53,7 @@ impl Products {
             self.0.drain(..self.0.len().saturating_sub(MOST_PRODUCTS));
             self.0.push(Product { registers, text: instruction.span.clone(), is_behind_probe: false });
         }
-        if step.is_nested { Vec::new() } else { repeated }
+        if step.is_nested { String::new() } else { repeated }
     }
 }
 

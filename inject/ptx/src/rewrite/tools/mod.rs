@@ -2,6 +2,7 @@
 
 pub mod count;
 pub mod counters;
+mod fault;
 mod instructions;
 pub mod memcheck;
 pub mod opcodes;

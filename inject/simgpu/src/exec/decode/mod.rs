@@ -82,8 +82,8 @@ impl<'a> Decoder<'_, '_, 'a> {
             "ret" => control::leave(self, Operation::Return),
             "exit" => control::leave(self, Operation::Exit),
             "trap" => control::leave(self, Operation::Trap),
-            // One instruction runs at a time, so memory is always in order and there is nothing to sleep for.
-            "membar" | "fence" | "nanosleep" => {
+            // One instruction runs at a time, so memory is always in order. There is nothing to sleep for, and no profiler.
+            "membar" | "fence" | "nanosleep" | "pmevent" => {
                 self.modifiers.clear();
                 Ok(())
             }
