@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from corpus import EXTRACT, SOURCES, architecture
+from corpus import ARCHITECTURES, EXTRACT, SOURCES, architecture
 from cuvet_cli import output, run
-from stack import STACK, TOOLKIT
+from stack import STACK, TOOLKIT, line_with
 
 # The toolkit's fatbinary has no --concat.
 NEWEST_FATBINARY = STACK / "compiler-13.5/nvidia/cu13/bin/fatbinary"
@@ -112,6 +112,35 @@ def test_the_text_in_tritons_cubins_assembles(tmp_path: Path, corpus: list[Path]
     assert len(found) == 6
     for ptx in found:
         tool("ptxas", f"-arch={architecture(ptx)}", "-o", tmp_path / "again.cubin", ptx)
+
+
+def lines_of_accesses(ptx: str) -> list[tuple[str, int]]:
+    """The file's name and the line of each access of global memory."""
+    files = dict(re.findall(r'\.file\s+(\d+)\s+"(?:.*/)?([^/"]*)"', ptx))
+    found, place = [], ("", 0)
+    for file, line in re.findall(r"\.loc\s+(\d+) (\d+)|\b(?:ld|st|atom|red)\.global", ptx):
+        if file:
+            place = (files[file], int(line))
+        else:
+            found.append(place)
+    return found
+
+
+@pytest.mark.parametrize("sm", ARCHITECTURES)
+def test_tritons_accesses_get_their_source_lines_back(corpus: list[Path], sm: str) -> None:
+    source = SOURCES / "with_triton.py"
+    for kernel, texts in [("softmax", ["tl.load(rows", "tl.store(out"]), ("scatter", ["tl.atomic_add"])]:
+        (ptx,) = [ptx for ptx in corpus if ptx.name == f"triton-{kernel}.sm_{sm}.ptx"]
+        assert set(lines_of_accesses(ptx.read_text())) == {(source.name, line_with(source, it)) for it in texts}
+
+
+def test_a_cubin_with_many_kernels_gives_the_lines_that_its_ptx_had(tmp_path: Path) -> None:
+    cubin, ptx = tmp_path / "all.cubin", tmp_path / "all.ptx"
+    tool("nvcc", "-ptx", "-arch=sm_90", "-lineinfo", "-o", ptx, SOURCES / "language.cu")
+    tool("ptxas", "-arch=sm_90", "-lineinfo", "-o", cubin, ptx)
+    pairs = list(zip(lines_of_accesses(extract(cubin, 90)), lines_of_accesses(ptx.read_text()), strict=True))
+    assert [(found, true) for found, true in pairs if found != true and found[1] != 0] == []
+    assert sum(found == true for found, true in pairs) > 0.9 * len(pairs)
 
 
 def test_the_corpus_has_what_it_is_meant_to(corpus: list[Path]) -> None:

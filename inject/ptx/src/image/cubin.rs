@@ -75,9 +75,14 @@ pub(super) fn ptx(image: &[u8]) -> Result<String, Unusable> {
     let is_version = |item: &&Item| matches!(item, Item::Directive(directive) if directive.name == "version");
     match module.items.iter().filter(is_version).count() {
         0 => Err(Unusable::Unreadable),
-        1 => Ok(ptx),
+        1 => Ok(with_lines(image, &ptx).unwrap_or(ptx)),
         _ => Err(Unusable::SeparateObjects),
     }
+}
+
+fn with_lines(image: &[u8], ptx: &str) -> Option<String> {
+    let section = |name| image.get(sections_named(image, name)?.pop()?.0.bytes);
+    super::lines::restore(ptx, section(b".debug_line\0")?, section(b".nv_debug_line_sass\0")?)
 }
 
 struct PtxSection<'a> {

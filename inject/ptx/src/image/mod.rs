@@ -3,6 +3,7 @@
 mod compression;
 mod cubin;
 mod fatbin;
+mod lines;
 
 use std::borrow::Cow;
 use std::ffi::CStr;
@@ -31,7 +32,7 @@ pub enum Unusable {
 ///
 /// Only a fatbin's entries are held against `sm`; whether text or a cubin suits the device is for the driver to say.
 /// A cubin's PTX lacks the lines that begin with `.loc`, `.file`, `//` or a data directive such as `.b8`: the
-/// assembler blanks them, with whatever else is on them.
+/// assembler blanks them, with whatever else is on them. Source lines are put back from its line tables.
 pub fn usable_ptx(image: &[u8], sm: u32) -> Result<Cow<'_, str>, Unusable> {
     if image.starts_with(fatbin::START) {
         fatbin::ptx(image, sm)
