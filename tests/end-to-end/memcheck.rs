@@ -148,6 +148,28 @@ fn a_pointer_plus_the_distance_to_another_allocation_is_no_overrun() {
 }
 
 #[test]
+fn a_32_bit_distance_may_also_be_the_length() {
+    let bench = with_program("narrow");
+    let widened = |index| format!("{index} mul.wide.s32 %x, %j, 4; add.s64 %x, %p, %x;");
+    for (body, other, is_overrun) in [
+        (widened("add.s32 %j, %d, %i;"), "hidden", false),
+        (widened("add.s32 %j, %d, %i;"), "given", false),
+        (widened("mov.b32 %j, %d;"), "hidden", false),
+        (widened("mad.lo.s32 %j, %i, %i, %d;"), "hidden", false),
+        ("cvt.s64.s32 %x, %d; cvt.u64.u32 %y, %i; add.s64 %x, %x, %y; shl.b64 %x, %x, 2; add.s64 %x, %p, %x;".into(), "given", false),
+        // Off by one: `p[n]` beside a pointer to what follows, `p[n - i]`, `p[min(i, n)]`, and `i <= n`.
+        (widened("mov.b32 %j, %d;"), "given", true),
+        (widened("sub.s32 %j, %d, %i;"), "hidden", true),
+        (widened("add.s32 %j, %i, 254; min.s32 %j, %j, %d;"), "hidden", true),
+        (widened("add.s32 %j, %i, 254; setp.gt.s32 %c, %j, %d; @%c ret;"), "hidden", true),
+    ] {
+        let (printed, report) = instrumented(&bench, &["memcheck"], &["./narrow", &body, other]);
+        assert_eq!(printed, "42\n", "{body}");
+        assert_eq!((errors(&report).len(), blind_spots(&report).is_empty()), (is_overrun.into(), is_overrun), "{body}");
+    }
+}
+
+#[test]
 fn the_original_runs_where_the_instrumented_kernel_cannot() {
     let (routes, body) = (with_program("routes"), with_program("body"));
     for (bench, variable, command, why) in [

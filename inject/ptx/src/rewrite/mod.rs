@@ -126,6 +126,13 @@ impl Class {
             [pointer.wrapping_add(bytes)].into_iter().chain(is_negated.then(|| pointer.wrapping_sub(bytes)))
         })
     }
+
+    /// Where each 32-bit parameter that is added to the address would lead from `pointer` by itself.
+    pub fn narrow_targets(&self, pointer: u64, value: impl Fn(usize) -> i32) -> impl Iterator<Item = u64> {
+        let Offset { narrow, narrow_scale, .. } = self.offset;
+        let distances = (0..64).filter(move |parameter| narrow >> parameter & 1 == 1).map(value);
+        distances.map(move |it| pointer.wrapping_add_signed(i64::from(it) * narrow_scale.max(1).cast_signed()))
+    }
 }
 
 /// Eight bytes of a parameter that an address depends on. Only a launch shows whether they are a pointer.

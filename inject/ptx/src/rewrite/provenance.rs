@@ -49,6 +49,10 @@ pub struct Offset {
     pub is_loaded: bool,
     /// It has a narrower number, such as a thread's or a loop's index.
     pub has_index: bool,
+    /// The 32-bit parameters that may be added to it, a bit for each of the first 64, and the most that one is
+    /// multiplied by. They do not count as an index.
+    pub narrow: u64,
+    pub narrow_scale: u64,
 }
 
 impl Offset {
@@ -59,6 +63,8 @@ impl Offset {
             is_negated: self.is_negated || other.is_negated,
             is_loaded: self.is_loaded || other.is_loaded,
             has_index: self.has_index || other.has_index,
+            narrow: self.narrow | other.narrow,
+            narrow_scale: self.narrow_scale.max(other.narrow_scale),
         }
     }
 
@@ -67,8 +73,20 @@ impl Offset {
     }
 
     fn times(self, factor: i64) -> Self {
-        let scale = self.scale.max(1).saturating_mul(factor.unsigned_abs()).min(MOST_SCALE);
-        if self.wide == 0 { self } else { Self { scale, is_negated: self.is_negated || factor < 0, ..self } }
+        let scaled = |scale: u64| scale.max(1).saturating_mul(factor.unsigned_abs()).min(MOST_SCALE);
+        let this = if self.narrow == 0 { self } else { Self { narrow_scale: scaled(self.narrow_scale), ..self } };
+        let is_negated = self.is_negated || factor < 0;
+        if self.wide == 0 { this } else { Self { scale: scaled(self.scale), is_negated, ..this } }
+    }
+
+    /// After arithmetic that makes no distance of a 32-bit parameter, as in `n - i`, `n * i` or `min(i, n)`.
+    fn without_narrow(self) -> Self {
+        Self { has_index: self.has_index || self.narrow != 0, narrow: 0, narrow_scale: 0, ..self }
+    }
+
+    fn narrowed(self) -> Self {
+        let Self { narrow, narrow_scale, .. } = self;
+        Self { narrow, narrow_scale, has_index: self.has_index || self.wide != 0 || narrow == 0, ..Self::default() }
     }
 }
 
@@ -167,6 +185,13 @@ impl<'m> Provenance<'m> {
         let step = &body.steps[index];
         let (opcode, operands) = (step.instruction.opcode, step.instruction.operands.as_slice());
         let from_elsewhere = if bytes == 8 { Value::foreign(index) } else { Value::index() };
+        if let ("ld", [_, Operand { kind: OperandKind::Address { base: Some(name), .. }, .. }]) = (opcode, operands)
+            && let Some(Symbol::Parameter(parameter @ ..64)) = step.symbol(name)
+            && body.function.is_entry
+            && variable_bytes(&body.function.parameters[parameter]) == Some(4)
+        {
+            return Some(Value { offset: Offset { narrow: 1 << parameter, ..Offset::default() }, ..Value::default() });
+        }
         if let (
             "ld",
             8,
@@ -220,7 +245,15 @@ impl<'m> Provenance<'m> {
             _ => all.mix(),
         };
         let narrows = opcode == "cvt" && step.instruction.modifiers.iter().any(|it| it.ends_with("32"));
-        Some(if bytes < 8 || narrows { Value { offset: Offset::index(), ..result } } else { result })
+        let is_linear = match opcode {
+            "add" | "mov" | "cvt" | "cvta" | "selp" => true,
+            "mul" | "mad" | "shl" => constant.is_some_and(|it| it > 0),
+            _ => false,
+        };
+        // A product's term is added as it is.
+        let term = sources.get(2).filter(|_| opcode == "mad" && !is_linear).map(|it| it.offset).unwrap_or_default();
+        let offset = if is_linear { result.offset } else { result.offset.without_narrow().join(term) };
+        Some(Value { offset: if bytes < 8 || narrows { offset.narrowed() } else { offset }, ..result })
     }
 
     fn named(&mut self, step: &Step<'m>, name: &str) -> Option<Value> {

@@ -205,13 +205,15 @@ impl State {
             // SAFETY: inside the parameter.
             if fits { unsafe { pointers[word.parameter].add(word.offset).cast::<u64>().read_unaligned() } } else { 0 }
         };
+        // SAFETY: a class names only parameters of this size.
+        let integer = |parameter: usize| unsafe { pointers[parameter].cast::<i32>().read_unaligned() };
         let is_given = |address| {
             let mut parameters = clone.kernel.parameters.iter().zip(&pointers);
             // SAFETY: the parameter has that size.
             parameters.any(|(&(_, bytes), at)| bytes == 8 && unsafe { at.cast::<u64>().read_unaligned() } == address)
         };
         let bounds = clone.kernel.classes.iter().flat_map(|class| {
-            let [(low, high), (from, to)] = self.ranges.bounds(class, value, is_given);
+            let [(low, high), (from, to)] = self.ranges.bounds(class, (value, integer), is_given);
             if measured.is_some() { [high.max(low), low, from, to] } else { [low, high, from, to] }
         });
         let head = [slot, self.launches.into(), measured.as_ref().map_or(0, |it| it.address), launch_context];

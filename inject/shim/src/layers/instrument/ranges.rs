@@ -2,7 +2,7 @@
 
 use super::regions::Regions;
 use cuvet_ptx::rewrite::layout::{launch, table};
-use cuvet_ptx::rewrite::{Class, Word};
+use cuvet_ptx::rewrite::{Class, Offset, Word};
 use cuvet_traces::PoolChange;
 use cuvet_traces::interval_map::{Interval, IntervalMap};
 
@@ -167,9 +167,14 @@ impl Ranges {
         head.into_iter().chain(self.valid.intervals().take(count).flat_map(|(start, end)| [start, end])).collect()
     }
 
-    /// The range that needs no further check, and the one that the class's accesses must stay inside. `is_given` says
-    /// whether an address is one of the launch's parameters.
-    pub fn bounds(&self, class: &Class, value: impl Fn(&Word) -> u64, is_given: impl Fn(u64) -> bool) -> [Interval; 2] {
+    /// The range that needs no further check, and the one that the class's accesses must stay inside. `integer` gives a
+    /// 32-bit parameter, and `is_given` says whether an address is one of the launch's parameters.
+    pub fn bounds(
+        &self,
+        class: &Class,
+        (value, integer): (impl Fn(&Word) -> u64, impl Fn(usize) -> i32),
+        is_given: impl Fn(u64) -> bool,
+    ) -> [Interval; 2] {
         let around = |address| self.valid.at_or_below(address).map(place).filter(|range| address <= range.1);
         let pointers: Vec<_> = class.words.iter().filter_map(|word| Some((word, around(value(word))?))).collect();
         let likely = pointers.iter().find(|(word, _)| word.is_term).map(|(_, range)| *range).or_else(|| {
@@ -185,12 +190,17 @@ impl Ranges {
         let may_leave = base.is_some_and(|(word, (start, end))| {
             // `a[n]` just past the end is off by one, unless `n` may be meant as the way to what lies there. That is
             // not so for a launch that has its own pointer to it, or for whichever region a pool has put there.
-            let is_length = |target| {
+            let is_length = |target, has_index: bool| {
                 let is_region = || self.regions.reach_of(value(word)).is_some();
-                target == end && !class.offset.has_index && (is_given(end) || is_region())
+                target == end && !has_index && (is_given(end) || is_region())
             };
-            let leads_out = |target| !(start..end).contains(&target) && !is_length(target);
-            class.offset.is_loaded || class.targets(word, &value).any(leads_out)
+            let Offset { is_loaded, has_index, narrow, .. } = class.offset;
+            let leads_out = |target| !(start..end).contains(&target) && !is_length(target, has_index || narrow != 0);
+            // Replay can tell a 32-bit distance by its value alone, but for one that is also the length.
+            let leads_on = |target| target == end && !is_length(target, has_index);
+            is_loaded
+                || class.targets(word, &value).any(leads_out)
+                || class.narrow_targets(value(word), integer).any(leads_on)
         });
         let mark = if may_leave { launch::MAY_LEAVE } else { 0 };
         let (start, end) = likely.unwrap_or_default();

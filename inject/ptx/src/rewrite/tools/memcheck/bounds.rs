@@ -5,7 +5,7 @@ use crate::rewrite::body::{Body, variable_bytes};
 use crate::rewrite::copy::dynamic_or_bytes;
 use crate::rewrite::layout::{frame, launch};
 use crate::rewrite::probe::AccessPoint;
-use crate::rewrite::provenance::{Provenance, Root, Value};
+use crate::rewrite::provenance::{Offset, Provenance, Root, Value};
 use crate::rewrite::tools::fault::field;
 use crate::rewrite::{Class, Word};
 use crate::syntax::Variable;
@@ -80,7 +80,8 @@ impl<'m> Origins<'m> {
         }
         let words = words(provenance, value, variables.is_empty());
         if value.foreign.is_none() && words.iter().any(|word| word.is_term) {
-            let is_same = |class: &Class| class.words == words && class.offset.is_loaded == value.offset.is_loaded;
+            let reach = |offset: Offset| (offset.is_loaded, offset.narrow);
+            let is_same = |class: &Class| class.words == words && reach(class.offset) == reach(value.offset);
             let index = self.classes.iter().position(is_same).unwrap_or(self.classes.len());
             if index == self.classes.len() && index < MOST_CLASSES {
                 self.classes.push(Class { words, granule: 1, offset: value.offset });
