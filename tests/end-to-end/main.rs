@@ -37,6 +37,7 @@ mod ranks;
 mod redzone;
 mod residency;
 mod samples;
+mod shadow_checks;
 mod signals;
 mod signatures;
 mod stacks;

@@ -156,7 +156,11 @@ fn a_32_bit_distance_may_also_be_the_length() {
         (widened("add.s32 %j, %d, %i;"), "given", false),
         (widened("mov.b32 %j, %d;"), "hidden", false),
         (widened("mad.lo.s32 %j, %i, %i, %d;"), "hidden", false),
-        ("cvt.s64.s32 %x, %d; cvt.u64.u32 %y, %i; add.s64 %x, %x, %y; shl.b64 %x, %x, 2; add.s64 %x, %p, %x;".into(), "given", false),
+        (
+            "cvt.s64.s32 %x, %d; cvt.u64.u32 %y, %i; add.s64 %x, %x, %y; shl.b64 %x, %x, 2; add.s64 %x, %p, %x;".into(),
+            "given",
+            false,
+        ),
         // Off by one: `p[n]` beside a pointer to what follows, `p[n - i]`, `p[min(i, n)]`, and `i <= n`.
         (widened("mov.b32 %j, %d;"), "given", true),
         (widened("sub.s32 %j, %d, %i;"), "hidden", true),

@@ -271,6 +271,8 @@ PROGRAMS = {
     "memcheck/routes": in_c("routes.c", r"ROUTE\((?!name\))(\w+)\)", MEMCHECK),
     "memcheck/nvcc": with_ptx("kernel_faults.cu"),
     "tools": in_c("launches.c", TABLE_ROW, MEMCHECK),
+    "racecheck": in_c("shared_races.c", TABLE_ROW, MEMCHECK),
+    "initcheck": in_c("unwritten.c", TABLE_ROW, MEMCHECK),
     "redzone/driver": in_c("guarded.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
     "guard/driver": in_c("guard_pages.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
     "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!name\)|importer|full)(\w+)\)", DRIVER),
@@ -316,6 +318,9 @@ def marked_fault(scenario: str) -> Case:
             return Case("memcheck/nvcc", scenario, procedure=inside.finds((source, number)))
     return Case("memcheck/nvcc", scenario, procedure=inside.leaves_alone)
 
+
+_TRITON_LINES = (SOURCES / "triton_cases.py").read_text().splitlines()
+TRITON_STORE = ("triton_cases.py", 1 + _TRITON_LINES.index("    tl.store(values + offsets, 7.0, mask=offsets < count)"))
 
 CASES = [
     *(
@@ -393,8 +398,9 @@ CASES = [
     Case("cupy", "over-budget", OVER_BUDGET),
     #
     Case("triton", "clean", None, [describes_every_launch]),
-    Case("triton", "overrun", env=UNCACHED, label="memcheck", procedure=inside.finds()),
+    Case("triton", "overrun", env=UNCACHED, label="memcheck", procedure=inside.finds(TRITON_STORE)),
     Case("triton", "matmul", label="memcheck-matmul", procedure=inside.checks_every_launch),
+    Case("triton", "matmul", label="all-checks", procedure=inside.passes_all_checks),
     Case("triton", "overrun", label="tool-count", procedure=inside.counts_the_stores("store_below", 1024)),
     Case("triton", "readback", READBACK),
     Case("triton", "out-of-bounds", ILLEGAL),
@@ -444,6 +450,9 @@ CASES = [
         Case("tools", "graph", label=name.replace("_", "-"), procedure=tools.example(name))
         for name in tools.EXAMPLE_CHECKS
     ),
+    *each_scenario("racecheck", inside.finds_with("racecheck", "shared-race", {7, 8})),
+    *each_scenario("initcheck", inside.finds_with("initcheck", "uninitialized", {7})),
+    Case("memcheck/nvcc", "many-blocks", label="all-checks", procedure=inside.passes_all_checks),
     *each_scenario("redzone/driver", inside.redzone_finds),
     Case("redzone/cubin", "overrun-store", procedure=inside.redzone_finds_without_ptx),
     *each_scenario("guard/driver", inside.guard_finds("probe")),

@@ -9,6 +9,7 @@ from cuvet_cli import Json
 from trial import Procedure, Trial
 
 MEMCHECK = ["--instrument", "memcheck"]
+ALL_CHECKS = ["--instrument", "memcheck,racecheck,initcheck"]
 GUARD = ["--guard"]
 MOST_OVER_PLAIN = 1.3
 
@@ -73,6 +74,31 @@ def finds_or_lists(place: tuple[str, int]) -> Procedure:
             return finds(place)(trial)
         _all_checked(_correct(trial, MEMCHECK))
         return f"no finding, and listed as not checked: {listed[0]}"
+
+    return procedure
+
+
+def passes_all_checks(trial: Trial) -> str:
+    report = _correct(trial, ALL_CHECKS)
+    _all_checked(report)
+    unwritten = [it["message"] for it in report["findings"] if it["rule"] == "uninitialized"]
+    require(not unwritten, f"a false alarm: {unwritten}")
+    unshadowed = [it["why"] for it in report["not_checked"] if "no shadow" in it["why"]]
+    require(not unshadowed, f"not checked: {unshadowed}")
+    return f"no finding, {report['instrumentation']['launches_checked']} checked"
+
+
+def finds_with(tool: str, rule: str, lines: set[int]) -> Procedure:
+    """No check finds fault with the correct twin, and the tool names these lines of the faulty one."""
+
+    def procedure(trial: Trial) -> str:
+        passes_all_checks(trial)
+        found = _faulty(trial, ["--instrument", tool])["findings"]
+        require([it["rule"] for it in found] == [rule], f"expected one {rule}, not {[it['message'] for it in found]}")
+        locations = [it["location"] for it in [found[0], *found[0]["related"]] if it["location"]]
+        named = {it["line"] for it in locations if it["file"] == "kernel.cu"}
+        require(named == lines, f"the finding names the lines {named}, not {lines}")
+        return str(found[0]["message"])
 
     return procedure
 

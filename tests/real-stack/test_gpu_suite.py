@@ -86,8 +86,9 @@ def test_the_cases_inside_kernels_pass_on_the_simulated_driver(tmp_path: Path) -
     names = ["planted/tool-*", "planted/shared-store", "planted/freed-argument", "routes/from_file"]
     patterns = [*(f"memcheck/{name}" for name in names), "redzone/driver/freed_on_stream"]
     patterns += ["host/races/read-early", "host/correct/own-handlers", "guard/driver/plain", "guard/unseen/peer"]
+    patterns += ["racecheck/reduction", "initcheck/recycled"]
     printed = output(suite(tmp_path, "--driver", "sim", *patterns))
-    assert "10 passed, 0 failed, 0 missing" in printed
+    assert "12 passed, 0 failed, 0 missing" in printed
 
 
 def test_the_cases_of_tools_pass_on_the_simulated_driver(tmp_path: Path) -> None:

@@ -109,6 +109,13 @@ def test_ptxas_takes_the_corpus_with_all_tools(corpus: list[Path], tmp_path: Pat
         assert all(pool.map(lambda ptx: assemble(ptx, f"memcheck,count,trace,{EXAMPLE}", tmp_path), largest_first))
 
 
+def test_ptxas_takes_the_corpus_with_racecheck_and_initcheck(corpus: list[Path], tmp_path: Path) -> None:
+    """CUB and Thrust, and the other architecture, would take long and add no kind of instruction."""
+    chosen = [ptx for ptx in corpus if "sm_90" in ptx.name and not re.search("templates|lineinfo|nvrtc", ptx.name)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        assert all(pool.map(lambda ptx: assemble(ptx, "racecheck,initcheck", tmp_path), chosen))
+
+
 @pytest.mark.parametrize("tools", ["memcheck", "memcheck,trace"])
 def test_a_product_is_still_fused_across_a_probe(tmp_path: Path, tools: str) -> None:
     source, ptx, rewritten = tmp_path / "fused.cu", tmp_path / "fused.ptx", tmp_path / "rewritten.ptx"
@@ -151,7 +158,10 @@ def test_frameworks_are_unchanged_and_counted_exactly(tmp_path: Path, program: s
         command = [sys.executable, PROGRAMS / "tinygrad_train.py", tmp_path / "arrays.npz", *options]
 
     plain, _ = simulate(tmp_path, command, [], CUVET_SIM_COUNTS=str(tmp_path / "counts"))
-    printed, report = simulate(tmp_path, command, ["--instrument=memcheck,count,trace"])
+    printed, report = simulate(tmp_path, command, ["--instrument=memcheck,racecheck,initcheck,count,trace"])
+    # Only alone does memcheck test whole runs of accesses.
+    alone, its_report = simulate(tmp_path, command, ["--instrument=memcheck"])
+    assert (alone, its_report["findings"]) == (plain, [])
     assert json.loads(printed)
     assert printed == plain
     assert report["findings"] == []

@@ -59,7 +59,7 @@ def test_a_call_at_every_instruction_keeps_calls_whole_and_leaves_room_for_the_l
     named = {ptx.name: ptx for ptx in corpus}
     assert assemble(named["nvcc-language-debug.sm_90.ptx"], str(COUNTING), tmp_path)
     kernels = assemble(named["nvcc-language-plain.sm_90.ptx"], str(COUNTING), tmp_path)
-    assert statistics.median(registers for name, (registers, _) in kernels.items() if name.endswith(TWIN)) <= 56
+    assert statistics.median(registers for name, registers in kernels.items() if name.endswith(TWIN)) <= 56
 
 
 def test_the_manual_shows_an_example_as_it_is() -> None:

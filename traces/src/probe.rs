@@ -71,6 +71,20 @@ pub enum Probe<'a> {
     },
     /// The kernel's [`Probe::Counts`] and sites are of machine code, of which warps ran this many more instructions.
     Sass { kernel: u32, warp_instructions: u64 },
+    /// The checks that are on besides those of [`Probe::Tools`], which it follows.
+    Checks { racecheck: bool, initcheck: bool },
+    /// The other access of the [`FaultKind::Race`] at `site`, which it precedes. Its thread is of the same block.
+    Conflict {
+        kernel: u32,
+        site: u32,
+        function: &'a str,
+        file: Option<&'a str>,
+        line: Option<u32>,
+        thread: [u32; 3],
+        reads: bool,
+        writes: bool,
+        in_same_warp: bool,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -114,6 +128,10 @@ pub enum FaultKind {
     Unseen,
     /// As `Neighbour`, by a 64-bit offset that may be the distance from one allocation to the other.
     Displaced,
+    /// In no order with another thread's access of the same shared memory: see [`Probe::Conflict`].
+    Race,
+    /// A read of bytes that nothing has written. [`Fault::bounds`] holds the first of them.
+    Unwritten,
     #[serde(other)]
     Unknown,
 }

@@ -66,7 +66,7 @@ pub fn report(totals: Totals, probes: &Figures, peaks: Peaks, options: &Options,
     let limits = not_checked::limits(&totals, options);
     let instrumentation = probes.report(totals.kernels);
     let gaps = (range_budget::ignored(&totals, options).into_iter().map(|why| (Evidence::Loops, why)))
-        .chain(instrumentation.iter().flat_map(|it| probes.blind_spots(it)).map(|why| (Evidence::KernelAccesses, why)))
+        .chain(instrumentation.iter().flat_map(|it| probes.blind_spots(it)))
         .chain(not_checked::redzones(&totals).map(|why| (Evidence::Redzones, why)));
     not_checked.extend(gaps.flat_map(|(evidence, why)| not_checked::entries(evidence, why, options)));
     let (mut unjudged, failures) = (Vec::new(), words::failures(&totals.exits));

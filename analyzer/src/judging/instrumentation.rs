@@ -1,5 +1,6 @@
 //! Sums up what `--instrument` covered and measured.
 
+use super::Evidence;
 use crate::report::{Coalescing, Counter, Instrumentation, KernelReport, RecordPlace, Uninstrumented};
 use crate::words;
 use cuvet_replay::{KernelFigures, Line, ProbedKernel, Process, Tools};
@@ -21,6 +22,7 @@ pub struct Figures {
     /// Instrumented launches whose figures may be partial.
     pub unfinished: u64,
     pub has_faulted: bool,
+    pub has_doubtful_reads: bool,
     pub counters_overlap: bool,
 }
 
@@ -32,6 +34,8 @@ impl Figures {
     pub fn absorb(&mut self, other: Self) {
         let either = |a: Tools, b: Tools| Tools {
             memcheck: a.memcheck | b.memcheck,
+            racecheck: a.racecheck | b.racecheck,
+            initcheck: a.initcheck | b.initcheck,
             count: a.count | b.count,
             trace: a.trace | b.trace,
             user: a.user | b.user,
@@ -48,6 +52,7 @@ impl Figures {
         self.unwaited += other.unwaited;
         self.unfinished += other.unfinished;
         self.has_faulted |= other.has_faulted;
+        self.has_doubtful_reads |= other.has_doubtful_reads;
         self.counters_overlap |= other.counters_overlap;
     }
 
@@ -58,8 +63,14 @@ impl Figures {
     /// `kernels` counts the executions in all traces, those recorded without probes too.
     pub fn report(&self, kernels: u64) -> Option<Instrumentation> {
         let tools = self.tools?;
-        let names =
-            [(tools.memcheck, "memcheck"), (tools.count, "count"), (tools.trace, "trace"), (tools.user, "user")];
+        let names = [
+            (tools.memcheck, "memcheck"),
+            (tools.racecheck, "racecheck"),
+            (tools.initcheck, "initcheck"),
+            (tools.count, "count"),
+            (tools.trace, "trace"),
+            (tools.user, "user"),
+        ];
         let reason = |(why, (launches, names)): (&String, &(u64, BTreeSet<String>))| Uninstrumented {
             why: why.clone(),
             launches: *launches,
@@ -89,8 +100,19 @@ impl Figures {
         })
     }
 
-    /// What memcheck did not see, as reasons for `not_checked`.
-    pub fn blind_spots(&self, report: &Instrumentation) -> Vec<String> {
+    /// What each check that was on did not see, as reasons for `not_checked`.
+    pub fn blind_spots(&self, report: &Instrumentation) -> Vec<(Evidence, String)> {
+        let Tools { memcheck, racecheck, initcheck, .. } = self.tools.unwrap_or_default();
+        let checks = [
+            (memcheck, Evidence::KernelAccesses),
+            (racecheck, Evidence::SharedAccesses),
+            (initcheck, Evidence::KernelReads),
+        ];
+        let of = |evidence| self.unseen(report, evidence).into_iter().map(move |why| (evidence, why));
+        checks.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, evidence)| of(evidence)).collect()
+    }
+
+    fn unseen(&self, report: &Instrumentation, evidence: Evidence) -> Vec<String> {
         let quoted =
             |names: &[String]| words::list(names.iter().map(|name| format!("`{}`", words::shortened(name.clone()))), 3);
         let mut spots = Vec::new();
@@ -106,13 +128,18 @@ impl Figures {
                 .for_each(|spot| kernels_by_spot.entry(spot).or_default().push(kernel.name.clone()));
         }
         spots.extend(kernels_by_spot.iter().map(|(spot, names)| format!("in {}: {spot}", quoted(names))));
-        if !self.unjudged.is_empty() {
+        if evidence == Evidence::KernelAccesses && !self.unjudged.is_empty() {
             let accesses = words::count(self.unjudged.values().copied().fold(0, u64::saturating_add), "access");
             let places = words::list(self.unjudged.keys().cloned(), 3);
             spots.push(format!(
                 "{accesses} in {places}: the memory is not in the trace, as the device heap is not, or is another \
                  allocation that the pointer may be meant to reach"
             ));
+        }
+        if evidence == Evidence::KernelReads && self.has_doubtful_reads {
+            spots.push(
+                "an autotuner's reads, or reads of memory that the host, a peer or a device may write".to_owned(),
+            );
         }
         if self.dropped[0] > 0 {
             spots.push(format!(
@@ -124,7 +151,6 @@ impl Figures {
             let cause = if self.has_faulted { "the device faulted" } else { "the program ended without waiting" };
             spots.push(format!("the rest of {}: {cause}", words::count(self.unwaited, "instrumented launch")));
         }
-        spots.retain(|_| self.tools.is_some_and(|tools| tools.memcheck));
         spots
     }
 
@@ -135,6 +161,7 @@ impl Figures {
         let unwaited = probes.unwaited(&process.streams);
         let mut own = Figures { tools: Some(tools), dropped: probes.dropped, unwaited, ..Figures::default() };
         (own.has_faulted, own.counters_overlap) = (probes.has_faulted, probes.counters_overlap);
+        own.has_doubtful_reads = probes.has_doubtful_reads;
         let launches: u64 = probes.kernels.values().map(|it| it.figures.launches).sum();
         // Only a wait reads what `count` has counted, unless the counts came with the trace.
         let is_sass = probes.kernels.values().any(|it| it.figures.warp_instructions.is_some());

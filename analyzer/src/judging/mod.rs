@@ -2,6 +2,7 @@
 
 pub mod findings;
 pub mod holders;
+pub mod in_kernel;
 pub mod instrumentation;
 pub mod job;
 mod judge;

@@ -39,6 +39,9 @@ pub enum Evidence {
     /// What `--instrument memcheck` and `--redzone` see.
     KernelAccesses,
     Redzones,
+    /// What `--instrument racecheck` and `initcheck` see.
+    SharedAccesses,
+    KernelReads,
     /// What `--check-host` sees.
     HostAccesses,
     /// Which bytes a kernel reads and writes through them.

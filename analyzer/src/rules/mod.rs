@@ -37,6 +37,7 @@ cfg_if! {
         mod misaligned;
         mod stream_race;
         mod host_race;
+        mod shared_race;
         mod collective_mismatch;
         mod hang;
         mod capture_escape;

@@ -155,7 +155,12 @@ fn mutated_text() {
 fn mutated_kernels_are_rewritten_or_refused() {
     fn rewrites(bytes: &[u8]) -> bool {
         let source = &*String::from_utf8_lossy(bytes);
-        let tools = Tools { memcheck: true, count: true, trace: true, user: UserTool::new(source).ok() };
+        let tools = Tools::from_list(if bytes.len().is_multiple_of(2) {
+            "memcheck"
+        } else {
+            "memcheck,racecheck,initcheck,count,trace"
+        });
+        let tools = Tools { user: UserTool::new(source).ok(), ..tools.unwrap().0 };
         describe(source, "k");
         instrument(source, &tools, &|_| true).is_ok_and(|rewritten| !rewritten.kernels.is_empty())
     }

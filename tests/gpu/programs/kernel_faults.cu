@@ -55,6 +55,17 @@ __global__ void through_heap(int *values) {
     free(const_cast<int *>(own));
 }
 
+__global__ void sum_blocks(int *values) {
+    __shared__ int sums[THREADS];
+    sums[threadIdx.x] = blockIdx.x % 7 + threadIdx.x;
+    for (int half = THREADS / 2; half > 0; half /= 2) {
+        if (half < 32) __syncwarp();
+        else __syncthreads();
+        if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
+    }
+    if (threadIdx.x == 0) atomicAdd(values + blockIdx.x % COUNT, sums[0]);
+}
+
 struct Step {
     __device__ virtual void apply(int *value) const = 0;
 };
@@ -138,6 +149,13 @@ static void virtual_calls() {
     finish(values);
 }
 
+// More blocks than a GPU runs at once, so that they take over each other's shadows.
+static void many_blocks() {
+    int *values = counting();
+    sum_blocks<<<1 << 14, THREADS>>>(values);
+    finish(values);
+}
+
 static const Scenario SCENARIOS[] = {
     {"overrun-store", overrun_store},
     {"overrun-load", overrun_load},
@@ -148,6 +166,7 @@ static const Scenario SCENARIOS[] = {
     {"grid-sync", grid_sync},
     {"device-heap", device_heap},
     {"virtual-calls", virtual_calls},
+    {"many-blocks", many_blocks},
 };
 
 int main(int argc, char **argv) {

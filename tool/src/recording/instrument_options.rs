@@ -9,7 +9,7 @@ use std::process::Command;
 
 #[derive(clap::Args, Clone, Default)]
 pub struct InstrumentOptions {
-    /// Look inside kernels that have PTX: any of memcheck, count, trace and the .ptx file of your own tool
+    /// Look inside kernels that have PTX: any of memcheck, racecheck, initcheck, count, trace and the .ptx file of your own tool
     #[arg(long, value_name = "LIST")]
     instrument: Vec<String>,
     /// Instrument only the kernels in whose name, mangled or not, this is found

@@ -1,4 +1,4 @@
-//! Finds the launch of each fault that memcheck has logged.
+//! Finds the launch of each fault that a check has logged.
 
 use super::{Launched, Probes};
 use crate::streams::Streams;
@@ -16,7 +16,23 @@ pub struct EarlyFault {
     pub fault: serde_json::Value,
 }
 
+/// The other access of a race in shared memory.
+pub struct Conflict {
+    /// Mangled.
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub thread: [u32; 3],
+    pub reads: bool,
+    pub writes: bool,
+    pub in_same_warp: bool,
+}
+
 impl Probes {
+    pub fn conflict_of(&self, race: &Fault) -> Option<&Conflict> {
+        self.conflicts.get(&(race.kernel, race.site))
+    }
+
     /// What a wait has read stands at its start, and so can come before another thread's launch that caused it. It is
     /// then kept until that is due.
     pub(crate) fn launch_of(&mut self, fault: &Fault, streams: &Streams) -> Option<Rc<Launched>> {

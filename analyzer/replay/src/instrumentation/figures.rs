@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Clone, Copy, Default)]
 pub struct Tools {
     pub memcheck: bool,
+    pub racecheck: bool,
+    pub initcheck: bool,
     pub count: bool,
     pub trace: bool,
     pub user: bool,

@@ -78,8 +78,12 @@ pub struct Probes {
     due: Vec<EarlyFault>,
     /// How many more there were like a fault that has not been shown yet; `None` once it has.
     held_counts: FxHashMap<FaultKey, Option<u64>>,
+    /// By the kernel and site of their race.
+    conflicts: FxHashMap<(u32, u32), Conflict>,
     pub dropped: [u64; 3],
     pub has_faulted: bool,
+    /// Whether initcheck caught a read of memory that something unseen may have written.
+    pub has_doubtful_reads: bool,
     /// How many launches have said that they ended.
     pub ended: u64,
     pub counters_overlap: bool,
@@ -144,7 +148,17 @@ impl Probes {
     /// Gives whether the fact is of a known kind.
     pub(crate) fn record(&mut self, thread: u32, probe: &Probe) -> bool {
         match *probe {
-            Probe::Tools { memcheck, count, trace, user } => self.tools = Some(Tools { memcheck, count, trace, user }),
+            Probe::Tools { memcheck, count, trace, user } => {
+                self.tools = Some(Tools { memcheck, count, trace, user, ..Tools::default() });
+            }
+            Probe::Checks { racecheck, initcheck } => {
+                self.tools = self.tools.map(|it| Tools { racecheck, initcheck, ..it })
+            }
+            Probe::Conflict { kernel, site, function, file, line, thread, reads, writes, in_same_warp } => {
+                let (function, file) = (function.to_owned(), file.map(str::to_owned));
+                self.conflicts
+                    .insert((kernel, site), Conflict { function, file, line, thread, reads, writes, in_same_warp });
+            }
             Probe::Kernel { kernel, name, ref blind_spots } => {
                 let kernel = self.kernels.entry(kernel).or_default();
                 kernel.name = name.to_owned();

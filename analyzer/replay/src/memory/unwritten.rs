@@ -33,7 +33,7 @@ pub(crate) struct Unwritten {
     /// The latest call after which another process or a network card may write to the driver's blocks of that time.
     pub exposed_at: Option<u64>,
     /// The process has a way to write to any memory at any time.
-    is_off: bool,
+    pub is_off: bool,
 }
 
 impl Unwritten {

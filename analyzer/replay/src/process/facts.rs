@@ -3,11 +3,12 @@
 use super::{KernelLimits, Observer, Prelude, Process, Replay};
 use crate::instrumentation::Launched;
 use crate::memory::{Pool, pool_at};
+use crate::stacks::Mark;
 use crate::stacks::Site;
 use crate::stacks::range_names::is_numbered;
 use crate::totals::{Exit, Unseen};
 use cuvet_traces::library::Library;
-use cuvet_traces::{Aspect, Ending, Fact, Fault, Origin, PoolChange, Probe, SourceLine};
+use cuvet_traces::{Aspect, Ending, Fact, Fault, FaultKind, Origin, PoolChange, Probe, SourceLine};
 use serde::Deserialize;
 
 impl Replay {
@@ -285,6 +286,13 @@ impl Process {
     }
 
     fn show_fault(&mut self, launched: Option<&Launched>, fault: &Fault, observer: &mut dyn Observer) {
+        if fault.kind == FaultKind::Unwritten
+            && !fault.in_shared
+            && (self.has_other_writers(fault.address) || launched.is_some_and(|it| it.site.has(Mark::Autotuner)))
+        {
+            self.probes.has_doubtful_reads = true;
+            return;
+        }
         let key = (fault.kernel, fault.site, fault.kind);
         observer.bad_access(self, launched, fault);
         if let Some(count) = self.probes.release(key) {

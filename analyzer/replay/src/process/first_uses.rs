@@ -53,17 +53,29 @@ impl Process {
         self.unwritten.forget(block.interval());
         let is_tensor = block.kind == Kind::Tensor;
         let Some(behind) = (if is_tensor { self.memory.live_at(block.start) } else { Some(block) }) else { return };
-        let exposed_at = self.unwritten.exposed_at;
-        let is_private = match behind.kind {
-            Kind::Device | Kind::StreamOrdered | Kind::Graph => exposed_at.is_none_or(|it| it < behind.made.number),
-            // Its physical memory can be exported before it is mapped, or be another process's.
-            Kind::Mapping => exposed_at.is_none() && self.memory.stake_of(behind).is_some(),
-            _ => false,
-        };
-        let is_followed = is_private && !behind.on_host && block.made.inside.is_none();
+        let is_followed = self.is_private(behind) && block.made.inside.is_none();
         if is_followed && !self.unwritten.is_within_reach(is_tensor, &self.streams) {
             self.unwritten.add(block.clone());
         }
+    }
+
+    /// Whether only this process's own work on the device can write to a block of the driver's.
+    fn is_private(&self, block: &Block) -> bool {
+        let exposed_at = self.unwritten.exposed_at;
+        !block.on_host
+            && match block.kind {
+                Kind::Device | Kind::StreamOrdered | Kind::Graph => exposed_at.is_none_or(|it| it < block.made.number),
+                // Its physical memory can be exported before it is mapped, or be another process's.
+                Kind::Mapping => exposed_at.is_none() && self.memory.stake_of(block).is_some(),
+                _ => false,
+            }
+    }
+
+    /// Whether something that initcheck does not see can have written to the address.
+    pub(super) fn has_other_writers(&self, address: u64) -> bool {
+        let is_private =
+            self.memory.live_at(address).map_or(self.unwritten.exposed_at.is_none(), |it| self.is_private(it));
+        !is_private || self.unwritten.is_off || self.lacks_work
     }
 
     pub(super) fn see_module(&mut self, path: &str) {

@@ -1,6 +1,7 @@
 //! Judges what memcheck caught inside kernels, for `illegal-address` and `misaligned`.
 
 use super::{NULL_PAGE_END, Pointers, RULE};
+use crate::judging::in_kernel::{self, Repeats, distance, nearest};
 use crate::judging::prelude::*;
 use crate::{report::Related, rules::misaligned};
 use cuvet_replay::{Block, Failure, Kind, Launched, Location, Moment, Process, Site, StreamPosition};
@@ -17,8 +18,7 @@ pub struct BadAccesses {
 
 #[derive(Default)]
 struct Seen {
-    /// By kernel, site and kind.
-    counted: FxHashMap<FaultKey, (FindingId, Site)>,
+    repeats: Repeats,
     /// Accesses that may or may not be valid: their place and count.
     unjudged: FxHashMap<FaultKey, (String, u64)>,
     /// Accesses that were made all the same, and the fault that each can explain.
@@ -65,7 +65,7 @@ impl BadAccesses {
                 let allocation = block.filter(|_| fault.line.is_none()).map(|it| it.made.key());
                 let place = (fault.function, fault.file, fault.line, allocation);
                 let id = findings.record(site, 1, (cause, place), || described);
-                seen.counted.insert((fault.kernel, fault.site, fault.kind), (id, site.clone()));
+                seen.repeats.note(process, launched, fault, id);
                 id
             }
         };
@@ -90,8 +90,8 @@ impl BadAccesses {
         let Some(seen) = self.processes.get_mut(&process.number) else { return };
         if let Some((_, total)) = seen.unjudged.get_mut(&key) {
             *total = total.saturating_add(count);
-        } else if let Some((id, site)) = seen.counted.get(&key) {
-            findings.count(*id, site, count.min(u64::MAX >> 24));
+        } else {
+            seen.repeats.count(process, key, count, findings);
         }
     }
 
@@ -156,42 +156,12 @@ fn is_proven(fault: &Fault, block: Option<&Block>) -> bool {
     }
 }
 
-/// The block that the address derives from, or else the closest, as they were when the kernel was launched.
-fn nearest<'p>(process: &'p Process, launched: &Launched, fault: &Fault) -> Option<&'p Block> {
-    if fault.in_shared {
-        return None;
-    }
-    let (address, launch) = (fault.address, launched.site.number);
-    let existed = |block: &&Block| block.made.number < launch;
-    let was_live = |block: &&Block| block.freed.get().is_none_or(|freed| freed.number > launch);
-    // Bounds can span two blocks that lie side by side.
-    let address = fault.bounds.map_or(address, |(start, end)| address.clamp(start, end.saturating_sub(1).max(start)));
-    let is_candidate = |block: &&Block| match (distance(block, address), fault.bounds) {
-        (0, None) => existed(block),
-        (0, _) | (_, None) => existed(block) && was_live(block),
-        _ => false,
-    };
-    let region = process.memory.regions_near(address).filter(is_candidate).min_by_key(|it| distance(it, address));
-    region.or_else(|| process.memory.blocks_near(address).filter(is_candidate).min_by_key(|it| distance(it, address)))
-}
-
-fn distance(block: &Block, address: u64) -> u64 {
-    block.start.saturating_sub(address).max(address.saturating_sub(block.end() - 1))
-}
-
 fn is_use_after_free(launched: &Launched, fault: &Fault, block: &Block) -> bool {
     fault.kind != FaultKind::Misaligned && block.freed.get().is_some_and(|freed| freed.number < launched.site.number)
 }
 
 fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option<&Block>) -> Finding {
-    let Fault { address, bytes, block: [bx, by, bz], thread: [tx, ty, tz], .. } = *fault;
-    let kernel = &process.launchables[launched.kernel];
-    let access = match (fault.reads, fault.writes) {
-        (true, true) => "atomic",
-        (false, true) => "write",
-        _ => "read",
-    };
-    let verb = if access == "atomic" { "updates".to_owned() } else { format!("{access}s") };
+    let Fault { address, bytes, .. } = *fault;
     let range = fault.bounds.or(block.map(|block| (block.start, block.end())));
     let is_allocated =
         |start| process.memory.blocks_near(start).any(|it| it.kind != Kind::Global && distance(it, start) == 0);
@@ -229,11 +199,7 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
         _ if address < NULL_PAGE_END => ("unallocated", "through a null pointer".to_owned()),
         _ => ("unallocated", "memory that is in no allocation".to_owned()),
     };
-    let space = if fault.in_shared { "shared" } else { "global" };
-    let mut notes = vec![format!(
-        "thread ({tx}, {ty}, {tz}) of block ({bx}, {by}, {bz}) was the first: {access} of {} at {space} address {address:#x}",
-        words::count(bytes.into(), "byte")
-    )];
+    let mut notes = vec![in_kernel::first_thread(fault)];
     match block {
         Some(block) => {
             notes.push(words::extent(block, block.bytes));
@@ -247,14 +213,8 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
     notes.extend(
         (fault.kind == FaultKind::Neighbour).then(|| "it landed in other valid memory, and was made".to_owned()),
     );
-    notes.extend(
-        fault.line.is_none().then(|| "compile the kernel with -lineinfo to have its source line named".to_owned()),
-    );
-    let details = json!({
-        "kind": kind, "kernel": words::kernel_name(kernel), "block": fault.block, "thread": fault.thread,
-        "address": format!("{address:#x}"), "bytes": bytes, "access": access, "space": space, "excess_bytes": past,
-        "skipped": fault.skipped, "allocation": block.map(block_details),
-    });
+    let own =
+        json!({"kind": kind, "excess_bytes": past, "skipped": fault.skipped, "allocation": block.map(block_details)});
     let (rule, help) = match kind {
         "misaligned-access" => (
             &misaligned::RULE,
@@ -266,16 +226,11 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
             "check the index against the length, the guard for the last block, and the width of the offset's type",
         ),
     };
+    let (kernel, (_, verb)) =
+        (&process.launchables[launched.kernel], in_kernel::access_words(fault.reads, fault.writes));
     let message = format!("{} {verb} {what}", words::kernel_or_graph(kernel));
-    let mut found = finding(rule, &launched.site, message, notes, help, details);
-    if let Some((file, line)) = fault.file.zip(fault.line) {
-        let mut place = Location::default();
-        (place.file, place.line, place.function) = (Some(file.to_owned()), Some(line), words::demangle(fault.function));
-        found.stack.insert(0, place.clone());
-        place.range = found.location.and_then(|it| it.range);
-        found.location = Some(place);
-        found.related.extend(related("launched", &launched.site));
-    }
+    let details = in_kernel::details(process, launched, fault, own);
+    let found = in_kernel::at_access(finding(rule, &launched.site, message, notes, help, details), launched, fault);
     block.into_iter().fold(found, with_history)
 }
 

@@ -14,7 +14,7 @@ mod redzones;
 use crate::judging::prelude::*;
 use cuvet_replay::{Access, Argument, Block, Breach, Failure, Kind, Launched, Moment, Process, Role};
 use cuvet_replay::{StreamPosition, Suspect, words_of};
-use cuvet_traces::{CudaErrorKind, Fault, Op, Space};
+use cuvet_traces::{CudaErrorKind, Fault, FaultKind, Op, Space};
 use rustc_hash::FxHashMap;
 
 rule! {
@@ -91,6 +91,7 @@ impl Judge for State {
 
     fn bad_access(&mut self, process: &Process, launched: Option<&Launched>, fault: &Fault, findings: &mut Findings) {
         match launched {
+            _ if matches!(fault.kind, FaultKind::Race | FaultKind::Unwritten) => {}
             Some(it) if self.memcheck.judge(process, it, fault, &self.pointers, findings) => {
                 self.canaries.bad_access(process, it.kernel, fault, findings);
             }

@@ -138,7 +138,7 @@ fn names_variable(step: &Step) -> bool {
     step.instruction.operands.iter().any(is_variable)
 }
 
-fn read_registers(body: &Body) -> HashSet<usize> {
+pub fn read_registers(body: &Body) -> HashSet<usize> {
     let of_step = |step: &Step| {
         let sources = step.instruction.operands.iter().skip(usize::from(!destinations(step).is_empty()));
         let register = |name| if let Symbol::Register { id, .. } = step.symbol(name)? { Some(id) } else { None };
@@ -148,7 +148,7 @@ fn read_registers(body: &Body) -> HashSet<usize> {
 }
 
 /// For each step, how many branches lead back over it.
-fn loop_depths(body: &Body) -> impl Iterator<Item = i32> {
+pub fn loop_depths(body: &Body) -> impl Iterator<Item = i32> {
     let mut changes = vec![0; body.steps.len() + 1];
     for last in 0..body.steps.len() {
         if let Some(first) = body.target(last).filter(|&it| it <= last) {

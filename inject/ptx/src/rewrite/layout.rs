@@ -11,9 +11,12 @@ pub mod launch {
     pub const FOOTPRINT: usize = 16;
     /// The address of its [`context`](super::context), with `trace` or the user's tool.
     pub const CONTEXT: usize = 24;
+    /// The address of a pool of [`region`](super::region)s or 0, and four u32s: the bytes and the count of its regions,
+    /// and a region's `SHAPE`.
+    pub const SHADOW: usize = 32;
     /// For each [`Class`](crate::rewrite::Class), two ranges as start and end: addresses that need no further check,
     /// and those that the pointer may rightly reach.
-    pub const BOUNDS: usize = 32;
+    pub const BOUNDS: usize = 56;
     pub const BOUNDS_BYTES: usize = 32;
     /// Set in the start of the second range if the offset may be meant to lead out of it.
     pub const MAY_LEAVE: u64 = 1 << 63;
@@ -80,12 +83,15 @@ pub mod slot {
 }
 
 /// The counters of a memory access: the bytes that it moved, and then one for each kind of [`fault`].
-pub const ACCESS_COUNTERS: u32 = 6;
+pub const ACCESS_COUNTERS: u32 = 9;
 
 /// Device memory of one context.
 pub mod state {
     /// A u32 that the shim raises after it has written the table at the new value's lowest bit.
     pub const VERSION: usize = 0;
+    /// The same for initcheck's two tables of [`watch`](super::watch)es, and their address.
+    pub const WATCH_VERSION: usize = 8;
+    pub const WATCHES: usize = 16;
     /// The [`log`](super::log) headers.
     pub const LOGS: usize = 64;
     /// Two tables of valid memory.
@@ -103,6 +109,51 @@ pub mod table {
     pub const WHOLE: u32 = 1;
     /// The flag for a process whose kernels use memory that no table can list.
     pub const HEAP: u32 = 2;
+}
+
+/// A range of global memory whose writes kernels mark, as four u64s: its start and end; the address that its bitmap's
+/// u32 for address 0 would have; and the first launch whose reads are checked. A table is a u32 count, and from `BYTES`
+/// on, sorted and disjoint entries.
+pub mod watch {
+    pub const BYTES: usize = 32;
+    pub const MOST: usize = super::table::BYTES / BYTES - 1;
+}
+
+/// Global memory that one running block holds, to shadow its shared memory.
+pub mod region {
+    /// Two u32s: 1 while it is held, and how many of the block's threads have not ended.
+    pub const LOCK: usize = 0;
+    pub const RUNNING: usize = 4;
+    /// Two u32s: the number of cells, and the form.
+    pub const SHAPE: usize = 8;
+    /// In the form: the logarithm of the bytes that a cell stands for, and which checks are made.
+    pub const GRANULE_MASK: u32 = 0xff;
+    pub const CHECKS_RACES: u32 = 0x100;
+    pub const CHECKS_WRITES: u32 = 0x200;
+    /// For each warp a u32: the latest epoch in which it may have handed memory over without a barrier of the block.
+    pub const WARPS: usize = 16;
+    /// Racecheck's state of each thread.
+    pub const THREADS: usize = WARPS + 32 * 4;
+    pub const THREAD_BYTES: usize = 16;
+    /// A cell's first byte is 1 once it has been written. The rest is racecheck's.
+    pub const CELLS: usize = THREADS + 1024 * THREAD_BYTES;
+
+    pub fn cell_bytes(has_racecheck: bool) -> u64 {
+        if has_racecheck { 32 } else { 1 }
+    }
+}
+
+/// In place of bounds, the record of a race has the other access, and the block's width and height as two u32s.
+pub mod race {
+    /// The thread's number in its block is in the lowest bits, and the [`short_site`] from `SITE_SHIFT` on.
+    pub const THREAD_MASK: u64 = 1023;
+    pub const SITE_SHIFT: u32 = 12;
+    /// Stands for all that do not fit.
+    pub const UNKNOWN_SITE: u32 = 0xffff;
+
+    pub fn short_site(site: u32) -> u32 {
+        (site / super::ACCESS_COUNTERS).min(UNKNOWN_SITE)
+    }
 }
 
 /// The u64s that describe a ring of records. The records lie in host memory, which outlives a faulted context.
@@ -153,6 +204,11 @@ pub mod fault {
     pub const MISALIGNED: u32 = 2;
     pub const UNSEEN: u32 = 3;
     pub const DISPLACED: u32 = 4;
+    pub const RACE: u32 = 5;
+    /// Its record has the first such byte in place of bounds.
+    pub const UNWRITTEN: u32 = 6;
+    /// No fault: racecheck and initcheck had no shadow for the access.
+    pub const UNCHECKED: u32 = 7;
     pub const KIND_MASK: u32 = 0xff;
     pub const SKIPPED: u32 = 0x100;
     pub const SHARED: u32 = 0x200;
@@ -231,6 +287,22 @@ pub(super) fn fill_in(template: &str) -> String {
         ("{DISPLACED}", fault::DISPLACED as usize),
         ("{SKIPPED}", fault::SKIPPED as usize),
         ("{SHARED}", fault::SHARED as usize),
+        ("{RACE}", fault::RACE as usize),
+        ("{UNWRITTEN}", fault::UNWRITTEN as usize),
+        ("{UNCHECKED}", fault::UNCHECKED as usize),
+        ("{WATCH_VERSION}", state::WATCH_VERSION),
+        ("{WATCHES}", state::WATCHES),
+        ("{WATCH_BYTES}", watch::BYTES),
+        ("{MOST_WATCHES}", watch::MOST),
+        ("{THREAD_BYTES}", region::THREAD_BYTES),
+        ("{CHECKS_RACES}", region::CHECKS_RACES as usize),
+        ("{CHECKS_WRITES}", region::CHECKS_WRITES as usize),
+        ("{R_LOCK}", region::LOCK),
+        ("{R_RUNNING}", region::RUNNING),
+        ("{R_SHAPE}", region::SHAPE),
+        ("{R_WARPS}", region::WARPS),
+        ("{R_THREADS}", region::THREADS),
+        ("{R_CELLS}", region::CELLS),
         ("{SPANS}", footprint::span_at(0, 0)),
         ("{SPAN_BYTES}", footprint::span::BYTES),
         ("{FAULT_BYTES}", record::FAULT_BYTES),

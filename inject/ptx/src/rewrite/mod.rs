@@ -41,12 +41,24 @@ const LEAST_VERSION: Version = (6, 2);
 #[derive(Clone, Debug, Default)]
 pub struct Tools {
     pub memcheck: bool,
+    pub racecheck: bool,
+    pub initcheck: bool,
     pub count: bool,
     pub trace: bool,
     pub user: Option<UserTool>,
 }
 
 impl Tools {
+    /// Whether kernels write to [`layout::log::FAULTS`].
+    pub fn log_faults(&self) -> bool {
+        self.memcheck || self.have_shadows()
+    }
+
+    /// Whether blocks take a [`layout::region`].
+    pub fn have_shadows(&self) -> bool {
+        self.racecheck || self.initcheck
+    }
+
     /// Whether kernels write to [`layout::log::RECORDS`].
     pub fn log_records(&self) -> bool {
         self.trace || self.user.is_some()
@@ -58,6 +70,8 @@ impl Tools {
         for name in list.split(',').map(str::trim) {
             match name.to_lowercase().as_str() {
                 "memcheck" => tools.memcheck = true,
+                "racecheck" => tools.racecheck = true,
+                "initcheck" => tools.initcheck = true,
                 "count" => tools.count = true,
                 "trace" => tools.trace = true,
                 file if !file.ends_with(".ptx") => return Err(ToolError::Unknown(name.to_owned())),
@@ -101,6 +115,10 @@ pub struct Kernel {
     pub classes: Vec<Class>,
     /// Whether it reaches no global memory but by those, and the module's variables.
     pub has_only_classes: bool,
+    /// Whether it may write global memory where no probe sees that.
+    pub writes_unseen: bool,
+    /// That of its blocks' [`layout::region`]s, if it can access shared memory.
+    pub shadow_form: Option<u32>,
     pub counters: u32,
     /// What its probes do not see, as phrases for the user.
     pub blind_spots: Vec<String>,
@@ -204,7 +222,7 @@ pub fn instrument<'s>(
     if outline.bodies.iter().any(|body| body.function.name.contains(SUFFIX)) {
         return Err(RewriteError::Repeated);
     }
-    let mut probes = probes(tools);
+    let mut probes = probes(tools, &outline);
     let (mut chosen, mut left_out) = (Vec::new(), Vec::new());
     for (index, body) in outline.bodies.iter().enumerate().filter(|(_, body)| body.function.is_entry) {
         let (name, traits) = (body.function.name, outline.reach(index));
@@ -242,6 +260,7 @@ pub fn instrument<'s>(
         let mut sites = Sites { list: Vec::new(), counters: first_own };
         let mut copier = Copier { module: &outline, probes: &mut probes, sites: &mut sites };
         text += &copier.kernel(body, &traits, open.contains(&index), &mut classes);
+        let (shadow_form, unshadowed) = tools::shadow::form(tools, &traits);
         rewritten.kernels.push(Kernel {
             name: body.function.name.to_owned(),
             parameters: parameters(body).unwrap_or_default(),
@@ -255,8 +274,10 @@ pub fn instrument<'s>(
             has_only_classes: traits.callees.is_empty()
                 && traits.blind_spots.is_empty()
                 && probes.iter().any(|probe| probe.has_only_classes()),
+            writes_unseen: traits.writes_global_unseen,
+            shadow_form,
             counters: sites.counters,
-            blind_spots: traits.blind_spots.into_iter().collect(),
+            blind_spots: traits.blind_spots.into_iter().chain(unshadowed.into_iter().map(str::to_owned)).collect(),
             function_sites: function_sites.clone(),
             own_sites: sites.list,
         });
@@ -266,13 +287,17 @@ pub fn instrument<'s>(
 }
 
 /// Memcheck comes last, since it may skip the access.
-fn probes<'m>(tools: &'m Tools) -> Vec<Box<dyn Probe<'m> + 'm>> {
+fn probes<'m>(tools: &'m Tools, module: &Outline<'m>) -> Vec<Box<dyn Probe<'m> + 'm>> {
     let mut probes = Vec::<Box<dyn Probe>>::new();
     probes.extend(tools.count.then(|| Box::new(tools::count::Count) as _));
     probes.extend(tools.log_records().then(|| Box::new(tools::records::Opening) as _));
     probes.extend(tools.trace.then(|| Box::new(tools::trace::Trace) as _));
     probes.extend(tools.user.as_ref().map(|tool| Box::new(tools::user::Calls::of(tool)) as _));
     let has_counters = tools.user.as_ref().is_some_and(|tool| !tool.counters.is_empty());
+    let shadow = tools::shadow::Shadow { has_racecheck: tools.racecheck };
+    probes.extend(tools.have_shadows().then(|| Box::new(shadow) as _));
+    probes.extend(tools.racecheck.then(|| Box::new(tools::racecheck::Racecheck::new(module)) as _));
+    probes.extend(tools.initcheck.then(|| Box::new(tools::initcheck::Initcheck::new(shadow)) as _));
     probes.extend(tools.log_records().then(|| Box::new(tools::records::Closing { has_counters }) as _));
     let is_alone = probes.is_empty();
     probes.extend(tools.memcheck.then(|| Box::new(tools::memcheck::Memcheck::new(is_alone)) as _));

@@ -1,6 +1,6 @@
 //! What a module holds as a whole: its variables, its source files, and which function can reach what.
 
-use super::access::accesses;
+use super::access::{Space, accesses};
 use super::body::{Body, Globals, Symbol, names, variable_bytes};
 use crate::lexer::{Lexer, TokenKind, integer_value};
 use crate::syntax::{Item, Module, OperandKind, Variable};
@@ -10,6 +10,8 @@ use std::sync::Arc;
 /// Calls that the driver supplies, and that give the program no pointer.
 const HARMLESS_EXTERNALS: [&str; 3] = ["vprintf", "__assertfail", "free"];
 const HEAP_FUNCTIONS: [&str; 2] = ["malloc", "__nv_aligned_device_malloc"];
+/// Instructions that no probe sees, and that write no memory.
+const READERS: [&str; 7] = ["ldmatrix", "wgmma", "tex", "tld4", "txq", "suld", "suq"];
 
 pub struct Outline<'m> {
     pub source: &'m str,
@@ -35,6 +37,12 @@ pub struct Traits<'m> {
     pub shared: BTreeMap<&'m str, &'m Variable<'m>>,
     /// Whether it may use shared memory outside `shared`.
     pub has_other_shared: bool,
+    /// The bytes of its narrowest access that may be of shared memory.
+    pub narrowest_shared: Option<u32>,
+    /// Whether it may do these where no probe sees that.
+    pub calls_unseen: bool,
+    pub writes_shared_unseen: bool,
+    pub writes_global_unseen: bool,
     pub fixes_registers: bool,
     pub may_wait: bool,
     is_open: bool,
@@ -102,6 +110,10 @@ impl<'m> Outline<'m> {
             all.has_other_shared |=
                 self.bodies[kernel].variables.iter().any(|(own, _)| traits.shared.contains_key(own.name));
             all.shared.extend(&traits.shared);
+            all.narrowest_shared = all.narrowest_shared.into_iter().chain(traits.narrowest_shared).min();
+            all.calls_unseen |= traits.calls_unseen;
+            all.writes_shared_unseen |= traits.writes_shared_unseen;
+            all.writes_global_unseen |= traits.writes_global_unseen;
             all.fixes_registers |= traits.fixes_registers;
             all.may_wait |= traits.may_wait;
             all.is_open |= traits.is_open;
@@ -127,8 +139,17 @@ impl<'m> Outline<'m> {
             traits.is_open |= uses("%envreg")
                 || instruction.opcode == "mapa"
                 || instruction.opcode == "cvta" && (has("param") || has("shared::cluster"));
-            if accesses(self.source, step).is_none() {
+            traits.writes_shared_unseen |= instruction.opcode == "mapa";
+            if let Some(seen) = accesses(self.source, step) {
+                let widths = seen.iter().filter(|it| it.space != Space::Global).map(|it| it.bytes);
+                traits.narrowest_shared = widths.chain(traits.narrowest_shared).min();
+            } else {
                 traits.blind_spots.insert(format!("its `{}` instructions", family(instruction)));
+                // A copy names the space of its destination first.
+                let space = instruction.modifiers.iter().find(|it| **it == "global" || it.starts_with("shared"));
+                let writes = !(has("load") || has("prefetch") || READERS.contains(&instruction.opcode));
+                traits.writes_shared_unseen |= writes && space != Some(&"global");
+                traits.writes_global_unseen |= writes && space.is_none_or(|it| *it == "global");
             }
             let Some(callee) = step.callee() else { continue };
             let blind_spot = match callee.kind {
@@ -145,7 +166,8 @@ impl<'m> Outline<'m> {
                 _ => format!("the function `{}`, which it calls", &self.source[callee.span.clone()]),
             };
             traits.blind_spots.insert(blind_spot);
-            (traits.is_open, traits.has_other_shared) = (true, true);
+            (traits.is_open, traits.has_other_shared, traits.calls_unseen) = (true, true, true);
+            (traits.writes_shared_unseen, traits.writes_global_unseen) = (true, true);
         }
         traits
     }

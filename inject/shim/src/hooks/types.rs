@@ -40,6 +40,17 @@ pub struct Geometry {
     pub shared_bytes: u32,
 }
 
+impl Geometry {
+    /// Of a block.
+    pub fn threads(&self) -> u64 {
+        self.block.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+    }
+}
+
 /// `CUlaunchConfig`
 #[repr(C)]
 pub struct Config {

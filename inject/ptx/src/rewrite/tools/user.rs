@@ -26,7 +26,7 @@ const HOOKS: [(&str, &[u64]); 4] = [
 
 #[derive(Debug, thiserror::Error)]
 pub enum ToolError {
-    #[error("there is no tool `{0}`; list memcheck, count, trace, or the .ptx file of your own")]
+    #[error("there is no tool `{0}`; list memcheck, racecheck, initcheck, count, trace, or the .ptx file of your own")]
     Unknown(String),
     #[error("only one tool of your own can run at a time; put their functions in one file")]
     Several,

@@ -7,10 +7,13 @@ use super::running::Running;
 use super::{Sink, State, choices};
 use crate::hooks::driver::{Outcome, own};
 use crate::host::readable;
-use cuvet_ptx::rewrite::layout::{fault, launch::MAY_LEAVE, log, record, slot};
-use cuvet_ptx::rewrite::{Effect, Point, Space};
+use cuvet_ptx::rewrite::layout::{fault, launch::MAY_LEAVE, log, race, record, slot};
+use cuvet_ptx::rewrite::{Effect, Kernel, Point, Space};
 use cuvet_traces::{Fault, FaultKind, Probe, Traffic};
 use std::collections::BTreeMap;
+
+const NO_SHADOW: &str = "the shared memory of some blocks, which got no shadow or passed 65,535 barriers";
+const WRITTEN_LATE: &str = "reads of memory that was written while the kernel may have been waiting for that";
 
 /// How much a collection may ask of the driver.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -37,9 +40,11 @@ impl State {
         for context in self.devices.keys().copied().collect::<Vec<_>>() {
             while let Some(words) = self.devices.get_mut(&context).and_then(|it| it.faults.as_mut()?.next()) {
                 let (address, bytes) = (pair(&words, 0), payload(&words)[2]);
-                let mapped = !own_memory(&self.devices, address)
+                let is_late = self.watches.as_ref().is_some_and(|it| it.was_written_late(pair(&words, 2)));
+                let mapped = payload(&words)[3] & fault::KIND_MASK < fault::RACE
+                    && !own_memory(&self.devices, address)
                     && self.devices[&context].has_unlisted(address, bytes, &self.ranges, depth_in(context));
-                self.devices.get_mut(&context).and_then(|device| device.record_fault(&words, mapped, sink));
+                self.devices.get_mut(&context).and_then(|device| device.record_fault(&words, mapped, is_late, sink));
             }
         }
         for device in self.devices.values_mut() {
@@ -65,11 +70,18 @@ impl Device {
             || self.reads_host_memory && readable(address as usize, bytes as usize)
     }
 
-    fn record_fault(&mut self, words: &[u32], mapped: bool, sink: Sink) -> Option<()> {
+    /// `is_late` says whether something wrote the memory unmarked while the kernel may have been running.
+    fn record_fault(&mut self, words: &[u32], mapped: bool, is_late: bool, sink: Sink) -> Option<()> {
         let Head { kernel, site, launch, block, thread } = head(words);
         let slot = self.slots.get_mut(&kernel)?;
         let (bytes, marks) = (payload(words)[2], payload(words)[3]);
-        slot.faults.push((site, marks & fault::KIND_MASK));
+        let kind = marks & fault::KIND_MASK;
+        if kind == fault::UNCHECKED || kind == fault::UNWRITTEN && is_late && slot.kernel.may_wait {
+            let blind_spots = vec![if kind == fault::UNCHECKED { NO_SHADOW } else { WRITTEN_LATE }];
+            sink(Probe::Kernel { kernel, name: &slot.kernel.name, blind_spots });
+            return None;
+        }
+        slot.faults.push((site, kind));
         self.has_faults = true;
         self.unread.insert(kernel);
         let place = slot.kernel.site(site)?;
@@ -78,6 +90,14 @@ impl Device {
         let (start, end) = (pair(words, 2), pair(words, 3));
         // The offset may be the distance to memory that only the driver knows.
         let is_bounded = end != u64::MAX && !(mapped && start & MAY_LEAVE != 0);
+        let bounds = match kind {
+            fault::RACE => {
+                sink(conflict(&slot.kernel, head(words), start, end));
+                None
+            }
+            fault::UNWRITTEN => Some((start, start + 1)),
+            _ => is_bounded.then_some((start & !MAY_LEAVE, end)),
+        };
         sink(Probe::Fault(Fault {
             kernel,
             site,
@@ -87,13 +107,13 @@ impl Device {
             line,
             block,
             thread,
-            kind: fault_kind(marks & fault::KIND_MASK),
+            kind: fault_kind(kind),
             address: pair(words, 0),
             bytes,
             reads: effect != Effect::Write,
             writes: effect != Effect::Read,
             in_shared: marks & fault::SHARED != 0,
-            bounds: is_bounded.then_some((start & !MAY_LEAVE, end)),
+            bounds,
             skipped: marks & fault::SKIPPED != 0,
             mapped,
         }));
@@ -189,12 +209,38 @@ pub fn pair(words: &[u32], index: usize) -> u64 {
     u64::from(payload(words)[2 * index]) | u64::from(payload(words)[2 * index + 1]) << 32
 }
 
+/// `other` and `shape` are as [`race`] describes them.
+fn conflict(code: &Kernel, Head { kernel, site, thread: [x, y, z], .. }: Head, other: u64, shape: u64) -> Probe<'_> {
+    let (width, height) = ((shape as u32).max(1), ((shape >> 32) as u32).max(1));
+    let (number, short_site) = ((other & race::THREAD_MASK) as u32, (other >> race::SITE_SHIFT) as u32);
+    let mut accesses = code.sites().filter_map(|site| match site.point {
+        Point::Access { effect, .. } if short_site != race::UNKNOWN_SITE => Some((site, effect)),
+        _ => None,
+    });
+    let found = accesses.find(|(site, _)| race::short_site(site.number) == short_site);
+    let (file, line) = found.and_then(|(site, _)| site.place.as_ref()).map(|(file, line)| (&**file, *line)).unzip();
+    let (function, effect) = found.map_or((&*code.name, Effect::Update), |(site, effect)| (&*site.function, effect));
+    Probe::Conflict {
+        kernel,
+        site,
+        function,
+        file,
+        line,
+        thread: [number % width, number / width % height, number / width / height],
+        reads: effect != Effect::Write,
+        writes: effect != Effect::Read,
+        in_same_warp: ((z * height + y) * width + x) / 32 == number / 32,
+    }
+}
+
 fn fault_kind(kind: u32) -> FaultKind {
     match kind {
         fault::OUTSIDE => FaultKind::Outside,
         fault::NEIGHBOUR => FaultKind::Neighbour,
         fault::DISPLACED => FaultKind::Displaced,
         fault::MISALIGNED => FaultKind::Misaligned,
+        fault::RACE => FaultKind::Race,
+        fault::UNWRITTEN => FaultKind::Unwritten,
         _ => FaultKind::Unseen,
     }
 }

@@ -30,8 +30,15 @@ pub struct Device {
     /// Its logs too.
     chunks: Vec<Interval>,
     free: Interval,
+    /// Whether kernels read the table of valid memory.
+    has_table: bool,
     version: u32,
     generation: Option<u64>,
+    /// The address of the tables of watches, and their version.
+    watches: u64,
+    watch_version: u32,
+    /// By the bytes of a region: the address of the largest pool of shadows, and its number of regions.
+    pub pools: FxHashMap<u64, (u64, u64)>,
     pub faults: Option<Ring>,
     pub records: Option<Records>,
     /// A kernel that logged would wait for ever.
@@ -62,8 +69,13 @@ impl Device {
         let reads_host_memory = attribute(ordinal, PAGEABLE_MEMORY_ACCESS).is_ok_and(|it| it != 0);
         let mut device = Self { context, ordinal, reads_host_memory, stream, ..Self::default() };
         device.state = device.allocate(state::BYTES as u64)?;
-        if choices.tools.memcheck {
+        if choices.tools.log_faults() {
             device.faults = Some(device.new_log(log::FAULTS, FAULT_RECORDS, record::FAULT_BYTES)?);
+        }
+        device.has_table = choices.tools.memcheck;
+        if choices.tools.initcheck {
+            device.watches = device.allocate(2 * table::BYTES as u64)?;
+            device.write(device.state + state::WATCHES as u64, &[device.watches])?;
         }
         if choices.tools.log_records() {
             let bytes = if choices.tools.trace { record::WARP_BYTES } else { record::USER_BYTES };
@@ -114,20 +126,33 @@ impl Device {
     }
 
     pub fn update_table(&mut self, ranges: &Ranges) -> Outcome {
-        if self.faults.is_some() && self.generation != Some(ranges.generation()) {
+        if self.has_table && self.generation != Some(ranges.generation()) {
             self.write_table(&ranges.table())?;
             self.generation = Some(ranges.generation());
         }
         Ok(())
     }
 
-    /// Fills the table that no kernel should be reading, and then turns them to it.
     pub fn write_table(&mut self, words: &[u64]) -> Outcome {
-        let version = self.version.wrapping_add(1);
-        self.write(self.state + (state::TABLES + (version as usize & 1) * table::BYTES) as u64, words)?;
-        self.write(self.state + state::VERSION as u64, &[version.into()])?;
-        (self.version, self.generation) = (version, None);
+        self.version = self.turn_to(self.state + state::TABLES as u64, (state::VERSION, self.version), words)?;
+        self.generation = None;
         Ok(())
+    }
+
+    pub fn write_watches(&mut self, words: &[u64]) -> Outcome {
+        self.watch_version = self.turn_to(self.watches, (state::WATCH_VERSION, self.watch_version), words)?;
+        Ok(())
+    }
+
+    /// Fills the one of two tables that no kernel should be reading, and then turns them to it. Gives its version.
+    fn turn_to(&self, tables: u64, (field, version): (usize, u32), words: &[u64]) -> Outcome<u32> {
+        let version = version.wrapping_add(1);
+        self.write(tables + u64::from(version & 1) * table::BYTES as u64, words)?;
+        self.write(self.state + field as u64, &[version.into()]).map(|()| version)
+    }
+
+    pub fn clear(&self, address: u64, bytes: u64) -> Outcome {
+        self.finish(|| own!(cuMemsetD8Async(address, 0u8, bytes, self.stream)))
     }
 
     pub fn write(&self, address: u64, words: &[u64]) -> Outcome {
@@ -153,7 +178,7 @@ impl Device {
             let (mut start, size) = (0u64, (bytes + 2 * MARGIN).max(CHUNK_BYTES));
             own!(cuMemAlloc_v2(&raw mut start, size))?;
             self.chunks.push((start, start + size));
-            self.finish(|| own!(cuMemsetD8Async(start, 0u8, size, self.stream)))?;
+            self.clear(start, size)?;
             self.free = (start + MARGIN, start + size - MARGIN);
         }
         self.free.0 += bytes;

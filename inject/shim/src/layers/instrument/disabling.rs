@@ -7,8 +7,8 @@ use crate::hooks::KernelNode;
 use crate::hooks::driver::own;
 use cuvet_traces::Probe;
 
-/// A table that lists all addresses.
-const EVERYTHING: [u64; 4] = [1, 0, 0, u64::MAX];
+/// A table that lists all addresses. Kernels compare them as signed numbers.
+const EVERYTHING: [u64; 4] = [1, 0, 0, u64::MAX >> 1];
 
 pub fn before_holding_a_stream() {
     with_recorded_state(|state, sink| {
@@ -40,6 +40,7 @@ pub fn from_node(node: u64) {
             [(0, false), (KERNEL_WORD, true)].map(|(at, is_kernel)| (at, state.kernels.original(words[at], is_kernel)));
         let (_, original) = originals.into_iter().find(|&(at, original)| words[at] != original)?;
         let number = state.kernels.handles.get(&original)?.clone.as_ref().ok()?.number;
+        state.watches.iter_mut().for_each(|watches| watches.unknown_work(true, true));
         state.disclaim(number, "its graph nodes that the device may change", sink);
         originals.into_iter().for_each(|(at, original)| words[at] = original);
         let place = words.as_ptr().cast::<KernelNode>();
@@ -57,10 +58,14 @@ impl State {
 
     pub(super) fn list_everything(&mut self) {
         let open = self.devices.values_mut().filter(|device| !self.closing.contains(&device.context));
-        open.for_each(|device| _ = device.write_table(&EVERYTHING));
+        self.watches.iter_mut().for_each(|watches| watches.unknown_work(true, true));
+        for device in open {
+            _ = device.write_table(&EVERYTHING);
+            self.watches.iter_mut().for_each(|watches| watches.upload(device));
+        }
     }
 
-    fn disclaim(&self, kernel: u32, blind_spot: &str, sink: Sink) {
+    pub(super) fn disclaim(&self, kernel: u32, blind_spot: &str, sink: Sink) {
         if let Some(slot) = self.devices.values().find_map(|device| device.slots.get(&kernel)) {
             sink(Probe::Kernel { kernel, name: &slot.kernel.name, blind_spots: vec![blind_spot] });
         }

@@ -6,6 +6,7 @@ use super::footprints::Measured;
 use super::kernels::{Handle, InstrumentedClone, Why, function_of};
 use super::ranges::Departing;
 use super::running::Lane;
+use super::watches::Watches;
 use super::{State, choices, disabling, with_recorded_state, with_state};
 use crate::hooks::driver::{Outcome, in_context, output, own};
 use crate::hooks::{
@@ -83,6 +84,11 @@ pub fn submit(request: &Request, instrumented: impl FnOnce(u64, Arguments) -> u3
                 with_recorded_state(|state, sink| {
                     state.running.submitted(*lane);
                     (code == 0).then(|| sink(Probe::Instrumented { kernel: clone.number, launch: *launch }));
+                    state
+                        .watches
+                        .iter_mut()
+                        .filter(|_| code == 0 && !clone.kernel.writes_unseen)
+                        .for_each(Watches::launched);
                     if let (0, Some(measured), Some(stream)) = (code, measured, request.stream) {
                         state.footprints.launched(measured, stream);
                     }
@@ -113,6 +119,7 @@ pub fn launch_graph(stream: u64, launch: impl FnOnce() -> u32) -> u32 {
         state.collect(Depth::Logs, sink);
         let contexts: Vec<_> = state.devices.keys().copied().collect();
         contexts.into_iter().for_each(|context| state.list_variables(context, 0));
+        state.watches.iter_mut().for_each(|it| it.launching_graph(state.devices.len(), state.running.is_busy()));
         state.update_tables();
         for device in state.devices.values_mut().filter(|device| device.unread.len() < device.slots.len()) {
             device.unread.extend(device.slots.keys());
@@ -148,6 +155,7 @@ impl State {
         for device in self.devices.values_mut().filter(|it| !self.is_disabled && !self.closing.contains(&it.context)) {
             // Only a context that has faulted refuses, and that runs no more kernels.
             _ = device.update_table(&self.ranges);
+            self.watches.iter_mut().for_each(|watches| watches.upload(device));
         }
     }
 
@@ -194,8 +202,18 @@ impl State {
             return Err("cuvet could not start the thread that reads its records".into());
         }
         let launch_context = device.launch_context(request.stream).map_err(no_memory)?;
+        // Without a shadow, the kernel itself says what goes unchecked.
+        let shadow = choices::get().filter(|it| it.tools.have_shadows()).and_then(|choices| {
+            let function = || if is_kernel { function_of(clone.handle) } else { Ok(clone.handle) };
+            in_context(context, || device.shadow(&choices.tools, &clone.kernel, function()?, request.geometry)).ok()
+        });
         device.unread.insert(clone.number);
+        let (marks_all, is_busy) = (!clone.kernel.writes_unseen, self.running.is_busy());
+        self.watches.iter_mut().for_each(|watches| watches.launching(self.launches, context, marks_all, is_busy));
         self.update_tables();
+        if self.watches.as_mut().is_some_and(|watches| std::mem::take(&mut watches.is_short)) {
+            self.disclaim(clone.number, "reads of some allocations, for which initcheck had no room", sink);
+        }
         let lane = Lane::new(context, stream);
         self.running.submitting(lane, Some(clone.number));
 
@@ -217,7 +235,7 @@ impl State {
             if measured.is_some() { [high.max(low), low, from, to] } else { [low, high, from, to] }
         });
         let head = [slot, self.launches.into(), measured.as_ref().map_or(0, |it| it.address), launch_context];
-        let own = Vec::from_iter(head.into_iter().chain(bounds));
+        let own = Vec::from_iter(head.into_iter().chain(shadow.unwrap_or_default()).chain(bounds));
         pointers.push(own.as_ptr().cast());
         Ok(Prepared { clone, lane, launch: self.launches, measured, pointers, _own_parameter: own })
     }
@@ -279,8 +297,7 @@ unsafe fn parameters(request: &Request, kernel: &Kernel) -> Option<Vec<*const u8
 /// if they no longer ran all at once.
 fn fits(request: &Request, clone: &InstrumentedClone, is_kernel: bool, device: i32) -> Outcome<bool> {
     const MULTIPROCESSORS: u32 = 16;
-    let product = |sizes: [u32; 3]| sizes.into_iter().map(u64::from).fold(1, u64::saturating_mul);
-    let (threads, blocks) = (product(request.geometry.block), product(request.geometry.grid));
+    let (threads, blocks) = (request.geometry.threads(), request.geometry.blocks());
     let function = |handle: u64| if is_kernel { function_of(handle) } else { Ok(handle) };
     let instrumented = function(clone.handle)?;
     let most: u32 = output(|out| own!(cuFuncGetAttribute(out, MAX_THREADS_PER_BLOCK, instrumented)))?;

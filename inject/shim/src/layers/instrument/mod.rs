@@ -4,6 +4,7 @@
 //! `ranges` follows which memory is valid, `device` keeps each context's copy of that, and `collect` reads results.
 //! `running` says when those two have anything to do. `footprints` measures the bytes that a launch touches.
 //! `selection` leaves launches out, and `records` reads the log of `trace` and of the user's tool.
+//! `shadows` and `watches` hold what racecheck and initcheck know of shared and of global memory.
 //! Whatever goes wrong, the program's own kernel runs, and the trace says why.
 
 mod choices;
@@ -24,6 +25,8 @@ mod regions;
 mod ring;
 mod running;
 mod selection;
+mod shadows;
+mod watches;
 
 pub use choices::{get as choices, is_on};
 pub use disabling::before_holding_a_stream;
@@ -42,6 +45,8 @@ struct State {
     kernels: kernels::Kernels,
     ranges: ranges::Ranges,
     footprints: footprints::Footprints,
+    /// Only with initcheck.
+    watches: Option<watches::Watches>,
     running: running::Running,
     devices: FxHashMap<u64, device::Device>,
     links: linker::Links,
@@ -66,6 +71,7 @@ static STATE: Locked<State> = Locked::new();
 pub fn pool_changed(change: PoolChange) {
     if choices::get().is_some() {
         with_state(|state| {
+            state.watch_tensors(change);
             state.ranges.change_pool(change, state.running.is_busy());
             if matches!(change, PoolChange::RegionRegistered { .. } | PoolChange::RegionResized { .. }) {
                 state.memory_added();

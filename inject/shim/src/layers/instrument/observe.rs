@@ -2,12 +2,13 @@
 
 use super::collect::Depth;
 use super::ranges::{Block, Departing};
+use super::watches::Watches;
 use super::{STATE, Sink, State, choices, with_recorded_state, with_state};
 use crate::hooks::driver::{current_context, in_context, is_capturing};
 use crate::hooks::{Function, PER_THREAD_STREAM, ops};
 use crate::layers::shared::{Stage, mark, stream_of};
 use cuvet_ptx::rewrite::Tools;
-use cuvet_traces::{Alloc, CudaErrorKind, Memory, Node, Op, Probe};
+use cuvet_traces::{Alloc, CudaErrorKind, Memory, Node, Op, PoolChange, Probe};
 
 /// Takes a call that has returned, with the ticks at its start and end.
 #[cold]
@@ -16,13 +17,20 @@ pub fn observe(function: Function, code: u32, op: &Op, (start, end): (u64, u64),
         return;
     }
     let is_private = matches!(function, Function::cuGetExportTable);
-    if code == 0 && matches!(op, Op::None | Op::ContextGet { .. } | Op::ContextDevice { .. }) && !is_private {
+    let is_undecoded = matches!(op, Op::None | Op::StreamWork { .. }) && writes_memory(function);
+    if code == 0
+        && matches!(op, Op::None | Op::ContextGet { .. } | Op::ContextDevice { .. })
+        && !is_private
+        && !is_undecoded
+    {
         return;
     }
     with_state(|state| {
         if let Some(choices) = choices::get().filter(|_| !std::mem::replace(&mut state.announced, true)) {
-            let Tools { memcheck, count, trace, ref user } = choices.tools;
+            let Tools { memcheck, count, trace, racecheck, initcheck, ref user } = choices.tools;
             sink(Probe::Tools { memcheck, count, trace, user: user.is_some() });
+            choices.tools.have_shadows().then(|| sink(Probe::Checks { racecheck, initcheck }));
+            state.watches = initcheck.then(Watches::default);
         }
         if is_private {
             state.ranges.note_unlisted_memory();
@@ -35,6 +43,7 @@ pub fn observe(function: Function, code: u32, op: &Op, (start, end): (u64, u64),
             state.collect(Depth::LogsAndCounters, sink);
         }
         state.follow_code(op);
+        state.follow_writes(op, is_undecoded);
         if state.follow_memory(op, start, end) {
             state.memory_added();
         }
@@ -71,7 +80,44 @@ fn may_wait(function: Function, op: &Op) -> bool {
         || matches!(op, Op::Copy(copy) if copy.dst.space != cuvet_traces::Space::Device)
 }
 
+/// Whether it may write device memory, for a function whose arguments do not say where.
+fn writes_memory(function: Function) -> bool {
+    ["cuLaunch", "cuMemcpy", "cuMemset", "cuMemBatchDecompress"].iter().any(|start| function.name().starts_with(start))
+}
+
 impl State {
+    fn follow_writes(&mut self, op: &Op, is_undecoded: bool) {
+        let Some(watches) = &mut self.watches else { return };
+        let (has_graphs, is_busy) = (self.ranges.regions.has_graphs, self.running.is_busy());
+        let (address, bytes, is_watched) = match *op {
+            _ if is_undecoded => return watches.unknown_work(has_graphs, is_busy),
+            Op::Alloc(Alloc { address, bytes, memory, .. }) => match memory {
+                Memory::StreamOrdered { stream, .. } => (address, bytes, !is_capturing(stream)),
+                _ => (address, bytes, matches!(memory, Memory::Device | Memory::Pitched { .. })),
+            },
+            Op::Map { address, bytes, .. } | Op::NodeAdd { work: Node::Alloc { address, bytes, .. }, .. } => {
+                (address, bytes, false)
+            }
+            _ => return watches.follow(op, has_graphs, is_busy),
+        };
+        watches.allocated((address, address.saturating_add(bytes)), current_context().filter(|_| is_watched));
+    }
+
+    /// A graph's pool hands out tensors that a replay has filled already.
+    pub(super) fn watch_tensors(&mut self, change: PoolChange) {
+        let Some(watches) = &mut self.watches else { return };
+        match change {
+            PoolChange::TensorAllocated { address, bytes } => {
+                let context = current_context().filter(|_| !self.ranges.regions.has_graphs);
+                watches.allocated((address, address.saturating_add(bytes)), context);
+            }
+            PoolChange::TensorFreed { address } => {
+                self.ranges.regions.starting_at(address).into_iter().for_each(|range| watches.written(range, false));
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn context_of(&self, stream: u64) -> Option<u64> {
         if stream <= PER_THREAD_STREAM { current_context() } else { self.streams.get(&stream).copied() }
     }
@@ -99,6 +145,7 @@ impl State {
         context.into_iter().for_each(|context| self.running.waited(context, stream, asked));
         if !self.running.is_busy() {
             self.ranges.all_have_ended();
+            self.watches.iter_mut().for_each(Watches::all_have_ended);
         }
     }
 
@@ -115,6 +162,7 @@ impl State {
         self.running.end_context(context);
         self.footprints.end_context(context);
         self.ranges.end_context(context);
+        self.watches.iter_mut().for_each(|watches| watches.end_context(context));
     }
 
     fn follow_code(&mut self, op: &Op) {
@@ -166,7 +214,9 @@ impl State {
     }
 
     fn free(&mut self, address: u64, stream: Option<u64>, asked: u64) {
-        let Some((range, stream)) = self.ranges.remove(address, asked).zip(stream) else { return };
+        let Some(range) = self.ranges.remove(address, asked) else { return };
+        // Kernels that were queued before a stream's free are still to be checked.
+        let Some(stream) = stream else { return self.watches.iter_mut().for_each(|it| it.written(range, false)) };
         // Kernels that were queued before the free may still use the memory.
         let context = self.context_of(stream);
         match context.filter(|_| !is_capturing(stream)).map(|context| (context, in_context(context, || mark(stream)))) {

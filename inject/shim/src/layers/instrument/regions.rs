@@ -94,6 +94,10 @@ impl Regions {
         holes
     }
 
+    pub fn starting_at(&self, start: u64) -> Option<Interval> {
+        self.live.get(start).map(place)
+    }
+
     /// What a pointer into a region may be meant to reach.
     pub fn reach_of(&self, pointer: u64) -> Option<Interval> {
         let (region, ()) = self.live.containing(pointer)?;

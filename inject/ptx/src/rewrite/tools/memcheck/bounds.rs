@@ -154,7 +154,10 @@ pub fn remembered(index: usize) -> String {
 
 fn parameters(class: usize) -> String {
     let at = launch::BOUNDS + class * launch::BOUNDS_BYTES;
-    format!("ld.param.u64 %__cuvet_low, [__cuvet_bounds+{at}]; ld.param.u64 %__cuvet_high, [__cuvet_bounds+{}];\n", at + 8)
+    format!(
+        "ld.param.u64 %__cuvet_low, [__cuvet_bounds+{at}]; ld.param.u64 %__cuvet_high, [__cuvet_bounds+{}];\n",
+        at + 8
+    )
 }
 
 fn size(variable: &Variable) -> String {

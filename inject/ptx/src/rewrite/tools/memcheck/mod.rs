@@ -56,7 +56,11 @@ impl<'m> Probe<'m> for Memcheck<'m> {
             )
         });
         let flags = [("{IN_SHARED}", IN_SHARED), ("{IN_GENERIC}", IN_GENERIC), ("{OPEN}", OPEN)];
-        let check = fill_in(&include_str!("check.ptx").replace("{MEASURE}", include_str!("footprint.ptx")).replace("{REPORT}", fault::REPORT));
+        let check = fill_in(
+            &include_str!("check.ptx")
+                .replace("{MEASURE}", include_str!("footprint.ptx"))
+                .replace("{REPORT}", fault::REPORT),
+        );
         let check = flags.iter().fold(check, |text, (name, value)| text.replace(name, &value.to_string()));
         check.replace("{VARIABLES}", &variables.collect::<String>())
     }
@@ -97,7 +101,8 @@ impl<'m> Probe<'m> for Memcheck<'m> {
             let site = self.accesses_of(first).first().map(|it| it.site);
             if let Some(site) = site {
                 let test;
-                (test, length) = Screen::of(source, if self.is_alone { steps } else { &steps[..1] }, |it| self.accesses_of(it));
+                (test, length) =
+                    Screen::of(source, if self.is_alone { steps } else { &steps[..1] }, |it| self.accesses_of(it));
                 products.probed();
                 let copy = self.slow_copy(source, &steps[..length], products.clone());
                 let text = format!(
@@ -138,7 +143,8 @@ impl<'m> Memcheck<'m> {
             let (accesses, span) = (self.accesses_of(step), step.instruction.span.clone());
             let mut instruction = source[span.clone()].to_owned();
             if accesses.iter().any(|it| is_reloaded(&it.access))
-                && let Some(address) = step.instruction.operands.iter().rfind(|it| matches!(it.kind, OperandKind::Address { .. }))
+                && let Some(address) =
+                    step.instruction.operands.iter().rfind(|it| matches!(it.kind, OperandKind::Address { .. }))
             {
                 let within = address.span.start - span.start..address.span.end - span.start;
                 instruction.replace_range(within, "[%__cuvet_reloaded]");

@@ -146,7 +146,8 @@ impl<'m> Screen<'m> {
             _ => return None,
         };
         let (name, mut needs) = (format!("%__cuvet_early{}", self.formulas.len()), Vec::new());
-        let mut text = format!(".reg .{kind} {name}; {}.{} {name}", instruction.opcode, instruction.modifiers.join("."));
+        let mut text =
+            format!(".reg .{kind} {name}; {}.{} {name}", instruction.opcode, instruction.modifiers.join("."));
         for operand in sources {
             let value = match operand.kind {
                 OperandKind::Integer(_) => Value { name: source[operand.span.clone()].to_owned(), formula: None },
@@ -258,7 +259,9 @@ impl Kin<'_> {
         }
         text.extend(self.guard.iter().map(|(it, negated)| if *negated { unless(&it.name) } else { only_if(&it.name) }));
         text.extend(self.unless.iter().map(|it| unless(&it.name)));
-        text.extend(self.size.iter().map(|it| format!("setp.ne.and.u32 %__cuvet_out, {}, 0, %__cuvet_out;\n", it.name)));
+        text.extend(
+            self.size.iter().map(|it| format!("setp.ne.and.u32 %__cuvet_out, {}, 0, %__cuvet_out;\n", it.name)),
+        );
         text
     }
 }

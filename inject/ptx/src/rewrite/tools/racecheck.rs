@@ -1,0 +1,159 @@
+//! Finds two threads of a block that use the same shared memory, one of them writing, with nothing to order them.
+//!
+//! The verdict rests on the barriers that threads have passed, and not on which thread happened to come first.
+
+use super::shadow::{self, Shadow};
+use crate::rewrite::access::{Effect, Space, asks_for_order};
+use crate::rewrite::body::{Body, Step, Symbol};
+use crate::rewrite::describe::loop_depths;
+use crate::rewrite::layout::race;
+use crate::rewrite::outline::Outline;
+use crate::rewrite::probe::{AccessPoint, Probe};
+use crate::syntax::{Guard, Instruction, Operand, OperandKind};
+use crate::type_size;
+
+/// The kinds of access. `racecheck.ptx` multiplies two of them.
+const PLAIN: u64 = 0;
+const VOLATILE: u64 = 1;
+const ORDERED: u64 = 2;
+const ATOMIC: u64 = 3;
+
+const SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+pub struct Racecheck<'m> {
+    source: &'m str,
+    /// Whether some threads may pass a barrier without waiting, so that a count of barriers orders nothing.
+    has_arrivals: bool,
+    /// Whether the current function may wait for a flag by volatile loads.
+    may_poll: bool,
+}
+
+impl<'m> Racecheck<'m> {
+    pub fn new(module: &Outline<'m>) -> Self {
+        let mut instructions = module.bodies.iter().flat_map(|body| &body.steps).map(|step| step.instruction);
+        let has_arrivals = instructions.any(|it| is_barrier(it) && it.modifiers.contains(&"arrive"));
+        Self { source: module.source, has_arrivals, may_poll: false }
+    }
+
+    /// Sets `%__cuvet_hash` from what a store writes. A copy's source stands for its value.
+    fn hash(&self, step: &Step) -> String {
+        let Instruction { opcode, modifiers, operands, .. } = step.instruction;
+        let values = match operands.get(1) {
+            Some(Operand { kind: OperandKind::Vector(parts), .. }) => &parts[..],
+            other => other.map_or(&[][..], std::slice::from_ref),
+        };
+        let bytes = modifiers.iter().rev().find_map(|it| type_size(it)).filter(|_| *opcode == "st").unwrap_or(8);
+        let mask = u64::MAX >> (64 - 8 * bytes.clamp(1, 8));
+        let load = |value: &Operand| match value.kind {
+            OperandKind::Name(name) | OperandKind::Address { base: Some(name), .. } => match step.symbol(name) {
+                Some(Symbol::Register { bytes: bytes @ (2 | 4), .. }) => format!(
+                    "{{ .reg .b{0} %__cuvet_bits; mov.b{0} %__cuvet_bits, {name}; cvt.u64.u{0} %__cuvet_value, %__cuvet_bits; }}",
+                    8 * bytes
+                ),
+                Some(Symbol::Register { bytes: 8, .. }) => format!("mov.b64 %__cuvet_value, {name};"),
+                _ => "mov.b64 %__cuvet_value, 0;".to_owned(),
+            },
+            OperandKind::Integer(bits) => format!("mov.b64 %__cuvet_value, {:#x};", bits),
+            OperandKind::Float32(bits) => format!("mov.b64 %__cuvet_value, {bits:#x};"),
+            OperandKind::Float64(bits) if bytes == 8 => format!("mov.b64 %__cuvet_value, {bits:#x};"),
+            OperandKind::Float64(bits) => {
+                format!("mov.b64 %__cuvet_value, {};", (f64::from_bits(bits) as f32).to_bits())
+            }
+            _ => "mov.b64 %__cuvet_value, 0;".to_owned(),
+        };
+        let add = |value: &Operand| {
+            let offset = if let OperandKind::Address { offset, .. } = value.kind { offset } else { 0 };
+            format!(
+                "{} and.b64 %__cuvet_value, %__cuvet_value, {mask:#x}; add.s64 %__cuvet_value, %__cuvet_value, {offset};\n\
+                 add.u64 %__cuvet_hash, %__cuvet_hash, %__cuvet_value; mul.lo.u64 %__cuvet_hash, %__cuvet_hash, {SCRAMBLER:#x};\n",
+                load(value)
+            )
+        };
+        values.iter().map(add).collect()
+    }
+}
+
+impl<'m> Probe<'m> for Racecheck<'m> {
+    fn support(&self, _module: &Outline<'m>) -> String {
+        Shadow { has_racecheck: true }
+            .fill_in(include_str!("racecheck.ptx"))
+            .replace("{VOLATILE}", &VOLATILE.to_string())
+    }
+
+    fn begin(&mut self, body: &Body<'m>, _is_open: bool) {
+        let polls = |(step, depth): (&Step, i32)| {
+            depth > 0 && step.instruction.opcode == "ld" && step.instruction.modifiers.contains(&"volatile")
+        };
+        self.may_poll = !body.function.is_entry || body.steps.iter().zip(loop_depths(body)).any(polls);
+    }
+
+    fn instruction(&mut self, _site: u32, step: &Step<'m>) -> String {
+        let instruction @ Instruction { opcode, modifiers, operands, guard, .. } = step.instruction;
+        let has = |wanted: &[&str]| modifiers.iter().any(|it| wanted.contains(it));
+        let text = |operand: &Operand| &self.source[operand.span.clone()];
+        let with_lanes = |lanes: &str| format!("call __cuvet_synchronize, (%__cuvet_region, {lanes});\n");
+        let code = match *opcode {
+            _ if is_barrier(instruction) => {
+                let operands =
+                    if has(&["red"]) { operands.get(1..operands.len().saturating_sub(1)) } else { Some(&operands[..]) };
+                match operands.and_then(|it| it.get(1)).map(text) {
+                    Some(_) if self.has_arrivals => with_lanes("0"),
+                    count => format!(
+                        ".reg .b32 %__cuvet_is_whole; .reg .pred %__cuvet_is_part;\n\
+                         call (%__cuvet_is_whole), __cuvet_barrier, (%__cuvet_region, {});\n\
+                         setp.eq.u32 %__cuvet_is_part, %__cuvet_is_whole, 0; @%__cuvet_is_part {}",
+                        count.unwrap_or("0xffffffff"),
+                        with_lanes("0")
+                    ),
+                }
+            }
+            "bar" | "barrier" if has(&["warp"]) => with_lanes(operands.first().map_or("0xffffffff", text)),
+            // These promise no order in memory, but they do make lanes wait, and programs rely on that.
+            "shfl" | "vote" | "match" | "redux" | "elect" if has(&["sync"]) => {
+                with_lanes(operands.last().map_or("0xffffffff", text))
+            }
+            "shfl" | "vote" => with_lanes("0xffffffff"),
+            "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => with_lanes("0xffffffff"),
+            // Each may hand memory over to any thread.
+            "barrier" | "mbarrier" | "membar" | "fence" => with_lanes("0"),
+            "atom" if has(&["cas", "exch"]) => with_lanes("0"),
+            _ if has(&["release", "acq_rel", "mbarrier"]) => with_lanes("0"),
+            _ => return String::new(),
+        };
+        match guard {
+            Some(Guard { predicate, negated }) => {
+                let not = if *negated { "" } else { "!" };
+                format!("@{not}{predicate} bra $__cuvet_idle;\n{code}$__cuvet_idle:\n")
+            }
+            None => code,
+        }
+    }
+
+    fn access(&mut self, &AccessPoint { site, step, access, .. }: &AccessPoint<'m, '_>) -> String {
+        if access.space == Space::Global {
+            return String::new();
+        }
+        let kind = match access.effect {
+            Effect::Update => ATOMIC,
+            _ if step.instruction.modifiers.contains(&"volatile") && !self.may_poll => VOLATILE,
+            _ if asks_for_order(step) => ORDERED,
+            _ => PLAIN,
+        };
+        let is_store = access.effect == Effect::Write;
+        format!(
+            "{}.reg .b64 %__cuvet_hash, %__cuvet_value; mov.u64 %__cuvet_hash, 0;\n{}\
+             shr.u64 %__cuvet_hash, %__cuvet_hash, 54; shl.b64 %__cuvet_hash, %__cuvet_hash, 38;\n\
+             or.b64 %__cuvet_hash, %__cuvet_hash, {};\n{}",
+            shadow::locate(access.space),
+            if is_store { self.hash(step) } else { String::new() },
+            u64::from(race::short_site(site)) << race::SITE_SHIFT | kind << 10,
+            shadow::call("__cuvet_racecheck", site, &format!("%__cuvet_hash, {}", u32::from(is_store))),
+        )
+    }
+}
+
+/// One of a block's own, and not of a warp or a cluster.
+fn is_barrier(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode, "bar" | "barrier")
+        && !instruction.modifiers.iter().any(|it| matches!(*it, "warp" | "cluster"))
+}
