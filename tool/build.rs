@@ -17,6 +17,7 @@ const SOURCES: [&str; 4] = ["traces", "ptx", "shim", "simgpu"];
 const LIBRARIES: [(&str, &str); 2] = [("shim", "libcuvet.so"), ("simgpu", "libcuda.so.1")];
 
 /// With the unwinder linked in, the shim does not load the system's libgcc_s ahead of the one that a program ships.
+/// The shim answers its calls of `_dl_find_object`, which only glibc 2.35 has.
 const STATIC_UNWINDER: &str =
     r#"#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")] unsafe extern "C" {}"#;
 
@@ -83,11 +84,13 @@ fn write_workspace(workspace: &Path) -> Result<()> {
              [dependencies]\ncuvet-{name} = {{ path = {source:?} }}\n"
         );
         // -Bsymbolic: each library means its own `cuInit`, not the other's.
-        let link =
-            format!("fn main() {{ println!(\"cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic,-soname,{soname}\"); }}");
+        let (unwinder, wrap) = if name == "shim" { (STATIC_UNWINDER, ",--wrap=_dl_find_object") } else { ("", "") };
+        let link = format!(
+            "fn main() {{ println!(\"cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic,-soname,{soname}{wrap}\"); }}"
+        );
         write_if_changed(&folder.join("Cargo.toml"), &manifest)?;
         write_if_changed(&folder.join("build.rs"), &link)?;
-        write_if_changed(&folder.join("lib.rs"), &format!("extern crate cuvet_{name};\n{STATIC_UNWINDER}\n"))?;
+        write_if_changed(&folder.join("lib.rs"), &format!("extern crate cuvet_{name};\n{unwinder}\n"))?;
     }
     Ok(())
 }

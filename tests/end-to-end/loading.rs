@@ -186,3 +186,16 @@ fn without_a_driver_nothing_changes_and_nothing_is_left() {
     assert_eq!(plain, preloaded);
     assert!(!bench.path("spools").exists());
 }
+
+/// 2.34 moved `dlsym` and threads into libc, so nothing that is linked against a later glibc can do with less.
+#[test]
+fn the_libraries_need_no_glibc_after_2_34() {
+    let bench = Bench::without_driver();
+    let path = |command| stdout(&bench.cuvet(&[command])).trim().to_owned();
+    for library in [path("shim-path"), path("sim-path") + "/libcuda.so.1"] {
+        let needs = stdout(&bench.run(&["readelf", "--version-info", &library]));
+        let minor = |rest: &str| rest.split(|it: char| !it.is_ascii_digit()).next()?.parse::<u32>().ok();
+        let newest = needs.split("GLIBC_2.").skip(1).filter_map(minor).max();
+        assert!(matches!(newest, Some(..=34)), "{needs}");
+    }
+}

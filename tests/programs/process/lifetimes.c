@@ -152,7 +152,7 @@ int main(int, char **argv) {
     if (is("descriptors")) {
         printf("next descriptor %d\n", open("/dev/null", O_RDONLY));
         CHECK(chdir("/"));
-        closefrom(3);
+        for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
         calls(100000, 2);
     }
     if (is("size-limit")) setrlimit(RLIMIT_FSIZE, &(struct rlimit){65536, 65536}), calls(100000, 2);

@@ -10,7 +10,21 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#ifdef __aarch64__
+enum { PAGE = 65536, STACK = PAGE };
+#define ENTER "stp x29, x30, [sp, -16]!"
+#define CALL_AND_LEAVE "blr x0\nldp x29, x30, [sp], 16\nret"
+#define WILD_BASE "mov x29, 0x7ffffffff000\n.cfi_def_cfa x29, 16\n.cfi_offset x30, -8"
+#define NULL_LOAD "mov x29, 0\n.cfi_escape 0x0f, 3, 0x8d, 0, 0x06"
+static const unsigned CODE[] = {0xa9bf7bfd, 0xd63f0000, 0xa8c17bfd, 0xd65f03c0}; /* ENTER and CALL_AND_LEAVE */
+#else
 enum { PAGE = 4096, STACK = 8 * PAGE };
+#define ENTER "push %rbp"
+#define CALL_AND_LEAVE "call *%rdi\npop %rbp\nret"
+#define WILD_BASE "movabs $0x7ffffffff000, %rbp\n.cfi_def_cfa %rbp, 16"
+#define NULL_LOAD "xor %ebp, %ebp\n.cfi_escape 0x0f, 3, 0x76, 0, 0x06"
+static const unsigned char CODE[] = {0x55, 0xff, 0xd7, 0x5d, 0xc3}; /* ENTER and CALL_AND_LEAVE */
+#endif
 
 __attribute__((noipa)) static void leaf(void) {
     Address block;
@@ -20,15 +34,15 @@ __attribute__((noipa)) static void leaf(void) {
 /* Each calls its argument, under unwind rules that are missing or that lie. */
 #define CALLER(name, begin, rules, end)                                                                                \
     void name(void (*)(void));                                                                                         \
-    __asm__(".text\n.type " #name ",@function\n" #name ":\n" begin "\npush %rbp\n" rules "\ncall *%rdi\npop %rbp\nret\n" \
+    __asm__(".text\n.type " #name ",@function\n" #name ":\n" begin "\n" ENTER "\n" rules "\n" CALL_AND_LEAVE "\n"  \
             end "\n.size " #name ",.-" #name);
 #define LIAR(name, rules) CALLER(name, ".cfi_startproc", rules, ".cfi_endproc")
 CALLER(no_rules, "", "", "")
 LIAR(far_frame, ".cfi_def_cfa_offset 0x7ff00000")
-LIAR(wild_base, "movabs $0x7ffffffff000, %rbp\n.cfi_def_cfa %rbp, 16")
+LIAR(wild_base, WILD_BASE)
 LIAR(no_progress, ".cfi_def_cfa_offset 0")
 LIAR(endless, ".cfi_signal_frame\n.cfi_def_cfa_offset 0")
-LIAR(null_load, "xor %ebp, %ebp\n.cfi_escape 0x0f, 3, 0x76, 0, 0x06")
+LIAR(null_load, NULL_LOAD)
 LIAR(past_the_stack, ".cfi_def_cfa_offset 32768")
 
 static void bad_rules(void) {
@@ -37,10 +51,10 @@ static void bad_rules(void) {
 }
 
 static void generated(void) {
-    static const unsigned char CODE[] = {0x55, 0xff, 0xd7, 0x5d, 0xc3}; /* push rbp; call rdi; pop rbp; ret */
     void *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, CODE, sizeof CODE);
     CHECK(mprotect(page, PAGE, PROT_READ | PROT_EXEC));
+    __builtin___clear_cache(page, (char *)page + sizeof CODE);
     ((void (*)(void (*)(void)))page)(leaf);
 }
 

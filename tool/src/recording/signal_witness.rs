@@ -23,7 +23,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// In the place of a question, which is a signal and its sender: forget all signals so far.
 const RESET: [u32; 2] = [0, 0];
 /// Started through this, the witness is no `cuvet` to `pidof` or `killall`.
-const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+const LOADER: &str =
+    if cfg!(target_arch = "aarch64") { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" };
 
 pub struct Witness {
     socket: UnixStream,

@@ -8,6 +8,10 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 /// AddressSanitizer aborts a program in which any library is preloaded ahead of it, unless it has this option.
 pub const ASAN_OPTION: &CStr = c"verify_asan_link_order=0";
 
+const IS_ARM: bool = cfg!(target_arch = "aarch64");
+const MACHINE: u16 = if IS_ARM { libc::EM_AARCH64 } else { libc::EM_X86_64 };
+const MUSL_LOADER: &[u8] = if IS_ARM { b"ld-musl-aarch64.so.1\0" } else { b"ld-musl-x86_64.so.1\0" };
+
 const DT_NEEDED: u64 = 1;
 const DT_STRTAB: u64 = 5;
 /// The kernel's limits on a `#!` line, and on scripts that interpret scripts.
@@ -70,11 +74,10 @@ impl Executable {
     }
 
     pub fn linkage(&self) -> Linkage {
-        let is_native =
-            self.read(4) == Some([libc::ELFCLASS64]) && self.read(18) == Some(libc::EM_X86_64.to_le_bytes());
+        let is_native = self.read(4) == Some([libc::ELFCLASS64]) && self.read(18) == Some(MACHINE.to_le_bytes());
         let is_musl = |loader: &Segment| {
-            const NAME: [u8; 20] = *b"ld-musl-x86_64.so.1\0";
-            self.read(loader.offset.wrapping_add(loader.bytes).wrapping_sub(NAME.len() as u64)) == Some(NAME)
+            let start = loader.offset.wrapping_add(loader.bytes).wrapping_sub(MUSL_LOADER.len() as u64);
+            self.read::<{ MUSL_LOADER.len() }>(start).is_some_and(|name| name == MUSL_LOADER)
         };
         match self.segment(libc::PT_INTERP) {
             _ if !is_native => Linkage::Foreign,

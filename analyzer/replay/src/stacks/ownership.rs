@@ -19,6 +19,8 @@ const INSTALLED: &[&str] = &[
     "/vendor/cudarc",
     "/include/c++/",
     "/targets/x86_64-linux/",
+    "/targets/sbsa-linux/",
+    "/targets/aarch64-linux/",
     "/include/crt/",
     "/include/cuda_runtime",
     "/tmpxft_",

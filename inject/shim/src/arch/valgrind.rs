@@ -1,4 +1,4 @@
-//! Valgrind's client requests: a run of instructions that does nothing on a real processor.
+//! Valgrind's client requests, which do nothing on a real processor.
 
 const RUNNING_ON_VALGRIND: usize = 0x1001;
 const CHANGE_ERROR_DISABLEMENT: usize = 0x1801;
@@ -6,15 +6,7 @@ const MAKE_MEM_UNDEFINED: usize = 0x4d43_0001;
 
 #[inline(always)]
 fn request(code: usize, [first, second]: [usize; 2]) -> usize {
-    let (arguments, mut answer) = ([code, first, second, 0, 0, 0], 0);
-    // SAFETY: the rotations add up to two whole turns, so only Valgrind changes a register: the answer's.
-    unsafe {
-        std::arch::asm!(
-            "rol rdi, 3", "rol rdi, 13", "rol rdi, 61", "rol rdi, 51", "xchg rbx, rbx",
-            in("rax") arguments.as_ptr(), inout("rdx") answer, options(nostack),
-        );
-    }
-    answer
+    super::native::ask_valgrind(&[code, first, second, 0, 0, 0])
 }
 
 #[inline(never)]

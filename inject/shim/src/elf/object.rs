@@ -2,8 +2,8 @@
 //! change `dlerror` and wait for a `dlopen` in another thread.
 
 use super::scope::Next;
-use crate::arch::PAGE;
-use crate::host::readable_page;
+use crate::arch::{self, PAGE};
+use crate::host::{SavedErrno, readable_page};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym, c_char, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
@@ -197,11 +197,9 @@ impl Object {
         self.entry(DT_INIT).is_some()
     }
 
-    /// The address of a byte of the object's code that has this value.
-    pub fn find_in_code(&self, byte: u8) -> Option<usize> {
-        // SAFETY: these segments are mapped readable.
-        let matches = |&address: &usize| unsafe { *(address as *const u8) } == byte;
-        self.ranges(libc::PT_LOAD, libc::PF_R | libc::PF_X).flatten().find(matches)
+    /// A place in the object's code for [`arch::look_up_from`].
+    pub fn way_back(&self) -> Option<usize> {
+        self.ranges(libc::PT_LOAD, libc::PF_R | libc::PF_X).find_map(|it| arch::way_back(self.bytes_from(it.start)?))
     }
 
     /// The symbols that the object defines for others.
@@ -255,18 +253,19 @@ impl Object {
 
     /// Rewrites a slot for which [`slot`](Self::slot) gave a value.
     pub fn set_slot(&self, slot: usize, value: usize) {
-        let page = slot & !(PAGE - 1);
+        let size = arch::page_size();
+        let page = slot & !(size - 1);
         // The loader makes the whole pages of this range read-only after relocation.
         let sealed =
-            self.ranges(libc::PT_GNU_RELRO, 0).any(|range| range.start < page + PAGE && page + PAGE <= range.end);
+            self.ranges(libc::PT_GNU_RELRO, 0).any(|range| range.start < page + size && page + size <= range.end);
         // SAFETY: the slot is aligned, and writable once unsealed; the page gets its protection back.
         unsafe {
-            if sealed && libc::mprotect(page as *mut c_void, PAGE, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+            if sealed && libc::mprotect(page as *mut c_void, size, libc::PROT_READ | libc::PROT_WRITE) != 0 {
                 return;
             }
             AtomicUsize::from_ptr(slot as *mut usize).store(value, Ordering::Release);
             if sealed {
-                libc::mprotect(page as *mut c_void, PAGE, libc::PROT_READ);
+                libc::mprotect(page as *mut c_void, size, libc::PROT_READ);
             }
         }
     }
@@ -323,6 +322,17 @@ impl Object {
         let ends_chain = |index: &usize| word(table, buckets + bucket_count + index - first_hashed) & 1 == 1;
         (last_chain..).find(ends_chain).map_or(0, |last| last + 1)
     }
+}
+
+/// Answers the unwinder that is linked into the shim. Its own reference to `_dl_find_object` would keep every program
+/// from starting on a glibc before 2.35. Of glibc's structure it reads only the fifth word.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __wrap__dl_find_object(address: usize, found: *mut usize) -> c_int {
+    let _errno = SavedErrno::new();
+    let Some(object) = Object::running(address) else { return -1 };
+    // SAFETY: the caller's promise to `_dl_find_object`.
+    unsafe { *found.add(4) = object.unwind_index().map_or(0, |it| it.as_ptr().addr()) };
+    0
 }
 
 /// The program headers of the object that is mapped from `start` on, if they are in its first page.

@@ -91,9 +91,8 @@ pub fn binding_of(asker: &Object, name: &CStr, version: Option<&CStr>) -> usize 
 }
 
 unsafe fn call_as(asker: &Object, lookup: usize, handle: *mut c_void, name: &CStr, version: *const c_char) -> usize {
-    let way_back = asker.find_in_code(arch::RETURN_INSTRUCTION);
-    let way_back = way_back.or_else(|| Object::shim()?.find_in_code(arch::RETURN_INSTRUCTION));
-    // SAFETY: `way_back` is an executable return instruction.
+    let way_back = asker.way_back().or_else(|| Object::shim()?.way_back());
+    // SAFETY: `way_back` is executable.
     way_back.map_or(0, |way_back| unsafe { arch::look_up_from(handle, name.as_ptr(), version, way_back, lookup) })
 }
 

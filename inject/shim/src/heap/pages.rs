@@ -1,6 +1,6 @@
 //! Whole pages for the heap: from the kernel, or from the reserve once that has none to give.
 
-use crate::arch::{PAGE, PageAligned};
+use crate::arch::{LARGEST_PAGE, page_size};
 use crate::host;
 use std::cell::UnsafeCell;
 use std::ptr::null_mut;
@@ -10,12 +10,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const GROUP_PAGES: usize = u64::BITS as usize;
 const GROUPS: usize = 4;
 
-struct Reserve(UnsafeCell<PageAligned<[u8; GROUPS * GROUP_PAGES * PAGE]>>);
+/// With a page to spare, since it begins at the first page boundary.
+const RESERVE_BYTES: usize = (GROUPS * GROUP_PAGES + 1) * LARGEST_PAGE;
+
+struct Reserve(UnsafeCell<[u8; RESERVE_BYTES]>);
 
 // SAFETY: `TAKEN` gives each page to one owner at a time.
 unsafe impl Sync for Reserve {}
 
-static RESERVE: Reserve = Reserve(UnsafeCell::new(PageAligned([0; GROUPS * GROUP_PAGES * PAGE])));
+static RESERVE: Reserve = Reserve(UnsafeCell::new([0; RESERVE_BYTES]));
 static TAKEN: [AtomicU64; GROUPS] = [const { AtomicU64::new(0) }; GROUPS];
 
 /// Null if even the reserve has no room.
@@ -23,16 +26,16 @@ pub fn map(bytes: usize) -> *mut u8 {
     let _errno = host::SavedErrno::new();
     host::map_pages(bytes, 0).map(<*mut _>::cast).unwrap_or_else(|| {
         crate::spool::process::stop_for_lack_of_memory();
-        from_reserve(bytes.div_ceil(PAGE)).unwrap_or(null_mut())
+        from_reserve(bytes.div_ceil(page_size())).unwrap_or(null_mut())
     })
 }
 
 /// # Safety
 /// `start` came from [`map`], for as many bytes, and is not used again.
 pub unsafe fn unmap(start: *mut u8, bytes: usize) {
-    let page = (start as usize).wrapping_sub(RESERVE.0.get() as usize) / PAGE;
+    let page = (start as usize).wrapping_sub(reserve() as usize) / page_size();
     if let Some(taken) = TAKEN.get(page / GROUP_PAGES) {
-        taken.fetch_and(!(run_of(bytes.div_ceil(PAGE)) << (page % GROUP_PAGES)), Ordering::Release);
+        taken.fetch_and(!(run_of(bytes.div_ceil(page_size())) << (page % GROUP_PAGES)), Ordering::Release);
     } else {
         let _errno = host::SavedErrno::new();
         // SAFETY: by the caller's promise.
@@ -49,7 +52,11 @@ fn from_reserve(pages: usize) -> Option<*mut u8> {
         let take = |taken| (taken & run == 0).then_some(taken | run);
         TAKEN[group].fetch_update(Ordering::Acquire, Ordering::Relaxed, take).is_ok()
     })?;
-    Some(RESERVE.0.get().cast::<u8>().wrapping_add((group * GROUP_PAGES + start) * PAGE))
+    Some(reserve().wrapping_add((group * GROUP_PAGES + start) * page_size()))
+}
+
+fn reserve() -> *mut u8 {
+    RESERVE.0.get().cast::<u8>().map_addr(|address| address.next_multiple_of(page_size()))
 }
 
 fn run_of(pages: usize) -> u64 {

@@ -4,7 +4,7 @@
 //! left behind. An allocation takes another arena, and a free is left for the lock's next holder.
 
 use super::pages;
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use std::alloc::Layout;
 use std::cell::UnsafeCell;
 use std::ptr::null_mut;
@@ -73,7 +73,7 @@ pub unsafe fn free(block: *mut u8) {
     // SAFETY: a live block keeps its slab, whose arena never changes.
     let Some(arena) = (unsafe { (*slab_of(slot)).arena }) else {
         // SAFETY: the slab has no other block.
-        return unsafe { pages::unmap(slab_of(slot).cast(), PAGE) };
+        return unsafe { pages::unmap(slab_of(slot).cast(), page_size()) };
     };
     // SAFETY: the slot is live, and of this arena.
     if arena.try_with(|lists| unsafe { lists.put(slot) }).is_none() {
@@ -86,12 +86,12 @@ pub unsafe fn free(block: *mut u8) {
 }
 
 fn slab_of(slot: *mut Slot) -> *mut Slab {
-    slot.map_addr(|address| address & !(PAGE - 1)).cast()
+    slot.map_addr(|address| address & !(page_size() - 1)).cast()
 }
 
 fn new_slab(arena: Option<&'static Arena>, class: usize) -> Option<*mut Slab> {
-    let (page, bytes) = (Some(pages::map(PAGE)).filter(|page| !page.is_null())?, (class + 1) * STEP);
-    let free = (size_of::<Slab>()..=PAGE - bytes).step_by(bytes).fold(null_mut(), |next, offset| {
+    let (page, bytes) = (Some(pages::map(page_size())).filter(|page| !page.is_null())?, (class + 1) * STEP);
+    let free = (size_of::<Slab>()..=page_size() - bytes).step_by(bytes).fold(null_mut(), |next, offset| {
         let slot = page.wrapping_add(offset).cast::<Slot>();
         // SAFETY: aligned, and inside the new page.
         unsafe { slot.write(Slot { next }) };
@@ -156,7 +156,7 @@ impl Lists {
             // A class keeps its last slab, or each short-lived block would cost two system calls.
             if (*slab).live == 0 && !((*slab).previous.is_null() && (*slab).next.is_null()) {
                 self.unlink(slab);
-                pages::unmap(slab.cast(), PAGE);
+                pages::unmap(slab.cast(), page_size());
             }
         }
     }

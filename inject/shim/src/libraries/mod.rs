@@ -141,6 +141,7 @@ thunks::define!(all_thunks => handle_call, unwound => recorder::note_jump);
 unsafe extern "C-unwind" fn handle_call(number: usize, frame: &mut Frame) {
     // SAFETY: it was set before the thunk was given out, and is leaked.
     let hook: &'static Hook = unsafe { &*HOOKS[number].load(Ordering::Acquire) };
+    frame.expect_structure(requests::place_of_id(hook.function.name));
     let cleared = decode::about_to_be_cleared(hook, frame);
     let request = hook.request.and_then(|read| {
         let _errno = host::SavedErrno::new();

@@ -11,9 +11,14 @@ const ID_WORDS: usize = 16;
 
 pub type Reader = fn(&Frame) -> Option<Request>;
 
-/// The id is passed by value.
+/// Where a function takes a unique id by value, among its arguments.
+#[inline(always)]
+pub fn place_of_id(function: &str) -> Option<usize> {
+    matches!(function, "ncclCommInitRank" | "ncclCommInitRankConfig").then_some(2)
+}
+
 pub fn join(frame: &Frame, rank: i32, ranks: i32) -> Option<Request> {
-    let mut words = frame.on_stack();
+    let mut words = frame.structure();
     let id: [u64; ID_WORDS] = std::array::from_fn(|_| words.next().unwrap_or(0));
     Some(Request::Join { id: FxBuildHasher.hash_one(id), rank, ranks })
 }

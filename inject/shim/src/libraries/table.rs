@@ -528,7 +528,7 @@ hooks! {
 
     Nccl(c) {
         decoded {
-            // Their unique id goes on the stack, and takes no register.
+            // Their unique id is passed by value, and so is not among these arguments.
             ncclCommInitRank ncclCommInitRankConfig(out: Out, ranks: i32, rank: i32) => c.connect(out, Some((rank, ranks))),
                 asks join(c, rank, ranks);
             ncclCommInitRankScalable(out: Out, ranks: i32, rank: i32, count: i32, ids: Any)

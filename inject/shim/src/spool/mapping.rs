@@ -9,9 +9,6 @@ use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-// Parts of the spool are mapped at multiples of its own page.
-const _: () = assert!(PAGE.is_multiple_of(arch::PAGE));
-
 /// The page cache takes pages no larger than one write. In `.bss`, all of these are the kernel's one page of zeros.
 #[unsafe(link_section = ".bss.zeros")]
 static ZEROS: [u8; HUGE_PAGE] = [0; HUGE_PAGE];
@@ -43,8 +40,10 @@ impl Mapping {
             file.write_all_at(&ZEROS[..ZEROS.len().min(length - done)], offset + done as u64)?;
         }
         // A part that straddles two page tables takes a fault for each page. The kernel aligns a whole huge page.
-        let lead = offset as usize % HUGE_PAGE;
-        let (lead, mapped) = if length < HUGE_PAGE / 8 { (0, length) } else { (lead, HUGE_PAGE.max(lead + length)) };
+        // Any other mapping begins at a page of the machine's, which may be larger than the spool's.
+        let unit = if length < HUGE_PAGE / 8 { arch::page_size() } else { HUGE_PAGE };
+        let lead = offset as usize % unit;
+        let mapped = unit.max(lead + length);
         let (access, from) = (libc::PROT_READ | libc::PROT_WRITE, offset as i64 - lead as i64);
         // SAFETY: a new mapping, at an address that the kernel picks.
         match unsafe { libc::mmap(null_mut(), mapped, access, libc::MAP_SHARED, file.as_raw_fd(), from) } {

@@ -224,7 +224,9 @@ fn wiped_in_children() -> &'static AtomicU8 {
     let page = host::map_pages(arch::PAGE, 0);
     // SAFETY: a new page that is never unmapped, and a handler that is safe after `fork`.
     unsafe {
-        if page.is_none_or(|page| libc::madvise(page, arch::PAGE, libc::MADV_WIPEONFORK) != 0) {
+        // An emulator may accept any advice, and follow none.
+        let is_wiped = |page| [libc::MADV_WIPEONFORK, -1].map(|it| libc::madvise(page, arch::PAGE, it)) == [0, -1];
+        if !page.is_some_and(is_wiped) {
             libc::pthread_atfork(None, None, Some(forked));
         }
         page.map_or_else(|| &*Box::leak(Box::default()), |page| AtomicU8::from_ptr(page.cast()))

@@ -307,7 +307,9 @@ impl Loaded {
     }
 
     fn work_out(&mut self, instruction: usize, frames: &mut Frames) -> Option<Step> {
-        let object = Object::running(instruction)?;
+        let Some(object) = Object::running(instruction) else {
+            return Some(Step { rule: Rule::of_signal_return(instruction), ..Step::default() });
+        };
         let (function, rule) = Rule::find(&object, instruction).unzip();
         let (is_outermost, rule) = (matches!(rule, Some(None)) && starts_threads(&object, function), rule.flatten());
         if object.contains(note_unload as *const () as usize) {

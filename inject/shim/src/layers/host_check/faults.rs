@@ -31,6 +31,7 @@ pub unsafe extern "C-unwind" fn handle(signal: c_int, info: *mut siginfo_t, cont
     // SAFETY: a handler's arguments.
     let (code, address, at) = unsafe { ((*info).si_code, (*info).si_addr() as usize, Interrupted::new(context)) };
     let is_ours = host::guarded_deep(|| {
+        let Some(at) = at else { return false };
         let is_handled = (signal, code) == (SIGSEGV, SEGV_ACCERR) && let_through(address, at);
         is_handled || end_step(at) && signal == SIGTRAP && code > 0
     });

@@ -12,7 +12,7 @@ mod pages;
 mod signals;
 mod state;
 
-use crate::arch::{PAGE, valgrind};
+use crate::arch::{Interrupted, PAGE, valgrind};
 use crate::elf::Object;
 use crate::hooks::driver::{ACTIVITY, Activity, as_shim, current_context, is_capturing};
 use crate::hooks::{Function, PER_THREAD_STREAM, ops};
@@ -182,6 +182,7 @@ impl State {
         }
         let watched = match () {
             _ if valgrind::is_running() => Err("pinned memory under Valgrind"),
+            _ if !Interrupted::CAN_STEP => Err("pinned memory, since `--check-host` needs x86-64"),
             _ if HAS_UNSEEN_TRANSFERS.load(Relaxed) => Err(UNSEEN_TRANSFERS),
             _ if !self.actions.take_over(faults::handle) => {
                 Err("pinned memory, since a handler for SIGSEGV or SIGTRAP was installed past the C library")

@@ -115,7 +115,8 @@ pub unsafe fn pass_on(signal: c_int, info: *mut siginfo_t, context: *mut ucontex
             }
             handler => {
                 let own = if action.sa_flags & SA_NODEFER == 0 { bit(signal) } else { 0 };
-                let mut mask = set_of(Interrupted::new(context).mask() | *word(&mut action.sa_mask) | own);
+                let mut mask =
+                    set_of(Interrupted::new(context).map_or(0, Interrupted::mask) | *word(&mut action.sa_mask) | own);
                 unblock(&mut mask);
                 libc::pthread_sigmask(libc::SIG_SETMASK, &mask, null_mut());
                 std::mem::transmute::<usize, Handler>(handler)(signal, info, context);

@@ -1,6 +1,6 @@
 //! A log that kernels write and the host reads, in host memory that the shim maps itself.
 
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::hooks::driver::{Outcome, output, own};
 use crate::host::map_pages;
 use cuvet_ptx::rewrite::layout::log;
@@ -27,7 +27,7 @@ impl Ring {
     pub fn new(capacity: u64, record_bytes: usize) -> Outcome<Self> {
         const DEVICE_MAP: u32 = 2;
         let log_bytes = capacity as usize * record_bytes;
-        let bytes = (log_bytes + size_of::<u64>()).next_multiple_of(PAGE);
+        let bytes = (log_bytes + size_of::<u64>()).next_multiple_of(page_size());
         let memory = map_pages(bytes, 0).ok_or(CudaErrorKind::OutOfMemory)?;
         own!(cuMemHostRegister_v2(memory as u64, bytes as u64, DEVICE_MAP))?;
         let device_address = output(|out| own!(cuMemHostGetDevicePointer_v2(out, memory as u64, 0u32)))?;

@@ -1,6 +1,6 @@
 //! The state of the code that a signal has interrupted.
 
-use super::Registers;
+use crate::arch::Registers;
 use libc::{REG_EFL, REG_ERR, REG_RBP, REG_RIP, REG_RSP, ucontext_t};
 
 const TRAP_FLAG: i64 = 0x100;
@@ -12,10 +12,12 @@ const WRITE: i64 = 2;
 pub struct Interrupted(*mut ucontext_t);
 
 impl Interrupted {
+    pub const CAN_STEP: bool = true;
+
     /// # Safety
     /// `context` is a running handler's third argument.
-    pub unsafe fn new(context: *mut ucontext_t) -> Self {
-        Self(context)
+    pub unsafe fn new(context: *mut ucontext_t) -> Option<Self> {
+        Some(Self(context))
     }
 
     fn register(self, number: i32) -> *mut i64 {
