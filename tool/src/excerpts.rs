@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 
 const SOURCE_EXTENSIONS: &str = "py pyx c cc cpp cxx cu cuh h hh hpp hxx inl rs f f90 jl go";
 
-/// The demo's trace belongs to no project, and this is no secret.
-const DEMO_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/demo_program.rs");
+/// The demo's file as its debug information names it, and its text. An installed cuvet has no such file.
+const DEMO_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/demo_program.rs");
+const DEMO_SOURCE: &str = include_str!("demo_program.rs");
 
 struct Folder {
     path: PathBuf,
@@ -40,9 +41,10 @@ impl Folder {
 }
 
 /// The lines of a file from `first` on, if it is the project's or that of a Python on `PATH`.
-pub fn lines_from(file: &str, first: u32) -> Option<impl Iterator<Item = String> + use<>> {
-    let path = Path::new(file).canonicalize().ok()?;
-    let may_quote =
-        FOLDERS.iter().any(|it| it.holds(&path)) || std::fs::canonicalize(DEMO_SOURCE).is_ok_and(|it| it == path);
-    may_quote.then(|| source_files::lines_from(&path, first))?
+pub fn lines_from(file: &str, first: u32) -> Option<Box<dyn Iterator<Item = String>>> {
+    if file == DEMO_FILE {
+        return Some(Box::new(DEMO_SOURCE.lines().skip(first.checked_sub(1)? as usize).map(str::to_owned)));
+    }
+    let path = Path::new(file).canonicalize().ok().filter(|path| FOLDERS.iter().any(|it| it.holds(path)))?;
+    Some(Box::new(source_files::lines_from(&path, first)?))
 }

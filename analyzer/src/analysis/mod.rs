@@ -11,8 +11,8 @@ mod time;
 
 use crate::{options::Options, report::Report};
 use cuvet_replay::ownership::LibraryCode;
-use cuvet_replay::{LoopSettings, Replay};
-use cuvet_traces::{Event, Origin};
+use cuvet_replay::{LoopSettings, Replay, Totals};
+use cuvet_traces::{Ending, Event, Origin};
 use observer::Rules;
 
 /// Takes the events of one or more traces, in order, and gives one report.
@@ -25,7 +25,7 @@ impl Analyzer {
     pub fn new(options: Options) -> Self {
         let loops =
             LoopSettings { min_runs: options.min_runs.max(2), percent: options.per_run_percent, lists_runs: false };
-        let watches = options.ranges.iter().map(|(name, settings)| settings.watch(name)).collect();
+        let watches = options.watches();
         let mut replay =
             Replay::new(loops, options.loop_range.as_deref(), watches, LibraryCode::new(&options.library_code));
         replay.select(options.selection.clone());
@@ -46,15 +46,26 @@ impl Analyzer {
         self.into_part().report(&options, &[])
     }
 
+    /// The rules begin anew, and replay goes on.
+    pub(crate) fn begin_section(&mut self, options: Options, adds_memory: bool) {
+        self.replay.begin_section(options.watches(), adds_memory);
+        self.rules = Rules { options, ..Rules::default() };
+    }
+
+    pub(crate) fn end_section(&mut self, ending: Ending) -> parallel::Part {
+        let totals = self.replay.end_section(ending, &mut self.rules);
+        self.part(totals)
+    }
+
     fn into_part(mut self) -> parallel::Part {
         self.replay.end_trace(&mut self.rules);
+        let totals = std::mem::take(&mut self.replay.totals);
+        self.part(totals)
+    }
+
+    fn part(&mut self, totals: Totals) -> parallel::Part {
         self.rules.traces_ended(&self.replay.ledger);
-        let Rules { findings, loops, .. } = self.rules;
-        parallel::Part {
-            peaks: summary::Peaks::of(&self.replay.ledger, &self.replay.totals),
-            totals: self.replay.totals,
-            findings,
-            loops,
-        }
+        let (findings, loops) = (std::mem::take(&mut self.rules.findings), std::mem::take(&mut self.rules.loops));
+        parallel::Part { peaks: summary::Peaks::of(&self.replay.ledger, &totals), totals, findings, loops }
     }
 }

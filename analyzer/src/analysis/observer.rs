@@ -25,6 +25,7 @@ pub struct Rules {
     pub judges: Judges,
     pub findings: Findings,
     pub loops: Loops,
+    pub skips_loops: bool,
 }
 
 impl Rules {
@@ -106,7 +107,7 @@ impl Observer for Rules {
 
     fn process_ended(&mut self, process: &Process) {
         self.findings.job.end(process);
-        let subjects = loops::of(process);
+        let subjects = if self.skips_loops { Vec::new() } else { loops::of(process) };
         for subject in &subjects {
             each_rule!(self.judges, rule => rule.loop_ended(subject, &mut self.findings));
             loops::gain::add(subject, &mut self.findings);

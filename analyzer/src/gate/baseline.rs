@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::Path;
 
-const VERSION: u32 = 2;
+pub(super) const VERSION: u32 = 2;
 const HEADER: &str = "# Written by `cuvet check --update-baseline`. Commit it.\n";
 /// How many sites a figure lists.
 pub(super) const SHARE_LIMIT: usize = 12;
@@ -326,8 +326,12 @@ impl Baseline {
         }
     }
 
-    /// Each site is on a line of its own, which the serializer would spread over five.
     pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        Ok(HEADER.to_owned() + &self.keys_and_tables("")?)
+    }
+
+    /// Each site is on a line of its own, which the serializer would spread over five. Tables' names follow `prefix`.
+    pub(super) fn keys_and_tables(&self, prefix: &str) -> Result<String, toml::ser::Error> {
         fn table(text: &mut String, name: &str, keys: &impl Serialize, lists: &[(&str, &[Share])]) -> Outcome {
             *text += &format!("\n[[{name}]]\n{}", toml::to_string(keys)?);
             for (key, shares) in lists.iter().filter(|(_, shares)| !shares.is_empty()) {
@@ -342,24 +346,24 @@ impl Baseline {
             Ok(())
         }
         type Outcome = Result<(), toml::ser::Error>;
-        let mut text = format!("{HEADER}{}", toml::to_string(self)?);
+        let (mut text, named) = (toml::to_string(self)?, |name| format!("{prefix}{name}"));
         let peaks = [
             ("device_peak", &self.device_peak),
             ("pinned_peak", &self.pinned_peak),
             ("in_use_peak", &self.in_use_peak),
         ];
         for (name, peaks) in peaks {
-            peaks.iter().try_for_each(|peak| table(&mut text, name, peak, &[("holders", &peak.holders)]))?;
+            peaks.iter().try_for_each(|peak| table(&mut text, &named(name), peak, &[("holders", &peak.holders)]))?;
         }
         for it in &self.loops {
             table(
                 &mut text,
-                "loop",
+                &named("loop"),
                 it,
                 &[("upload_sites", &it.upload_sites), ("readback_sites", &it.readback_sites)],
             )?;
         }
-        self.findings.iter().try_for_each(|known| table(&mut text, "finding", known, &[]))?;
+        self.findings.iter().try_for_each(|known| table(&mut text, &named("finding"), known, &[]))?;
         Ok(text)
     }
 

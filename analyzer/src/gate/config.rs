@@ -61,7 +61,13 @@ pub(super) struct Tolerances {
 impl Tolerances {
     /// By default there is room for a few scalars and, once a readback is gone, for the values that are kept in its place.
     /// `staged` is given if the loops wait less than before: the most pinned memory that their copies can need.
-    pub fn peak(&self, (gauge, baseline): (Gauge, u64), staged: Option<u64>, depends_on_timing: bool) -> Tolerance {
+    pub fn peak(
+        &self,
+        (gauge, baseline): (Gauge, u64),
+        staged: Option<u64>,
+        depends_on_timing: bool,
+        slack: u64,
+    ) -> Tolerance {
         let scalars = match gauge {
             Gauge::Pinned => 32,
             Gauge::Device => (baseline / 100).min(256),
@@ -71,7 +77,7 @@ impl Tolerances {
         };
         let kept =
             staged.map_or(0, |staged| (baseline / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
-        self.peak.unwrap_or(Tolerance::Absolute(scalars.max(kept)))
+        self.peak.unwrap_or(Tolerance::Absolute(scalars.max(kept).max(slack)))
     }
 
     pub fn launches_per_run(&self) -> Tolerance {

@@ -159,8 +159,9 @@ impl Judge<'_> {
                 0 => format!("peak {memory}"),
                 _ => format!("peak {memory} (number {} by size)", place + 1),
             };
-            let (before, now, tolerance) =
-                (old.bytes.0, new.bytes.0, self.config.tolerance.peak((gauge, old.bytes.0), staged, depends_on_timing));
+            let tolerance =
+                self.config.tolerance.peak((gauge, old.bytes.0), staged, depends_on_timing, self.measurement.slack);
+            let (before, now) = (old.bytes.0, new.bytes.0);
             let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
@@ -348,7 +349,7 @@ impl Judge<'_> {
         ];
         for (activity, limit) in budgets {
             let (Some(most), noun) = (limit, noun(activity)) else { continue };
-            if loops.is_empty() {
+            if loops.is_empty() && !self.measurement.is_section {
                 let (nouns, runs) = (words::plural(noun), self.config.options().min_runs);
                 self.doubt(format!("the budget of {nouns} a run needs a loop of {runs} runs, and the trace has none"));
             }

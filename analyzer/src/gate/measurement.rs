@@ -4,7 +4,7 @@ use super::Config;
 use crate::report::{Report, loops::Usage};
 use crate::{analysis::Analyzer, input::TraceError, words};
 use cuvet_replay::{
-    Account, Activity, Census, Gauge, Holder, Kind, Ledger, Pool, Tallies, Transfers, When, by_line_and_size,
+    Account, Activity, Census, Gauge, Holder, Kind, Ledger, Pool, Tallies, Transfers, Unseen, When, by_line_and_size,
 };
 use cuvet_traces::{Ending, Event, Fact};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,9 @@ pub struct Measurement {
     pub(super) peaks_in_use: Vec<Peak>,
     pub(super) sites: Vec<(Activity, Usage)>,
     pub(super) kernels: BTreeMap<String, u64>,
+    pub(super) is_section: bool,
+    /// By how much a peak can differ with what an allocator had cached before the section.
+    pub(super) slack: u64,
 }
 
 pub(super) struct Peak {
@@ -39,8 +42,8 @@ pub(super) struct Peak {
 
 /// What one trace says of the run that it records.
 #[derive(Default)]
-struct Witness {
-    gaps: BTreeSet<String>,
+pub(super) struct Witness {
+    pub gaps: BTreeSet<String>,
     command: Option<Ending>,
     has_calls: bool,
     has_stopped_process: bool,
@@ -48,7 +51,7 @@ struct Witness {
 }
 
 impl Witness {
-    fn see(&mut self, event: &Event) {
+    pub fn see(&mut self, event: &Event) {
         match *event {
             Event::Call(_) => self.has_calls = true,
             Event::Fact(Fact::Gap { reason }) => _ = self.gaps.insert(reason.to_owned()),
@@ -116,7 +119,61 @@ impl Measurement {
         for (name, count) in tallies.kernels {
             *kernels.entry(name.as_deref().map_or("(unnamed)".to_owned(), words::demangle)).or_default() += count;
         }
-        Ok(Self { report, doubts, is_unusable: is_idle, was_stopped, peaks, peaks_in_use, sites, kernels })
+        let (is_section, slack) = (false, 0);
+        Ok(Self {
+            report,
+            doubts,
+            is_unusable: is_idle,
+            was_stopped,
+            peaks,
+            peaks_in_use,
+            sites,
+            kernels,
+            is_section,
+            slack,
+        })
+    }
+
+    /// Ends a section. Also gives whether that launched, copied or allocated anything.
+    pub(super) fn of_section(analyzer: &mut Analyzer, ending: Ending) -> (Self, bool) {
+        const MIB: u64 = 1 << 20;
+        let part = analyzer.end_section(ending);
+        let (ledger, unseen) = (&analyzer.replay.ledger, &part.totals.unseen);
+        let in_use = ledger.peaks_in_use();
+        let working_calls = analyzer.replay.extras.tallies.as_ref().map_or(0, |it| it.working_calls);
+        let did_work = part.totals.kernels + working_calls > 0 || ledger.is_restarted() && !in_use.is_empty();
+
+        // What a cache takes from the driver depends on the sections before, so no baseline can hold that.
+        let is_opaque = unseen.contains(&Unseen::Suballocations) || unseen.contains(&Unseen::Tensors);
+        let pins_in_cache = is_opaque || unseen.contains(&Unseen::NewerTensors);
+        let on_device = |(peak, account): &(_, &Account)| match account.has_pool() {
+            true => Peak::of_pools(peak, account),
+            false => Peak::of(account),
+        };
+        let pinned =
+            ledger.accounts.iter().filter(|it| it.pool == Pool::Pinned && it.peak_bytes() > 0 && !pins_in_cache);
+        let mut peaks = Vec::from_iter(in_use.iter().filter(|_| !is_opaque).map(on_device).chain(pinned.map(Peak::of)));
+        peaks.sort_by_key(|peak| std::cmp::Reverse(peak.bytes));
+        // PyTorch hands out a cached block whole if at most 1 MiB of it would be left. That is rare among many.
+        let slack = |(peak, account): &(cuvet_replay::Peak, &Account)| {
+            let holders = account.census(When::PeakInUse).holders.into_iter();
+            let large = holders.filter(|it| it.kind == Kind::Tensor && it.each_bytes > Some(MIB));
+            large.map(|it| it.count).sum::<u64>().saturating_mul(MIB).min((peak.bytes / 10).max(MIB))
+        };
+        let slack = in_use.iter().map(slack).max().unwrap_or(0);
+
+        let mut report = part.report(&analyzer.rules.options, &[]);
+        report.summary.peak_device_bytes.get_or_insert(0);
+        report.summary.peak_pinned_bytes.get_or_insert(0);
+        if report.step_loops().next().is_none() {
+            report.not_resident = None;
+        }
+        let (doubts, is_unusable, was_stopped, peaks_in_use, sites, kernels) = Default::default();
+        let is_section = true;
+        (
+            Self { report, doubts, is_unusable, was_stopped, peaks, peaks_in_use, sites, kernels, is_section, slack },
+            did_work,
+        )
     }
 
     /// Why the traces are no evidence; empty if they are.
@@ -144,6 +201,11 @@ impl Peak {
         Self { pool, bytes, overlapped, firm: account.firm_peak_bytes(), holders: usages(holders) }
     }
 
+    fn of_pools(&cuvet_replay::Peak { pool, bytes, .. }: &cuvet_replay::Peak, account: &Account) -> Self {
+        let overlapped = bytes.saturating_add(account.overlap_of_regions());
+        Self { pool, bytes, overlapped, firm: bytes, holders: usages(account.census(When::PeakInUse).holders) }
+    }
+
     /// Highest first.
     fn in_use(ledger: &Ledger) -> Vec<Self> {
         let pooled = ledger.peaks_in_use();
@@ -151,10 +213,7 @@ impl Peak {
         if holders.all(|it| it.kind != Kind::Tensor) {
             return Vec::new();
         }
-        let of_pools = pooled.iter().map(|&(cuvet_replay::Peak { pool, bytes, .. }, account)| {
-            let overlapped = bytes.saturating_add(account.overlap_of_regions());
-            Self { pool, bytes, overlapped, firm: bytes, holders: usages(account.census(When::PeakInUse).holders) }
-        });
+        let of_pools = pooled.iter().map(|(peak, account)| Self::of_pools(peak, account));
         let is_unpooled = |it: &&Account| {
             let site = it.peak_site.as_ref().filter(|_| it.pool != Pool::Pinned);
             site.is_some_and(|site| pooled.iter().all(|(peak, _)| peak.site.trace != site.trace))

@@ -12,6 +12,8 @@ mod measurement;
 mod moves;
 mod pairs;
 mod project;
+mod sections;
+mod test_baselines;
 mod version_1;
 
 pub use crate::options::toml_file::FileError;
@@ -20,6 +22,8 @@ pub use baseline::Baseline;
 pub use config::Config;
 pub use measurement::Measurement;
 pub use project::Project;
+#[doc(hidden)]
+pub use {sections::Judgement, sections::Section, sections::Sections, test_baselines::TestBaselines};
 
 use crate::report::{Level, Report, Verdict};
 

@@ -23,7 +23,7 @@ mod threads;
 mod translate;
 mod waits;
 
-use cuvet_traces::{Event, Origin, ReadError};
+use cuvet_traces::{Event, Fact, Origin, Probe, ReadError};
 use foreign::Foreign;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -119,6 +119,29 @@ fn read_spools(path: &Path, visit: &mut Visitor) -> Result<(), TraceError> {
     let mut footprints = footprints::Footprints::of(path);
     let visit: &mut Visitor = &mut |origin, event| footprints.pass(origin, event, visit);
     Ok(cuvet_traces::read(path, &mut |origin, event| resolver.pass(origin, event, visit))?)
+}
+
+/// A folder of spools that is still being written. Memcheck's footprints come too late to be of use here.
+pub(crate) struct LiveSpools {
+    follower: cuvet_traces::spool::Follower,
+    resolver: symbols::Resolver,
+    describer: kernel_code::Describer,
+}
+
+impl LiveSpools {
+    pub fn new(folder: &Path) -> Self {
+        let (resolver, describer) = Default::default();
+        Self { follower: cuvet_traces::spool::Follower::new(folder), resolver, describer }
+    }
+
+    /// The events since the last call.
+    pub fn read(&mut self, visit: &mut Visitor) -> Result<(), TraceError> {
+        let visit: &mut Visitor = &mut |origin, event| match event {
+            Event::Fact(Fact::Probe(Probe::Footprint { .. })) => ControlFlow::Continue(()),
+            _ => self.describer.pass(origin, event, visit),
+        };
+        Ok(self.follower.read(&mut |origin, event| self.resolver.pass(origin, event, visit))?)
+    }
 }
 
 /// As `tensorboard_trace_handler` leaves them.

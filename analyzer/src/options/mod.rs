@@ -8,6 +8,9 @@ pub use cuvet_replay::Selection;
 pub use range_settings::RangeSettings;
 use std::collections::BTreeMap;
 
+/// Among the ranges, stands for a whole test. No program's range has this name.
+pub(crate) const SECTION: &str = "\0";
+
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
@@ -57,6 +60,15 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Whether only a section of the recording is judged, which need not have all that the settings speak of.
+    pub(crate) fn is_for_section(&self) -> bool {
+        self.ranges.contains_key(SECTION)
+    }
+
+    pub(crate) fn watches(&self) -> Vec<cuvet_replay::Watch> {
+        self.ranges.iter().map(|(name, settings)| settings.watch(name)).collect()
+    }
+
     pub(crate) fn has_device_budget(&self) -> bool {
         self.budget.is_some() || !self.device_budgets.is_empty()
     }

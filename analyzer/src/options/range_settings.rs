@@ -66,12 +66,22 @@ impl TryFrom<Keys> for RangeSettings {
 }
 
 impl RangeSettings {
+    /// As [`from_str`](Self::from_str), but it covers all threads unless it says otherwise.
+    #[doc(hidden)]
+    pub fn of_test(text: &str) -> Result<Self, String> {
+        text.parse().map(|it: Self| Self { all_threads: it.all_threads || !text.contains("all_threads"), ..it })
+    }
+
     /// Adds the budgets of `other`. Budgets outweigh `ignore`.
     pub fn join(&mut self, other: &Self) {
         self.ignore &= other.ignore;
         self.all_threads |= other.all_threads;
         self.counts.extend(&other.counts);
         self.peaks.extend(&other.peaks);
+    }
+
+    pub(crate) fn has_budget(&self) -> bool {
+        !(self.counts.is_empty() && self.peaks.is_empty())
     }
 
     /// What replay must follow for it.

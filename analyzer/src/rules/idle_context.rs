@@ -39,8 +39,8 @@ impl Judge for State {
         let lacks_calls =
             process.may_lack_objects || process.lacks_arguments || process.lacks_work || process.window.is_cut;
         let used = Vec::from_iter(devices.iter().filter(|(_, it)| it.has_work).map(|(&number, _)| number));
-        // A process that failed may not have got to a device's turn.
-        let has_failed = process.ending.and_then(words::failure).is_some();
+        // A process that failed, or is still running, may not have got to a device's turn.
+        let has_failed = process.ending.and_then(words::failure).is_some() || process.stalls.is_running;
         if lacks_calls || process.device_uses.has_unplaced_work || used.is_empty() || has_failed {
             return;
         }

@@ -4,6 +4,7 @@
 //! figure equal to the budget passes.
 
 use crate::judging::prelude::*;
+use crate::options::SECTION;
 use cuvet_replay::{Figure, Gauge, Moment, Peak, Pool, Site, Totals};
 use cuvet_traces::Aspect;
 
@@ -35,6 +36,7 @@ rule! {
 
 const WORK_HELP: &str = "move this work out of the range, or raise the range's budget";
 const MEMORY_HELP: &str = "free memory before the range or allocate less in it, or raise the range's budget";
+const TEST_HELP: &str = "do without it, or raise the budget in the test's `cuvet` marker";
 const NO_POOL: &str = "the program declares no pool of device memory through NVTX";
 
 #[derive(Default)]
@@ -62,7 +64,7 @@ impl Judge for State {
             };
             let message = || {
                 let [bytes, budget] = [peak.bytes, budget].map(words::exact_size);
-                format!("in the range `{range}`, {subject} peaks at {bytes}, over its budget of {budget}")
+                format!("in {}, {subject} peaks at {bytes}, over its budget of {budget}", title(range))
             };
             let excess = Excess { range, key, figure: peak.bytes, budget, is_by_site: true };
             excess.record(&peak.site, message, MEMORY_HELP, findings);
@@ -71,7 +73,11 @@ impl Judge for State {
 }
 
 fn has_budget(options: &Options) -> bool {
-    options.ranges.values().any(|settings| !settings.ignore)
+    options.ranges.values().any(|settings| settings.has_budget())
+}
+
+fn title(range: &str) -> String {
+    if range == SECTION { "the test".to_owned() } else { format!("the range `{range}`") }
 }
 
 fn judge_call(at: &Moment, options: &Options, findings: &mut Findings) {
@@ -93,7 +99,7 @@ fn judge_call(at: &Moment, options: &Options, findings: &mut Findings) {
                 _ => ("allocations", "allocation"),
             };
             let message =
-                || format!("the range `{range}` holds {}, over its budget of {budget}", words::count(held, noun));
+                || format!("{} holds {}, over its budget of {budget}", title(range), words::count(held, noun));
             Excess { range, key, figure: held, budget, is_by_site: budget == 0 }
                 .record(at.site, message, WORK_HELP, findings);
         }
@@ -117,6 +123,7 @@ impl Excess<'_> {
         let blamed = if is_by_site { site.clone() } else { site.without_source() };
         let describe = || {
             let details = json!({"range": range, "kind": key, "figure": figure, "budget": budget});
+            let help = if range == SECTION { TEST_HELP } else { help };
             finding(&RULE, site, message(), Vec::new(), help, details)
         };
         let id = findings.record(&blamed, 1, ((RULE.name, range, key), ()), describe);
@@ -138,12 +145,14 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
             .then(|| format!("in a trace with more live bytes than that, {NO_POOL}")),
     };
     let mut doubts = Vec::new();
-    if let Some(why) =
-        options.in_use_budget.and_then(|budget| unrecorded().or_else(|| no_pool(budget)).or_else(incomplete))
+    if let Some(why) = options
+        .in_use_budget
+        .filter(|_| !options.is_for_section())
+        .and_then(|budget| unrecorded().or_else(|| no_pool(budget)).or_else(incomplete))
     {
         doubts.push(format!("the budget of bytes in use cannot be checked: {why}"));
     }
-    for (watch, (range, settings)) in options.ranges.iter().enumerate().filter(|(_, (_, it))| !it.ignore) {
+    for (watch, (range, settings)) in options.ranges.iter().enumerate().filter(|(_, (_, it))| it.has_budget()) {
         let sighting = totals.annotations.sightings.get(&watch).copied().unwrap_or_default();
         let absent = "the range never occurs in a process that uses CUDA, outside ignored ranges; check its name";
         let elsewhere = "only other threads call CUDA while it is open; set `all_threads` to count their calls";
@@ -157,16 +166,17 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
             Gauge::Pinned => lack(&[Aspect::PinnedMemory]),
             Gauge::InUse => no_pool(budget),
         };
-        let why = (unrecorded().or_else(|| (sighting.occurrences == 0).then(|| absent.to_owned())))
+        let is_absent = sighting.occurrences == 0 && !options.is_for_section();
+        let why = (unrecorded().filter(|_| range != SECTION).or_else(|| is_absent.then(|| absent.to_owned())))
             .or_else(|| (has_counts && sighting.has_calls_meanwhile && !sighting.has_calls).then(|| elsewhere.into()))
             .or_else(|| defers_work.then(|| only_builds.into()))
             .or_else(|| lack(&[Aspect::Work]).filter(|_| has_counts))
             .or_else(|| lack(&[Aspect::Waits]).filter(|_| counts_waits))
             .or_else(|| settings.peaks.iter().find_map(unmeasured))
             .or_else(incomplete);
-        doubts.extend(why.map(|why| format!("the budget of the range `{range}` cannot be checked: {why}")));
+        doubts.extend(why.map(|why| format!("the budget of {} cannot be checked: {why}", title(range))));
     }
-    if totals.annotations.ignored_work > 0 && totals.annotations.heeded_work == 0 {
+    if totals.annotations.ignored_work > 0 && totals.annotations.heeded_work == 0 && !options.is_for_section() {
         doubts.push("every launch and copy is in an ignored range, so there is nothing to judge".to_owned());
     }
     doubts
@@ -174,10 +184,11 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
 
 /// What the report must say of other threads' work during a range that has calls of its own.
 pub fn uncovered(totals: &Totals, options: &Options) -> Vec<String> {
-    let note = |(watch, range)| {
+    let note = |(watch, range): (usize, &String)| {
         totals.annotations.sightings.get(&watch).filter(|it| it.has_counts_meanwhile && it.has_calls)?;
         Some(format!(
-            "what other threads add to the budgeted figures while the range `{range}` is open; set `all_threads` to count it"
+            "what other threads add to the budgeted figures while {} is open; set `all_threads` to count it",
+            title(range)
         ))
     };
     options.ranges.keys().enumerate().filter_map(note).collect()
@@ -185,7 +196,7 @@ pub fn uncovered(totals: &Totals, options: &Options) -> Vec<String> {
 
 /// What the report must say of the ranges that are ignored.
 pub fn ignored(totals: &Totals, options: &Options) -> Vec<String> {
-    let ignored = options.ranges.iter().enumerate().filter(|(_, (_, settings))| settings.ignore);
+    let ignored = options.ranges.iter().enumerate().filter(|(_, (_, it))| it.ignore && !options.is_for_section());
     let note = |(watch, (range, _))| match totals.annotations.sightings.get(&watch).map_or(0, |it| it.occurrences) {
         0 => format!("the range `{range}` is to be ignored, but never occurs; check its name"),
         times => format!("the work in the ignored range `{range}`, which occurs {}", words::count(times, "time")),

@@ -9,6 +9,7 @@ mod doctor;
 mod dump;
 mod explain;
 mod export;
+mod judge;
 mod man;
 mod pack;
 mod paths;
@@ -62,6 +63,9 @@ enum Command {
     /// The program that `demo` records
     #[command(hide = true)]
     DemoProgram,
+    /// What judges each test of `pytest --cuvet`, and each cell of a notebook
+    #[command(hide = true)]
+    Judge(judge::Args),
     /// The process by which `record` tells who else got a signal
     #[command(hide = true)]
     SignalWitness { command: Vec<std::ffi::OsString> },
@@ -87,6 +91,7 @@ pub fn run() -> anyhow::Result<std::process::ExitCode> {
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
         Command::DemoProgram => crate::demo_program::run(),
+        Command::Judge(args) => judge::run(args),
         Command::SignalWitness { .. } => signal_witness::run(),
     }
 }

@@ -82,6 +82,9 @@ pub struct Options {
     max_size: Option<u64>,
     #[command(flatten)]
     window: WindowOptions,
+    /// Write no trace, since `cuvet judge` reads the spools meanwhile
+    #[arg(long, hide = true)]
+    discard: bool,
     /// How long to wait for processes that the command leaves running
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_LINGER)]
     linger: u64,
@@ -199,6 +202,10 @@ pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
     let survivors = descendants.linger(Duration::from_secs(args.options.linger)).filter(|_| !has_window_ended());
     spools.follow();
     spools.mark_finished();
+    if args.options.discard {
+        remove(&spools);
+        return Ok(ending);
+    }
     let entries = manifest.map_or_else(Entries::default, SpoolManifest::close);
     let (has_survivors, (mut gaps, blind_spot)) = (survivors.is_some(), lacks(entries, &descendants, &spools));
     gaps.extend(survivors);

@@ -38,7 +38,7 @@ pub fn write(report: &Report, gate: &Outcome, traces: &[PathBuf], stacks: bool, 
     writeln!(out, "{}", if gate.no_evidence.is_empty() { "" } else { ", but on too little evidence" })
 }
 
-fn regression(out: &mut dyn Write, regression: &Regression) -> io::Result<()> {
+pub(super) fn regression(out: &mut dyn Write, regression: &Regression) -> io::Result<()> {
     writeln!(out, "{RED}error[{}]{RED:#}{BOLD}: {}{BOLD:#}", regression.check, printable(&regression.message))?;
     if let Some(location) = regression.sites.first().and_then(|site| site.location.as_ref()) {
         places::write(out, "", location, None)?;

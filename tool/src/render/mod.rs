@@ -13,6 +13,7 @@ mod sarif;
 pub mod tables;
 pub mod text;
 pub mod time;
+pub mod verdict;
 
 use crate::destination::write_with_folders;
 use anyhow::Context;

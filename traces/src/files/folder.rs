@@ -46,12 +46,7 @@ fn merge(paths: &[PathBuf], is_unfinished: bool, visit: &mut Visitor) -> Result<
     for path in paths {
         match SpoolFile::open(path)? {
             Some(spool) => spools.push((path.as_path(), spool)),
-            None => {
-                let name = path.file_name().unwrap_or_default().display();
-                let reason =
-                    format!("a process could not be recorded at all (is the disk full?): {name} has no header");
-                emit_gap(visit, Origin::default(), &reason)?;
-            }
+            None => tell_of_headless(path, visit)?,
         }
     }
     let has_window_ended = spools.iter().any(|(_, it)| it.window_end.is_some_and(|end| end <= spool::window::now()));
@@ -60,10 +55,19 @@ fn merge(paths: &[PathBuf], is_unfinished: bool, visit: &mut Visitor) -> Result<
     }
     spools.retain(|(_, spool)| spool.window_end.is_none_or(|end| spool.identity.opened_unix_ns < end));
     spools.sort_by_key(|(_, spool)| spool.identity.opened_unix_ns);
-    let mut queue: BinaryHeap<_> =
-        spools.iter().enumerate().map(|(index, (_, spool))| Reverse((spool.identity.opened_unix_ns, index))).collect();
     let mut processes: Vec<_> =
         spools.into_iter().zip(1..).map(|((path, spool), number)| ProcessCursor::new(path, spool, number)).collect();
+    run_all(&mut processes, visit)
+}
+
+pub(super) fn tell_of_headless(spool: &Path, visit: &mut Visitor) -> Result<(), Stop> {
+    let name = spool.file_name().unwrap_or_default().display();
+    let reason = format!("a process could not be recorded at all (is the disk full?): {name} has no header");
+    emit_gap(visit, Origin::default(), &reason)
+}
+
+pub(super) fn run_all(processes: &mut [ProcessCursor], visit: &mut Visitor) -> Result<(), Stop> {
+    let mut queue: BinaryHeap<_> = processes.iter().map(|it| it.latest).zip(0..).map(Reverse).collect();
     while let Some(Reverse((_, index))) = queue.pop() {
         let others_next = queue.peek().map_or(u64::MAX, |Reverse((time, _))| *time);
         if let Some(time) = processes[index].run(others_next, visit)? {
@@ -97,8 +101,8 @@ fn is_work(op: &Op) -> bool {
     matches!(op, Launch(_) | LaunchBatch { .. } | Copy(_) | CopyBatch { .. } | Fill(_)) || changes_live_memory(op)
 }
 
-struct ProcessCursor<'a> {
-    path: &'a Path,
+pub(super) struct ProcessCursor {
+    pub path: PathBuf,
     spool: SpoolFile,
     origin: Origin,
     begun: bool,
@@ -117,12 +121,12 @@ struct ProcessCursor<'a> {
     is_cut: bool,
 }
 
-impl<'a> ProcessCursor<'a> {
-    fn new(path: &'a Path, mut spool: SpoolFile, process: u32) -> Self {
+impl ProcessCursor {
+    pub fn new(path: &Path, mut spool: SpoolFile, process: u32) -> Self {
         let chunks = std::mem::take(&mut spool.threads);
         let queue = chunks.values().map(|chunks| chunks[0].head.begun.ticks).zip(0..).map(Reverse).collect();
         Self {
-            path,
+            path: path.into(),
             origin: Origin { process, pid: spool.identity.pid, thread: 0, tid: 0 },
             begun: false,
             last_starts: vec![None; chunks.len()],
@@ -136,6 +140,22 @@ impl<'a> ProcessCursor<'a> {
             is_idle_helper: spool::is_idle_helper(&spool.command),
             spool,
         }
+    }
+
+    pub fn goes_on(&self) -> bool {
+        self.spool.goes_on
+    }
+
+    /// Once it has run out of events, takes its spool as that is by now.
+    pub fn resume(&mut self, mut spool: SpoolFile) {
+        let mut chunks = std::mem::take(&mut spool.threads);
+        for thread in &mut self.threads {
+            thread.resume(chunks.remove(&thread.thread).unwrap_or_default());
+        }
+        self.threads.extend(chunks.into_values().map(ThreadCursor::new));
+        self.last_starts.resize(self.threads.len(), None);
+        self.bases.resize_with(self.threads.len(), Bases::default);
+        (self.queue, self.spool) = ((0..self.threads.len()).map(|index| Reverse((0, index))).collect(), spool);
     }
 
     /// Emits events until one must wait for the other processes, and returns its time; `None` after the last.
@@ -155,7 +175,7 @@ impl<'a> ProcessCursor<'a> {
             let thread = &mut self.threads[index];
             if let Some(frame) = &thread.frame {
                 let origin = Origin { thread: thread.thread, tid: thread.tid, ..self.origin };
-                let corrupt = |what| ReadError::corrupt(self.path, thread.offset, what);
+                let corrupt = |what| ReadError::corrupt(&self.path, thread.offset, what);
                 let record = thread.record(frame).and_then(|record| self.bases[index].restore(record));
                 match record.ok_or_else(|| corrupt("a record cannot be decoded"))? {
                     Record::Call { function, code, stack, op } => {
@@ -207,11 +227,17 @@ impl<'a> ProcessCursor<'a> {
                     _ => emit(visit, origin, Event::Fact(Fact::Unknown))?,
                 }
             }
-            thread.advance(self.path)?;
+            thread.advance(&self.path)?;
             match &thread.frame {
                 Some(frame) => next.0.0 = frame.order,
                 None => drop(PeekMut::pop(next)),
             }
+        }
+        if self.spool.goes_on {
+            let window =
+                self.spool.window_end.map(|_| "it has a capture window, outside which calls are left out".into());
+            let gap = self.spool.gap(false, false).or(window);
+            return gap.map_or(Ok(()), |reason| emit_gap(visit, self.origin, &reason)).map(|()| None);
         }
         self.is_cut |= self.spool.outlasts_window();
         let end =

@@ -6,6 +6,7 @@ mod chunk;
 mod device_times;
 mod expansion;
 mod folder;
+mod follower;
 mod hot_calls;
 mod liveness;
 mod packed;
@@ -16,6 +17,7 @@ mod writer;
 
 pub use archiver::{Archiver, Pass};
 pub use folder::spools_in;
+pub use follower::Follower;
 pub use redaction::Redactor;
 pub use writer::Writer;
 

@@ -23,6 +23,8 @@ pub struct SpoolFile {
     /// On `CLOCK_MONOTONIC`: when the process was seen to be dying, and to be running just before its chunks were read.
     dying_at: Option<u64>,
     pub running_at: Option<u64>,
+    /// More of it will be read later.
+    pub goes_on: bool,
     pub threads: BTreeMap<u32, VecDeque<Chunk>>,
     /// Past this tick some threads' calls may be missing, so the others' would give a false history.
     pub horizon: u64,
@@ -61,6 +63,7 @@ impl SpoolFile {
             end: unseal(&page[header::END..header::IDENTITY]),
             dying_at: unseal(&page[header::DYING..header::IDENTITY]),
             running_at: None,
+            goes_on: false,
             threads: BTreeMap::new(),
             horizon: u64::MAX,
             cut_off: length < u64::from_le_bytes(field(&page, header::LENGTH)),
@@ -76,6 +79,15 @@ impl SpoolFile {
         }
         spool.calibrate();
         Ok(Some(spool))
+    }
+
+    /// Keeps only the chunks that `earlier` has too. Each but a thread's last was then finished before it was found here.
+    pub fn go_on_from(&mut self, earlier: &Self) {
+        self.threads.retain(|thread, chunks| {
+            chunks.truncate(earlier.threads.get(thread).map_or(0, VecDeque::len));
+            !chunks.is_empty()
+        });
+        (self.goes_on, self.cut_off, self.horizon) = (true, false, u64::MAX);
     }
 
     fn find_chunks(&mut self, path: &Path, file: &File, length: u64) -> Result<u64, ReadError> {

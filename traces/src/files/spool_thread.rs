@@ -30,6 +30,8 @@ pub struct ThreadCursor {
     /// Where the loaded chunk is in the file.
     pub offset: u64,
     chunks: VecDeque<Chunk>,
+    /// The sequence number and the length of the chunk that was loaded last.
+    loaded: (u32, u32),
     frames: Vec<u8>,
     position: usize,
     cut_off: bool,
@@ -40,8 +42,15 @@ impl ThreadCursor {
     /// `chunks` is not empty.
     pub fn new(chunks: VecDeque<Chunk>) -> Self {
         let ChunkHead { thread, tid, .. } = chunks[0].head;
-        let (frame, pending, frames) = (None, None, Vec::new());
-        Self { thread, tid, frame, pending, offset: 0, chunks, frames, position: 0, cut_off: false, previous_end: 0 }
+        let (frame, pending, offset, loaded, frames, position, cut_off, previous_end) = Default::default();
+        Self { thread, tid, frame, pending, offset, chunks, loaded, frames, position, cut_off, previous_end }
+    }
+
+    /// Once it has run out of frames, takes the thread's chunks as they are by now.
+    pub fn resume(&mut self, mut chunks: VecDeque<Chunk>) {
+        self.pending = chunks.back().and_then(|last| last.pending.zip(Some(last.details)));
+        chunks.retain(|it| (it.head.sequence, it.length) > self.loaded);
+        self.chunks = chunks;
     }
 
     #[inline(always)]
@@ -88,7 +97,11 @@ impl ThreadCursor {
 
     fn load(&mut self, path: &Path, chunk: &Chunk) -> Result<(), ReadError> {
         chunk.load(path, &mut self.frames)?;
-        (self.offset, self.position, self.previous_end) = (chunk.offset, 0, 0);
+        (self.position, self.previous_end) = match self.loaded {
+            (sequence, read) if sequence == chunk.head.sequence => (read as usize, self.previous_end),
+            _ => (0, 0),
+        };
+        (self.offset, self.loaded) = (chunk.offset, (chunk.head.sequence, chunk.length));
         self.cut_off = chunk.checksum.is_none();
         self.pending = chunk.pending.zip(Some(chunk.details)).filter(|_| self.chunks.is_empty());
         Ok(())

@@ -59,7 +59,7 @@ mod shared_words;
 pub mod window;
 
 #[cfg(feature = "files")]
-pub use crate::files::{Archiver, Pass, spools_in};
+pub use crate::files::{Archiver, Follower, Pass, spools_in};
 pub use crate::record::{MAX_RECORD_BYTES, Record, put_frame};
 pub use folder::{Folder, host_name, monotonic_ns};
 pub use quota::Quota;

@@ -73,6 +73,12 @@ impl InUse {
         self.courses.values_mut().flat_map(|course| [&mut course.live, &mut course.in_use])
     }
 
+    /// Forgets the stakes so far, and gives the latest serial.
+    pub fn restart(&mut self) -> u64 {
+        self.courses.clear();
+        self.serial
+    }
+
     /// Gives the new stake's serial.
     pub fn add(&mut self, account: AccountId, bytes: u64, is_live: bool, site: &Site) -> u64 {
         self.serial += 1;
@@ -130,7 +136,7 @@ impl Ledger {
             if pool == Pool::Pinned {
                 peaks.extend(Peak::since(serial, live, Gauge::Pinned, pool));
             } else {
-                peaks.extend(Peak::since(serial, live, Gauge::Device, pool));
+                peaks.extend(Peak::since(serial, if self.is_restarted() { in_use } else { live }, Gauge::Device, pool));
                 peaks.extend(
                     Peak::since(serial, in_use, Gauge::InUse, pool)
                         .filter(|it| self.traces_with_pools().contains(&it.site.trace)),
@@ -141,9 +147,10 @@ impl Ledger {
         peaks
     }
 
-    /// Those that declare one in a device's memory. In any other, nothing tells what is in use.
+    /// Those that declare one in a device's memory. In any other, nothing tells what is in use, unless
+    /// the ledger is restarted: all that is not known to be idle then counts.
     fn traces_with_pools(&self) -> FxHashSet<u32> {
-        let devices = self.accounts.iter().filter(|it| it.has_pool && it.pool != Pool::Pinned);
+        let devices = self.accounts.iter().filter(|it| (it.has_pool || self.is_restarted()) && it.pool != Pool::Pinned);
         devices.filter_map(|it| Some(it.peak_site.as_ref()?.trace)).collect()
     }
 

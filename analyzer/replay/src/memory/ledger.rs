@@ -151,9 +151,28 @@ pub struct Ledger {
     pub(crate) lifetimes: MruMap<u32, Lifetimes>,
     /// Rises whenever what a process holds may have changed.
     pub(crate) changes: u64,
+    /// The serial of the latest charge before a [restart](Self::restart).
+    restarted_at: Option<u64>,
 }
 
 impl Ledger {
+    /// From here on the accounts hold only what is allocated from here on. That no longer depends on what came before
+    /// if it is measured as the bytes in use, and without what libraries set up for themselves on their first use.
+    pub(crate) fn restart(&mut self) {
+        self.restarted_at = Some(self.in_use.restart());
+        for account in &mut self.accounts {
+            (account.blocks, account.regions, account.firm, account.holders) = Default::default();
+        }
+    }
+
+    pub fn is_restarted(&self) -> bool {
+        self.restarted_at.is_some()
+    }
+
+    fn counts(&self, stake: Stake) -> bool {
+        self.restarted_at.is_none_or(|serial| stake.serial > serial)
+    }
+
     /// Opens an account that no other process shares.
     pub(crate) fn open(&mut self, host: &Rc<str>, pool: Pool) -> AccountId {
         let mut account = Account { host: host.clone(), pool, ..Account::default() };
@@ -214,7 +233,11 @@ impl Ledger {
             *held += u128::from(bytes);
         }
         self.note(id, key, false);
-        Charge { terms, serial }
+        let charge = Charge { terms, serial };
+        if self.is_restarted() && !kind.is_region() && site.owning_library().is_some() {
+            self.make_idle(charge.stake(), (0, bytes));
+        }
+        charge
     }
 
     /// Follows the uses of a charge's memory, if it is large and only the device's work can use it.
@@ -232,7 +255,9 @@ impl Ledger {
 
     /// A pool has been declared at these offsets.
     pub(crate) fn make_idle(&mut self, stake: Stake, offsets: Interval) {
-        if let more @ 1.. = self.in_use.make_idle(stake, offsets) {
+        if !self.counts(stake) {
+            self.accounts[stake.account.0].has_pool = true;
+        } else if let more @ 1.. = self.in_use.make_idle(stake, offsets) {
             let account = &mut self.accounts[stake.account.0];
             account.holders.declare_pool(stake.group, stake.serial, more);
             account.has_pool = true;
@@ -242,13 +267,17 @@ impl Ledger {
 
     pub(crate) fn refund(&mut self, charge: Charge) {
         let (stake, &Terms { account: id, group: key, thread, is_firm }) = (charge.stake(), &*charge.terms);
+        if let Some(held) = self.held(id, key) {
+            *held -= u128::from(key.bytes);
+        }
+        if !self.counts(stake) {
+            self.unfollow(stake);
+            return self.note(id, key, true);
+        }
         let holders = &mut self.accounts[id.0].holders;
         holders.remove(key, self.in_use.remove(stake));
         let peak = holders.peak_with(stake.serial);
         let timed = self.unfollow(stake).and_then(|(all, own)| Some((all.timing(&own, peak?)?, own)));
-        if let Some(held) = self.held(id, key) {
-            *held -= u128::from(key.bytes);
-        }
         let account = &mut self.accounts[id.0];
         if let Some((timing, lifetime)) = timed {
             account.holders.note_timing(timing, lifetime, key.bytes);

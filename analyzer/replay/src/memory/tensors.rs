@@ -75,6 +75,14 @@ impl Memory {
         Some(())
     }
 
+    /// PyTorch gives cuBLAS a tensor at its first product, and keeps it. That is no memory of the test that came first.
+    pub(crate) fn exempt_workspace(&self, address: u64, ledger: &mut Ledger) {
+        let regions = self.heaps.around(address).filter_map(|heap| at(&heap.regions, address));
+        for charge in regions.filter(|it| it.tensor.is_some()).filter_map(|it| it.charge.as_ref()) {
+            ledger.make_idle(charge.stake(), (0, u64::MAX));
+        }
+    }
+
     pub fn has_tensors(&self) -> bool {
         self.allocators.reports_tensors
     }

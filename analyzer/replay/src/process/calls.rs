@@ -279,6 +279,12 @@ impl Process {
 
     pub(super) fn library_call(&mut self, step: &mut Step, call: &LibraryCall) {
         self.libraries.used.insert(call.library);
+        if let LibraryOp::SetWorkspace { workspace, .. } | LibraryOp::Product { workspace: Some(workspace), .. } =
+            call.op
+            && step.ledger.is_restarted()
+        {
+            self.memory.exempt_workspace(workspace.address, step.ledger);
+        }
         // NCCL's kernels find their buffers in a queue.
         if let LibraryOp::Collective { send, receive, .. } = &call.op {
             self.uses(step, send.iter().chain(receive).map(|buffer| buffer.address));

@@ -18,6 +18,7 @@ mod lifetimes;
 mod memory_calls;
 mod permissions;
 mod pool_accesses;
+mod sections;
 mod tensors;
 mod timing;
 mod unreturned;
@@ -245,8 +246,7 @@ impl Replay {
         self.ledger.end_trace();
         self.windows.end_trace();
         self.totals.window.iter_mut().for_each(|it| it.times = None);
-        self.totals.annotations.peak_in_use_bytes = self.ledger.peaks_in_use().iter().map(|(it, _)| it.bytes).max();
-        self.totals.annotations.peak_without_pools = self.ledger.peak_without_pools();
+        self.sum_up_ledger();
         self.finished_traces += 1;
         self.lacks_arguments = false;
         self.was_interrupted = false;
@@ -255,6 +255,12 @@ impl Replay {
         }
         self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
         self.calls_in_finished_traces = self.totals.calls;
+    }
+
+    fn sum_up_ledger(&mut self) {
+        let peaks = self.ledger.peaks_in_use().into_iter().map(|(it, _)| it.bytes);
+        self.totals.annotations.peak_in_use_bytes = peaks.chain(self.ledger.is_restarted().then_some(0)).max();
+        self.totals.annotations.peak_without_pools = self.ledger.peak_without_pools();
     }
 
     fn call(&mut self, origin: Origin, call: &Call, observer: &mut dyn Observer) {
@@ -323,6 +329,21 @@ impl Replay {
     fn end_process(&mut self, number: u32, observer: &mut dyn Observer) {
         let Some(mut process) = self.processes.all.remove(number) else { return };
         process.was_interrupted = self.was_interrupted;
+        let ranges = process.ranges.still_open();
+        self.sum_up(&mut process, &ranges, observer);
+        self.totals.guard = GuardUse::merge(self.totals.guard, process.redzones.guard);
+        process.redzones.end(process.probes.has_faulted, &mut self.totals.redzones);
+        let [hiding, in_doubt] = process.race_coverage.unjudged();
+        self.totals.launches_hiding_pointers += hiding;
+        self.totals.launches_in_doubt += in_doubt;
+        self.totals.undecided_queries += process.waits.undecided_queries();
+        process.memory.end(&mut self.ledger, &mut self.totals.left_at_exit);
+        self.ledger.lifetimes.remove(number);
+    }
+
+    /// Ends its loops and these `ranges`, and shows it to the observer.
+    fn sum_up(&mut self, process: &mut Process, ranges: &[u64], observer: &mut dyn Observer) {
+        let number = process.number;
         process.settle_waits();
         process.loops.end();
         process.timeline.end();
@@ -334,22 +355,14 @@ impl Replay {
         self.totals.unfinished.extend(unfinished.map(|inside| (inside.origin, inside.function.to_string())));
         self.totals.unrecorded_in_libraries.extend(process.libraries.unrecorded_that_matter());
         self.totals.unrecorded_in_libraries.extend(process.libraries.seen_only_in_stacks.iter().map(Rc::to_string));
-        process.ranges.still_open().into_iter().for_each(|id| process.end_range(id, &mut self.ledger, observer));
+        ranges.iter().for_each(|&id| process.end_range(id, &mut self.ledger, observer));
         if process.calls > 0 {
             self.totals.annotations.absorb(std::mem::take(&mut process.ranges.seen));
         }
         self.totals.marked_steps = self.totals.marked_steps.max(process.loops.marked_steps());
         process.usage.peak_device_bytes = self.ledger.device_peak(process.memory.accounts.values());
-        observer.process_ended(&process);
+        observer.process_ended(process);
         process.sum_unseen(&mut self.totals);
-        self.totals.guard = GuardUse::merge(self.totals.guard, process.redzones.guard);
-        process.redzones.end(process.probes.has_faulted, &mut self.totals.redzones);
-        let [hiding, in_doubt] = process.race_coverage.unjudged();
-        self.totals.launches_hiding_pointers += hiding;
-        self.totals.launches_in_doubt += in_doubt;
-        self.totals.undecided_queries += process.waits.undecided_queries();
-        process.memory.end(&mut self.ledger, &mut self.totals.left_at_exit);
-        self.ledger.lifetimes.remove(number);
     }
 }
 

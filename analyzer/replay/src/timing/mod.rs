@@ -125,6 +125,11 @@ impl Timeline {
         }
     }
 
+    /// An empty one, for the calls that follow.
+    pub(crate) fn continued(&self) -> Self {
+        Self { is_off: self.is_off, expects_times: self.expects_times, ..Self::default() }
+    }
+
     /// Whether so much work has no device time that the device would seem idle while it ran.
     pub(crate) fn has_holes(&self) -> bool {
         20 * self.untimed > self.submissions

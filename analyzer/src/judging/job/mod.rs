@@ -151,7 +151,7 @@ impl Job {
         }
         self.processes.push(Process {
             rank: of.rank,
-            ending: of.ending,
+            ending: if of.stalls.is_running { Some(Ending::Unseen) } else { of.ending },
             end: of.stalls.end,
             is_running: of.stalls.is_running,
             was_interrupted: of.was_interrupted,

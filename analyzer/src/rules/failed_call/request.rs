@@ -107,6 +107,7 @@ fn of_memory(at: &Moment, bytes: u64, ledger: &Ledger) -> Request {
             ),
             Pool::Pinned => format!("pinned on the host: {}", words::exact_size(live)),
         });
+        notes.extend(ledger.is_restarted().then(|| "that leaves out what was allocated before this test".to_owned()));
         details["live_bytes"] = json!(live);
         holders::describe(&census, at.process.number, &mut notes, &mut details);
     }

@@ -89,6 +89,18 @@ pub const WITH_PAYLOADS: &Functions = functions! {
     7 => |_domain: Domain| -> u8 { 1 }
 };
 
+/// `cuvet.range`, for Python programs that have no copy of NVTX.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuvetRangeStart(name: *const c_char) -> u64 {
+    // SAFETY: the package passes a C string.
+    start(DEFAULT_DOMAIN, unsafe { Message::ascii(name) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuvetRangeEnd(id: u64) {
+    end(id)
+}
+
 fn register(name: Message) -> u64 {
     host::guarded(|| text::handle_for(name.read().as_bytes())).unwrap_or(0)
 }
