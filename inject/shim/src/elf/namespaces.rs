@@ -1,7 +1,8 @@
-//! Looks into the namespaces that `dlmopen` makes, where the shim is not loaded.
+//! Reads the loader's lists of objects, also of the namespaces that `dlmopen` makes, where the shim is not loaded.
 
 use super::object::LinkMap;
 use super::{Object, scope};
+use crate::host::readable;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 
 /// glibc's `r_debug_extended`. Before glibc 2.35 `version` is 1, and there is no `next`.
@@ -15,6 +16,18 @@ struct Namespace {
 
 unsafe extern "C" {
     static _r_debug: Namespace;
+}
+
+/// The object with the highest base at or below `address`. It takes no lock, so an entry may be freed as it is read.
+pub(super) fn listed_below(address: usize) -> Option<LinkMap> {
+    const MOST_OBJECTS: usize = 1 << 14;
+    let read = |map: *mut LinkMap| {
+        // SAFETY: aligned and readable, and any bytes are a value.
+        (map.is_aligned() && readable(map.addr(), size_of::<LinkMap>())).then(|| unsafe { map.read_volatile() })
+    };
+    // SAFETY: the loader sets it before any code runs.
+    let all = std::iter::successors(read(unsafe { _r_debug.first }), |it| read(it.next));
+    all.take(MOST_OBJECTS).filter(|it| it.base <= address).max_by_key(|it| it.base)
 }
 
 pub fn has_other_namespaces() -> bool {

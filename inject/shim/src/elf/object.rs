@@ -33,8 +33,9 @@ pub static FIND_OBJECT: Next = Next::new("_dl_find_object\0");
 
 /// The public start of glibc's `link_map`, which is also what a handle from `dlopen` points to.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct LinkMap {
-    base: usize,
+    pub(super) base: usize,
     pub path: *const c_char,
     pub dynamic: usize,
     pub next: *mut LinkMap,
@@ -96,8 +97,8 @@ impl Object {
         Self::find(|object| object.contains(address))
     }
 
-    /// As [`containing`](Self::containing), for code that is on the stack. Where glibc allows, this does without the
-    /// loader's lock, whose holder may be waiting for one of the caller's, such as Python's GIL.
+    /// As [`containing`](Self::containing), for code that is on the stack. This does without the loader's lock,
+    /// whose holder may be waiting for one of the caller's, such as Python's GIL.
     pub fn running(address: usize) -> Option<Object> {
         #[repr(C)]
         struct Found {
@@ -110,11 +111,11 @@ impl Object {
         type Find = unsafe extern "C" fn(usize, *mut Found) -> c_int;
         // SAFETY: the function has this type, and on success gives the object's entry in the loader's list.
         let (start, map) = unsafe {
-            let Some(find) = std::mem::transmute::<usize, Option<Find>>(FIND_OBJECT.known_address()) else {
-                return Self::containing(address);
-            };
             let mut found = std::mem::zeroed();
-            (find(address, &mut found) == 0).then(|| (found.start, &*found.map))?
+            match std::mem::transmute::<usize, Option<Find>>(FIND_OBJECT.known_address()) {
+                Some(find) => (find(address, &mut found) == 0).then(|| (found.start, *found.map))?,
+                None => super::namespaces::listed_below(address).map(|map| (map.base, map))?,
+            }
         };
         // SAFETY: the kernel says where the program's headers are.
         let program = || unsafe {
@@ -124,7 +125,7 @@ impl Object {
         let objects = segments_at(start).into_iter().chain(program());
         let mut objects = objects.map(|segments| Object { base: map.base, path: map.path, segments });
         let object = objects.find(|it| it.ranges(libc::PT_DYNAMIC, 0).any(|range| range.start == map.dynamic));
-        object.or_else(|| Self::containing(address))
+        object.or_else(|| Self::containing(address)).filter(|it| it.contains(address))
     }
 
     pub fn program() -> Option<Object> {
