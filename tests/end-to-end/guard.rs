@@ -36,6 +36,7 @@ fn a_read_past_the_end_or_after_a_free_faults_in_its_kernel_and_its_twin_does_no
     let (_, report) = guarded(&bench, &["./guard_pages", "among_others", "faulty"]);
     let given = report["findings"][0]["details"]["given"].as_array().unwrap();
     assert_eq!(Vec::from_iter(given.iter().map(sizes)), [json!([0, 4096]), json!([8, 1024])]);
+    assert!(report["limits"].to_string().contains("a read in the up to 511 bytes"));
     let extra = 3 * (2 << 20) - 2 * 4096 - 1024;
     assert_eq!(
         report["guard"],

@@ -81,13 +81,13 @@ fn a_command_opens_and_ends_the_window_and_the_trace_is_written_while_the_progra
     trigger(&bench, &[]);
     let server = server.run(&["serve"]);
     trigger(&bench, &["--stop"]);
+    assert!(bench.path("trace.cuvet").exists());
     let server = server.run(&["grow", "misbehave"]);
-    await_trace(&bench);
     assert_serves(bench.analyze(&["trace.cuvet"]), 1);
     assert_eq!(bench.cuvet(&["check", "trace.cuvet", "--no-baseline"]).status.code(), Some(0));
     // The first of the warm-up's, those of its capture, and the window's.
     assert_eq!(bench.recorded().calls_of("cuLaunchKernel").len(), 1 + 2 + 20);
-    assert!(stderr(&bench.cuvet(&["trigger"])).contains("has ended"));
+    assert!(stderr(&bench.cuvet(&["trigger"])).contains("its window has ended"));
     assert!(server.run(&["serve"]).end().contains("the command runs on"));
     let mut left = bench.path("").read_dir().unwrap().map(|it| it.unwrap().file_name());
     assert_eq!(left.find(|name| name != "phases" && name != "trace.cuvet"), None);

@@ -158,7 +158,8 @@ pub fn limits(totals: &Totals, options: &Options) -> Vec<&'static str> {
         Unseen::PossibleSuballocations => Some("tensors inside a cached block, if the program has a caching allocator"),
         _ => None,
     };
-    totals.unseen.iter().filter_map(limit).collect()
+    let padding = totals.guard.map(|_| "a read in the up to 511 bytes between an allocation's end and its guard page");
+    totals.unseen.iter().filter_map(limit).chain(padding).collect()
 }
 
 fn explain(unseen: Unseen) -> Option<(Evidence, &'static str)> {

@@ -193,6 +193,8 @@ pub fn record_into(args: &Args, destination: &Destination) -> Result<Ending> {
         tell("the window has ended, and the command runs on");
         let endings = (Ending::Unseen, launched.interruption);
         let is_written = write_trace(args, destination, &spools, endings, (&gaps, blind_spot.as_deref()));
+        // `cuvet trigger --stop` waits for its link to go.
+        drop(window);
         let ending = launched.wait(&mut descendants, || false).unwrap_or(Ending::Unseen);
         manifest.map(SpoolManifest::close);
         is_written.then(|| remove(&spools));

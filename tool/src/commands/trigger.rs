@@ -7,13 +7,17 @@ use cuvet_traces::spool::window::{self, Window};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// A `record` that was killed leaves its link behind.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The files that `cuvet record` is to write, or CUVET_OUTPUT folders
     #[arg(value_name = "TRACE", default_value = "trace.cuvet")]
     traces: Vec<PathBuf>,
-    /// End the window, so that the trace is written
+    /// End the window, and wait for the trace to be written
     #[arg(long)]
     stop: bool,
 }
@@ -31,6 +35,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
             tell(format_args!("triggered the window of {name}"));
         }
     }
+    let since = Instant::now();
+    for trace in args.traces.iter().filter(|_| args.stop) {
+        while link_beside(trace).is_symlink() {
+            ensure!(
+                since.elapsed() < PATIENCE,
+                "{} is not written yet; see whether its `cuvet record` still runs",
+                trace.display()
+            );
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -40,7 +55,7 @@ fn find(trace: &Path) -> Result<Window> {
     let latest = files.filter(|it| it.extension().is_some_and(|it| it == window::EXTENSION)).max();
     let path = latest.or_else(|| link_beside(trace).canonicalize().ok()).with_context(|| {
         format!(
-            "nothing is recording a window into {}; give the -o of a running `cuvet record` that has --trigger, \
+            "nothing is recording a window into {}, or its window has ended; give the -o of a running `cuvet record` that has --trigger, \
              --delay or --duration",
             trace.display()
         )

@@ -45,5 +45,8 @@ fn diagnostic<'a>(
     let mut styled = Vec::new();
     write(&mut styled)?;
     let text = anstream::adapter::strip_bytes(&styled).into_vec();
-    Ok(json!({"text": String::from_utf8_lossy(&text).trim_end(), "stack": Vec::from_iter(stack)}))
+    // Only a test has a baseline.
+    let text =
+        String::from_utf8_lossy(&text).replace("`cuvet check --update-baseline`", "`pytest --cuvet-update-baseline`");
+    Ok(json!({"text": text.trim_end(), "stack": Vec::from_iter(stack)}))
 }
