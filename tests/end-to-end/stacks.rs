@@ -135,7 +135,8 @@ fn the_demo_names_its_own_lines_and_not_cudarcs() {
     let found = findings(&bench, "trace.cuvet");
     let readback = found.iter().find(|it| it["rule"] == "readback-per-run").unwrap();
     assert_eq!(readback["location"]["function"], "cuvet::demo_program::run");
-    assert!(readback["stack"][0]["function"].as_str().unwrap().starts_with("cudarc::"));
+    // Inlined, it has the crate's name only in its file.
+    assert!(readback["stack"][0].to_string().contains("cudarc"));
     assert!(quoting(&bench).contains("|   last_loss = stream.clone_dtoh(&loss)?[0];"));
 }
 
