@@ -64,8 +64,7 @@ fn a_tool_that_is_linked_in_keeps_its_ranges_and_the_report_says_so() {
     bench.build("nvtx/linked_tool.c", "tool.o", &["-c"]);
     for symbols in ["-g", "-s"] {
         bench.build("nvtx/serve.c", "serve", &[symbols, "tool.o", "-lcuda"]);
-        // The stand-in loads no extension of a linked tool.
-        let said = stdout(&bench.record(&["./serve"])).replace("tool: extension\n", "");
+        let said = stdout(&bench.record(&["./serve"]));
         assert!(said.contains("tool: warmup") && said == stdout(&bench.run(&["./serve"])), "{symbols}: {said}");
         assert!(bench.recorded().facts("range_start").is_empty());
         assert!(bench.analyze(&["trace.cuvet"]).1["not_checked"].to_string().contains("tool of its own"));

@@ -63,9 +63,21 @@ def test_every_pool_scenario(tmp_path: Path, headers: Path) -> None:
 
 
 @REAL
-@pytest.mark.parametrize("flags", ["-xc -O0", "-xc -O0 -s", "-xc -O2 -s", "-xc++ -O2 -s", "-xc++ -Os -s -no-pie"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-xc -O0",
+        "-xc -O0 -s",
+        "-xc -O2 -s",
+        "-xc++ -O2 -s",
+        "-xc++ -Os -s -no-pie",
+        "-xc -O2 -flto",
+        "-xc++ -O3 -flto -s -fno-plt -Wl,-z,now",
+        "-xc -O2 -s -fno-asynchronous-unwind-tables",
+    ],
+)
 def test_a_linked_tool_gets_what_it_gets_alone(tmp_path: Path, headers: Path, flags: str) -> None:
-    tool = cc(tmp_path / "tool.o", "-c", SOURCES / "linked_tool.c")
+    tool = cc(tmp_path / "tool.o", *flags.split()[1:], "-c", SOURCES / "linked_tool.c")
     sources: list[str | Path] = [*flags.split(), f"-I{headers}", PROGRAMS / "nvtx_user.c", "-xnone"]
     program = cc(tmp_path / "linked", *sources, tool)
     recording = record(tmp_path, [program])

@@ -42,8 +42,10 @@ enum { NVTX_MESSAGE_TYPE_ASCII = 1, NVTX_MESSAGE_TYPE_UNICODE, NVTX_MESSAGE_TYPE
 enum { NVTX_MEM_HEAP_USAGE_TYPE_SUB_ALLOCATOR = 1, NVTX_MEM_HEAP_USAGE_TYPE_LAYOUT };
 enum { NVTX_MEM_REGION_REF_TYPE_POINTER = 1, NVTX_MEM_REGION_REF_TYPE_HANDLE };
 enum { CORE = 1, MEMORY = 2, DOMAINS = 5, MODULES, PLACES = 16 };
+enum { FRESH, STARTED, COMPLETE, INITIALIZE = 15 };
 
-static void *slots[MODULES][PLACES];
+static void initialize(const void *);
+static void *slots[MODULES][PLACES] = {[DOMAINS][INITIALIZE] = (void *)initialize};
 
 static int table_of(int module, void ****table, unsigned *last) {
     static void **places[MODULES][PLACES];
@@ -53,30 +55,41 @@ static int table_of(int module, void ****table, unsigned *last) {
     return 1;
 }
 
-static const void *export_table(uint32_t id) {
-    static const struct { size_t size; void *table_of; } callbacks = {sizeof callbacks, table_of};
-    return id == 1 ? &callbacks : NULL;
-}
+static struct {
+    volatile unsigned state;
+    struct { size_t size; void *table_of; } callbacks;
+} globals = {FRESH, {sizeof globals.callbacks, table_of}};
+
+static const void *export_table(uint32_t id) { return id == 1 ? &globals.callbacks : NULL; }
 
 __attribute__((weak, visibility("hidden"))) int (*InitializeInjectionNvtx2_fnptr)(void *);
 
-static __attribute__((noinline)) int attach(void *tool) {
-    int (*entry)(void *) = tool ? (int (*)(void *))dlsym(tool, "InitializeInjectionNvtx2") : NULL;
-    if (!entry && InitializeInjectionNvtx2_fnptr) entry = InitializeInjectionNvtx2_fnptr;
-    return entry && entry(export_table);
+static void *entry_of_named_tool(const char *name) {
+    const char *path = getenv("NVTX_INJECTION64_PATH");
+    void *tool = path ? dlopen(path, RTLD_LAZY) : NULL;
+    return tool ? dlsym(tool, name) : NULL;
 }
 
 /* A program makes its first call before it starts a thread. */
+static __attribute__((noinline)) void initialize(const void *reserved) {
+    (void)reserved;
+    if (globals.state != FRESH) return;
+    globals.state = STARTED;
+    int (*entry)(void *) = (int (*)(void *))entry_of_named_tool("InitializeInjectionNvtx2");
+    if (!entry && InitializeInjectionNvtx2_fnptr) entry = InitializeInjectionNvtx2_fnptr;
+    if (entry) entry(export_table);
+    slots[DOMAINS][INITIALIZE] = NULL;
+    globals.state = COMPLETE;
+}
+
 static void *function_at(int module, int place) {
-    static int is_loaded;
-    const char *path = is_loaded ? NULL : getenv("NVTX_INJECTION64_PATH");
-    void *tool = path ? dlopen(path, RTLD_LAZY) : NULL;
-    if (!is_loaded) is_loaded = 1, attach(tool);
-    if (tool) {
+    if (globals.state == FRESH) {
+        initialize(NULL);
         struct { size_t id, count; void **slots; } segment = {1, PLACES, slots[MEMORY]};
         struct { uint16_t version, size, id, compatibility; size_t count; void *segments, *unused[2]; } extension =
             {NVTX_VERSION, sizeof extension, 1, NVTX_EXT_COMPATID_MEM, 1, &segment, {0}};
-        ((int (*)(void *))dlsym(tool, "InitializeInjectionNvtxExtension"))(&extension);
+        int (*entry)(void *) = (int (*)(void *))entry_of_named_tool("InitializeInjectionNvtxExtension");
+        if (entry) entry(&extension);
     }
     return slots[module][place];
 }

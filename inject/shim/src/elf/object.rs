@@ -67,6 +67,13 @@ pub struct Relocation {
     pub symbol: Symbol,
 }
 
+impl Relocation {
+    /// Whether the slot holds the symbol's address, and nothing else.
+    pub fn is_reference(&self) -> bool {
+        matches!(self.kind, arch::RELOCATION_ABSOLUTE | arch::RELOCATION_GOT | arch::RELOCATION_PLT)
+    }
+}
+
 #[repr(C)]
 struct Rela {
     offset: usize,

@@ -3,7 +3,6 @@
 use super::{discovery, rebind};
 use crate::elf::Object;
 use crate::elf::scope::{self, Next};
-use crate::frameworks::nvtx;
 use crate::hooks::driver;
 use crate::layers::host_check::libc_calls;
 use crate::{arch, host, libraries, recorder};
@@ -37,10 +36,6 @@ unsafe extern "C" fn route_lookup(handle: *mut c_void, name: *const c_char, call
         is_named(name, c"dlsym") && host::guarded(|| finds_another(real, handle, caller)).flatten() == Some(true)
     } {
         recorder::bypass::dlsym_handed_out();
-    }
-    // SAFETY: the program's own argument.
-    if unsafe { is_named(name, c"InitializeInjectionNvtxExtension") } {
-        nvtx::linked_tool::note_extension_loader(caller);
     }
     // SAFETY: a C string; each byte is read only if the one before is not its end.
     let bytes = (0..).map(|index| unsafe { *name.add(index) } as u8);

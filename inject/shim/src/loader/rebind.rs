@@ -56,19 +56,16 @@ fn rebind(object: Object) {
     rebind_references(&object);
 }
 
-fn is_reference(kind: u32) -> bool {
-    matches!(kind, arch::RELOCATION_ABSOLUTE | arch::RELOCATION_GOT | arch::RELOCATION_PLT)
-}
-
 pub fn rebind_references(object: &Object) {
     let Some(shim) = Object::shim().filter(|shim| shim.base() != object.base()) else { return };
     let is_driver = driver::is_driver(object);
     libraries::unresolved::object_loaded(object);
     let mut looked_up = false;
     let initials: &[u8] = if settings::checks_host() { b"abcdefgilmnoprsuvw_" } else { b"cdefglnpsw_" };
-    for Relocation { slot, kind, symbol } in object.relocations(|initial| initials.contains(&initial)) {
+    let references = object.relocations(|initial| initials.contains(&initial)).filter(Relocation::is_reference);
+    for Relocation { slot, kind, symbol } in references {
         let name = symbol.name;
-        if name == c"dlvsym" && symbol.definition.is_none() && !is_driver && is_reference(kind) {
+        if name == c"dlvsym" && symbol.definition.is_none() && !is_driver {
             object.set_slot(slot, watched_dlvsym as *const () as usize);
         }
         let taken_over = [&lookup::DLSYM, &lookup::DLERROR]
@@ -79,12 +76,11 @@ pub fn rebind_references(object: &Object) {
         let of_library = libraries::is_wanted(name.to_bytes().iter().copied());
         let of_pytorch = pytorch::is_wanted(name, object);
         let of_libc = symbol.definition.is_none() && libc_calls::is_wanted(name.to_bytes().iter().copied());
-        let relevant = is_reference(kind)
-            && (of_library
-                || of_pytorch
-                || of_libc
-                || discovery::is_function_name(name.to_bytes().iter().copied())
-                || taken_over.is_some() && symbol.definition.is_none());
+        let relevant = of_library
+            || of_pytorch
+            || of_libc
+            || discovery::is_function_name(name.to_bytes().iter().copied())
+            || taken_over.is_some() && symbol.definition.is_none();
         let Some(value) = relevant.then(|| object.slot(slot)).flatten() else { continue };
         looked_up = true;
         let lazy = kind == arch::RELOCATION_PLT && object.contains(value) && Some(value) != symbol.definition;

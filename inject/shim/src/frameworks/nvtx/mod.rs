@@ -3,7 +3,7 @@
 //! NVTX is header-only, so each library has its own copy. On its first use a copy opens the library that
 //! `NVTX_INJECTION64_PATH` names, and asks it to fill that copy's tables of functions.
 
-pub mod linked_tool;
+mod linked_tool;
 mod pools;
 mod ranges;
 mod text;
@@ -86,18 +86,19 @@ arch::export_with_caller!(InitializeInjectionNvtx2 => attach);
 
 /// Returns 1 for success. NVTX makes the functions that are left unset do nothing.
 unsafe extern "C-unwind" fn attach(export_table: ExportTable, caller: usize) -> c_int {
-    let linked = host::guarded_deep(|| linked_tool::core_entry(&Object::running(caller)?, caller, export_table));
-    if let Some(entry) = linked.flatten() {
-        // SAFETY: the call that NVTX would have made.
-        return unsafe { linked_tool::hand_over(entry, export_table as usize) };
+    let Some(callbacks) = Callbacks::of(export_table) else { return 0 };
+    let lacks = |reason| recorder::annotate(|notes| notes.write(Fact::Lacks { aspect: Aspect::Annotations, reason }));
+    if linked_tool::takes_over(callbacks, caller) {
+        lacks("NVTX ranges and pools were not recorded, as the program has an NVTX tool of its own linked in");
+        return 1;
     }
     if is_left_out(export_table as usize) {
-        let reason = "the ranges of Python's `nvtx` package were not recorded; record with --python-nvtx or \
-                      CUVET_PYTHON_NVTX=1 to get them";
-        recorder::annotate(|notes| notes.write(Fact::Lacks { aspect: Aspect::Annotations, reason }));
+        lacks(
+            "the ranges of Python's `nvtx` package were not recorded; record with --python-nvtx or \
+             CUVET_PYTHON_NVTX=1 to get them",
+        );
         return 0;
     }
-    let Some(callbacks) = Callbacks::of(export_table) else { return 0 };
     recorder::annotate(|notes| notes.write(Fact::NvtxAttached));
     for (module, functions) in [(CORE_MODULE, ranges::CORE), (DOMAIN_MODULE, ranges::WITH_DOMAINS)] {
         let slots = callbacks.slots(module);
@@ -128,15 +129,8 @@ struct Segment {
     slots: *mut *const (),
 }
 
-arch::export_with_caller!(InitializeInjectionNvtxExtension => attach_extension);
-
-unsafe extern "C-unwind" fn attach_extension(extension: *const Extension, caller: usize) -> c_int {
-    let object = host::guarded(|| Object::running(caller)).flatten();
-    let linked = host::guarded_deep(|| linked_tool::extension_entry(&object?));
-    if let Some(entry) = linked.flatten() {
-        // SAFETY: the call that NVTX would have made.
-        return unsafe { linked_tool::hand_over(entry, extension as usize) };
-    }
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn InitializeInjectionNvtxExtension(extension: *const Extension) -> c_int {
     // SAFETY: NVTX's own description.
     let extension = unsafe { &*extension };
     let functions = match (extension.id, extension.compatibility >> 8) {
@@ -144,8 +138,7 @@ unsafe extern "C-unwind" fn attach_extension(extension: *const Extension, caller
         (PAYLOAD_EXTENSION, 1) => ranges::WITH_PAYLOADS,
         _ => return 0,
     };
-    // An extension's ranges pair with the plain ones, which a linked tool has.
-    if extension.segment_count == 0 || object.as_ref().is_some_and(linked_tool::is_in) {
+    if extension.segment_count == 0 {
         return 0;
     }
     // SAFETY: there is a first segment, with that many slots.
