@@ -79,12 +79,21 @@ fn correct_programs_are_unchanged_and_what_is_not_judged_is_said() {
 }
 
 #[test]
-fn no_page_is_protected_beside_a_library_that_makes_its_own_system_calls() {
-    let (bench, _) = bench("host/own_system_calls.c", &[]);
-    bench.library("host/own_system_calls.c", "liburing.so.2", &["-DLIBRARY"]);
-    assert_eq!(stdout(&bench.run(&["./program", "read"])), "4\n4\n");
-    let report = report(&bench, &["read"]);
-    assert!(matches!(unchecked(&report)[..], [why] if why.contains("io_uring")), "{report:#}");
+fn no_page_is_protected_beside_code_that_makes_its_own_system_calls_with_buffers() {
+    const SOURCE: &str = "host/own_system_calls.c";
+    let (bench, _) = bench(SOURCE, &["-DLOADER"]);
+    let is_blamed = |name: &str| {
+        assert_eq!(stdout(&bench.run(&["./program", "read"])), "1\n1\n");
+        unchecked(&report(&bench, &["read"])).iter().any(|why| why.contains(&format!("since {name} can hand it")))
+    };
+    for (number, takes_buffers) in [("SYS_read", true), ("number", true), ("SYS_gettid", false)] {
+        for optimization in ["-O0", "-O2"] {
+            bench.library(SOURCE, "libown.so", &["-DLIBRARY", &format!("-DNUMBER={number}"), optimization, "-s"]);
+            assert_eq!(is_blamed("libown.so"), takes_buffers, "{number} {optimization}");
+        }
+    }
+    bench.build(SOURCE, "program", &["-DNUMBER=SYS_read", "-O2", "-lcuda"]);
+    assert!(is_blamed("the program"));
 }
 
 #[test]

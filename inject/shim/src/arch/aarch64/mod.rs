@@ -123,6 +123,11 @@ fn instructions(code: &[u8]) -> impl Iterator<Item = (usize, u32)> {
     code.as_chunks().0.iter().map(|it| (it.as_ptr().addr(), u32::from_le_bytes(*it)))
 }
 
+/// Each `svc 0` in `code`. No page is protected here, so their numbers are not worked out.
+pub fn system_calls(code: &[u8]) -> impl Iterator<Item = Option<libc::c_long>> {
+    instructions(code).filter(|&(_, it)| it == 0xd400_0001).map(|_| None)
+}
+
 pub fn variables_tested_for_null(code: &[u8]) -> impl Iterator<Item = usize> {
     /// A compiler may put other instructions between the load and its test.
     const NEARBY: usize = 6;

@@ -1,9 +1,11 @@
 //! x86-64 and its System V calling convention.
 
 mod interrupted;
+mod system_calls;
 pub(super) mod thunks;
 
 pub use interrupted::Interrupted;
+pub use system_calls::system_calls;
 
 use super::{PAGE, Registers, SignalFrame};
 use std::arch::naked_asm;

@@ -4,6 +4,7 @@
 //! The shim exports none of these. The loader rewrites the program's references, and only under `--check-host`.
 
 use super::pages::{Borrower, around};
+use super::system_calls::{self, Buffers, READS, WRITES};
 use super::{filter, is_in_driver, is_on, note_with_stack, overlap, signals, state};
 use crate::elf::Object;
 use crate::elf::scope::Next;
@@ -24,10 +25,6 @@ struct Call {
     function: &'static Next,
     arguments: [usize; 7],
 }
-
-/// What the kernel does to the memory.
-const READS: bool = false;
-const WRITES: bool = true;
 
 macro_rules! wrappers {
     ($call:ident; $($($name:ident)|+ => $body:expr;)*) => {
@@ -61,17 +58,12 @@ wrappers! { call;
     ioctl | open | open64 | openat | openat64 | __open_2 | __open64_2 | access | readlink | stat | stat64 | lstat
         | lstat64 | fstat | fstat64 | fstatat | fstatat64 | poll | epoll_wait | pipe | pipe2 | getsockopt | setsockopt
         | getentropy | getrusage | nanosleep | uname => call.repeatable();
-    syscall => match call.arguments[0] as libc::c_long {
-        libc::SYS_read | libc::SYS_pread64 | libc::SYS_recvfrom => call.buffer(2, WRITES),
-        libc::SYS_write | libc::SYS_pwrite64 | libc::SYS_sendto => call.buffer(2, READS),
-        libc::SYS_getrandom => call.buffer(1, WRITES),
-        libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 | libc::SYS_process_vm_readv => call.vector(2, WRITES),
-        libc::SYS_writev | libc::SYS_pwritev | libc::SYS_pwritev2 | libc::SYS_process_vm_writev => call.vector(2, READS),
-        libc::SYS_recvmsg => call.message(2, WRITES),
-        libc::SYS_sendmsg => call.message(2, READS),
-        libc::SYS_sendmmsg | libc::SYS_recvmmsg | libc::SYS_vmsplice | libc::SYS_io_submit | libc::SYS_io_uring_enter
-        | libc::SYS_io_uring_register => call.any_memory(),
-        _ => call.repeatable(),
+    syscall => match system_calls::buffers_of(call.arguments[0] as libc::c_long) {
+        Some(Buffers::One(place, writes)) => call.buffer(place + 1, writes),
+        Some(Buffers::Vector(place, writes)) => call.vector(place + 1, writes),
+        Some(Buffers::Message(place, writes)) => call.message(place + 1, writes),
+        Some(Buffers::Any) => call.any_memory(),
+        None => call.repeatable(),
     };
 
     free => call.free();

@@ -2,7 +2,7 @@
 //! decides whether a wait came between the two.
 //!
 //! `pages` keeps the watches and sets the protections, `faults` handles the accesses, and `graphs` follows the memory
-//! that graphs copy. `signals` and `libc_calls` keep all that from showing in the program.
+//! that graphs copy. `signals`, `libc_calls` and `system_calls` keep all that from showing in the program.
 
 mod faults;
 mod filter;
@@ -11,6 +11,7 @@ pub mod libc_calls;
 mod pages;
 mod signals;
 mod state;
+mod system_calls;
 
 use crate::arch::{Interrupted, PAGE, valgrind};
 use crate::elf::Object;
@@ -23,11 +24,10 @@ use cuvet_traces::{Alloc, Fact, HostCheck, Memory, Node, Op, Transfer};
 use pages::{Allocation, Borrower, Queue, Side};
 use state::State;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::OnceLock;
 
-static HAS_UNSEEN_TRANSFERS: AtomicBool = AtomicBool::new(false);
-const UNSEEN_TRANSFERS: &str =
-    "pinned memory of a process with MPI, io_uring or libaio, which hand it to the kernel unseen";
+/// Why no page may be protected, once a library bypasses the C library.
+static UNSEEN_TRANSFERS: OnceLock<String> = OnceLock::new();
 
 interceptors! {
     next, this;
@@ -56,10 +56,13 @@ pub fn start() {
 
 /// A protected page would fail the system calls that such a library makes past the C library, or in another process.
 pub fn object_loaded(object: &Object) {
-    const NAMES: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "libuct", "libfabric", "libgasnet"];
-    if settings::checks_host() && NAMES.iter().any(|it| object.file_name().starts_with(it.as_bytes())) {
-        HAS_UNSEEN_TRANSFERS.store(true, Relaxed);
-        state::with(|state| state.pages.lift(|_| true).then(|| state.unwatched(UNSEEN_TRANSFERS)));
+    let is_unseen = || host::guarded_deep(|| system_calls::bypasses_libc(object)) != Some(false);
+    if settings::checks_host() && Interrupted::CAN_STEP && UNSEEN_TRANSFERS.get().is_none() && is_unseen() {
+        let name = String::from_utf8_lossy(object.file_name());
+        let name = if name.is_empty() { "the program" } else { &name };
+        let why =
+            UNSEEN_TRANSFERS.get_or_init(|| format!("pinned memory, since {name} can hand it to the kernel unseen"));
+        state::with(|state| state.pages.lift(|_| true).then(|| state.unwatched(why)));
     }
 }
 
@@ -180,10 +183,10 @@ impl State {
         if !self.pages.holds(&side.bytes) {
             return;
         }
-        let watched = match () {
+        let watched = match UNSEEN_TRANSFERS.get() {
+            Some(why) => Err(why.as_str()),
             _ if valgrind::is_running() => Err("pinned memory under Valgrind"),
             _ if !Interrupted::CAN_STEP => Err("pinned memory, since `--check-host` needs x86-64"),
-            _ if HAS_UNSEEN_TRANSFERS.load(Relaxed) => Err(UNSEEN_TRANSFERS),
             _ if !self.actions.take_over(faults::handle) => {
                 Err("pinned memory, since a handler for SIGSEGV or SIGTRAP was installed past the C library")
             }

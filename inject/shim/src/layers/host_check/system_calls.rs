@@ -1,0 +1,54 @@
+//! Which system calls take buffers, and which libraries make such calls where the shim cannot lend them the pages.
+
+use crate::arch;
+use crate::elf::Object;
+use libc::c_long;
+
+/// What the kernel does to the memory.
+pub const READS: bool = false;
+pub const WRITES: bool = true;
+
+/// How a system call names its memory, by the place of an argument.
+pub enum Buffers {
+    One(usize, bool),
+    Vector(usize, bool),
+    Message(usize, bool),
+    Any,
+}
+
+pub fn buffers_of(number: c_long) -> Option<Buffers> {
+    Some(match number {
+        libc::SYS_read | libc::SYS_pread64 | libc::SYS_recvfrom => Buffers::One(1, WRITES),
+        libc::SYS_write | libc::SYS_pwrite64 | libc::SYS_sendto => Buffers::One(1, READS),
+        libc::SYS_getrandom => Buffers::One(0, WRITES),
+        libc::SYS_readv | libc::SYS_preadv | libc::SYS_preadv2 | libc::SYS_process_vm_readv => {
+            Buffers::Vector(1, WRITES)
+        }
+        libc::SYS_writev | libc::SYS_pwritev | libc::SYS_pwritev2 | libc::SYS_process_vm_writev => {
+            Buffers::Vector(1, READS)
+        }
+        libc::SYS_recvmsg => Buffers::Message(1, WRITES),
+        libc::SYS_sendmsg => Buffers::Message(1, READS),
+        libc::SYS_sendmmsg
+        | libc::SYS_recvmmsg
+        | libc::SYS_vmsplice
+        | libc::SYS_io_submit
+        | libc::SYS_io_uring_enter
+        | libc::SYS_io_uring_register => Buffers::Any,
+        _ => return None,
+    })
+}
+
+/// The program reaches these only through the functions that the shim wraps.
+const RUNTIMES: [&str; 9] =
+    ["ld-", "libc.so", "libc-2", "libpthread", "librt", "libasan", "liblsan", "libtsan", "libubsan"];
+/// These leave buffers with the kernel, or have another process read them.
+const TRANSPORTS: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "libuct", "libfabric", "libgasnet"];
+
+/// Whether it can hand memory to the kernel unseen.
+pub fn bypasses_libc(object: &Object) -> bool {
+    let is_among = |names: &[&str]| names.iter().any(|it| object.file_name().starts_with(it.as_bytes()));
+    let may_take_buffers = |number: Option<c_long>| number.is_none_or(|it| buffers_of(it).is_some());
+    is_among(&TRANSPORTS)
+        || !is_among(&RUNTIMES) && object.code_sections().flat_map(arch::system_calls).any(may_take_buffers)
+}
