@@ -7,18 +7,24 @@ use libc::c_long;
 const RUN_UP: usize = 2048;
 /// Fewer valid instructions in a row are data, or code for a processor that the decoder does not know.
 const IN_STEP: usize = 16;
+/// A general wrapper shifts at least this many arguments just before its call.
+const SHIFTED: usize = 3;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
-/// The number of each system call in `code`, or `None` where it is given the number, as a general wrapper is.
-pub fn system_calls(code: &[u8]) -> impl Iterator<Item = Option<c_long>> {
-    let ends = memchr::memmem::find_iter(code, &SYSCALL).map(|start| start + SYSCALL.len());
-    ends.filter_map(|end| call_at_end(&code[end.saturating_sub(RUN_UP)..end]))
+/// The number of each system call in `code`, or `None` where it is given the number, as a general wrapper is. OpenSSL
+/// keeps tables among its code, so outside known functions only a number or a wrapper's shape makes a call.
+pub fn system_calls(code: &[u8], is_in_function: impl Fn(usize) -> bool) -> impl Iterator<Item = Option<c_long>> {
+    memchr::memmem::find_iter(code, &SYSCALL).filter_map(move |at| {
+        let (number, moves) = call_at_end(&code[at.saturating_sub(RUN_UP)..at + SYSCALL.len()])?;
+        (number.is_some() || moves >= SHIFTED || is_in_function(code.as_ptr().addr() + at)).then_some(number)
+    })
 }
 
-fn call_at_end(code: &[u8]) -> Option<Option<c_long>> {
+/// Its number, and how many moves come right before it.
+fn call_at_end(code: &[u8]) -> Option<(Option<c_long>, usize)> {
     // What `rax` holds. The outer `None` stands for a result of arithmetic, which no system call's number is.
     let mut number = Some(None);
-    let (mut in_step, mut names_futex) = (IN_STEP, false);
+    let (mut in_step, mut moves, mut names_futex) = (IN_STEP, 0, false);
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     while decoder.can_decode() {
         let instruction = decoder.decode();
@@ -28,7 +34,8 @@ fn call_at_end(code: &[u8]) -> Option<Option<c_long>> {
         number = match instruction.mnemonic() {
             // OpenMP's runtimes keep that number in another register while they spin.
             Mnemonic::Syscall if !decoder.can_decode() => {
-                return number.filter(|_| in_step > IN_STEP).map(|it| it.or(names_futex.then_some(libc::SYS_futex)));
+                let number = number.filter(|_| in_step > IN_STEP)?;
+                return Some((number.or(names_futex.then_some(libc::SYS_futex)), moves));
             }
             Mnemonic::Syscall | Mnemonic::Call | Mnemonic::Ret | Mnemonic::Jmp => Some(None),
             Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => number,
@@ -36,6 +43,7 @@ fn call_at_end(code: &[u8]) -> Option<Option<c_long>> {
             Mnemonic::Mov | Mnemonic::Movsxd | Mnemonic::Movzx | Mnemonic::Pop => Some(constant),
             _ => constant.map(Some),
         };
+        moves = if instruction.mnemonic() == Mnemonic::Mov { moves + 1 } else { 0 };
     }
     None
 }

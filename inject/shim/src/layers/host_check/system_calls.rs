@@ -1,7 +1,7 @@
 //! Which system calls take buffers, and which libraries make such calls where the shim cannot lend them the pages.
 
-use crate::arch;
 use crate::elf::Object;
+use crate::{arch, stacks};
 use libc::c_long;
 
 /// What the kernel does to the memory.
@@ -49,6 +49,6 @@ const TRANSPORTS: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "l
 pub fn bypasses_libc(object: &Object) -> bool {
     let is_among = |names: &[&str]| names.iter().any(|it| object.file_name().starts_with(it.as_bytes()));
     let may_take_buffers = |number: Option<c_long>| number.is_none_or(|it| buffers_of(it).is_some());
-    is_among(&TRANSPORTS)
-        || !is_among(&RUNTIMES) && object.code_sections().flat_map(arch::system_calls).any(may_take_buffers)
+    let calls = |code| arch::system_calls(code, |address| stacks::function_around(object, address).is_some());
+    is_among(&TRANSPORTS) || !is_among(&RUNTIMES) && object.code_sections().flat_map(calls).any(may_take_buffers)
 }
