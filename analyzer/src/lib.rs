@@ -25,7 +25,7 @@ mod words;
 
 pub use analysis::Analyzer;
 pub use analysis::parallel::{Analysis, analyze};
-pub use cuvet_replay::{DeviceTime, Idle, IdleCause, LeftAtExit, Location, Relation, Transfers};
+pub use cuvet_replay::{Amount, DeviceTime, Idle, IdleCause, LeftAtExit, Location, Relation, Transfers};
 pub use input::{TraceError, read};
 #[doc(hidden)]
 pub use input::{progress, source_files};

@@ -273,9 +273,9 @@ PROGRAMS = {
     "tools": in_c("launches.c", TABLE_ROW, MEMCHECK),
     "racecheck": in_c("shared_races.c", TABLE_ROW, MEMCHECK),
     "initcheck": in_c("unwritten.c", TABLE_ROW, MEMCHECK),
-    "redzone/driver": in_c("guarded.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
-    "guard/driver": in_c("guard_pages.c", r"TWIN\((?!name\))(\w+)\)", DRIVER),
-    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!name\)|importer|full)(\w+)\)", DRIVER),
+    "redzone/driver": in_c("guarded.c", r"TWIN\((\w+)\)", DRIVER),
+    "guard/driver": in_c("guard_pages.c", r"TWIN\((\w+)\)", DRIVER),
+    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!importer|full)(\w+)\)", DRIVER),
     "guard/torch": Program("torch_cases.py", ["torch"], prerequisites=[TORCH]),
     "redzone/cubin": Program("kernel_faults.cu", prerequisites=[RUNTIME]),
     **{

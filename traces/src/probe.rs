@@ -85,6 +85,17 @@ pub enum Probe<'a> {
         writes: bool,
         in_same_warp: bool,
     },
+    /// As [`Probe::Counter`], for a `float` or `double`.
+    #[serde(rename(serialize = "counter"))]
+    FloatCounter {
+        kernel: u32,
+        launch: u32,
+        name: &'a str,
+        index: Option<u32>,
+        label: Option<&'a str>,
+        value: f64,
+        change: f64,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -132,6 +143,8 @@ pub enum FaultKind {
     Race,
     /// A read of bytes that nothing has written. [`Fault::bounds`] holds the first of them.
     Unwritten,
+    /// As `Unwritten`, but the kernel may only copy the bytes or drop them, as correct programs do with padding.
+    Copied,
     #[serde(other)]
     Unknown,
 }

@@ -23,7 +23,8 @@ pub use actions::{Action, Blocking, Occurrence};
 pub use communicators::{Communication, Descent, Exchange, Member};
 pub use graphs::{Capture, Effect, Outside, Span, is_about_capture};
 pub use instrumentation::{
-    Breach, Conflict, GuardUse, GuardedLaunch, KernelFigures, Launched, Line, ProbedKernel, Probes, Tools, Unchecked,
+    Amount, Breach, Conflict, GuardUse, GuardedLaunch, KernelFigures, Launched, Line, ProbedKernel, Probes, ReadDoubt,
+    Tools, Unchecked,
 };
 pub use libraries::is_accepted;
 pub use loops::{Body, Loop, LoopKind, Pile, Run, Series, Settings as LoopSettings, Track, Trend};

@@ -56,6 +56,12 @@ pub fn details(process: &Process, launched: &Launched, fault: &Fault, mut own: V
     own
 }
 
+/// For `not_checked`.
+pub fn place(function: &str, file: Option<&str>, line: Option<u32>) -> String {
+    let line = file.zip(line).map(|(file, line)| format!(" at {file}:{line}")).unwrap_or_default();
+    format!("`{}`{line}", words::shortened(words::demangle(function)))
+}
+
 pub fn source_line(function: &str, file: Option<&str>, line: Option<u32>) -> Option<Location> {
     let mut place = Location::default();
     (place.file, place.line, place.function) = (Some(file?.to_owned()), Some(line?), words::demangle(function));

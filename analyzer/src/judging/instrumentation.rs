@@ -1,9 +1,9 @@
 //! Sums up what `--instrument` covered and measured.
 
-use super::Evidence;
+use super::{Evidence, in_kernel};
 use crate::report::{Coalescing, Counter, Instrumentation, KernelReport, RecordPlace, Uninstrumented};
 use crate::words;
-use cuvet_replay::{KernelFigures, Line, ProbedKernel, Process, Tools};
+use cuvet_replay::{Amount, KernelFigures, Line, ProbedKernel, Process, ReadDoubt, Tools};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Summed over processes.
@@ -22,7 +22,8 @@ pub struct Figures {
     /// Instrumented launches whose figures may be partial.
     pub unfinished: u64,
     pub has_faulted: bool,
-    pub has_doubtful_reads: bool,
+    /// Each with the places of those reads.
+    pub doubtful_reads: BTreeSet<(ReadDoubt, String)>,
     pub counters_overlap: bool,
 }
 
@@ -52,7 +53,7 @@ impl Figures {
         self.unwaited += other.unwaited;
         self.unfinished += other.unfinished;
         self.has_faulted |= other.has_faulted;
-        self.has_doubtful_reads |= other.has_doubtful_reads;
+        self.doubtful_reads.extend(other.doubtful_reads);
         self.counters_overlap |= other.counters_overlap;
     }
 
@@ -118,7 +119,12 @@ impl Figures {
         let mut spots = Vec::new();
         for Uninstrumented { why, launches, kernels } in &report.not_checked_because {
             let of = if kernels.is_empty() { String::new() } else { format!(" of {}", quoted(kernels)) };
-            spots.push(format!("the accesses in {}{of}: {why}", words::count(*launches, "launch")));
+            let more = if evidence == Evidence::KernelReads {
+                ", and later reads of all memory that was live then"
+            } else {
+                ""
+            };
+            spots.push(format!("the accesses in {}{of}{more}: {why}", words::count(*launches, "launch")));
         }
         let mut kernels_by_spot = BTreeMap::<_, Vec<_>>::new();
         for kernel in &report.kernels {
@@ -136,10 +142,18 @@ impl Figures {
                  allocation that the pointer may be meant to reach"
             ));
         }
-        if evidence == Evidence::KernelReads && self.has_doubtful_reads {
-            spots.push(
-                "an autotuner's reads, or reads of memory that the host, a peer or a device may write".to_owned(),
-            );
+        if evidence == Evidence::KernelReads {
+            for reads in Vec::from_iter(&self.doubtful_reads).chunk_by(|a, b| a.0 == b.0) {
+                let places = words::list(reads.iter().map(|(_, place)| place.clone()), 3);
+                let why = match reads[0].0 {
+                    ReadDoubt::Copied => "they may only be copied or dropped, as a structure's padding is",
+                    ReadDoubt::OtherWriter => {
+                        "the host, a peer, or a kernel that was already running may have written them"
+                    }
+                    ReadDoubt::Autotuner => "an autotuner's inputs need no values",
+                };
+                spots.push(format!("reads of unwritten bytes in {places}: {why}"));
+            }
         }
         if self.dropped[0] > 0 {
             spots.push(format!(
@@ -161,7 +175,8 @@ impl Figures {
         let unwaited = probes.unwaited(&process.streams);
         let mut own = Figures { tools: Some(tools), dropped: probes.dropped, unwaited, ..Figures::default() };
         (own.has_faulted, own.counters_overlap) = (probes.has_faulted, probes.counters_overlap);
-        own.has_doubtful_reads = probes.has_doubtful_reads;
+        let place = |it: &Line| in_kernel::place(&it.function, it.file.as_deref(), it.line);
+        own.doubtful_reads.extend(probes.doubtful_reads.iter().map(|(doubt, line)| (*doubt, place(line))));
         let launches: u64 = probes.kernels.values().map(|it| it.figures.launches).sum();
         // Only a wait reads what `count` has counted, unless the counts came with the trace.
         let is_sass = probes.kernels.values().any(|it| it.figures.warp_instructions.is_some());
@@ -224,9 +239,9 @@ fn kernel_report(figures: &KernelFigures, name: &str, tools: Tools) -> KernelRep
 
 fn counters(figures: &KernelFigures) -> Vec<Counter> {
     let all = Vec::from_iter(&figures.counters);
-    let counter = |parts: &[(&(String, Option<String>), &i64)]| Counter {
+    let counter = |parts: &[(&(String, Option<String>), &Amount)]| Counter {
         name: words::demangle(&parts[0].0.0),
-        total: parts.iter().fold(0, |sum: i64, (_, change)| sum.wrapping_add(**change)),
+        total: parts.iter().fold(Amount::Integer(0), |sum, (_, change)| sum.plus(**change)),
         elements: parts.iter().filter_map(|((_, element), change)| Some((element.clone()?, **change))).collect(),
     };
     all.chunk_by(|a, b| a.0.0 == b.0.0).map(counter).collect()

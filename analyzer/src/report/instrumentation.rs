@@ -1,5 +1,6 @@
 //! The report's account of `--instrument`: its coverage, and what `count` and `trace` measured.
 
+use cuvet_replay::Amount;
 use cuvet_traces::Traffic;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -7,7 +8,7 @@ use std::collections::BTreeMap;
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Instrumentation {
-    /// Of `memcheck`, `count`, `trace` and `user`.
+    /// Of `memcheck`, `racecheck`, `initcheck`, `count`, `trace` and `user`.
     pub tools: Vec<&'static str>,
     /// Kernel executions that ran with probes, those of graph launches included.
     pub launches_checked: u64,
@@ -73,9 +74,9 @@ pub struct RecordPlace {
 #[non_exhaustive]
 pub struct Counter {
     pub name: String,
-    pub total: i64,
+    pub total: Amount,
     /// Those of an array that changed, by their opcode or index.
-    pub elements: BTreeMap<String, i64>,
+    pub elements: BTreeMap<String, Amount>,
 }
 
 /// The logged reads, or writes, of global memory at one source line. A request is one access by one warp.

@@ -2,13 +2,14 @@
 
 use super::record::{Record, Value};
 use super::rows::{Direction, Geometry, KernelPlace, Launch, ReadingKind, Task};
-use crate::{Level, Location};
+use crate::{Amount, Level, Location};
 use std::borrow::Cow;
 
 #[derive(Clone, Copy)]
 pub enum Kind {
     Flag,
     Number,
+    Float,
     Text,
 }
 
@@ -34,6 +35,7 @@ macro_rules! columns {
     )*};
     (@Flag $value:expr) => { Value::Flag($value?) };
     (@Number $value:expr) => { Value::of($value) };
+    (@Float $value:expr) => { Value::Float($value?.to_bits()) };
     (@Text $value:expr) => { Value::Text($value.map(Cow::from)?) };
 }
 
@@ -121,8 +123,10 @@ columns! {
     COUNTER = "counter", Text, |it| field!(it, Counter.name);
     ELEMENT = "element", Number, |it| field!(it, Counter.index)?;
     OPCODE = "opcode", Text, |it| field!(it, Counter.label)?;
-    VALUE = "value", Number, |it| field!(it, Counter.value).map(u64::cast_signed);
-    GROWTH = "growth", Number, |it| field!(it, Counter.change);
+    VALUE = "value", Number, |it| integer(field!(it, Counter.value)?);
+    GROWTH = "growth", Number, |it| integer(field!(it, Counter.change)?);
+    FLOAT_VALUE = "float_value", Float, |it| float(field!(it, Counter.value)?);
+    FLOAT_GROWTH = "float_growth", Float, |it| float(field!(it, Counter.change)?);
 
     FINDING = "finding", Number, |it| it.finding.map(|it| it.0);
     RULE = "rule", Text, |it| it.finding.map(|it| it.1.rule);
@@ -131,6 +135,14 @@ columns! {
     MESSAGE = "message", Text, |it| it.finding.map(|it| &it.1.message);
     HELP = "help", Text, |it| it.finding.map(|it| &it.1.help);
     DETAILS = "details", Text, |it| it.finding.map(|it| it.1.details.to_string());
+}
+
+fn integer(amount: Amount) -> Option<i64> {
+    if let Amount::Integer(integer) = amount { Some(integer) } else { None }
+}
+
+fn float(amount: Amount) -> Option<f64> {
+    if let Amount::Float(float) = amount { Some(float) } else { None }
 }
 
 fn start(record: Record) -> Option<u64> {

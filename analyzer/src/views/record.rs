@@ -12,6 +12,8 @@ pub enum Value<'a> {
     Flag(bool),
     /// Signed, as Spark has no unsigned types.
     Number(i64),
+    /// The bits of an `f64`.
+    Float(u64),
     Text(Cow<'a, str>),
 }
 
@@ -21,6 +23,7 @@ impl Value<'_> {
             Self::Null => Value::Null,
             Self::Flag(flag) => Value::Flag(flag),
             Self::Number(number) => Value::Number(number),
+            Self::Float(bits) => Value::Float(bits),
             Self::Text(text) => Value::Text(text.into_owned().into()),
         }
     }

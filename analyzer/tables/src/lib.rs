@@ -8,7 +8,7 @@ use cuvet_analyzer::views::processes::Processes;
 use cuvet_analyzer::views::record::{Record, Value};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use polars::prelude::{
-    BooleanChunkedBuilder, ChunkedBuilder, DataFrame, Int64Type, IntoColumn, ParquetWriter, PolarsError,
+    BooleanChunkedBuilder, ChunkedBuilder, DataFrame, Float64Type, Int64Type, IntoColumn, ParquetWriter, PolarsError,
     PrimitiveChunkedBuilder, StringChunkedBuilder,
 };
 use std::collections::BTreeMap;
@@ -79,7 +79,7 @@ const TABLES: &[Table] = &[
     },
     Table {
         name: "counters",
-        columns: &[WHOSE, LOGGED, &[COUNTER, ELEMENT, OPCODE, VALUE, GROWTH]],
+        columns: &[WHOSE, LOGGED, &[COUNTER, ELEMENT, OPCODE, VALUE, GROWTH, FLOAT_VALUE, FLOAT_GROWTH]],
         holds: |it| matches!(it.reading_kind(), Some(ReadingKind::Counter { .. })),
     },
     Table {
@@ -193,6 +193,7 @@ fn encode(frame: &DataFrame, out: impl Write) -> Result<(), PolarsError> {
 enum Builder {
     Flag(BooleanChunkedBuilder),
     Number(PrimitiveChunkedBuilder<Int64Type>),
+    Float(PrimitiveChunkedBuilder<Float64Type>),
     Text(StringChunkedBuilder),
 }
 
@@ -210,6 +211,7 @@ impl Batch {
         let builder = |column: &Column| match column.kind {
             Kind::Flag => Builder::Flag(BooleanChunkedBuilder::new(column.name.into(), 0)),
             Kind::Number => Builder::Number(PrimitiveChunkedBuilder::new(column.name.into(), 0)),
+            Kind::Float => Builder::Float(PrimitiveChunkedBuilder::new(column.name.into(), 0)),
             Kind::Text => Builder::Text(StringChunkedBuilder::new(column.name.into(), 0)),
         };
         Self { columns: table.columns().map(|column| (column, builder(column))).collect(), part, rows: 0, bytes: 0 }
@@ -222,12 +224,14 @@ impl Batch {
             match (builder, (column.get)(record)) {
                 (Builder::Flag(builder), Value::Flag(flag)) => builder.append_value(flag),
                 (Builder::Number(builder), Value::Number(number)) => builder.append_value(number),
+                (Builder::Float(builder), Value::Float(bits)) => builder.append_value(f64::from_bits(bits)),
                 (Builder::Text(builder), Value::Text(text)) => {
                     bytes += text.len();
                     builder.append_value(text);
                 }
                 (Builder::Flag(builder), _) => builder.append_null(),
                 (Builder::Number(builder), _) => builder.append_null(),
+                (Builder::Float(builder), _) => builder.append_null(),
                 (Builder::Text(builder), _) => builder.append_null(),
             }
         }
@@ -240,6 +244,7 @@ impl Batch {
         let columns = self.columns.into_iter().map(|(_, builder)| match builder {
             Builder::Flag(builder) => builder.finish().into_column(),
             Builder::Number(builder) => builder.finish().into_column(),
+            Builder::Float(builder) => builder.finish().into_column(),
             Builder::Text(builder) => builder.finish().into_column(),
         });
         DataFrame::new(self.rows, columns.collect())

@@ -2,7 +2,7 @@
 
 #![allow(dead_code)]
 
-#[path = "../src/layers/instrument/ranges.rs"]
+#[path = "../src/layers/instrument/memory/ranges.rs"]
 mod ranges;
-#[path = "../src/layers/instrument/regions.rs"]
+#[path = "../src/layers/instrument/memory/regions.rs"]
 mod regions;

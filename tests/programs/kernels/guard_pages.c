@@ -1,7 +1,7 @@
 /* `guard_pages CASE` reads the last word of a live allocation, and `guard_pages CASE faulty` one that is not the
    program's. `guard_pages` lists the cases that have such a twin. The others print what a program can see of its
    memory. */
-#include "kit.h"
+#include "cases.h"
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -211,29 +211,18 @@ static void full(void) {
     allocate(left);
 }
 
-#define TWIN(name) {#name, name, 1}
-#define ALONE(name) {#name, name, 0}
-static const struct {
-    const char *name;
-    void (*run)(void);
-    int has_twin;
-} CASES[] = {
+static const Case CASES[] = {
     TWIN(plain), TWIN(whole_pages), TWIN(stream_ordered), TWIN(among_others), TWIN(pitched), TWIN(in_graph),
     TWIN(after_free), TWIN(after_free_on_stream), ALONE(visible), ALONE(figures), ALONE(free_waits), ALONE(peer),
-    ALONE(exported), ALONE(importer), ALONE(capture), ALONE(full),
+    ALONE(exported), ALONE(importer), ALONE(capture), ALONE(full), {0},
 };
 
 int main(int count, char **words) {
     faulty = count > 2, program = words[0];
-    for (size_t index = 0; index < sizeof CASES / sizeof *CASES; index++) {
-        if (count == 1 && CASES[index].has_twin) puts(CASES[index].name);
-        if (count == 1 || strcmp(CASES[index].name, words[1]) != 0) continue;
-        result = set_up();
-        CHECK(cuCtxGetCurrent(&context));
-        probe = probe_in(module_with("", READ));
-        CASES[index].run();
-        printf("%d\n", cuCtxSynchronize());
-        return 0;
-    }
-    return count > 1;
+    const Case *chosen = chosen_case(CASES, count, words);
+    result = set_up();
+    CHECK(cuCtxGetCurrent(&context));
+    probe = probe_in(module_with("", READ));
+    chosen->run();
+    printf("%d\n", cuCtxSynchronize());
 }

@@ -1,6 +1,6 @@
 /* `guarded CASE` writes the last word of an allocation, and `guarded CASE faulty` the word after it. `guarded` lists
    the cases that have such a twin. The others show what a program can see of a canary, or what is left unguarded. */
-#include "kit.h"
+#include "cases.h"
 #include <pthread.h>
 
 int cuMemGetAddressRange_v2(Address *start, size_t *bytes, Address address);
@@ -200,29 +200,18 @@ static void long_queue(void) {
     wait();
 }
 
-#define TWIN(name) {#name, name, 1}
-#define ALONE(name) {#name, name, 0}
-static const struct {
-    const char *name;
-    void (*run)(void);
-    int has_twin;
-} CASES[] = {
+static const Case CASES[] = {
     TWIN(plain), TWIN(whole_pages), TWIN(at_free), TWIN(at_copy), TWIN(stream_ordered), TWIN(freed_on_stream),
     TWIN(pitched), TWIN(managed), TWIN(pinned), TWIN(in_graph), TWIN(after_reset), TWIN(among_many), TWIN(threads),
     TWIN(context_survives), TWIN(suspects), ALONE(visible), ALONE(batch_overrun), ALONE(full), ALONE(exported),
-    ALONE(capture), ALONE(unwaited), ALONE(too_many), ALONE(long_queue),
+    ALONE(capture), ALONE(unwaited), ALONE(too_many), ALONE(long_queue), {0},
 };
 
 int main(int count, char **words) {
     faulty = count > 2;
-    for (size_t index = 0; index < sizeof CASES / sizeof *CASES; index++) {
-        if (count == 1 && CASES[index].has_twin) puts(CASES[index].name);
-        if (count == 1 || strcmp(CASES[index].name, words[1]) != 0) continue;
-        other = set_up();
-        CHECK(cuCtxGetCurrent(&context));
-        probe = probe_in(module_with("", "st.global.u32 [%a], %i;"));
-        CASES[index].run();
-        return 0;
-    }
-    return count > 1;
+    const Case *chosen = chosen_case(CASES, count, words);
+    other = set_up();
+    CHECK(cuCtxGetCurrent(&context));
+    probe = probe_in(module_with("", "st.global.u32 [%a], %i;"));
+    chosen->run();
 }

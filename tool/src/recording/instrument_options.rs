@@ -39,8 +39,8 @@ impl InstrumentOptions {
             let tool = UserTool::new(&std::fs::read_to_string(path).with_context(unusable)?).with_context(unusable)?;
             for name in &tool.unreported {
                 tell(format_args!(
-                    "note: the trace will not have the tool's `{name}`: a counter is an integer of 4 or 8 bytes, or an \
-                     array of up to {MOST_ELEMENTS}"
+                    "note: the trace will not have the tool's `{name}`: a counter is a number of 4 or 8 bytes, or an \
+                     array of up to {MOST_ELEMENTS} of one type"
                 ));
             }
             // The command may start its programs in another folder.

@@ -2,7 +2,7 @@
 
 use super::text::{BOLD, count, size};
 use crate::text::printable;
-use cuvet_analyzer::{Coalescing, Counter, Instrumentation, KernelReport, Report};
+use cuvet_analyzer::{Amount, Coalescing, Counter, Instrumentation, KernelReport, Report};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -44,9 +44,9 @@ fn is_measured(kernel: &KernelReport) -> bool {
 }
 
 /// Such as `96: ld 64, st 32`.
-fn total_and_largest<T: Ord + Display>(total: T, parts: &BTreeMap<String, T>) -> String {
+fn total_and_largest<T: Copy + Display>(total: T, parts: &BTreeMap<String, T>, size: fn(T) -> f64) -> String {
     let mut parts = Vec::from_iter(parts);
-    parts.sort_by_key(|(_, times)| Reverse(*times));
+    parts.sort_by(|a, b| size(*b.1).total_cmp(&size(*a.1)));
     let name =
         |key: &String| if key.starts_with(|c: char| c.is_ascii_digit()) { format!("[{key}]") } else { key.clone() };
     let shown = Vec::from_iter(parts.iter().take(SHOWN).map(|(key, times)| format!("{} {times}", name(key))));
@@ -55,7 +55,7 @@ fn total_and_largest<T: Ord + Display>(total: T, parts: &BTreeMap<String, T>) ->
 }
 
 pub fn counter(Counter { name, total, elements, .. }: &Counter) -> String {
-    format!("{name} = {}", total_and_largest(*total, elements))
+    format!("{name} = {}", total_and_largest(*total, elements, Amount::as_f64))
 }
 
 /// Where an instruction is. In machine code a site is an address.
@@ -77,7 +77,7 @@ pub fn place(
 fn kernel(out: &mut dyn Write, kernel: &KernelReport) -> io::Result<()> {
     writeln!(out, "  kernel `{}`, {}", printable(&kernel.name), count(kernel.launches, "launch", "launches"))?;
     if let Some((total, opcodes)) = kernel.instructions.zip(kernel.opcodes.as_ref()) {
-        writeln!(out, "    {:<14}{}", "instructions", printable(&total_and_largest(total, opcodes)))?;
+        writeln!(out, "    {:<14}{}", "instructions", printable(&total_and_largest(total, opcodes, |it| it as f64)))?;
     }
     if let Some(total) = kernel.warp_instructions {
         writeln!(out, "    {:<14}{total} SASS instructions", "by warps")?;

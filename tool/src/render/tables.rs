@@ -79,6 +79,7 @@ fn cell(column: &str, value: &Value) -> String {
         Value::Number(time) if column.ends_with("_ns") => format!("{:.1?}", Duration::from_nanos(time.unsigned_abs())),
         Value::Number(bytes) if column.contains("bytes") => size(bytes.unsigned_abs()),
         Value::Number(number) => number.to_string(),
+        Value::Float(bits) => f64::from_bits(bits).to_string(),
         Value::Text(ref text) => {
             let (letters, (start, end)) = (Vec::from_iter(printable(text).chars()), NAME_PARTS);
             match letters.len() > start + 1 + end {
@@ -114,6 +115,7 @@ fn field(value: &Value) -> String {
         Value::Null => String::new(),
         Value::Flag(flag) => flag.to_string(),
         Value::Number(number) => number.to_string(),
+        Value::Float(bits) => f64::from_bits(*bits).to_string(),
         // A spreadsheet would run it as a formula.
         Value::Text(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", printable(text)),
         Value::Text(text) => printable(text).into_owned(),
@@ -130,6 +132,7 @@ pub fn json(tables: &[Table], top: usize, outcome: &Outcome, out: &mut dyn Write
         Value::Null => json!(null),
         Value::Flag(flag) => json!(flag),
         Value::Number(number) => json!(number),
+        Value::Float(bits) => json!(f64::from_bits(*bits)),
         Value::Text(text) => json!(text),
     };
     for table in tables {

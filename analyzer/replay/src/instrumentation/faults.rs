@@ -16,6 +16,16 @@ pub struct EarlyFault {
     pub fault: serde_json::Value,
 }
 
+/// Why a read of bytes that initcheck takes for unwritten may be no fault.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReadDoubt {
+    /// They may only be copied or dropped.
+    Copied,
+    /// Something that it does not see may have written them.
+    OtherWriter,
+    Autotuner,
+}
+
 /// The other access of a race in shared memory.
 pub struct Conflict {
     /// Mangled.

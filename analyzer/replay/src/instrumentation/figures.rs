@@ -1,6 +1,7 @@
 //! What the probes of `--instrument` have counted.
 
 use cuvet_traces::Traffic;
+use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Default)]
@@ -21,13 +22,46 @@ pub struct Line {
     pub site: Option<u32>,
 }
 
+/// The value or growth of a counter of the user's tool.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Amount {
+    Integer(i64),
+    Float(f64),
+}
+
+impl Amount {
+    pub fn as_f64(self) -> f64 {
+        match self {
+            Self::Integer(integer) => integer as f64,
+            Self::Float(float) => float,
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Integer(left), Self::Integer(right)) => Self::Integer(left.wrapping_add(right)),
+            _ => Self::Float(self.as_f64() + other.as_f64()),
+        }
+    }
+}
+
+impl std::fmt::Display for Amount {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Integer(integer) => write!(out, "{integer}"),
+            Self::Float(float) => write!(out, "{float:?}"),
+        }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct KernelFigures {
     pub launches: u64,
     /// Of the user's tool.
     pub records: BTreeMap<Line, u64>,
     /// How much each has grown, by its name, and by the label or index of an array's element.
-    pub counters: BTreeMap<(String, Option<String>), i64>,
+    pub counters: BTreeMap<(String, Option<String>), Amount>,
     /// Only machine code has them.
     pub warp_instructions: Option<u64>,
     pub blind_spots: BTreeSet<String>,
@@ -54,9 +88,8 @@ impl KernelFigures {
         add(self.records.entry(place).or_default(), count);
     }
 
-    pub fn add_to_counter(&mut self, counter: (String, Option<String>), change: i64) {
-        let sum = self.counters.entry(counter).or_default();
-        *sum = sum.wrapping_add(change);
+    pub fn add_to_counter(&mut self, counter: (String, Option<String>), change: Amount) {
+        self.counters.entry(counter).and_modify(|sum| *sum = sum.plus(change)).or_insert(change);
     }
 
     pub fn add_warp_instructions(&mut self, count: u64) {

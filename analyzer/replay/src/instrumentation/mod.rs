@@ -13,7 +13,7 @@ use crate::stacks::Site;
 use crate::streams::{StreamPosition, Streams};
 use cuvet_traces::{Footprint, Probe};
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 /// How many unfinished launches are remembered, for a fault to name its own.
@@ -82,8 +82,8 @@ pub struct Probes {
     conflicts: FxHashMap<(u32, u32), Conflict>,
     pub dropped: [u64; 3],
     pub has_faulted: bool,
-    /// Whether initcheck caught a read of memory that something unseen may have written.
-    pub has_doubtful_reads: bool,
+    /// Where initcheck caught a read that may be no fault.
+    pub doubtful_reads: BTreeSet<(ReadDoubt, Line)>,
     /// How many launches have said that they ended.
     pub ended: u64,
     pub counters_overlap: bool,
@@ -184,8 +184,10 @@ impl Probes {
                 *self.kernels.entry(kernel).or_default().records.entry(site).or_default() += 1;
             }
             Probe::Counter { kernel, name, index, label, change, .. } => {
-                let element = label.map(str::to_owned).or(index.map(|it| it.to_string()));
-                self.kernels.entry(kernel).or_default().figures.add_to_counter((name.to_owned(), element), change);
+                self.count(kernel, (name, index, label), Amount::Integer(change))
+            }
+            Probe::FloatCounter { kernel, name, index, label, change, .. } => {
+                self.count(kernel, (name, index, label), Amount::Float(change))
             }
             Probe::Ended { overlapped, .. } => {
                 self.ended += 1;
@@ -204,6 +206,11 @@ impl Probes {
             _ => return false,
         }
         true
+    }
+
+    fn count(&mut self, kernel: u32, (name, index, label): (&str, Option<u32>, Option<&str>), change: Amount) {
+        let element = label.map(str::to_owned).or(index.map(|it| it.to_string()));
+        self.kernels.entry(kernel).or_default().figures.add_to_counter((name.to_owned(), element), change);
     }
 
     pub(crate) fn cover(

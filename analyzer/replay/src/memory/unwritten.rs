@@ -30,6 +30,9 @@ pub(crate) struct Unwritten {
     /// On each stream, the latest launch that can write anywhere and may keep running to wait for new pointers.
     /// With it, whether its code does wait.
     running: Vec<(StreamPosition, bool)>,
+    /// For initcheck: memory that was allocated while those ran. With it, the stream whose kernels may still rely on
+    /// what initcheck saw.
+    in_reach: IntervalMap<Option<StreamPosition>>,
     /// The latest call after which another process or a network card may write to the driver's blocks of that time.
     pub exposed_at: Option<u64>,
     /// The process has a way to write to any memory at any time.
@@ -93,5 +96,22 @@ impl Unwritten {
     pub fn is_within_reach(&self, is_tensor: bool, streams: &Streams) -> bool {
         self.is_off
             || self.running.iter().any(|&(position, waits)| (waits || !is_tensor) && !streams.is_settled(position))
+    }
+
+    /// Takes new memory. A kernel that is not known to wait is trusted with a tensor, but only on its own stream.
+    pub fn note_reach(&mut self, range: Interval, is_tensor: bool, streams: &Streams) {
+        self.in_reach.cut(range);
+        let mut running = self.running.iter().map(|it| it.0).filter(|it| !streams.is_settled(*it));
+        if let Some(first) = running.next().filter(|_| range.0 < range.1) {
+            let is_trusted = running.next().is_none() && !self.is_within_reach(is_tensor, streams);
+            self.in_reach.insert(range, is_trusted.then_some(first));
+        }
+    }
+
+    /// Whether something that began before the address was allocated can have written it for the `reader`.
+    pub fn was_within_reach(&self, address: u64, reader: Option<StreamPosition>) -> bool {
+        let follows =
+            |writer: &Option<StreamPosition>| writer.zip(reader).is_some_and(|it| it.0.stream() == it.1.stream());
+        self.is_off || self.in_reach.containing(address).is_some_and(|(_, writer)| !follows(writer))
     }
 }

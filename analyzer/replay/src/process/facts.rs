@@ -1,14 +1,13 @@
 //! Sends each fact to the state that it describes.
 
 use super::{KernelLimits, Observer, Prelude, Process, Replay};
-use crate::instrumentation::Launched;
+use crate::instrumentation::{Launched, Line};
 use crate::memory::{Pool, pool_at};
-use crate::stacks::Mark;
 use crate::stacks::Site;
 use crate::stacks::range_names::is_numbered;
 use crate::totals::{Exit, Unseen};
 use cuvet_traces::library::Library;
-use cuvet_traces::{Aspect, Ending, Fact, Fault, FaultKind, Origin, PoolChange, Probe, SourceLine};
+use cuvet_traces::{Aspect, Ending, Fact, Fault, Origin, PoolChange, Probe, SourceLine};
 use serde::Deserialize;
 
 impl Replay {
@@ -286,11 +285,9 @@ impl Process {
     }
 
     fn show_fault(&mut self, launched: Option<&Launched>, fault: &Fault, observer: &mut dyn Observer) {
-        if fault.kind == FaultKind::Unwritten
-            && !fault.in_shared
-            && (self.has_other_writers(fault.address) || launched.is_some_and(|it| it.site.has(Mark::Autotuner)))
-        {
-            self.probes.has_doubtful_reads = true;
+        if let Some(doubt) = self.doubt_about_read(launched, fault) {
+            let (function, file) = (fault.function.to_owned(), fault.file.map(str::to_owned));
+            self.probes.doubtful_reads.insert((doubt, Line { function, file, line: fault.line, site: None }));
             return;
         }
         let key = (fault.kernel, fault.site, fault.kind);

@@ -4,12 +4,13 @@
 //! allocation without naming it.
 
 use super::{Moment, Process, Step, Via};
+use crate::instrumentation::{Launched, ReadDoubt};
 use crate::memory::{Block, Kind, UnwrittenRead};
 use crate::objects::{LaunchableId, words_of};
 use crate::stacks::{Mark, ownership};
 use crate::streams::StreamPosition;
 use cuvet_traces::library::{LibraryCall, LibraryOp};
-use cuvet_traces::{Fill, Launch, Op, Place, Space, Transfer};
+use cuvet_traces::{Fault, FaultKind, Fill, Launch, Op, Place, Space, Transfer};
 use std::rc::Rc;
 
 /// How the file names start of libraries that write device memory by RDMA, from storage or with a fixed-function engine.
@@ -52,6 +53,9 @@ impl Process {
     pub(super) fn begin_unwritten(&mut self, block: &Rc<Block>) {
         self.unwritten.forget(block.interval());
         let is_tensor = block.kind == Kind::Tensor;
+        if self.probes.tools.is_some_and(|tools| tools.initcheck) {
+            self.unwritten.note_reach(block.interval(), is_tensor, &self.streams);
+        }
         let Some(behind) = (if is_tensor { self.memory.live_at(block.start) } else { Some(block) }) else { return };
         let is_followed = self.is_private(behind) && block.made.inside.is_none();
         if is_followed && !self.unwritten.is_within_reach(is_tensor, &self.streams) {
@@ -71,11 +75,20 @@ impl Process {
             }
     }
 
-    /// Whether something that initcheck does not see can have written to the address.
-    pub(super) fn has_other_writers(&self, address: u64) -> bool {
-        let is_private =
-            self.memory.live_at(address).map_or(self.unwritten.exposed_at.is_none(), |it| self.is_private(it));
-        !is_private || self.unwritten.is_off || self.lacks_work
+    /// Takes any fault that a check has logged.
+    pub(super) fn doubt_about_read(&self, launched: Option<&Launched>, fault: &Fault) -> Option<ReadDoubt> {
+        let has_other_writers = || {
+            let block = self.memory.live_at(fault.address);
+            !block.map_or(self.unwritten.exposed_at.is_none(), |it| self.is_private(it))
+                || self.unwritten.was_within_reach(fault.address, launched.map(|it| it.position))
+                || self.lacks_work
+        };
+        match fault.kind {
+            FaultKind::Copied => Some(ReadDoubt::Copied),
+            _ if fault.kind != FaultKind::Unwritten || fault.in_shared => None,
+            _ if launched.is_some_and(|it| it.site.has(Mark::Autotuner)) => Some(ReadDoubt::Autotuner),
+            _ => has_other_writers().then_some(ReadDoubt::OtherWriter),
+        }
     }
 
     pub(super) fn see_module(&mut self, path: &str) {

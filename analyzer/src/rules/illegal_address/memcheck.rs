@@ -77,9 +77,8 @@ impl BadAccesses {
     }
 
     pub fn leave_unjudged(&mut self, process: &Process, launched: Option<&Launched>, fault: &Fault) {
-        let line = fault.file.zip(fault.line).map(|(file, line)| format!(" at {file}:{line}")).unwrap_or_default();
         let place = match launched {
-            Some(_) => format!("`{}`{line}", words::demangle(fault.function)),
+            Some(_) => in_kernel::place(fault.function, fault.file, fault.line),
             None => "a launch that is not in the trace".to_owned(),
         };
         let seen = self.processes.entry(process.number).or_default();

@@ -1,5 +1,6 @@
 //! The rows. What a trace does not tell is `None`.
 
+use crate::Amount;
 use crate::Location;
 use cuvet_replay::{Direction, Geometry};
 use std::rc::Rc;
@@ -278,7 +279,7 @@ pub enum ReadingKind<'a> {
     /// One lane's part in a request that `trace` logged.
     #[non_exhaustive]
     Access { lane: u32, address: u64, bytes: u32, writes: bool },
-    /// As [`cuvet_traces::Probe::Counter`].
+    /// As [`cuvet_traces::Probe::Counter`] or [`cuvet_traces::Probe::FloatCounter`].
     #[non_exhaustive]
-    Counter { name: &'a str, index: Option<u32>, label: Option<&'a str>, value: u64, change: i64 },
+    Counter { name: &'a str, index: Option<u32>, label: Option<&'a str>, value: Amount, change: Amount },
 }

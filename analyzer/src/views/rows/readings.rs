@@ -2,7 +2,7 @@
 
 use super::names::{Names, ProcessNames};
 use super::{KernelPlace, Launch, Reading, ReadingKind, Row};
-use crate::{Instrumentation, words};
+use crate::{Amount, Instrumentation, words};
 use cuvet_replay::Probes;
 use cuvet_traces::Probe;
 use rustc_hash::FxHashMap;
@@ -33,7 +33,9 @@ pub fn of_fact(
     let ProcessNames { process, numbering, .. } = process;
     let (kernel, launch, at) = match *probe {
         Probe::Ended { launch, .. } => return *numbering.ended.entry(launch).or_default() += 1,
-        Probe::Counter { kernel, launch, .. } => (kernel, Some(launch), None),
+        Probe::Counter { kernel, launch, .. } | Probe::FloatCounter { kernel, launch, .. } => {
+            (kernel, Some(launch), None)
+        }
         Probe::Record { kernel, site, block, thread, .. } => (kernel, None, Some((site, block, thread))),
         Probe::LaunchRecord { kernel, site, launch, block, thread, .. }
         | Probe::Warp { kernel, site, launch, block, thread, .. } => {
@@ -60,6 +62,11 @@ pub fn of_fact(
     match *probe {
         Probe::Record { values, .. } | Probe::LaunchRecord { values, .. } => hand_out(ReadingKind::Record(values)),
         Probe::Counter { name, index, label, value, change, .. } => {
+            let [value, change] = [value.cast_signed(), change].map(Amount::Integer);
+            hand_out(ReadingKind::Counter { name: &names.demangled(name), index, label, value, change })
+        }
+        Probe::FloatCounter { name, index, label, value, change, .. } => {
+            let [value, change] = [value, change].map(Amount::Float);
             hand_out(ReadingKind::Counter { name: &names.demangled(name), index, label, value, change })
         }
         Probe::Warp { lanes, bytes, writes, ref addresses, .. } => {

@@ -138,7 +138,7 @@ fn names_variable(step: &Step) -> bool {
     step.instruction.operands.iter().any(is_variable)
 }
 
-pub fn read_registers(body: &Body) -> HashSet<usize> {
+fn read_registers(body: &Body) -> HashSet<usize> {
     let of_step = |step: &Step| {
         let sources = step.instruction.operands.iter().skip(usize::from(!destinations(step).is_empty()));
         let register = |name| if let Symbol::Register { id, .. } = step.symbol(name)? { Some(id) } else { None };

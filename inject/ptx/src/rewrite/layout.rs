@@ -83,7 +83,7 @@ pub mod slot {
 }
 
 /// The counters of a memory access: the bytes that it moved, and then one for each kind of [`fault`].
-pub const ACCESS_COUNTERS: u32 = 9;
+pub const ACCESS_COUNTERS: u32 = 10;
 
 /// Device memory of one context.
 pub mod state {
@@ -135,7 +135,7 @@ pub mod region {
     /// Racecheck's state of each thread.
     pub const THREADS: usize = WARPS + 32 * 4;
     pub const THREAD_BYTES: usize = 16;
-    /// A cell's first byte is 1 once it has been written. The rest is racecheck's.
+    /// A cell's first byte is set once it has been written. The rest is racecheck's.
     pub const CELLS: usize = THREADS + 1024 * THREAD_BYTES;
 
     pub fn cell_bytes(has_racecheck: bool) -> u64 {
@@ -209,6 +209,8 @@ pub mod fault {
     pub const UNWRITTEN: u32 = 6;
     /// No fault: racecheck and initcheck had no shadow for the access.
     pub const UNCHECKED: u32 = 7;
+    /// As `UNWRITTEN`, of bytes that a correct program may read too.
+    pub const COPIED: u32 = 8;
     pub const KIND_MASK: u32 = 0xff;
     pub const SKIPPED: u32 = 0x100;
     pub const SHARED: u32 = 0x200;
@@ -290,6 +292,7 @@ pub(super) fn fill_in(template: &str) -> String {
         ("{RACE}", fault::RACE as usize),
         ("{UNWRITTEN}", fault::UNWRITTEN as usize),
         ("{UNCHECKED}", fault::UNCHECKED as usize),
+        ("{COPIED}", fault::COPIED as usize),
         ("{WATCH_VERSION}", state::WATCH_VERSION),
         ("{WATCHES}", state::WATCHES),
         ("{WATCH_BYTES}", watch::BYTES),

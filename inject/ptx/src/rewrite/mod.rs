@@ -297,7 +297,7 @@ fn probes<'m>(tools: &'m Tools, module: &Outline<'m>) -> Vec<Box<dyn Probe<'m> +
     let shadow = tools::shadow::Shadow { has_racecheck: tools.racecheck };
     probes.extend(tools.have_shadows().then(|| Box::new(shadow) as _));
     probes.extend(tools.racecheck.then(|| Box::new(tools::racecheck::Racecheck::new(module)) as _));
-    probes.extend(tools.initcheck.then(|| Box::new(tools::initcheck::Initcheck::new(shadow)) as _));
+    probes.extend(tools.initcheck.then(|| Box::new(tools::initcheck::Initcheck::new(module, shadow)) as _));
     probes.extend(tools.log_records().then(|| Box::new(tools::records::Closing { has_counters }) as _));
     let is_alone = probes.is_empty();
     probes.extend(tools.memcheck.then(|| Box::new(tools::memcheck::Memcheck::new(is_alone)) as _));

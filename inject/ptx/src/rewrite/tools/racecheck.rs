@@ -143,11 +143,13 @@ impl<'m> Probe<'m> for Racecheck<'m> {
         format!(
             "{}.reg .b64 %__cuvet_hash, %__cuvet_value; mov.u64 %__cuvet_hash, 0;\n{}\
              shr.u64 %__cuvet_hash, %__cuvet_hash, 54; shl.b64 %__cuvet_hash, %__cuvet_hash, 38;\n\
-             or.b64 %__cuvet_hash, %__cuvet_hash, {};\n{}",
+             or.b64 %__cuvet_hash, %__cuvet_hash, {};\n\
+             @%__cuvet_in_shared call __cuvet_racecheck, \
+             (%__cuvet_region, %__cuvet_slot, %__cuvet_launch, {site}, %__cuvet_at, %__cuvet_bytes, %__cuvet_hash, {});\n",
             shadow::locate(access.space),
             if is_store { self.hash(step) } else { String::new() },
             u64::from(race::short_site(site)) << race::SITE_SHIFT | kind << 10,
-            shadow::call("__cuvet_racecheck", site, &format!("%__cuvet_hash, {}", u32::from(is_store))),
+            u32::from(is_store),
         )
     }
 }

@@ -73,11 +73,3 @@ pub fn locate(space: Space) -> String {
             _ => "mov.pred %__cuvet_in_shared, %__cuvet_active; mov.b64 %__cuvet_at, %__cuvet_address;\n",
         }
 }
-
-/// A call, by those threads, of a function that takes what `__cuvet_cell` does, and then `own`.
-pub fn call(function: &str, site: u32, own: &str) -> String {
-    format!(
-        "@%__cuvet_in_shared call {function}, \
-         (%__cuvet_region, %__cuvet_slot, %__cuvet_launch, {site}, %__cuvet_at, %__cuvet_bytes, {own});\n"
-    )
-}

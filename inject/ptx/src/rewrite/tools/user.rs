@@ -100,8 +100,9 @@ impl UserTool {
         let private = |span: &Span| private_copy(source, span, &own, &dropped);
         let text = kept.iter().map(|span| private(span) + "\n").collect();
         let (mut counters, mut unreported) = (Vec::new(), Vec::new());
+        let uses = counters::uses(&Outline::of(source, &module));
         for variable in variables {
-            match Counter::of(variable, variable.initializer.as_ref().map(|value| private(&value.span))) {
+            match Counter::of(variable, variable.initializer.as_ref().map(|value| private(&value.span)), &uses) {
                 Some(counter) => counters.push(counter),
                 None => unreported.push(variable.name.to_owned()),
             }

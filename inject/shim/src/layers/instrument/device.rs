@@ -1,9 +1,9 @@
 //! The shim's own memory and stream in one context. The program's streams never wait for them, nor they for those.
 
 use super::choices::Choices;
-use super::ranges::Ranges;
-use super::records::Records;
-use super::ring::Ring;
+use super::memory::ranges::Ranges;
+use super::results::records::Records;
+use super::results::ring::Ring;
 use crate::hooks::driver::{Outcome, in_context, is_capturing, own};
 use crate::layers::shared::{adopt_current, attribute, new_stream};
 use cuvet_ptx::rewrite::Kernel;

@@ -1,7 +1,7 @@
 //! Disables instrumentation where going on could harm the program, and says so in the trace.
 
-use super::collect::Depth;
-use super::nodes::{CONTEXT_WORD, KERNEL_WORD};
+use super::launching::nodes::{CONTEXT_WORD, KERNEL_WORD};
+use super::results::collect::Depth;
 use super::{Sink, State, with_recorded_state, with_state};
 use crate::hooks::KernelNode;
 use crate::hooks::driver::own;

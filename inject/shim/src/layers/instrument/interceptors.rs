@@ -1,8 +1,9 @@
 //! The driver functions that instrumentation acts around, besides launches.
 
-use super::images::{self, Options};
-use super::nodes::{Form, hide_clone, set_node};
-use super::{as_shim, disabling, linker, with_state};
+use super::code::images::{self, Options};
+use super::code::linker;
+use super::launching::nodes::{Form, hide_clone, set_node};
+use super::{as_shim, disabling, with_state};
 use crate::hooks::driver::{name_of, output, own};
 use crate::hooks::{DEVICE_UPDATABLE, Function, Source, api};
 use crate::layers::shared::{holding, interceptors};

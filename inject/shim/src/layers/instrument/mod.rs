@@ -1,37 +1,22 @@
 //! `--instrument`: runs a kernel's instrumented clone in its place, and records what the clone's probes find.
 //!
-//! `images` loads rewritten modules, `kernels` pairs the program's handles with clones, and `launches` swaps them.
-//! `ranges` follows which memory is valid, `device` keeps each context's copy of that, and `collect` reads results.
-//! `running` says when those two have anything to do. `footprints` measures the bytes that a launch touches.
-//! `selection` leaves launches out, and `records` reads the log of `trace` and of the user's tool.
-//! `shadows` and `watches` hold what racecheck and initcheck know of shared and of global memory.
+//! `observe` follows the program's calls, and `device` holds the shim's own memory in each context.
 //! Whatever goes wrong, the program's own kernel runs, and the trace says why.
 
 mod choices;
-mod collect;
+mod code;
 mod device;
 mod disabling;
-mod footprints;
-mod images;
 mod interceptors;
-mod kernels;
-mod launches;
-mod linker;
-mod nodes;
+mod launching;
+mod memory;
 mod observe;
-mod ranges;
-mod records;
-mod regions;
-mod ring;
-mod running;
-mod selection;
-mod shadows;
-mod watches;
+mod results;
 
 pub use choices::{get as choices, is_on};
 pub use disabling::before_holding_a_stream;
 pub use interceptors::intercept;
-pub use launches::{launch, launch_graph};
+pub use launching::launches::{launch, launch_graph};
 pub use observe::{context_at, observe};
 
 use crate::hooks::driver::{self, relaxed};
@@ -42,20 +27,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 #[derive(Default)]
 struct State {
-    kernels: kernels::Kernels,
-    ranges: ranges::Ranges,
-    footprints: footprints::Footprints,
+    kernels: code::kernels::Kernels,
+    ranges: memory::ranges::Ranges,
+    footprints: results::footprints::Footprints,
     /// Only with initcheck.
-    watches: Option<watches::Watches>,
-    running: running::Running,
+    watches: Option<memory::watches::Watches>,
+    running: launching::running::Running,
     devices: FxHashMap<u64, device::Device>,
-    links: linker::Links,
+    links: code::linker::Links,
     /// The context of each stream that the program has made.
     streams: FxHashMap<u64, u64>,
     green_contexts: FxHashSet<u64>,
     /// A context for each call under way that may end it.
     closing: Vec<u64>,
-    selection: selection::Selection,
+    selection: launching::selection::Selection,
     /// The number of the latest.
     launches: u32,
     announced: bool,

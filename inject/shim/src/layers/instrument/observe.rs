@@ -1,8 +1,8 @@
 //! Follows the program's calls: what memory is valid, what its handles mean, and when results are ready.
 
-use super::collect::Depth;
-use super::ranges::{Block, Departing};
-use super::watches::Watches;
+use super::memory::ranges::{Block, Departing};
+use super::memory::watches::Watches;
+use super::results::collect::Depth;
 use super::{STATE, Sink, State, choices, with_recorded_state, with_state};
 use crate::hooks::driver::{current_context, in_context, is_capturing};
 use crate::hooks::{Function, PER_THREAD_STREAM, ops};
@@ -86,7 +86,8 @@ fn writes_memory(function: Function) -> bool {
 }
 
 impl State {
-    fn follow_writes(&mut self, op: &Op, is_undecoded: bool) {
+    /// `is_undecoded` says that the call may write anywhere.
+    pub(super) fn follow_writes(&mut self, op: &Op, is_undecoded: bool) {
         let Some(watches) = &mut self.watches else { return };
         let (has_graphs, is_busy) = (self.ranges.regions.has_graphs, self.running.is_busy());
         let (address, bytes, is_watched) = match *op {
@@ -108,8 +109,11 @@ impl State {
         let Some(watches) = &mut self.watches else { return };
         match change {
             PoolChange::TensorAllocated { address, bytes } => {
-                let context = current_context().filter(|_| !self.ranges.regions.has_graphs);
-                watches.allocated((address, address.saturating_add(bytes)), context);
+                let has_graphs = self.ranges.regions.has_graphs;
+                watches.allocated((address, address.saturating_add(bytes)), current_context().filter(|_| !has_graphs));
+                if has_graphs {
+                    watches.blind_spot = Some("reads of unwritten tensors that were made after the first CUDA graph");
+                }
             }
             PoolChange::TensorFreed { address } => {
                 self.ranges.regions.starting_at(address).into_iter().for_each(|range| watches.written(range, false));

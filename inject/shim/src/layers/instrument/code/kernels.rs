@@ -1,8 +1,8 @@
 //! Pairs each of the program's kernel handles with that of its instrumented clone.
 
-use super::State;
 use crate::hooks::api;
 use crate::hooks::driver::{Outcome, current_context, in_context, name_of, output, own};
+use crate::layers::instrument::State;
 use cuvet_ptx::rewrite::{Kernel, Rewritten, SUFFIX};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
@@ -101,7 +101,7 @@ pub struct Kernels {
 }
 
 impl State {
-    pub(super) fn add_code(&mut self, handle: u64, is_library: bool, code: Code) {
+    pub fn add_code(&mut self, handle: u64, is_library: bool, code: Code) {
         if code.uses_heap {
             self.ranges.note_heap();
         } else if code.opaque.is_some() {
@@ -113,7 +113,7 @@ impl State {
             .insert(handle, Loaded { code, is_library, context: current_context().filter(|_| !is_library) });
     }
 
-    pub(super) fn unload(&mut self, owner: u64) {
+    pub fn unload(&mut self, owner: u64) {
         self.kernels.library_of_module.retain(|module, library| *library != owner && *module != owner);
         if self.kernels.loaded.remove(&owner).is_some() {
             self.kernels.handles.retain(|_, handle| handle.owner != owner);
@@ -123,7 +123,7 @@ impl State {
 
     /// Lists the variables that all loaded code has in a context. Kernels find those of their own module
     /// themselves, but may be handed another's. `running` is the code of the kernel at hand.
-    pub(super) fn list_variables(&mut self, context: u64, running: u64) {
+    pub fn list_variables(&mut self, context: u64, running: u64) {
         let Some(device) = self.devices.get_mut(&context).filter(|_| !self.closing.contains(&context)) else { return };
         // A library that has not run in this context is not loaded into it yet.
         let present = |(owner, it): &(&u64, &Loaded)| it.context == Some(context) || **owner == running;

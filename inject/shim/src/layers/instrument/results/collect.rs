@@ -1,12 +1,12 @@
 //! Turns what kernels have logged and counted into facts.
 
-use super::device::{Device, Slot};
-use super::ranges::Ranges;
 use super::records::Records;
-use super::running::Running;
-use super::{Sink, State, choices};
 use crate::hooks::driver::{Outcome, own};
 use crate::host::readable;
+use crate::layers::instrument::device::{Device, Slot};
+use crate::layers::instrument::launching::running::Running;
+use crate::layers::instrument::memory::ranges::Ranges;
+use crate::layers::instrument::{Sink, State, choices};
 use cuvet_ptx::rewrite::layout::{fault, launch::MAY_LEAVE, log, race, record, slot};
 use cuvet_ptx::rewrite::{Effect, Kernel, Point, Space};
 use cuvet_traces::{Fault, FaultKind, Probe, Traffic};
@@ -33,10 +33,11 @@ pub struct Head {
 }
 
 impl State {
-    pub(super) fn collect(&mut self, depth: Depth, sink: Sink) {
+    pub fn collect(&mut self, depth: Depth, sink: Sink) {
         let depth_in =
             |context| if self.is_disabled || self.closing.contains(&context) { Depth::HostOnly } else { depth };
-        let own_memory = |devices: &super::FxHashMap<u64, Device>, at| devices.values().any(|device| device.owns(at));
+        let own_memory =
+            |devices: &rustc_hash::FxHashMap<u64, Device>, at| devices.values().any(|device| device.owns(at));
         for context in self.devices.keys().copied().collect::<Vec<_>>() {
             while let Some(words) = self.devices.get_mut(&context).and_then(|it| it.faults.as_mut()?.next()) {
                 let (address, bytes) = (pair(&words, 0), payload(&words)[2]);
@@ -96,6 +97,7 @@ impl Device {
                 None
             }
             fault::UNWRITTEN => Some((start, start + 1)),
+            fault::COPIED => None,
             _ => is_bounded.then_some((start & !MAY_LEAVE, end)),
         };
         sink(Probe::Fault(Fault {
@@ -241,6 +243,7 @@ fn fault_kind(kind: u32) -> FaultKind {
         fault::MISALIGNED => FaultKind::Misaligned,
         fault::RACE => FaultKind::Race,
         fault::UNWRITTEN => FaultKind::Unwritten,
+        fault::COPIED => FaultKind::Copied,
         _ => FaultKind::Unseen,
     }
 }

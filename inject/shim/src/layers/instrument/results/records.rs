@@ -5,7 +5,7 @@
 
 use super::collect::{Head, head, pair, payload};
 use super::ring::Ring;
-use super::{Sink, choices};
+use crate::layers::instrument::{Sink, choices};
 use crate::{host, recorder};
 use cuvet_ptx::rewrite::layout::record;
 use cuvet_ptx::rewrite::{Effect, Kernel, Point};
@@ -160,9 +160,7 @@ impl Reader {
             record::COUNTER => {
                 let counter = choices::get()?.tools.user.as_ref()?.counters.get(site as usize)?;
                 let [index, value, before] = values;
-                let (name, label, change) = (counter.name(), counter.label(index), counter.change(before, value));
-                let index = counter.is_array.then_some(index as u32);
-                sink(Probe::Counter { kernel, launch, name, index, label, value, change });
+                sink(counter.fact(kernel, launch, index, [before, value]));
             }
             _ => {
                 let [context, overlapped, _] = values;

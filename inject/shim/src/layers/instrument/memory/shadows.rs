@@ -1,8 +1,8 @@
 //! The pools from which running blocks take the shadow of their shared memory, for racecheck and initcheck.
 
-use super::device::Device;
 use crate::hooks::Geometry;
 use crate::hooks::driver::{Outcome, output, own};
+use crate::layers::instrument::device::Device;
 use crate::layers::shared::attribute;
 use cuvet_ptx::rewrite::layout::region;
 use cuvet_ptx::rewrite::{Kernel, Tools};

@@ -1,8 +1,8 @@
 //! Puts instrumented clones into the kernel nodes of graphs, and keeps them out of what the program reads back.
 
 use super::launches::{self, Request};
-use super::with_state;
 use crate::hooks::{Arguments, Function, KernelNode, Out, Pointer};
+use crate::layers::instrument::with_state;
 
 /// The structures that describe a kernel node, as u64s.
 #[derive(Clone, Copy, PartialEq)]

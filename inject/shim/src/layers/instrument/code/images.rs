@@ -3,9 +3,9 @@
 //! The original is always loaded first, so the program gets the driver's own result and logs for it.
 
 use super::kernels::Code;
-use super::{as_shim, choices, with_state};
 use crate::hooks::driver::{self, Outcome, output, own};
 use crate::hooks::{Function, Keys, MAX_THREADS_PER_BLOCK, Pointer, Source, Values};
+use crate::layers::instrument::{as_shim, choices, with_state};
 use crate::layers::shared::{attribute, captures, is_active};
 use crate::stacks;
 use cuvet_ptx::{image, rewrite};

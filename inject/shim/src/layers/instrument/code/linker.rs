@@ -3,8 +3,8 @@
 
 use super::images::{Options, Prepared, rewritten};
 use super::kernels::Code;
-use super::{as_shim, with_state};
 use crate::hooks::driver::{Outcome, own};
+use crate::layers::instrument::{as_shim, with_state};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_128;
 

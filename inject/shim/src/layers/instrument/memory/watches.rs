@@ -3,10 +3,10 @@
 //! Those mark what they write in a bitmap. Whatever else writes memory, or may, takes it off the list for good. That
 //! needs no work in the program's streams, and does not depend on the order in which those run.
 
-use super::device::Device;
 use super::ranges::place;
 use crate::hooks::driver::in_context;
 use crate::host::thread_id;
+use crate::layers::instrument::device::Device;
 use cuvet_ptx::rewrite::layout::watch;
 use cuvet_traces::interval_map::{Interval, IntervalMap};
 use cuvet_traces::{Fill, Node, Op, Place, Space, Transfer};
@@ -16,6 +16,7 @@ const MOST_BITMAP_BYTES: u64 = 1 << 30;
 /// A copy or memset of more rows counts as a write of the gaps too.
 const MOST_ROWS: u64 = 1024;
 const EVERYWHERE: Interval = (0, u64::MAX);
+const NO_ROOM: &str = "reads of some allocations, for which initcheck had no room";
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Bitmap {
@@ -48,8 +49,8 @@ pub struct Watches {
     generation: u64,
     /// By context: the generation of its table.
     uploaded: FxHashMap<u64, u64>,
-    /// Whether some memory has gone unwatched for want of a bitmap or an entry.
-    pub is_short: bool,
+    /// A phrase for memory that has gone unwatched since this was last taken.
+    pub blind_spot: Option<&'static str>,
 }
 
 impl Watches {
@@ -166,7 +167,7 @@ impl Watches {
             let bitmap =
                 (index < watch::MOST).then(|| watch.bitmap.or_else(|| self.new_bitmap(range, device))).flatten();
             self.watched.remove(range.0);
-            self.is_short |= bitmap.is_none();
+            self.blind_spot = self.blind_spot.or(bitmap.is_none().then_some(NO_ROOM));
             if let Some((_, origin)) = bitmap {
                 self.watched.insert(range, Watch { bitmap, ..watch });
                 words[0] += 1;

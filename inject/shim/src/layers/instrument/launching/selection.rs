@@ -1,7 +1,7 @@
 //! Numbers the launches that could be instrumented, and applies `--launches` and `--sample` to them.
 
-use super::choices;
-use super::kernels::Why;
+use crate::layers::instrument::choices;
+use crate::layers::instrument::code::kernels::Why;
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]

@@ -1,21 +1,21 @@
 //! Gives a launch, or a graph's node, to the kernel's instrumented clone wherever that is safe.
 
-use super::collect::Depth;
-use super::device::Device;
-use super::footprints::Measured;
-use super::kernels::{Handle, InstrumentedClone, Why, function_of};
-use super::ranges::Departing;
 use super::running::Lane;
-use super::watches::Watches;
-use super::{State, choices, disabling, with_recorded_state, with_state};
 use crate::hooks::driver::{Outcome, in_context, output, own};
 use crate::hooks::{
     Arguments, BUFFER_POINTER, BUFFER_SIZE, COOPERATIVE, Config, DEVICE_UPDATABLE, Function, Geometry, KernelLaunch,
     MAX_THREADS_PER_BLOCK, Pointer, Setup,
 };
+use crate::layers::instrument::code::kernels::{Handle, InstrumentedClone, Why, function_of};
+use crate::layers::instrument::device::Device;
+use crate::layers::instrument::memory::ranges::Departing;
+use crate::layers::instrument::memory::watches::Watches;
+use crate::layers::instrument::results::collect::Depth;
+use crate::layers::instrument::results::footprints::Measured;
+use crate::layers::instrument::{Sink, State, choices, disabling, observe, with_recorded_state, with_state};
 use crate::layers::shared::{HELD_STREAM, attribute, holding, stream_of};
 use cuvet_ptx::rewrite::{Kernel, Word};
-use cuvet_traces::{CudaErrorKind, Probe};
+use cuvet_traces::{CudaErrorKind, Op, Probe};
 use std::collections::hash_map::Entry;
 
 pub struct Request {
@@ -100,6 +100,8 @@ pub fn submit(request: &Request, instrumented: impl FnOnce(u64, Arguments) -> u3
             }
             _ => CudaErrorKind::Success,
         };
+        // Another thread may learn of its writes before the call returns.
+        with_state(|state| state.follow_writes(&Op::None, true));
         let code = plain();
         if let Some(prepared) = prepared.as_ref().filter(|_| code == 0) {
             let refused = || format!("the driver refused its instrumented form with {refusal}").into();
@@ -139,7 +141,7 @@ pub fn launch_graph(stream: u64, launch: impl FnOnce() -> u32) -> u32 {
 
 impl State {
     /// A clone that is running may be handed the address. Any other gets the table with its launch.
-    pub(super) fn memory_added(&mut self) {
+    pub fn memory_added(&mut self) {
         if self.running.is_busy() { self.update_tables() } else { self.note_departures() }
     }
 
@@ -159,7 +161,7 @@ impl State {
         }
     }
 
-    fn prepare(&mut self, request: &Request, sink: super::Sink) -> Result<Prepared, Why> {
+    fn prepare(&mut self, request: &Request, sink: Sink) -> Result<Prepared, Why> {
         let Some(Handle { owner, context, clone }) = self.kernels.handles.get(&request.function).cloned() else {
             self.ranges.note_unlisted_memory();
             return Err("it was loaded by a route that the shim does not see".into());
@@ -211,8 +213,8 @@ impl State {
         let (marks_all, is_busy) = (!clone.kernel.writes_unseen, self.running.is_busy());
         self.watches.iter_mut().for_each(|watches| watches.launching(self.launches, context, marks_all, is_busy));
         self.update_tables();
-        if self.watches.as_mut().is_some_and(|watches| std::mem::take(&mut watches.is_short)) {
-            self.disclaim(clone.number, "reads of some allocations, for which initcheck had no room", sink);
+        if let Some(blind_spot) = self.watches.as_mut().and_then(|watches| watches.blind_spot.take()) {
+            self.disclaim(clone.number, blind_spot, sink);
         }
         let lane = Lane::new(context, stream);
         self.running.submitting(lane, Some(clone.number));
@@ -241,13 +243,13 @@ impl State {
     }
 
     /// Readies the current context for the clone.
-    fn slot(&mut self, context: u64, owner: u64, clone: &InstrumentedClone, sink: super::Sink) -> Outcome<u64> {
+    fn slot(&mut self, context: u64, owner: u64, clone: &InstrumentedClone, sink: Sink) -> Outcome<u64> {
         let device = match self.devices.entry(context) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let choices = choices::get().ok_or(CudaErrorKind::NotInitialized)?;
                 let device = new.insert(Device::new(context, choices)?);
-                super::observe::collect_at_exit();
+                observe::collect_at_exit();
                 device
             }
         };

@@ -1,9 +1,9 @@
 //! Measures which bytes a launch touches, for races between streams. That is slow, so only a kernel's first launches are.
 
-use super::running::Lane;
-use super::{Sink, State};
 use crate::hooks::PER_THREAD_STREAM;
 use crate::hooks::driver::{in_context, is_capturing, own};
+use crate::layers::instrument::launching::running::Lane;
+use crate::layers::instrument::{Sink, State};
 use crate::layers::shared::mark;
 use cuvet_ptx::rewrite::layout::footprint::{self, span};
 use cuvet_ptx::rewrite::{Class, Kernel};
@@ -44,7 +44,7 @@ impl Footprints {
 
 impl State {
     /// For the latest launch, of the clone with this `number`.
-    pub(super) fn measure(&mut self, context: u64, stream: u64, number: u32, kernel: &Arc<Kernel>) -> Option<Measured> {
+    pub fn measure(&mut self, context: u64, stream: u64, number: u32, kernel: &Arc<Kernel>) -> Option<Measured> {
         let may_race = !self.streams.is_empty() || stream == PER_THREAD_STREAM;
         if !may_race || kernel.classes.is_empty() || self.footprints.total == MOST_LAUNCHES {
             return None;
@@ -60,7 +60,7 @@ impl State {
     }
 
     /// Records those of the launches that have ended.
-    pub(super) fn record_footprints(&mut self, sink: Sink) {
+    pub fn record_footprints(&mut self, sink: Sink) {
         self.footprints.pending.retain(|&(Measured { address, launch, context, ref kernel }, event)| {
             let Some(device) = self.devices.get(&context).filter(|_| !self.closing.contains(&context)) else {
                 return true;
