@@ -39,11 +39,14 @@ pub enum Kind {
 impl Kind {
     pub fn of(head: &[u8]) -> Option<Self> {
         let mut lines = Lines::new(head);
-        let first = lines.next().ok()??;
-        match first {
-            _ if first.starts_with("-kernel name") => Some(Self::Launch),
-            _ if first.starts_with("MemcpyHtoD,") || is_launch_file(first) => Some(Self::List),
-            _ => None,
+        loop {
+            match lines.next().ok()?? {
+                line if line.starts_with("-kernel name") => return Some(Self::Launch),
+                line if line.starts_with("MemcpyHtoD,") || is_launch_file(line) => return Some(Self::List),
+                // Some tracers list other calls too, such as `cudaMalloc,0x7f00,4096`.
+                line if line.split_once(',').is_some_and(|(call, _)| call.chars().all(char::is_alphabetic)) => {}
+                _ => return None,
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use super::access::{Access, Part, Space, accesses};
 use super::body::{Body, Step, Symbol, variable_bytes};
 use super::layout::{ACCESS_COUNTERS, launch};
 use super::outline::{Outline, Traits};
-use super::probe::{AccessPoint, Probe};
+use super::probe::{AccessPoint, Probe, Surroundings};
 use super::products::Products;
 use super::{Class, Point, SUFFIX, Site};
 use crate::syntax::{Guard, OperandKind, Span};
@@ -72,7 +72,8 @@ impl<'m> Copier<'m, '_> {
         let parameters = [carried, list(&function.parameters)].concat().join(", ");
         let directives = &source[function.parameters_span.end..body.block.span.start];
         let head = format!(".func {returns}{}{SUFFIX}({parameters}){directives}", function.name);
-        let (edits, shared_registers) = self.points(body, is_open, &mut Vec::new());
+        let (edits, shared_registers) =
+            self.points(body, &Surroundings { is_open, ..Surroundings::default() }, &mut Vec::new());
         let rest = edits.apply(source, body.block.span.start + 1..body.block.span.end);
         (format!("{head}\n{{\n{shared_registers}{rest}\n"), format!("{head};\n"))
     }
@@ -80,7 +81,8 @@ impl<'m> Copier<'m, '_> {
     pub fn kernel(&mut self, body: &Body<'m>, traits: &Traits<'m>, is_open: bool, classes: &mut Vec<Class>) -> String {
         let (function, source) = (body.function, self.module.source);
         let entry = self.site(body, body.steps.first(), 1, Point::Entry);
-        let (mut edits, shared_registers) = self.points(body, is_open, classes);
+        let surroundings = Surroundings { is_open, shared_window: shared_window(traits) };
+        let (mut edits, shared_registers) = self.points(body, &surroundings, classes);
         let mut start: String = self.carried().map(|(kind, name)| format!(".reg .{kind} {name};\n")).collect();
         // Moved up, so that their addresses can be taken at the start.
         let own_shared = body.variables.iter().filter(|(it, nested)| !nested && it.space == "shared");
@@ -90,7 +92,7 @@ impl<'m> Copier<'m, '_> {
         }
         start += &format!("ld.param.u64 %__cuvet_slot, [__cuvet_bounds+{}];\n", launch::SLOT);
         start += &format!("ld.param.u32 %__cuvet_launch, [__cuvet_bounds+{}];\n", launch::NUMBER);
-        start.extend([shared_window(traits), shared_registers, self.each(|probe| probe.entry(entry))]);
+        start.extend([surroundings.shared_window, shared_registers, self.each(|probe| probe.entry(entry))]);
         let falls_off =
             body.steps.last().is_none_or(|it| it.instruction.guard.is_some() || it.instruction.opcode != "ret");
         if falls_off
@@ -111,8 +113,8 @@ impl<'m> Copier<'m, '_> {
         )
     }
 
-    fn points(&mut self, body: &Body<'m>, is_open: bool, classes: &mut Vec<Class>) -> (Edits, String) {
-        self.probes.iter_mut().for_each(|probe| probe.begin(body, is_open));
+    fn points(&mut self, body: &Body<'m>, surroundings: &Surroundings, classes: &mut Vec<Class>) -> (Edits, String) {
+        self.probes.iter_mut().for_each(|probe| probe.begin(body, surroundings));
         let mut edits = Edits::default();
         for block in body.steps.chunk_by(|_, next| !next.starts_block) {
             let mut opcodes = BTreeMap::<&str, u32>::new();

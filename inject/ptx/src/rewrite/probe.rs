@@ -27,8 +27,8 @@ pub trait Probe<'m> {
         None
     }
 
-    /// Comes before the points of each function, which `is_open` if it may be handed addresses that no table lists.
-    fn begin(&mut self, _body: &Body<'m>, _is_open: bool) {}
+    /// Comes before the points of each function.
+    fn begin(&mut self, _body: &Body<'m>, _surroundings: &Surroundings) {}
 
     /// Comes after them. Gives the registers that they share, with first values, and adds the bounds that they read.
     fn end(&mut self, _classes: &mut Vec<Class>) -> String {
@@ -62,6 +62,14 @@ pub trait Probe<'m> {
 
     /// Comes after all points of a basic block. What it inserts comes after their PTX.
     fn rewrite_block(&mut self, _source: &str, _steps: &[Step<'m>], _edits: &mut Edits) {}
+}
+
+#[derive(Clone, Default)]
+pub struct Surroundings {
+    /// Whether the function may be handed addresses that no table lists.
+    pub is_open: bool,
+    /// Sets `%__cuvet_shared_start` and `%__cuvet_shared_end` again, so that they need no registers until then.
+    pub shared_window: String,
 }
 
 pub struct AccessPoint<'m, 'p> {

@@ -4,11 +4,12 @@
 
 use super::shadow::{self, Shadow};
 use crate::rewrite::access::{Effect, Space, asks_for_order};
-use crate::rewrite::body::{Body, Step, Symbol};
+use crate::rewrite::body::{Body, Step, Symbol, names};
 use crate::rewrite::describe::loop_depths;
+use crate::rewrite::first_thread::destinations;
 use crate::rewrite::layout::race;
 use crate::rewrite::outline::Outline;
-use crate::rewrite::probe::{AccessPoint, Probe};
+use crate::rewrite::probe::{AccessPoint, Probe, Surroundings};
 use crate::syntax::{Guard, Instruction, Operand, OperandKind};
 use crate::type_size;
 
@@ -18,6 +19,8 @@ const VOLATILE: u64 = 1;
 const ORDERED: u64 = 2;
 const ATOMIC: u64 = 3;
 
+/// A block has 16 named barriers.
+const ANY_BARRIER: u32 = 0xffff;
 const SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub struct Racecheck<'m> {
@@ -78,32 +81,37 @@ impl<'m> Probe<'m> for Racecheck<'m> {
         Shadow { has_racecheck: true }
             .fill_in(include_str!("racecheck.ptx"))
             .replace("{VOLATILE}", &VOLATILE.to_string())
+            .replace("{ANY_BARRIER}", &ANY_BARRIER.to_string())
     }
 
-    fn begin(&mut self, body: &Body<'m>, _is_open: bool) {
-        let polls = |(step, depth): (&Step, i32)| {
-            depth > 0 && step.instruction.opcode == "ld" && step.instruction.modifiers.contains(&"volatile")
-        };
-        self.may_poll = !body.function.is_entry || body.steps.iter().zip(loop_depths(body)).any(polls);
+    fn begin(&mut self, body: &Body<'m>, _surroundings: &Surroundings) {
+        self.may_poll = may_poll(body);
     }
 
     fn instruction(&mut self, _site: u32, step: &Step<'m>) -> String {
         let instruction @ Instruction { opcode, modifiers, operands, guard, .. } = step.instruction;
         let has = |wanted: &[&str]| modifiers.iter().any(|it| wanted.contains(it));
         let text = |operand: &Operand| &self.source[operand.span.clone()];
-        let with_lanes = |lanes: &str| format!("call __cuvet_synchronize, (%__cuvet_region, {lanes});\n");
+        let with_lanes = |lanes: &str| format!("call __cuvet_synchronize, (%__cuvet_region, {lanes}, 0);\n");
+        let with_any = || format!("call __cuvet_synchronize, (%__cuvet_region, 0, {ANY_BARRIER});\n");
         let code = match *opcode {
             _ if is_barrier(instruction) => {
                 let operands =
                     if has(&["red"]) { operands.get(1..operands.len().saturating_sub(1)) } else { Some(&operands[..]) };
-                match operands.and_then(|it| it.get(1)).map(text) {
-                    Some(_) if self.has_arrivals => with_lanes("0"),
+                let [id, count] = [0, 1].map(|index| operands.and_then(|it| it.get(index)).map(text));
+                let with_part = format!(
+                    ".reg .b32 %__cuvet_named; shl.b32 %__cuvet_named, 1, {};\n\
+                     call __cuvet_synchronize, (%__cuvet_region, 0, %__cuvet_named);\n",
+                    id.unwrap_or("0")
+                );
+                match count {
+                    Some(_) if self.has_arrivals => with_part,
                     count => format!(
                         ".reg .b32 %__cuvet_is_whole; .reg .pred %__cuvet_is_part;\n\
                          call (%__cuvet_is_whole), __cuvet_barrier, (%__cuvet_region, {});\n\
-                         setp.eq.u32 %__cuvet_is_part, %__cuvet_is_whole, 0; @%__cuvet_is_part {}",
+                         setp.eq.u32 %__cuvet_is_part, %__cuvet_is_whole, 0; @!%__cuvet_is_part bra $__cuvet_whole;\n\
+                         {with_part}$__cuvet_whole:\n",
                         count.unwrap_or("0xffffffff"),
-                        with_lanes("0")
                     ),
                 }
             }
@@ -115,9 +123,9 @@ impl<'m> Probe<'m> for Racecheck<'m> {
             "shfl" | "vote" => with_lanes("0xffffffff"),
             "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => with_lanes("0xffffffff"),
             // Each may hand memory over to any thread.
-            "barrier" | "mbarrier" | "membar" | "fence" => with_lanes("0"),
-            "atom" if has(&["cas", "exch"]) => with_lanes("0"),
-            _ if has(&["release", "acq_rel", "mbarrier"]) => with_lanes("0"),
+            "barrier" | "mbarrier" | "membar" | "fence" => with_any(),
+            "atom" if has(&["cas", "exch"]) => with_any(),
+            _ if has(&["release", "acq_rel", "mbarrier"]) => with_any(),
             _ => return String::new(),
         };
         match guard {
@@ -152,6 +160,35 @@ impl<'m> Probe<'m> for Racecheck<'m> {
             u32::from(is_store),
         )
     }
+}
+
+/// Whether what a volatile load gives can decide if a loop goes on, here or in a caller.
+fn may_poll(body: &Body) -> bool {
+    /// Real functions settle in a few.
+    const MOST_PASSES: usize = 64;
+    let (loops, mut is_tainted) = (Vec::from_iter(loop_depths(body)), vec![false; body.registers]);
+    for _ in 0..MOST_PASSES {
+        let before = is_tainted.clone();
+        for (step, depth) in body.steps.iter().zip(&loops) {
+            let Instruction { opcode, modifiers, operands, guard, .. } = step.instruction;
+            let (has, results) = (|wanted| modifiers.iter().any(|it| it.starts_with(wanted)), destinations(step));
+            let sources = operands.iter().skip(usize::from(!results.is_empty())).flat_map(names);
+            let mut sources = sources.chain(guard.map(|it| it.predicate)).filter_map(|name| step.symbol(name));
+            let is_reached = sources.any(|it| matches!(it, Symbol::Register { id, .. } if is_tainted[id]));
+            // Unoptimized code keeps its variables in memory.
+            let escapes = *opcode == "st" && !(has("global") || has("shared") || has("volatile"));
+            if is_reached && (escapes || matches!(*opcode, "bra" | "brx" | "ret" | "exit" | "call")) {
+                return true;
+            }
+            if is_reached || *opcode == "ld" && has("volatile") && (*depth > 0 || !body.function.is_entry) {
+                results.into_iter().flatten().for_each(|id| is_tainted[id] = true);
+            }
+        }
+        if is_tainted == before {
+            return is_tainted.contains(&true) && !body.function.returns.is_empty();
+        }
+    }
+    true
 }
 
 /// One of a block's own, and not of a warp or a cluster.

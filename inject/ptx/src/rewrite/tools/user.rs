@@ -7,7 +7,7 @@ use crate::rewrite::access::{Effect, Space};
 use crate::rewrite::body::{Body, Step, variable_bytes};
 use crate::rewrite::layout::fill_in;
 use crate::rewrite::outline::Outline;
-use crate::rewrite::probe::{AccessPoint, Probe};
+use crate::rewrite::probe::{AccessPoint, Probe, Surroundings};
 use crate::rewrite::{Version, version};
 use crate::syntax::{Block, Function, Item, Span, Statement};
 use crate::{ParseError, parse};
@@ -166,7 +166,7 @@ impl<'m> Probe<'m> for Calls<'_> {
         fill_in(include_str!("user.ptx")) + text + &reports
     }
 
-    fn begin(&mut self, body: &Body<'m>, _is_open: bool) {
+    fn begin(&mut self, body: &Body<'m>, _surroundings: &Surroundings) {
         self.uses_carry = body.steps.iter().any(|step| step.instruction.modifiers.contains(&"cc"));
     }
 

@@ -8,6 +8,8 @@ use crate::type_size;
 /// Real functions settle in a few. One that does not has some reads unchecked.
 const MOST_PASSES: usize = 64;
 
+const ARITHMETIC: [&str; 10] = ["add", "sub", "mul", "mad", "fma", "div", "neg", "abs", "min", "max"];
+
 /// Three masks of a value's parts. A part that is in none is never used.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Demand {
@@ -115,6 +117,13 @@ impl Demands {
             }
             ("selp", 1 | 2) => Demand { optional: result.any(), ..Demand::default() },
             ("shfl", 1) => result,
+            // Compilers move arithmetic in front of a selection.
+            _ if ARITHMETIC.contains(&step.instruction.opcode)
+                && result.optional != 0
+                && result.computed | result.copied == 0 =>
+            {
+                Demand { optional: u64::MAX, ..Demand::default() }
+            }
             _ if !is_plain => return None,
             ("cvt", 1) => result.before_extending(8 * type_size(modifiers[0])?, true).before_extending(bits, is_signed),
             ("and", _) => result.map(|mask| mask & constant(1).or(constant(2)).unwrap_or(u64::MAX)),

@@ -12,7 +12,7 @@ use crate::rewrite::access::{Access, Effect, Space, accesses};
 use crate::rewrite::body::{Body, Step};
 use crate::rewrite::layout::fault;
 use crate::rewrite::outline::Outline;
-use crate::rewrite::probe::{AccessPoint, Probe};
+use crate::rewrite::probe::{AccessPoint, Probe, Surroundings};
 use demand::{Demand, Demands, parts};
 use std::collections::HashMap;
 
@@ -98,7 +98,7 @@ impl<'m> Probe<'m> for Initcheck<'m> {
         flags.iter().fold(text, |text, (name, value)| text.replace(name, &value.to_string()))
     }
 
-    fn begin(&mut self, body: &Body<'m>, _is_open: bool) {
+    fn begin(&mut self, body: &Body<'m>, _surroundings: &Surroundings) {
         (self.loads, self.objects) = Default::default();
         let demands = Demands::of(body);
         body.steps.chunk_by(|_, next| !next.starts_block).for_each(|block| self.find_objects(block, &demands));

@@ -1,7 +1,7 @@
 //! Chooses the range that an access is compared with, by where its address comes from.
 
 use crate::rewrite::access::Space;
-use crate::rewrite::body::{Body, variable_bytes};
+use crate::rewrite::body::{Body, Symbol, variable_bytes};
 use crate::rewrite::copy::dynamic_or_bytes;
 use crate::rewrite::layout::{frame, launch};
 use crate::rewrite::probe::AccessPoint;
@@ -50,9 +50,12 @@ impl<'m> Origins<'m> {
         self.origins.len().min(REMEMBERED)
     }
 
-    /// `None` for a generic address of local or constant memory.
+    /// `None` for an access that needs no check, as of local or constant memory by a generic address.
     pub fn choose(&mut self, point: &AccessPoint<'m, '_>) -> Option<Bounds<'m>> {
         let (provenance, space) = (self.provenance.as_ref()?, point.access.space);
+        if is_safe(point) {
+            return None;
+        }
         let value = provenance.of_address(point.step, point.access.base);
         let variables: Vec<_> = (provenance.roots_in(value.may | value.mixed))
             .filter_map(|(bit, root)| if let Root::Variable(it) = root { Some((bit, it)) } else { None })
@@ -100,6 +103,17 @@ impl<'m> Origins<'m> {
     }
 }
 
+/// Whether it names a variable itself, and is aligned and inside it.
+fn is_safe(&AccessPoint { step, access, .. }: &AccessPoint) -> bool {
+    let Some(Symbol::Variable { declaration, .. }) = access.base.and_then(|name| step.symbol(name)) else {
+        return false;
+    };
+    let (offset, bytes) = (access.offset.cast_unsigned(), u64::from(access.bytes));
+    declaration.alignment >= Some(bytes)
+        && offset.is_multiple_of(bytes)
+        && dynamic_or_bytes(declaration).is_some_and(|size| offset.saturating_add(bytes) <= size)
+}
+
 fn words(provenance: &Provenance, value: Value, has_no_variable: bool) -> Vec<Word> {
     let words = provenance.roots_in(value.may | value.mixed).filter_map(|(bit, root)| {
         let Root::Word { parameter, offset, whole } = root else { return None };
@@ -133,15 +147,19 @@ impl Bounds<'_> {
         format!("{range}and.b{bits} %__cuvet_high, %__cuvet_high, -{bytes};\n")
     }
 
-    /// Writes the range that the access must stay inside to the frame. That of a class is there already.
+    /// Whether the access may be in any valid memory.
+    pub fn is_anywhere(self) -> bool {
+        matches!(self, Self::Variable(_, Reach::Anywhere) | Self::SharedWindow | Self::Remembered(_))
+    }
+
+    /// Writes the range that the access must stay inside to the frame, unless the check can do that itself.
     pub fn own(self, space: Space) -> String {
         let range = match self {
-            Self::Class(_) => return String::new(),
             Self::Variable(variable, Reach::Nowhere) => wide_range(variable, space),
             Self::Variable(variable, Reach::Unknown) => {
                 format!("{}or.b64 %__cuvet_low, %__cuvet_low, {:#x};\n", wide_range(variable, space), launch::MAY_LEAVE)
             }
-            _ => "mov.u64 %__cuvet_low, 0; mov.u64 %__cuvet_high, 0xffffffffffffffff;\n".to_owned(),
+            _ => return String::new(),
         };
         format!("{range}st.local.v2.u64 {}, {{%__cuvet_low, %__cuvet_high}};\n", field(frame::OWN))
     }
@@ -160,7 +178,7 @@ fn parameters(class: usize) -> String {
     )
 }
 
-fn size(variable: &Variable) -> String {
+pub fn size(variable: &Variable) -> String {
     dynamic_or_bytes(variable).map_or("%dynamic_smem_size".to_owned(), |bytes| bytes.to_string())
 }
 

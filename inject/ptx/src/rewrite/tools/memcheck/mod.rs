@@ -13,7 +13,7 @@ use crate::rewrite::body::{Body, Step, Symbol, names, variable_bytes};
 use crate::rewrite::copy::{Edits, describe_access};
 use crate::rewrite::layout::{self, fill_in, footprint, frame, launch};
 use crate::rewrite::outline::Outline;
-use crate::rewrite::probe::{AccessPoint, Probe};
+use crate::rewrite::probe::{AccessPoint, Probe, Surroundings};
 use crate::rewrite::products::Products;
 use crate::syntax::OperandKind;
 use bounds::{Bounds, Origins, remembered};
@@ -25,12 +25,13 @@ use std::collections::HashMap;
 const IN_SHARED: usize = 1 << 16;
 const IN_GENERIC: usize = 1 << 17;
 const OPEN: usize = 1 << 18;
+const ANYWHERE: usize = 1 << 19;
 
 #[derive(Default)]
 pub struct Memcheck<'m> {
     /// Whether no other tool has probes, which the copy of a run would lack.
     is_alone: bool,
-    is_open: bool,
+    surroundings: Surroundings,
     origins: Origins<'m>,
     /// Those of the current block, by where their instruction is.
     accesses: HashMap<usize, Vec<Checked<'m>>>,
@@ -55,7 +56,8 @@ impl<'m> Probe<'m> for Memcheck<'m> {
                 variable_bytes(variable).unwrap_or(0)
             )
         });
-        let flags = [("{IN_SHARED}", IN_SHARED), ("{IN_GENERIC}", IN_GENERIC), ("{OPEN}", OPEN)];
+        let flags =
+            [("{IN_SHARED}", IN_SHARED), ("{IN_GENERIC}", IN_GENERIC), ("{OPEN}", OPEN), ("{ANYWHERE}", ANYWHERE)];
         let check = fill_in(
             &include_str!("check.ptx")
                 .replace("{MEASURE}", include_str!("footprint.ptx"))
@@ -65,8 +67,8 @@ impl<'m> Probe<'m> for Memcheck<'m> {
         check.replace("{VARIABLES}", &variables.collect::<String>())
     }
 
-    fn begin(&mut self, body: &Body<'m>, is_open: bool) {
-        (self.origins, self.is_open) = (Origins::of(body), is_open);
+    fn begin(&mut self, body: &Body<'m>, surroundings: &Surroundings) {
+        (self.origins, self.surroundings) = (Origins::of(body), surroundings.clone());
     }
 
     fn end(&mut self, classes: &mut Vec<Class>) -> String {
@@ -105,8 +107,13 @@ impl<'m> Probe<'m> for Memcheck<'m> {
                     Screen::of(source, if self.is_alone { steps } else { &steps[..1] }, |it| self.accesses_of(it));
                 products.probed();
                 let copy = self.slow_copy(source, &steps[..length], products.clone());
+                let has_window = steps[..length]
+                    .iter()
+                    .flat_map(|it| self.accesses_of(it))
+                    .any(|it| it.bounds == Bounds::SharedWindow);
+                let window = if has_window { &*self.surroundings.shared_window } else { "" };
                 let text = format!(
-                    "{{\n{test}@!%__cuvet_doubt bra $__cuvet_fast{site};\n}}\n\
+                    "{window}{{\n{test}@!%__cuvet_doubt bra $__cuvet_fast{site};\n}}\n\
                      {copy}bra $__cuvet_joined{site};\n$__cuvet_fast{site}:\n"
                 );
                 edits.insert(first.instruction.span.start, text);
@@ -136,7 +143,8 @@ impl<'m> Memcheck<'m> {
         let (mut text, mut last) = (if has_class { copy_parameter() } else { fault::start_frame() }, None);
         if all().any(|it| it.access.space != Space::Global) {
             let window = "{%__cuvet_shared_start, %__cuvet_shared_end}";
-            text += &format!("st.local.v2.u32 {}, {window};\n", field(frame::WINDOW));
+            text +=
+                &format!("{}st.local.v2.u32 {}, {window};\n", self.surroundings.shared_window, field(frame::WINDOW));
         }
         for step in run {
             text += &products.repeat_for(source, step);
@@ -178,7 +186,12 @@ impl<'m> Memcheck<'m> {
             }
             _ => {}
         }
-        let form = class << 24 | space | if self.is_open { OPEN } else { 0 } | (access.bytes as usize) << 8;
+        let reach = if bounds.is_anywhere() { ANYWHERE } else { 0 };
+        let form = class << 24
+            | space
+            | reach
+            | if self.surroundings.is_open { OPEN } else { 0 }
+            | (access.bytes as usize) << 8;
         // The check adds the offset. Added here, it would be moved out of loops, and take registers all through them.
         let (offset, in_line) = i32::try_from(access.offset).map_or((0, access.offset), |offset| (offset, 0));
         // An argument that is the same from call to call would keep its register too.

@@ -4,10 +4,9 @@
 //! Accesses at constant offsets from one base are tested by the lowest and the highest.
 
 use super::Checked;
-use super::bounds::Bounds;
+use super::bounds::{Bounds, size};
 use crate::rewrite::access::{Part, Space};
 use crate::rewrite::body::{Step, Symbol, names};
-use crate::rewrite::copy::dynamic_or_bytes;
 use crate::syntax::{Operand, OperandKind};
 use std::collections::{BTreeSet, HashMap};
 
@@ -221,18 +220,19 @@ impl Kin<'_> {
         let Self { bounds, space, bytes, phase, .. } = *self;
         if let (Space::Shared, Bounds::Variable(array, _)) = (space, bounds)
             && array.alignment >= Some(bytes.into())
-            && let Some(room) = dynamic_or_bytes(array)
-                .and_then(|size| u32::try_from(size).ok()?.checked_sub(highest.abs_diff(lowest))?.checked_sub(bytes))
+            && let Ok(span) = i32::try_from(highest.abs_diff(lowest))
         {
             // Rotating turns the offset into an index, or into a huge number if it is misaligned.
             return format!(
-                ".reg .b32 %__cuvet_low; mov.u32 %__cuvet_low, {}; sub.s32 %__cuvet_low, %__cuvet_low, {lowest};\n\
+                ".reg .b32 %__cuvet_low, %__cuvet_room; mov.u32 %__cuvet_low, {}; sub.s32 %__cuvet_low, %__cuvet_low, {lowest};\n\
                  sub.u32 %__cuvet_short, %__cuvet_short, %__cuvet_low;\n\
-                 shf.r.wrap.b32 %__cuvet_short, %__cuvet_short, %__cuvet_short, {};\n\
-                 setp.gt.or.u32 %__cuvet_out, %__cuvet_short, {}, %__cuvet_out;\n",
+                 shf.r.wrap.b32 %__cuvet_short, %__cuvet_short, %__cuvet_short, {shift};\n\
+                 mov.u32 %__cuvet_room, {}; max.u32 %__cuvet_room, %__cuvet_room, {span};\n\
+                 sub.u32 %__cuvet_room, %__cuvet_room, {span}; shr.u32 %__cuvet_room, %__cuvet_room, {shift};\n\
+                 setp.ge.or.u32 %__cuvet_out, %__cuvet_short, %__cuvet_room, %__cuvet_out;\n",
                 array.name,
-                bytes.ilog2(),
-                room / bytes
+                size(array),
+                shift = bytes.ilog2(),
             );
         }
         // Signed, so that moving a bound by an offset cannot wrap around.
