@@ -56,12 +56,18 @@ fn each_planted_fault_makes_one_finding_and_its_twin_none() {
     expect_test::expect_file![concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots/planted.txt")].assert_eq(&found);
 }
 
-#[test]
-fn a_pointer_into_a_tensor_must_stay_inside_it() {
+/// Links the program with stand-ins for PyTorch's allocator.
+pub fn with_tensors(name: &str) -> Bench {
     let bench = Bench::with_simulated_driver();
     bench.library("kernels/tensors.c", "libc10.so", &["-DC10"]);
     bench.library("kernels/tensors.c", "libc10_cuda.so", &["-DC10_CUDA"]);
-    bench.build("kernels/tensors.c", "tensors", &["-lcuda", "-L.", "-lc10_cuda", "-lc10", "-Wl,-rpath,$ORIGIN"]);
+    bench.build(&format!("kernels/{name}.c"), name, &["-lcuda", "-L.", "-lc10_cuda", "-lc10", "-Wl,-rpath,$ORIGIN"]);
+    bench
+}
+
+#[test]
+fn a_pointer_into_a_tensor_must_stay_inside_it() {
+    let bench = with_tensors("tensors");
     std::fs::write(bench.path("kernels.ptx"), include_str!("../programs/races/kernels.ptx")).unwrap();
     let found = |first| {
         let (_, report) = instrumented(&bench, &["memcheck"], &["./tensors", "kernels.ptx", first]);

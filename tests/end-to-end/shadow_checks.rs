@@ -1,7 +1,7 @@
 //! `--instrument racecheck` and `initcheck` on the simulated driver: planted faults beside their correct twins.
 
 use crate::harness::{Bench, stdout};
-use crate::memcheck::{instrumented, with_program};
+use crate::memcheck::{instrumented, with_program, with_tensors};
 use serde_json::{Value, json};
 
 fn findings(report: &Value) -> &[Value] {
@@ -72,6 +72,46 @@ fn what_a_kernel_without_probes_may_have_written_counts_as_written() {
     let command = ["env", "UNMARKED=1", "./unwritten", "recycled", "faulty"];
     let (_, report) = instrumented(&bench, &["initcheck", "--kernel", "probe"], &command);
     assert_eq!(findings(&report)[0]["location"]["line"], 7);
+}
+
+#[test]
+fn tensors_are_checked_unless_something_unseen_may_write_them() {
+    let bench = with_tensors("tensor_reads");
+    let report = |case: &[&str]| {
+        instrumented(&bench, &["initcheck", "--kernel", "probe|increment"], &[&["./tensor_reads"], case].concat()).1
+    };
+    for case in stdout(&bench.run(&["./tensor_reads"])).lines() {
+        assert_eq!(report(&[case])["findings"], json!([]), "{case}");
+        let messages = Value::from_iter(findings(&report(&[case, "faulty"])).iter().map(|it| it["message"].clone()));
+        assert_eq!(messages, json!(["kernel `probe` reads bytes of a tensor that nothing has written"]), "{case}");
+    }
+    for (case, why) in [
+        ("beside_a_server", "already running"),
+        ("beside_unknown_code", "already running"),
+        ("after_a_graph", "after the first CUDA graph"),
+        ("managed", "unwritten managed memory"),
+    ] {
+        let report = report(&[case]);
+        assert_eq!(report["findings"], json!([]), "{case}");
+        assert!(unchecked(&report, "uninitialized").iter().any(|it| it.contains(why)), "{case}: {report:#}");
+    }
+}
+
+#[test]
+fn unwritten_bytes_that_may_be_copied_or_dropped_rightly_are_admitted() {
+    let bench = with_program("body");
+    for body in [
+        "ld.shared.v2.u32 {%r0, %r1}, [tile]; st.global.v2.u32 [%q], {%r0, %r1};",
+        "ld.shared.u32 %r0, [tile+4]; st.global.u32 [%q], %r0;",
+        "ld.shared.u32 %r0, [tile+16]; add.u32 %r1, %r0, 1; selp.u32 %r2, %r1, 0, %c; red.global.add.u32 [%q], %r2;",
+        "ld.shared.u32 %r0, [tile+16]; or.b32 %r1, %r0, 1; st.shared.u32 [tile+16], %r1;",
+    ] {
+        let body = format!("setp.ne.u32 %c, %i, 0; @%c ret; st.shared.u32 [tile], 1; {body}");
+        let (_, report) = instrumented(&bench, &["initcheck"], &["./body", ".shared .align 16 .b8 tile[32];", &body]);
+        let admitted = "reads of unwritten bytes in `probe` at kernel.cu:7: they may only be copied or dropped, as a \
+            structure's padding is";
+        assert_eq!((findings(&report), unchecked(&report, "uninitialized")), (&[][..], vec![admitted]), "{body}");
+    }
 }
 
 #[test]

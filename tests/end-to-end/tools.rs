@@ -169,9 +169,25 @@ fn without_a_thread_to_read_records_kernels_run_as_they_are() {
 }
 
 #[test]
+fn floating_point_counters_are_told_by_their_type_or_their_use() {
+    let bench = with_program("body");
+    let tool = ".global .f32 sum = 0f3F800000; .global .align 8 .b8 sums[16]; .global .align 8 .b8 mixed[8];
+        .func cuvet_at_entry(.param .b64 context, .param .b32 site) {
+            red.global.add.f32 [sum], 0.25; red.global.add.f32 [sums+12], -0.5;
+            red.global.add.f32 [mixed], 1.0; red.global.add.u32 [mixed+4], 1; ret; }";
+    std::fs::write(bench.path("floats.ptx"), tool).unwrap();
+    let (_, report) = instrumented(&bench, &["floats.ptx"], &["./body", "", ""]);
+    assert_eq!(
+        report["instrumentation"]["kernels"][0]["counters"],
+        json!([{"name": "sum", "total": 96.0, "elements": {}}, {"name": "sums", "total": -192.0, "elements": {"3": -192.0}}])
+    );
+    assert!(stdout(&bench.cuvet(&["analyze", "trace.cuvet"])).contains("sums = -192.0: [3] -192.0"));
+}
+
+#[test]
 fn a_variable_that_is_no_counter_is_named() {
     let bench = with_program("body");
-    let tool = ".global .f32 sum; .global .align 4 .b8 tags[1048576]; .global .align 1 .b8 $str[2] = {65, 0};
+    let tool = ".global .u16 sum; .global .align 4 .b8 tags[1048576]; .global .align 1 .b8 $str[2] = {65, 0};
         .func cuvet_at_entry(.param .b64 context, .param .b32 site) { ret; }";
     std::fs::write(bench.path("other.ptx"), tool).unwrap();
     let notes = stderr(&bench.cuvet(&["record", "--instrument", "other.ptx", "--", "./body", "", ""]));

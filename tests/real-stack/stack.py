@@ -54,6 +54,20 @@ def cc(result: Path, *arguments: str | Path) -> Path:
     return result
 
 
+def simulated_program(folder: Path, name: str) -> Path:
+    """One of tests/programs/kernels."""
+    driver = output(run([CUVET.path, "sim-path"])).strip()
+    return cc(folder / name, Path(__file__).parents[1] / f"programs/kernels/{name}.c", f"-L{driver}", "-l:libcuda.so.1")
+
+
+def clang_ptx(result: Path, *arguments: str | Path) -> Path:
+    """Compiles CUDA for the simulated driver, with none of NVIDIA's files."""
+    clang = output(run([Path(__file__).with_name("install-clang")])).strip()
+    options = ["-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_70", "--cuda-feature=+ptx70"]
+    output(run([clang, *options, "-nocudainc", "-nocudalib", "-S", "-o", result, *arguments]))
+    return result
+
+
 def exported_functions(library: Path) -> set[str]:
     """The driver API functions that `library` defines."""
     return set(re.findall(r" [TWi] (cu[A-Z]\w*)", output(run(["nm", "--dynamic", "--defined-only", library]))))

@@ -9,7 +9,7 @@ import pytest
 from cuda.bindings import nvrtc
 
 from cuvet_cli import output, run
-from stack import CUVET, PROGRAMS, TOOLKIT, cc
+from stack import CUVET, PROGRAMS, TOOLKIT, clang_ptx, simulated_program
 from test_instrument import TWIN, assemble
 from tools import COUNTING, EXAMPLE_CHECKS, EXAMPLES, ROOT
 from trial import Trial
@@ -19,18 +19,13 @@ MANUAL = (ROOT / "docs/instrumentation.md").read_text()
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    driver = output(run([CUVET.path, "sim-path"])).strip()
-    source = ROOT / "tests/programs/kernels/launches.c"
-    return cc(tmp_path_factory.mktemp("tools") / "launches", source, f"-L{driver}", "-l:libcuda.so.1")
+    return simulated_program(tmp_path_factory.mktemp("tools"), "launches")
 
 
 @pytest.mark.parametrize("name", EXAMPLE_CHECKS)
 def test_an_example_gives_its_figures(name: str, program: Path, tmp_path: Path) -> None:
-    clang, tool = output(run([Path(__file__).with_name("install-clang")])).strip(), tmp_path / "tool.ptx"
-    options = ["-xcuda", "--cuda-device-only", "--cuda-gpu-arch=sm_70", "-nocudainc", "-nocudalib", "-fgpu-rdc", "-O2"]
-    output(
-        run([clang, *options, "-include", PROGRAMS / "clang_builtins.cuh", "-S", "-o", tool, EXAMPLES / f"{name}.cu"])
-    )
+    builtins = ["-include", str(PROGRAMS / "clang_builtins.cuh")]
+    tool = clang_ptx(tmp_path / "tool.ptx", "-fgpu-rdc", "-O2", *builtins, EXAMPLES / f"{name}.cu")
     EXAMPLE_CHECKS[name](Trial(CUVET, "sim", [program], ["graph"], tmp_path), tool)
 
 

@@ -103,7 +103,7 @@ fn a_list_or_its_folder_gives_each_launch_and_upload_and_says_what_is_missing() 
     fs::write(path("kernel-1-ctx_0x1.trace"), raw("5", "", "0")).unwrap();
     fs::write(path("kernel-2.trace"), raw("5", "", "0")).unwrap();
     assert!(std::process::Command::new("xz").arg(path("kernel-2.trace")).status().unwrap().success());
-    let list = "MemcpyHtoD,0x00007f5000000000,4096\nkernel-1-ctx_0x1.trace\nkernel-2.trace.xz\nkernel-2.trace\n";
+    let list = "cudaMalloc,0x7f50,16\r\nMemcpyHtoD,0x00007f5000000000,4096\nkernel-1-ctx_0x1.trace\nkernel-2.trace.xz\nkernel-2.trace\n";
     fs::write(path("kernelslist_ctx_0x1"), list).unwrap();
     for (input, launches, uploaded) in [("kernelslist_ctx_0x1", 3, 4096), ("", 3, 4096), ("kernel-2.trace.xz", 1, 0)] {
         let report = analyze_with(&path(input), |_| {}).unwrap();

@@ -59,6 +59,13 @@ static const struct {
     {"async-copy", TILE, NEXT_WARP FIRST "cp.async.ca.shared.global [%mine], [%q], 4; cp.async.wait_all;", BLOCK, "", READ},
     {"barrier-that-counts", TILE, NEXT_WARP WRITE "setp.eq.u32 %c, %t, 0;", "bar.red.popc.u32 %w, 0, %c;", "", READ},
     {"barrier-of-two-warps", TILE, "setp.ge.u32 %c, %t, 64; @%c bra over;" PARTNER(32) WRITE, "bar.sync 1, 64;", "", READ "over:"},
+    {"other-named-barrier", TILE, "setp.ge.u32 %c, %t, 64; @%c bra over;" PARTNER(32) WRITE "shr.u32 %w, %t, 5; add.u32 %w, %w, 1;",
+     "bar.sync 1, 64;", "bar.sync %w, 32;", READ "over:"},
+    {"chain-of-barriers", TILE, "mov.u32 %its, %base;" FIRST ONLY(0) "st.shared.u32 [%its], 9; setp.lt.u32 %c, %t, 64; @%c bar.sync 1, 64;"
+     "setp.lt.u32 %c, %t, 32; @%c bra over; shr.u32 %w, %t, 5; add.u32 %w, %w, 1;", "bar.sync 2, 64;", "bar.sync %w, 32;",
+     SECOND ONLY(64) "ld.shared.u32 %v, [%its];" "over:"},
+    {"volatile-in-a-loop", TILE, PARTNER(4) "mov.u32 %r2, 0; again:" FIRST "st.volatile.shared.u32 [%mine], %r2;", WARP, "",
+     SECOND "ld.volatile.shared.u32 %v, [%its];" WARP "add.u32 %r2, %r2, 1; setp.lt.u32 %c, %r2, 3; @%c bra again;"},
     {"after-some-have-ended", TILE, "setp.ge.u32 %c, %t, 64; @%c ret;" PARTNER(32) WRITE, BLOCK, "", READ},
     {"flag-without-a-fence", TILE, "add.u32 %its, %base, 4;" FIRST ONLY(0) "st.shared.u32 [%its], %i;", "membar.cta;", "",
      "\n.loc 1 9 0\n@%c st.volatile.shared.u32 [tile], 1; setp.ne.u32 %c, %t, 64; @%c bra over;"

@@ -111,10 +111,12 @@ static const struct {
     {"same-launch", as_parameter, TILE, "@!%c st.global.u32 [%a], 1; bar.sync 0; xor.b64 %a, %a, 128;" READ},
     {"atomic", forgotten, TILE, "mov.u32 %v, 1;" HERE "red.global.add.u32 [%p], 1;"},
     {"pointer-from-memory", hidden, TILE, "ld.param.u64 %x, [s+8]; ld.global.u64 %x, [%x]; mad.wide.u32 %a, %i, 4, %x;" READ},
-    {"in-a-function", short_copy, TILE LOAD, "call (%v), load, (%a);"},
+    {"in-a-function", short_memset, TILE LOAD, "call (%v), load, (%a);"},
     {"element-of-a-vector", with_a_hole, TILE, "ld.global.v4.u32 {%r2, %v, %r3, %spare}, [%p];" HERE
      "@%c ld.global.v2.u32 {%r0, %r1}, [%p+8]; @%c mov.u32 %v, %r1;"},
-    {"async-copy", short_copy, TILE, HERE "cp.async.ca.shared.global [%mine], [%a], 4; cp.async.wait_all; ld.shared.u32 %v, [%mine];"},
+    {"member-of-a-word", with_a_hole, TILE, "ld.global.u64 %x, [%p+8]; and.b64 %y, %x, 0xffff; cvt.u32.u64 %v, %y;" HERE
+     "@%c ld.global.u64 %a, [%p+8]; @%c shr.u64 %a, %a, 32; @%c cvt.u32.u64 %v, %a;"},
+    {"async-copy", short_memset, TILE, HERE "cp.async.ca.shared.global [%mine], [%a], 4; cp.async.wait_all; ld.shared.u32 %v, [%mine];"},
     {"shared-word", as_parameter, TILE, "@!%c st.shared.u32 [%mine], 1;" READ_TILE},
     {"shared-half-a-word", as_parameter, TILE, "st.shared.u16 [%mine], 1; @!%c st.shared.u16 [%mine+2], 0;" READ_TILE},
     {"shared-dynamic", as_parameter, ".extern .shared .align 16 .b8 tile[];", "@!%c st.shared.u32 [%mine], 1;" READ_TILE},

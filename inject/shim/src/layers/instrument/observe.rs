@@ -94,6 +94,12 @@ impl State {
             _ if is_undecoded => return watches.unknown_work(has_graphs, is_busy),
             Op::Alloc(Alloc { address, bytes, memory, .. }) => match memory {
                 Memory::StreamOrdered { stream, .. } => (address, bytes, !is_capturing(stream)),
+                Memory::Managed { .. } => {
+                    watches
+                        .blind_spots
+                        .insert("reads of unwritten managed memory, whose writes by the host are unseen");
+                    (address, bytes, false)
+                }
                 _ => (address, bytes, matches!(memory, Memory::Device | Memory::Pitched { .. })),
             },
             Op::Map { address, bytes, .. } | Op::NodeAdd { work: Node::Alloc { address, bytes, .. }, .. } => {
@@ -112,7 +118,7 @@ impl State {
                 let has_graphs = self.ranges.regions.has_graphs;
                 watches.allocated((address, address.saturating_add(bytes)), current_context().filter(|_| !has_graphs));
                 if has_graphs {
-                    watches.blind_spot = Some("reads of unwritten tensors that were made after the first CUDA graph");
+                    watches.blind_spots.insert("reads of unwritten tensors that were made after the first CUDA graph");
                 }
             }
             PoolChange::TensorFreed { address } => {

@@ -4,6 +4,7 @@ use crate::rewrite::body::{Body, Step, Symbol, names};
 use crate::rewrite::first_thread::destinations;
 use crate::syntax::{Operand, OperandKind};
 use crate::type_size;
+use std::collections::HashMap;
 
 /// Real functions settle in a few. One that does not has some reads unchecked.
 const MOST_PASSES: usize = 64;
@@ -53,17 +54,24 @@ pub fn parts<'o, 'm>(operand: &'o Operand<'m>) -> &'o [Operand<'m>] {
     if let OperandKind::Vector(parts) = &operand.kind { parts } else { std::slice::from_ref(operand) }
 }
 
-/// By register, without regard to the order of the instructions.
+/// Exact within a basic block, and between blocks without regard to which follows which.
 #[derive(Default)]
-pub struct Demands(Vec<Demand>);
+pub struct Demands {
+    /// By register: all that is asked of it at the start of any block.
+    between_blocks: Vec<Demand>,
+    /// The registers that the rest of the current block sets or uses.
+    in_block: HashMap<usize, Demand>,
+    /// By where the instruction is, and the register that it sets.
+    results: HashMap<(usize, usize), Demand>,
+}
 
 impl Demands {
     pub fn of(body: &Body) -> Self {
-        let mut this = Self(vec![Demand::default(); body.registers]);
+        let mut this = Self { between_blocks: vec![Demand::default(); body.registers], ..Self::default() };
         for _ in 0..MOST_PASSES {
-            let before = this.0.clone();
+            let before = this.between_blocks.clone();
             body.steps.iter().rev().for_each(|step| this.follow(step));
-            if this.0 == before {
+            if this.between_blocks == before {
                 break;
             }
         }
@@ -71,24 +79,39 @@ impl Demands {
     }
 
     pub fn on(&self, step: &Step, result: &Operand) -> Demand {
-        match names(result).first().and_then(|name| step.symbol(name)) {
-            Some(Symbol::Register { id, .. }) => self.0[id],
-            _ => Demand::default(),
-        }
+        let Some(Symbol::Register { id, .. }) = names(result).first().and_then(|name| step.symbol(name)) else {
+            return Demand::default();
+        };
+        self.results.get(&(step.instruction.span.start, id)).copied().unwrap_or_default()
+    }
+
+    fn register(&mut self, id: usize) -> &mut Demand {
+        self.in_block.entry(id).or_insert(self.between_blocks[id])
     }
 
     fn follow(&mut self, step: &Step) {
-        let sources = step.instruction.operands.iter().enumerate().skip(usize::from(!destinations(step).is_empty()));
-        for (position, operand) in sources {
+        let (instruction, results) = (step.instruction, destinations(step));
+        for &id in results.iter().flatten() {
+            let later = self.register(id);
+            let demand = if instruction.guard.is_some() { *later } else { std::mem::take(later) };
+            self.results.insert((instruction.span.start, id), demand);
+        }
+        for (position, operand) in instruction.operands.iter().enumerate().skip(usize::from(!results.is_empty())) {
             for (index, part) in parts(operand).iter().enumerate() {
                 let demand = self.on_source(step, position, index).unwrap_or(Demand::COMPUTED);
                 for name in names(part) {
                     if let Some(Symbol::Register { id, bytes }) = step.symbol(name) {
                         // The masks have no room for a vector, or for 128 bits.
                         let whole = demand.map(|mask| if mask == 0 { 0 } else { u64::MAX });
-                        self.0[id] = self.0[id].join(if matches!(bytes, 1..=8) { demand } else { whole });
+                        let known = self.register(id);
+                        *known = known.join(if matches!(bytes, 1..=8) { demand } else { whole });
                     }
                 }
+            }
+        }
+        if step.starts_block {
+            for (id, demand) in std::mem::take(&mut self.in_block) {
+                self.between_blocks[id] = self.between_blocks[id].join(demand);
             }
         }
     }
@@ -104,7 +127,7 @@ impl Demands {
         };
         let count = |position| constant(position).map(|it| it.min(bits.into()) as u32);
         let is_plain = modifiers.iter().all(|it| *it == "lo" || type_size(it).is_some() && !it.contains('f'));
-        let result = self.on(step, &operands[0]);
+        let result = self.on(step, operands.first()?);
         Some(match (step.instruction.opcode, position) {
             ("st", 1) => Demand::COPIED.before_extending(bits, false),
             ("mov", 1) if bits <= 64 => {

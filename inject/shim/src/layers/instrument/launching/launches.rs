@@ -213,7 +213,7 @@ impl State {
         let (marks_all, is_busy) = (!clone.kernel.writes_unseen, self.running.is_busy());
         self.watches.iter_mut().for_each(|watches| watches.launching(self.launches, context, marks_all, is_busy));
         self.update_tables();
-        if let Some(blind_spot) = self.watches.as_mut().and_then(|watches| watches.blind_spot.take()) {
+        for blind_spot in self.watches.as_mut().map(|it| std::mem::take(&mut it.blind_spots)).unwrap_or_default() {
             self.disclaim(clone.number, blind_spot, sink);
         }
         let lane = Lane::new(context, stream);

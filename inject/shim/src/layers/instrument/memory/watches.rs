@@ -49,8 +49,8 @@ pub struct Watches {
     generation: u64,
     /// By context: the generation of its table.
     uploaded: FxHashMap<u64, u64>,
-    /// A phrase for memory that has gone unwatched since this was last taken.
-    pub blind_spot: Option<&'static str>,
+    /// Phrases for memory that has gone unwatched since they were last taken.
+    pub blind_spots: FxHashSet<&'static str>,
 }
 
 impl Watches {
@@ -167,7 +167,7 @@ impl Watches {
             let bitmap =
                 (index < watch::MOST).then(|| watch.bitmap.or_else(|| self.new_bitmap(range, device))).flatten();
             self.watched.remove(range.0);
-            self.blind_spot = self.blind_spot.or(bitmap.is_none().then_some(NO_ROOM));
+            self.blind_spots.extend(bitmap.is_none().then_some(NO_ROOM));
             if let Some((_, origin)) = bitmap {
                 self.watched.insert(range, Watch { bitmap, ..watch });
                 words[0] += 1;
