@@ -154,6 +154,19 @@ fn a_pointer_plus_the_distance_to_another_allocation_is_no_overrun() {
 }
 
 #[test]
+fn an_access_just_before_a_pointer_that_may_be_an_end_pointer_is_admitted() {
+    let body = "ld.param.u64 %x, [q]; st.global.u32 [%x-4], 1;";
+    let (_, report) = instrumented(&with_program("body"), &["memcheck"], &["./body", "", body]);
+    assert_eq!(errors(&report), Vec::<&Value>::new());
+    assert!(
+        matches!(blind_spots(&report)[..], [why] if why.contains("384 accesses in `probe` at kernel.cu:7")),
+        "{report:#}"
+    );
+    let (_, report) = instrumented(&with_tensors("tensor_reads"), &["memcheck"], &["./tensor_reads", "end_pointer"]);
+    assert_eq!((errors(&report), blind_spots(&report).len()), (vec![], 1));
+}
+
+#[test]
 fn a_32_bit_distance_may_also_be_the_length() {
     let bench = with_program("narrow");
     let widened = |index| format!("{index} mul.wide.s32 %x, %j, 4; add.s64 %x, %p, %x;");

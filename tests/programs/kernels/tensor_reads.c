@@ -1,5 +1,5 @@
 /* `tensor_reads CASE` reads a written word of a tensor, and `tensor_reads CASE faulty` one that nothing has written.
-   `tensor_reads` lists the cases that have such a twin. In the others, initcheck cannot see the write.
+   `tensor_reads` lists the cases that have such a twin. The others are correct, but the checks cannot tell.
    It links with the libraries of tensors.c, and is run with `--kernel 'probe|increment'`. */
 #include "cases.h"
 
@@ -67,7 +67,8 @@ static void beside_a_server(void) {
 static void beside_unknown_code(void) {
     start_server(".func idle { ret; }" SERVER("", "mov.u64 %m, idle; form: .callprototype _ (); call %m, (), form;"),
                  non_blocking_stream());
-    read_at(hand_out(segment, BYTES), 4);
+    clear(hand_out(segment, BYTES), 4);
+    read_at(segment, 4);
 }
 
 static void after_a_graph(void) {
@@ -75,6 +76,11 @@ static void after_a_graph(void) {
     CHECK(cuGraphCreate(&graph, 0));
     clear(hand_out(segment, BYTES), 4);
     read_at(segment, 4);
+}
+
+static void end_pointer(void) {
+    clear(hand_out(segment, BYTES), BYTES);
+    read_at(hand_out(segment + BYTES, BYTES), -4);
 }
 
 static void managed(void) {
@@ -85,7 +91,7 @@ static void managed(void) {
 
 static const Case CASES[] = {
     TWIN(empty), TWIN(partly_written), TWIN(recycled), TWIN(after_a_server_has_ended), ALONE(beside_a_server),
-    ALONE(beside_unknown_code), ALONE(after_a_graph), ALONE(managed), {0},
+    ALONE(beside_unknown_code), ALONE(after_a_graph), ALONE(managed), ALONE(end_pointer), {0},
 };
 
 int main(int count, char **words) {

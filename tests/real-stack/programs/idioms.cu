@@ -55,7 +55,7 @@ KERNEL(shared_race_other_group) { SHARED int s[128]; s[T] = 0; SYNC; s[T] = in[T
 KERNEL(shared_race_flag) { SHARED int any; if (T == 0) any = 0; SYNC; if (in[T] % 3 == 0) any = bad ? T : 1; SYNC; out[T] = any; }
 
 KERNEL(illegal_address_grid_stride) { for (int i = T; i < n + bad; i += blockDim.x * gridDim.x) out[T] = 2 * in[i]; }
-KERNEL(illegal_address_biased) { int *biased = in - 1000 * n; asm volatile("" : "+l"(biased)); out[T] = biased[1000 * n + (int)T - bad]; }
+KERNEL(illegal_address_biased) { int *biased = in - 1000 * n; asm volatile("" : "+l"(biased)); out[T] = biased[1000 * n + (int)T + 4096 * 4096 * bad]; }
 KERNEL(illegal_address_list) { struct Node { Node *next; long value; } *a = (Node *)raw; a[T] = {T < 127 ? a + T + 1 : bad ? a + 4096 : 0, T}; SYNC; if (T > 120) for (Node *it = a + T; it; it = it->next) out[T] += it->value; }
 KERNEL(illegal_address_dynamic) { extern SHARED int d[]; d[T + bad] = 1; SYNC; out[T] = d[T | 1]; }
 

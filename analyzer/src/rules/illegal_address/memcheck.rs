@@ -139,6 +139,20 @@ fn may_be_meant(process: &Process, launched: &Launched, fault: &Fault) -> bool {
         landing.start != end && distances.any(|bytes| pointer.wrapping_add_signed(bytes) == landing.start)
     };
     launched.words.iter().any(|&word| (start..end).contains(&word) && (is_biased(word) || has_distance(word)))
+        || block_of_end_pointer(process, launched, fault).is_some()
+}
+
+/// Blocks lie side by side, so the start of one is also an end pointer of the one before, where the access has landed.
+fn block_of_end_pointer<'p>(process: &'p Process, launched: &Launched, fault: &Fault) -> Option<&'p Block> {
+    let (pointer, _) =
+        fault.bounds.filter(|it| fault.kind == FaultKind::Neighbour && launched.words.contains(&it.0))?;
+    let mut near = process.memory.regions_near(fault.address).chain(process.memory.blocks_near(fault.address));
+    near.find(|it| it.end() == pointer && distance(it, fault.address) == 0 && !is_use_after_free(launched, fault, it))
+}
+
+/// Only near the pointer may such an access also be an `a[-1]`.
+pub fn is_through_end_pointer(process: &Process, launched: &Launched, fault: &Fault) -> bool {
+    block_of_end_pointer(process, launched, fault).is_some_and(|it| fault.address < it.start.midpoint(it.end()))
 }
 
 fn is_proven(fault: &Fault, block: Option<&Block>) -> bool {

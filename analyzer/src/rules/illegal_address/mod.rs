@@ -92,6 +92,7 @@ impl Judge for State {
     fn bad_access(&mut self, process: &Process, launched: Option<&Launched>, fault: &Fault, findings: &mut Findings) {
         match launched {
             _ if matches!(fault.kind, FaultKind::Race | FaultKind::Unwritten) => {}
+            Some(it) if memcheck::is_through_end_pointer(process, it, fault) => {}
             Some(it) if self.memcheck.judge(process, it, fault, &self.pointers, findings) => {
                 self.canaries.bad_access(process, it.kernel, fault, findings);
             }

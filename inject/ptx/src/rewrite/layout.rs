@@ -83,7 +83,7 @@ pub mod slot {
 }
 
 /// The counters of a memory access: the bytes that it moved, and then one for each kind of [`fault`].
-pub const ACCESS_COUNTERS: u32 = 10;
+pub const ACCESS_COUNTERS: u32 = 11;
 
 /// Device memory of one context.
 pub mod state {
@@ -205,13 +205,15 @@ pub mod fault {
     pub const MISALIGNED: u32 = 2;
     pub const UNSEEN: u32 = 3;
     pub const DISPLACED: u32 = 4;
-    pub const RACE: u32 = 5;
+    /// As `NEIGHBOUR`, below the bounds. That can be right, and so must not hide an overrun at the same site.
+    pub const BELOW: u32 = 5;
+    pub const RACE: u32 = 6;
     /// Its record has the first such byte in place of bounds.
-    pub const UNWRITTEN: u32 = 6;
+    pub const UNWRITTEN: u32 = 7;
     /// No fault: racecheck and initcheck had no shadow for the access.
-    pub const UNCHECKED: u32 = 7;
+    pub const UNCHECKED: u32 = 8;
     /// As `UNWRITTEN`, of bytes that a correct program may read too.
-    pub const COPIED: u32 = 8;
+    pub const COPIED: u32 = 9;
     pub const KIND_MASK: u32 = 0xff;
     pub const SKIPPED: u32 = 0x100;
     pub const SHARED: u32 = 0x200;
@@ -285,6 +287,7 @@ pub(super) fn fill_in(template: &str) -> String {
         ("{SCRAMBLER}", footprint::span::SCRAMBLER),
         ("{OUTSIDE}", fault::OUTSIDE as usize),
         ("{NEIGHBOUR}", fault::NEIGHBOUR as usize),
+        ("{BELOW}", fault::BELOW as usize),
         ("{MISALIGNED}", fault::MISALIGNED as usize),
         ("{UNSEEN}", fault::UNSEEN as usize),
         ("{DISPLACED}", fault::DISPLACED as usize),

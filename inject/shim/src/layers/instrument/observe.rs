@@ -94,7 +94,7 @@ impl State {
             _ if is_undecoded => return watches.unknown_work(has_graphs, is_busy),
             Op::Alloc(Alloc { address, bytes, memory, .. }) => match memory {
                 Memory::StreamOrdered { stream, .. } => (address, bytes, !is_capturing(stream)),
-                Memory::Managed { .. } => {
+                Memory::Managed => {
                     watches
                         .blind_spots
                         .insert("reads of unwritten managed memory, whose writes by the host are unseen");

@@ -207,13 +207,12 @@ impl Ranges {
         [(start.max(own.0), end.min(own.1) & !u64::from(class.granule - 1)), (own.0 | mark, own.1)]
     }
 
-    /// What a pointer may be meant to reach. Blocks lie side by side, so one block's start is also an end pointer of
-    /// the block before it, and a pointer into a block's upper half may be one to just before the next.
+    /// What a pointer may be meant to reach. One into a block's upper half may be a pointer to just before the next.
     fn reach_of(&self, pointer: u64) -> Option<Interval> {
         let (own, block) = self.live.containing(pointer)?;
         let exact = |((start, end), block): (Interval, &Block)| (start, if block.is_exact { end } else { u64::MAX });
         let outer = match block.is_exact {
-            true => widened(pointer, own, self.live.below(own.0).map(place), self.live.at_or_above(own.1).map(exact)),
+            true => widened(pointer, own, self.live.at_or_above(own.1).map(exact)),
             false => self.reservations.containing(pointer)?.0,
         };
         Some(self.regions.reach_of(pointer).unwrap_or(outer))
@@ -224,10 +223,9 @@ pub fn place<V>((interval, _): (Interval, V)) -> Interval {
     interval
 }
 
-pub fn widened(pointer: u64, (start, end): Interval, before: Option<Interval>, after: Option<Interval>) -> Interval {
-    let before = before.filter(|before| before.1 == pointer);
+pub fn widened(pointer: u64, (start, end): Interval, after: Option<Interval>) -> Interval {
     let after = after.filter(|after| after.0 - pointer <= pointer - start);
-    (before.map_or(start, |before| before.0), after.map_or(end, |after| after.1))
+    (start, after.map_or(end, |after| after.1))
 }
 
 #[cfg(test)]

@@ -101,6 +101,6 @@ impl Regions {
     /// What a pointer into a region may be meant to reach.
     pub fn reach_of(&self, pointer: u64) -> Option<Interval> {
         let (region, ()) = self.live.containing(pointer)?;
-        Some(widened(pointer, region, self.live.below(region.0).map(place), self.live.at_or_above(region.1).map(place)))
+        Some(widened(pointer, region, self.live.at_or_above(region.1).map(place)))
     }
 }

@@ -238,7 +238,7 @@ fn conflict(code: &Kernel, Head { kernel, site, thread: [x, y, z], .. }: Head, o
 fn fault_kind(kind: u32) -> FaultKind {
     match kind {
         fault::OUTSIDE => FaultKind::Outside,
-        fault::NEIGHBOUR => FaultKind::Neighbour,
+        fault::NEIGHBOUR | fault::BELOW => FaultKind::Neighbour,
         fault::DISPLACED => FaultKind::Displaced,
         fault::MISALIGNED => FaultKind::Misaligned,
         fault::RACE => FaultKind::Race,
