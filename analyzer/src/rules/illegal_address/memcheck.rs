@@ -144,8 +144,8 @@ fn may_be_meant(process: &Process, launched: &Launched, fault: &Fault) -> bool {
 
 /// Blocks lie side by side, so the start of one is also an end pointer of the one before, where the access has landed.
 fn block_of_end_pointer<'p>(process: &'p Process, launched: &Launched, fault: &Fault) -> Option<&'p Block> {
-    let (pointer, _) =
-        fault.bounds.filter(|it| fault.kind == FaultKind::Neighbour && launched.words.contains(&it.0))?;
+    let is_elsewhere = matches!(fault.kind, FaultKind::Neighbour | FaultKind::Displaced);
+    let (pointer, _) = fault.bounds.filter(|it| is_elsewhere && launched.words.contains(&it.0))?;
     let mut near = process.memory.regions_near(fault.address).chain(process.memory.blocks_near(fault.address));
     near.find(|it| it.end() == pointer && distance(it, fault.address) == 0 && !is_use_after_free(launched, fault, it))
 }
