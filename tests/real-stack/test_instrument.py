@@ -99,8 +99,12 @@ def test_the_corpus_stays_cheap_with_memcheck(corpus: list[Path], tmp_path: Path
 
     medians = {group: [median(it) for it in zip(*rows, strict=True)] for group, rows in sorted(pairs.items())}
     print("", *(row(f"{group}, {len(pairs[group])} kernels", *it) for group, it in medians.items()), sep="\n")
-    plain, checked = medians["All"]
-    assert checked.is_cheap_beside(plain)
+    for group, (plain, checked) in medians.items():
+        if group in ("halide", "triton"):
+            # No GPU runs fewer threads for as many registers.
+            assert checked.registers <= 32 and checked.instructions <= MOST_PATH_RATIO * plain.instructions, group
+        else:
+            assert checked.is_cheap_beside(plain), group
 
 
 def test_ptxas_takes_the_corpus_with_all_tools(corpus: list[Path], tmp_path: Path) -> None:
