@@ -145,7 +145,7 @@ def test_a_products_buffers_come_from_cublaslts_own_descriptors(tmp_path: Path) 
     batched = [[12, 7, 2], [12, 128]]
     assert [[[it["address"], it["size"], it["pitches"]] for it in each] for each in products] == [
         [a, b, [0x40000, [12, 7, 1], [12, 0]]],
-        [a, b, [0x30000, *batched], [0x50000, None, [0, 0]], [0x40000, *batched]],
+        [a, b, [0x30000, *batched], [0x50000, None, [0, 0]], [0x60000, None, [0, 0]], [0x40000, *batched]],
         [],
     ]
 

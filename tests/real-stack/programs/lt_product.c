@@ -36,6 +36,7 @@ int main(void) {
 
     SET(MatmulDesc, operation, MATMUL_DESC_EPILOGUE, uint32_t, CUBLASLT_EPILOGUE_GELU_BIAS);
     SET(MatmulDesc, operation, MATMUL_DESC_BIAS_POINTER, void *, (void *)0x50000);
+    SET(MatmulDesc, operation, MATMUL_DESC_B_SCALE_POINTER, void *, (void *)0x60000);
     SET(MatrixLayout, of_d, MATRIX_LAYOUT_BATCH_COUNT, int32_t, 2);
     SET(MatrixLayout, of_d, MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, 32);
     MULTIPLY(one);

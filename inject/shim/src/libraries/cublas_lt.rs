@@ -25,6 +25,8 @@ mod operation {
     pub const POINTER_MODE: u32 = 2;
     pub const EPILOGUE: u32 = 7;
     pub const BIAS_POINTER: u32 = 8;
+    pub const A_SCALE_POINTER: u32 = 17;
+    pub const B_SCALE_POINTER: u32 = 18;
 }
 
 const COLUMN_MAJOR: u32 = 0;
@@ -68,9 +70,13 @@ impl Descriptor {
         Some(known().unwrap_or(Matrix { address, ..Matrix::default() }))
     }
 
-    fn bias(self) -> Option<Matrix> {
-        self.get::<u32>(operation::EPILOGUE).filter(|it| it & EPILOGUE_ADDS_BIAS != 0)?;
-        Some(Matrix { address: self.get(operation::BIAS_POINTER).filter(|&it| it != 0)?, ..Matrix::default() })
+    /// The bias and the scales of FP8 inputs, whose sizes depend on further attributes.
+    fn other_inputs(self) -> impl Iterator<Item = Matrix> {
+        let adds_bias = self.get::<u32>(operation::EPILOGUE).is_some_and(|it| it & EPILOGUE_ADDS_BIAS != 0);
+        let bias = adds_bias.then_some(operation::BIAS_POINTER);
+        let attributes = bias.into_iter().chain([operation::A_SCALE_POINTER, operation::B_SCALE_POINTER]);
+        let addresses = attributes.filter_map(move |it| self.get(it)).filter(|&address| address != 0);
+        addresses.map(|address| Matrix { address, ..Matrix::default() })
     }
 }
 
@@ -88,8 +94,8 @@ impl<'t> Call<'t> {
             let operation = Descriptor(of_operation, operation);
             let [a, b, c, d] = matrices.map(|(address, layout)| move || Descriptor(of_layout, layout).matrix(address));
             let adds_c = matrices[2].0 != matrices[3].0 && self.is_nonzero(operation, beta) == Some(true);
-            let addends = adds_c.then(c).flatten().into_iter().chain(operation.bias());
-            Some([a()?, b()?].into_iter().chain(addends).chain([d()?]).collect())
+            let others = adds_c.then(c).flatten().into_iter().chain(operation.other_inputs());
+            Some([a()?, b()?].into_iter().chain(others).chain([d()?]).collect())
         };
         let matrices = self.succeeded().then(|| driver::as_shim(ask)).flatten().flatten().unwrap_or_default();
         let workspace = Some(Workspace { address, bytes: Some(bytes) });
