@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 const SHIM: &str = "arch host elf settings spool heap stacks children hooks hooks/driver hooks/decode recorder \
     layers/shared layers/times layers/redzone layers/instrument layers/host_check layers frameworks/nvtx \
     frameworks libraries loader";
-const REPLAY: &str = "collections stacks actions objects streams memory libraries communicators instrumentation graphs \
-    loops timing usage totals process";
+const REPLAY: &str = "collections stacks actions objects streams accounts uses memory libraries communicators \
+    instrumentation graphs loops timing usage totals process";
 const ANALYZER: &str = "words options input report judging rules analysis views gate";
 
 struct Crate {

@@ -3,6 +3,7 @@
 //! Replay judges nothing and words nothing. Its memory grows with the objects that the program keeps alive, not with
 //! its calls. It is a part of `cuvet-analyzer`, and has no supported interface of its own.
 
+mod accounts;
 mod actions;
 mod collections;
 mod communicators;
@@ -18,7 +19,12 @@ mod streams;
 mod timing;
 mod totals;
 mod usage;
+mod uses;
 
+pub use accounts::{
+    Account, AccountId, Booking, Census, Gauge, Holder, Kind, Ledger, LeftAtExit, Peak, Pool, Timing, When, by_line,
+    by_line_and_size,
+};
 pub use actions::{Action, Blocking, Occurrence};
 pub use communicators::{Communication, Descent, Exchange, Member};
 pub use graphs::{Capture, Effect, Outside, Span, is_about_capture};
@@ -28,11 +34,7 @@ pub use instrumentation::{
 };
 pub use libraries::is_accepted;
 pub use loops::{Body, Loop, LoopKind, Pile, Run, Series, Settings as LoopSettings, Track, Trend};
-pub use memory::{
-    Access, Account, AccountId, Act, Argument, Block, Booking, Census, Direction, Gauge, Holder, Kind, Ledger,
-    LeftAtExit, Peak, Pool, Race, Role, Timing, UnwrittenRead, Use, When, by_line, by_line_and_size, bytes_of,
-};
-pub use memory::{HostAct, HostGap, HostRace, HostUse};
+pub use memory::{Access, Argument, Block, Direction, Race, UnwrittenRead};
 pub use objects::{
     ContextId, Geometry, Launchable, LaunchableId, Life, Object, Resource, handles_of, stream_of, words_of,
 };
@@ -42,3 +44,5 @@ pub use streams::{Doubt, MissedWait, StreamName, StreamPosition};
 pub use timing::{DeviceTime, ELSEWHERE_NANOS, Fix, Idle, IdleCause, NAMED_ELSEWHERE_NANOS, Prediction, Relation};
 pub use totals::{Activity, Exit, Identity, Tallies, Totals, Transfers, Unseen, WindowUse};
 pub use usage::{Figure, Watch};
+pub use uses::{Act, Role, Use, bytes_of};
+pub use uses::{HostAct, HostGap, HostRace, HostUse};

@@ -9,8 +9,9 @@ mod captures;
 pub(crate) use branches::*;
 pub use captures::*;
 
+use crate::accounts::Pool;
 use crate::instrumentation::Coverage;
-use crate::memory::{Bound, Pool};
+use crate::memory::Bound;
 use crate::objects::{Geometry, GraphId, LaunchEvidence, LaunchableId, Operand};
 use crate::streams::{StreamId, StreamPosition};
 use cuvet_traces::{Fill, Transfer};

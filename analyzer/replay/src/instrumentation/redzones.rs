@@ -1,6 +1,7 @@
 //! Follows what `--redzone` and `--guard` did: which launches each check of the canaries came after, and what went unguarded.
 
-use crate::memory::{Block, Kind, Memory};
+use crate::accounts::Kind;
+use crate::memory::{Block, Memory};
 use crate::objects::{LaunchableId, words_of};
 use crate::stacks::{Site, end_of};
 use crate::streams::{StreamPosition, Streams};

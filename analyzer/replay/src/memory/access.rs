@@ -1,17 +1,23 @@
 //! One use of memory by a copy, a memset or a kernel argument.
 
-use super::{Act, Block, Memory, Use};
+use super::{Block, Memory};
 use crate::objects::{Addresses, LaunchableId, Operand, words_of};
 use crate::stacks::Site;
 use crate::streams::StreamPosition;
+use crate::uses::{Act, Role, Use};
 use cuvet_traces::Space;
+use std::ops::Range;
 use std::rc::Rc;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    Source,
-    Destination,
-    Memset,
+/// Two uses of a block that nothing orders, of which one allocates, frees or writes what the other uses.
+pub struct Race<'a> {
+    pub block: &'a Block,
+    /// In the order of the calls.
+    pub earlier: &'a Use,
+    pub later: &'a Use,
+    /// The first bytes that both touch, unless one allocates or frees, or the two are of different regions of a pool.
+    /// It is empty if one may touch any bytes of the block, and the other touches all.
+    pub overlap: Option<Range<u64>>,
 }
 
 /// One side of a copy, or a memset.

@@ -1,6 +1,6 @@
 //! What is known of a program's caching allocators.
 
-use super::Pool;
+use crate::accounts::Pool;
 use crate::stacks::{Mark, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 

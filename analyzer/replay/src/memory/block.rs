@@ -1,48 +1,12 @@
 //! One allocation, of any kind, as rules and findings see it.
 
-use super::{Charge, Stake, UsesCell};
+use crate::accounts::{Charge, Kind, Stake};
 use crate::objects::ContextId;
 use crate::stacks::Site;
+use crate::uses::UsesCell;
 use cuvet_traces::interval_map::Interval;
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Device,
-    Managed,
-    Pinned,
-    Registered,
-    StreamOrdered,
-    Graph,
-    /// One `cuMemMap`.
-    Mapping,
-    /// A range from `cuMemAddressReserve`, once it has been freed.
-    Reservation,
-    Physical,
-    Array,
-    Global,
-    Imported,
-    /// All that a process holds, where the trace gives only that total.
-    Level,
-    /// What a program's own allocator has declared: all its memory, and a part that it has handed out.
-    Heap,
-    Region,
-    /// A region of PyTorch's caching allocator.
-    Tensor,
-}
-
-impl Kind {
-    /// Whether a pool has handed it out.
-    pub fn is_region(self) -> bool {
-        matches!(self, Self::Region | Self::Tensor)
-    }
-
-    /// Whether a pool at its addresses outlasts it, and may be older.
-    pub(crate) fn comes_and_goes_under_a_pool(self) -> bool {
-        matches!(self, Self::Mapping | Self::Registered)
-    }
-}
 
 /// One generation of an allocation: an address that is handed out again gets a new `Block`.
 // Keeps together what each kernel argument reads. A process may have millions, so what few have is boxed.

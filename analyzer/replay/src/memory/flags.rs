@@ -1,6 +1,8 @@
 //! Tells the memory that may be a flag, by which work signals the host or another stream.
 
-use super::{Block, Kind, Memory, may};
+use super::{Block, Memory};
+use crate::accounts::Kind;
+use crate::uses::may;
 
 /// A copy or memset of more bytes is taken for data, and not for a flag.
 pub(crate) const LARGEST_FLAG: u64 = 16;

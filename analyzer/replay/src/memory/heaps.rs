@@ -1,8 +1,10 @@
 //! The heaps that a program's own allocators declare, the regions that they have handed out, and those given back.
 
-use super::{Argument, Block, Charge, Ledger, Tensor, Use};
+use super::{Argument, Block, Tensor};
+use crate::accounts::{Charge, Ledger};
 use crate::objects::words_of;
 use crate::stacks::Site;
+use crate::uses::Use;
 use cuvet_traces::interval_map::{Interval, IntervalMap};
 use std::cell::{Cell, RefCell};
 use std::ops::Range;

@@ -1,6 +1,7 @@
 //! Replays what a program says of its pools through NVTX's memory API.
 
-use super::{Block, Contents, Heap, Heaps, Kind, Ledger, Memory, Names, Region, USE_LIMIT, Vacancy, at};
+use super::{Block, Contents, Heap, Heaps, Memory, Names, Region, USE_LIMIT, Vacancy, at};
+use crate::accounts::{Kind, Ledger};
 use crate::stacks::Site;
 use cuvet_traces::PoolChange;
 use cuvet_traces::interval_map::Interval;

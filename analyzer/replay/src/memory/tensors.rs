@@ -1,6 +1,7 @@
 //! PyTorch's tensors, as regions of the heaps that its allocator takes from the driver.
 
-use super::{Block, Contents, Heap, Kind, Ledger, Memory, at};
+use super::{Block, Contents, Heap, Memory, at};
+use crate::accounts::{Kind, Ledger};
 use crate::stacks::Site;
 use std::cell::Cell;
 use std::rc::Rc;

@@ -1,10 +1,12 @@
 //! Shows the observer the races among the uses of a block, its allocation and its free.
 
 use super::{Moment, Process, Step};
-use crate::memory::{Act, Block, Conflicts, Kind, Race, Touched, Use};
+use crate::accounts::Kind;
+use crate::memory::{Block, Race};
 use crate::stacks::Mark;
 use crate::streams::{Precedence, StreamPosition};
 use crate::totals::Unseen;
+use crate::uses::{Act, Conflicts, Touched, Use};
 
 impl Process {
     /// Gives whether it may race with other work, where that is not certain.

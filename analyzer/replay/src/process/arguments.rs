@@ -1,12 +1,14 @@
 //! Replays what a kernel does with its pointers, and shows the observer those that are stale.
 
 use super::{Moment, Process, Step};
+use crate::accounts::Kind;
 use crate::graphs::Pointer;
 use crate::libraries::LaunchInside;
-use crate::memory::{Act, Argument, Block, Kind, Memory, PackedUse, Shape, Share, Sharing, Touched, Uses, may};
+use crate::memory::{Argument, Block, Memory};
 use crate::objects::{Addresses, LaunchEvidence, LaunchableId, May, Operand, Reach, Touch, Writes, add_measured};
 use crate::streams::{Doubt, Flags, StreamId, StreamPosition};
 use crate::totals::Unseen;
+use crate::uses::{Act, PackedUse, Shape, Share, Sharing, Touched, Uses, may};
 use cuvet_traces::Launch;
 use cuvet_traces::library::{LibraryCall, LibraryOp};
 

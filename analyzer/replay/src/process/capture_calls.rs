@@ -1,9 +1,10 @@
 //! Notes what each call has to do with the captures that are under way, and answers questions about graphs.
 
 use super::{Process, Step};
+use crate::accounts::Kind;
 use crate::graphs::{Capture, Effect, Outside, Span, Work, is_about_capture};
 use crate::libraries::LaunchInside;
-use crate::memory::{Block, Kind, at};
+use crate::memory::{Block, at};
 use crate::objects::{GraphId, LaunchableId, May, Operand, Reach, Writes, stream_of};
 use crate::stacks::Site;
 use crate::streams::{Record, StreamId, StreamPosition};

@@ -1,9 +1,9 @@
 //! Counts what each call does, and tells the loops.
 
 use super::{Observer, Process, Step};
+use crate::accounts::{Ledger, Pool};
 use crate::actions::{Action, Occurrence, Tally};
 use crate::loops::{ADDRESS_LIMIT, Change};
-use crate::memory::{Ledger, Pool};
 use crate::objects::{LaunchableId, Levels, RESOURCES, words_of};
 use crate::stacks::{Mark, Site};
 use crate::streams::StreamPosition;

@@ -1,7 +1,7 @@
 //! On which devices a process has had a context, and what it has asked of each.
 
 use super::{Process, Step};
-use crate::memory::Pool;
+use crate::accounts::Pool;
 use crate::objects::{ContextId, Object, stream_of};
 use crate::stacks::Site;
 use cuvet_traces::Op;

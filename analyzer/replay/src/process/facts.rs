@@ -1,8 +1,8 @@
 //! Sends each fact to the state that it describes.
 
 use super::{KernelLimits, Observer, Prelude, Process, Replay};
+use crate::accounts::{Pool, pool_at};
 use crate::instrumentation::{Launched, Line};
-use crate::memory::{Pool, pool_at};
 use crate::stacks::Site;
 use crate::stacks::range_names::is_numbered;
 use crate::totals::{Exit, Unseen};

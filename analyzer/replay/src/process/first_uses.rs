@@ -4,8 +4,9 @@
 //! allocation without naming it.
 
 use super::{Moment, Process, Step, Via};
+use crate::accounts::Kind;
 use crate::instrumentation::{Launched, ReadDoubt};
-use crate::memory::{Block, Kind, UnwrittenRead};
+use crate::memory::{Block, UnwrittenRead};
 use crate::objects::{LaunchableId, words_of};
 use crate::stacks::{Mark, ownership};
 use crate::streams::StreamPosition;

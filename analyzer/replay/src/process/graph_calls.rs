@@ -1,8 +1,8 @@
 //! Replays capture, the building of graphs, and their launches.
 
 use super::{KernelRun, Process, Step, Submitted, Via};
+use crate::accounts::{Kind, pool_at};
 use crate::graphs::Work;
-use crate::memory::{Kind, pool_at};
 use crate::objects::GraphId;
 use crate::streams::{Doubt, Signal, StreamId};
 use crate::totals::Unseen;

@@ -1,9 +1,10 @@
 //! Holds what `--check-host` saw the host do against the order of the streams.
 
 use super::{Observer, Process, Replay, Step};
-use crate::memory::{HostAct, HostGap, HostRace, HostUse, Kind, Role, Shape};
+use crate::accounts::Kind;
 use crate::stacks::Site;
 use crate::streams::StreamPosition;
+use crate::uses::{HostAct, HostGap, HostRace, HostUse, Role, Shape};
 use cuvet_traces::{HostCheck, Origin, Space, Transfer};
 
 impl Replay {

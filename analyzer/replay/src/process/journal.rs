@@ -3,9 +3,10 @@
 use super::{Process, Replay, Step};
 use crate::instrumentation::Coverage;
 use crate::loops::Run;
-use crate::memory::{Direction, bytes_of};
+use crate::memory::Direction;
 use crate::objects::{Geometry, LaunchableId};
 use crate::stacks::Source;
+use crate::uses::bytes_of;
 use cuvet_traces::Node;
 use std::rc::Rc;
 

@@ -1,9 +1,11 @@
 //! Replays the calls that make and release memory.
 
 use super::{Process, Step};
+use crate::accounts::{Charge, Kind, Pool, pool_at};
 use crate::graphs::Work;
-use crate::memory::{Block, Charge, HostGap, Kind, Pool, pool_at};
+use crate::memory::Block;
 use crate::objects::ContextId;
+use crate::uses::HostGap;
 use cuvet_traces::{Alloc, Location, Memory, Op};
 use std::rc::Rc;
 

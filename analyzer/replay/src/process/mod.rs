@@ -35,15 +35,14 @@ pub use unreturned::*;
 pub use window::*;
 use work::*;
 
+use crate::accounts::{Ledger, Peak};
 use crate::collections::MruMap;
 use crate::communicators::{Communication, Communicators};
 use crate::graphs::{Captures, Graphs};
 use crate::instrumentation::{Breach, FaultKey, GuardUse, Launched, Probes, Redzones};
 use crate::libraries::Libraries;
 use crate::loops::{Loops, Run, Settings as LoopSettings};
-use crate::memory::{
-    Access, Argument, Block, HostRace, HostUses, Ledger, Memory, Peak, Race, Unwritten, UnwrittenRead,
-};
+use crate::memory::{Access, Argument, Block, Memory, Race, Unwritten, UnwrittenRead};
 use crate::objects::{Contexts, Handles, Launchables};
 use crate::stacks::ownership::LibraryCode;
 use crate::stacks::{Caller, Callers, Site, Stacks};
@@ -51,6 +50,7 @@ use crate::streams::{Streams, Waits};
 use crate::timing::Timeline;
 use crate::totals::{Identity, RaceCoverage, Tallies, Totals, Unseen};
 use crate::usage::{Ranges, Usage, Watch};
+use crate::uses::{HostRace, HostUses};
 use cuvet_traces::library::LibraryCall;
 use cuvet_traces::{Call, Ending, Event, Fact, Fault, Op, Origin};
 use std::rc::Rc;

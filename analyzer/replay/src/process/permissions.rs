@@ -1,7 +1,8 @@
 //! Which memory each device has been given access to, and so which pointers of a kernel that faulted it cannot follow.
 
 use super::{Process, Step, Suspect};
-use crate::memory::{Block, Kind, Pool};
+use crate::accounts::{Kind, Pool};
+use crate::memory::Block;
 use crate::objects::{LaunchableId, May, Object};
 use crate::stacks::Site;
 use cuvet_traces::interval_map::IntervalMap;

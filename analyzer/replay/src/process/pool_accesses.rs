@@ -6,9 +6,10 @@
 //! A graph's work is left out: a private pool keeps serving a graph the addresses that its capture gave back.
 
 use super::{Process, Step};
-use crate::memory::{Access, Act, Argument, Block, Contents, Lingering, PackedUse, Race, Region, Role, Use, at, may};
+use crate::memory::{Access, Argument, Block, Contents, Lingering, Race, Region, at};
 use crate::streams::Precedence;
 use crate::totals::Unseen;
+use crate::uses::{Act, PackedUse, Role, Use, may};
 use std::ops::Range;
 
 impl Process {

@@ -1,7 +1,8 @@
 //! Replays what PyTorch's allocator reports. Tensors are no events of the loops, so they cannot change what a run is.
 
 use super::{Process, Replay, Step};
-use crate::memory::{Block, Kind, Ledger};
+use crate::accounts::{Kind, Ledger};
+use crate::memory::Block;
 use crate::stacks::{Mark, Site, TENSOR_ALLOCATOR};
 use crate::totals::Unseen;
 use cuvet_traces::{Alloc, Memory, Op, Origin};

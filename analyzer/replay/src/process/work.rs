@@ -1,15 +1,14 @@
 //! Replays launches, copies and memsets, whether a call or a graph makes them.
 
 use super::{Moment, Process, Step, Submitted, share_of};
+use crate::accounts::Kind;
 use crate::actions::Blocking;
 use crate::graphs::Work;
-use crate::memory::{
-    Access, Act, Block, Bound, Direction, Kind, LARGEST_FLAG, PackedUse, Role, Shape, Sharing, Touched, Use, bytes_of,
-    may,
-};
+use crate::memory::{Access, Block, Bound, Direction, LARGEST_FLAG};
 use crate::objects::{LaunchableId, Object, words_of};
 use crate::stacks::Site;
 use crate::streams::{Assumption, Flags, Signal, StreamId, StreamPosition, SyncKind};
+use crate::uses::{Act, PackedUse, Role, Shape, Sharing, Touched, Use, bytes_of, may};
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
 

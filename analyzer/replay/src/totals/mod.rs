@@ -8,11 +8,13 @@ pub(crate) use race_coverage::*;
 pub use tallies::*;
 pub use unseen::*;
 
+use crate::accounts::LeftAtExit;
 use crate::instrumentation::{GuardUse, Unchecked};
-use crate::memory::{Direction, HostGap, LeftAtExit, bytes_of};
+use crate::memory::Direction;
 use crate::streams::Doubt;
 use crate::timing::DeviceTime;
 use crate::usage::Annotations;
+use crate::uses::{HostGap, bytes_of};
 use cuvet_traces::{Aspect, Ending, Node, Origin};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};

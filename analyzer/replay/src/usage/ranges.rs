@@ -1,7 +1,7 @@
 //! The ranges that the program names: which are open around a call, and what the watched ones have held so far.
 
 use super::{Counts, Figure, Usage};
-use crate::memory::Marker;
+use crate::accounts::Marker;
 use crate::stacks::Site;
 use crate::stacks::range_names::Pattern;
 use cuvet_traces::{Call, Op};

@@ -1,6 +1,6 @@
 //! Remembers the latest unfinished uses of each block, for a free or another stream's use to be held against.
 
-use super::{Block, Ranges, Role};
+use super::Ranges;
 use crate::objects::LaunchableId;
 use crate::stacks::Site;
 use crate::streams::{Doubt, Precedence, StreamId, StreamPosition, Streams};
@@ -8,10 +8,17 @@ use rustc_hash::FxHashMap;
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::mem;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 
 /// How many uses of other streams a new one is compared with.
 const SHARER_LIMIT: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Source,
+    Destination,
+    Memset,
+}
 
 #[derive(Clone, Copy)]
 pub enum Act {
@@ -34,17 +41,6 @@ pub struct Use {
     /// `None` for a free that the host does at once.
     pub position: Option<StreamPosition>,
     pub in_graph: bool,
-}
-
-/// Two uses of a block that nothing orders, of which one allocates, frees or writes what the other uses.
-pub struct Race<'a> {
-    pub block: &'a Block,
-    /// In the order of the calls.
-    pub earlier: &'a Use,
-    pub later: &'a Use,
-    /// The first bytes that both touch, unless one allocates or frees, or the two are of different regions of a pool.
-    /// It is empty if one may touch any bytes of the block, and the other touches all.
-    pub overlap: Option<Range<u64>>,
 }
 
 /// What a use may do to its block, a bit each. A later use on a stream stands for an earlier one that may do no more.

@@ -83,7 +83,7 @@ pub struct Account {
     pub peak_site: Option<Site>,
     blocks: Load,
     regions: Load,
-    /// The live bytes and their peak, without the blocks that [depend on timing](super::Recycling).
+    /// The live bytes and their peak, without the blocks that depend on timing.
     firm: (u128, u128),
     /// A group shares the terms of its latest charge.
     holders: Holders<Option<Rc<Terms>>>,
