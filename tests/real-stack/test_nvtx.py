@@ -62,7 +62,7 @@ def test_every_pool_scenario(tmp_path: Path, headers: Path) -> None:
     assert ("`nvtxMemRegionsUnregister` frees memory that is already freed", "give_back") in seen[1][1]
 
 
-@REAL
+@pytest.mark.parametrize("headers", [STACK / "nvtx-12.8/nvidia/nvtx/include", HEADERS], ids=["12.8", "13.5"])
 @pytest.mark.parametrize(
     "flags",
     [

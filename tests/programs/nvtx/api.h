@@ -57,10 +57,10 @@ static int table_of(int module, void ****table, unsigned *last) {
 
 static struct {
     volatile unsigned state;
-    struct { size_t size; void *table_of; } callbacks;
-} globals = {FRESH, {sizeof globals.callbacks, table_of}};
+    struct { size_t size; void *table_of; } callbacks, versions;
+} globals = {FRESH, {sizeof globals.callbacks, table_of}, {0}};
 
-static const void *export_table(uint32_t id) { return id == 1 ? &globals.callbacks : NULL; }
+static const void *export_table(uint32_t id) { return id == 1 ? &globals.callbacks : id == 3 ? &globals.versions : NULL; }
 
 __attribute__((weak, visibility("hidden"))) int (*InitializeInjectionNvtx2_fnptr)(void *);
 

@@ -4,7 +4,7 @@
 //! has the copy start once more. If there is no tool, another thread's call can slip through unrecorded just then, so
 //! this is done only where a tool cannot be ruled out.
 
-use super::{Callbacks, DOMAIN_MODULE, MODULES};
+use super::{Callbacks, DOMAIN_MODULE, ExportTable, MODULES};
 use crate::elf::scope::Next;
 use crate::elf::{Object, Relocation};
 use crate::settings::NVTX_VARIABLE;
@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 /// A tool defines this. NVTX's own definition is weak, and null.
 const ENTRY_POINTER: &CStr = c"InitializeInjectionNvtx2_fnptr";
+const VERSIONS_TABLE: u32 = 3;
 const FRESH: u32 = 0;
 const STARTED: u32 = 1;
 /// The place of `nvtxInitialize`, which starts the copy and does nothing else.
@@ -42,8 +43,8 @@ struct Restart {
 
 /// Gives whether a linked tool has attached to the copy that is starting in the function at `caller`. The variable
 /// then stays hidden, so that NVTX's extensions find that tool too.
-pub(super) fn takes_over(callbacks: &'static Callbacks, caller: usize) -> bool {
-    let Some(restart) = host::guarded_deep(|| prepare(callbacks, caller)).flatten() else { return false };
+pub(super) fn takes_over(export_table: ExportTable, callbacks: &'static Callbacks, caller: usize) -> bool {
+    let Some(restart) = host::guarded_deep(|| prepare(export_table, callbacks, caller)).flatten() else { return false };
     restart.state.store(FRESH, Ordering::SeqCst);
     // SAFETY: NVTX's own function, and the argument that it documents.
     unsafe { (restart.initialize)(ptr::null()) };
@@ -57,11 +58,14 @@ pub(super) fn takes_over(callbacks: &'static Callbacks, caller: usize) -> bool {
     has_tool
 }
 
-fn prepare(callbacks: &'static Callbacks, caller: usize) -> Option<Restart> {
+fn prepare(export_table: ExportTable, callbacks: &'static Callbacks, caller: usize) -> Option<Restart> {
     let object = Object::running(caller).filter(|object| !is_ruled_out(object, callbacks, caller))?;
-    // All versions of NVTX 3 share `nvtxGlobals_v3`, which has its state in the word before this table.
+    // All versions of NVTX 3 share `nvtxGlobals_v3`: its state, this table, and the table of versions.
+    // SAFETY: NVTX's own function.
+    (unsafe { export_table(VERSIONS_TABLE) } == ptr::from_ref(callbacks).wrapping_add(1)).then_some(())?;
     let state = ptr::from_ref(callbacks).addr() - size_of::<usize>();
-    object.slot(state).filter(|&word| word as u32 == STARTED)?;
+    // That of CUDA 12 leaves the state as it was while it starts.
+    object.slot(state).filter(|&word| [FRESH, STARTED].contains(&(word as u32)))?;
     let initialize = object.slot(*callbacks.slots(DOMAIN_MODULE).get(INITIALIZE)? as usize)?;
 
     let is_getenv = |it: &Relocation| it.is_reference() && it.symbol.name == GETENV.name();

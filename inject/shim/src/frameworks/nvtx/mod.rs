@@ -88,7 +88,7 @@ arch::export_with_caller!(InitializeInjectionNvtx2 => attach);
 unsafe extern "C-unwind" fn attach(export_table: ExportTable, caller: usize) -> c_int {
     let Some(callbacks) = Callbacks::of(export_table) else { return 0 };
     let lacks = |reason| recorder::annotate(|notes| notes.write(Fact::Lacks { aspect: Aspect::Annotations, reason }));
-    if linked_tool::takes_over(callbacks, caller) {
+    if linked_tool::takes_over(export_table, callbacks, caller) {
         lacks("NVTX ranges and pools were not recorded, as the program has an NVTX tool of its own linked in");
         return 1;
     }
