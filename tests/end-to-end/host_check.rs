@@ -58,7 +58,7 @@ fn correct_programs_are_unchanged_and_what_is_not_judged_is_said() {
     // The second has all its references bound as it loads, and calls the C library's checking variants.
     for flags in [&["-no-pie", "-fno-pic"][..], &["-O2", "-D_FORTIFY_SOURCE=2", "-fno-plt"]] {
         let (bench, cases) = bench("host/correct.c", flags);
-        assert_eq!(cases.len(), 14);
+        assert_eq!(cases.len(), 15);
         for case in cases {
             let report = report(&bench, &[&case]);
             let errors = report["findings"].as_array().unwrap().iter().filter(|it| it["rule"] == "host-race");
@@ -68,6 +68,7 @@ fn correct_programs_are_unchanged_and_what_is_not_judged_is_said() {
                 "polled-flags" => &["value waits", "polled it as a flag"],
                 "neighbouring-lock" | "neighbouring-string" => &["shares its page with a lock"],
                 "small-registered-block" => &["a page that it does not fill"],
+                "file-buffer" => &["buffer of a `FILE`"],
                 "managed" => &["managed memory"],
                 _ => &[],
             };

@@ -7,12 +7,14 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/msg.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <time.h>
 
 /* On the page of `download(pinned)`, and past its bytes. */
 #define NEIGHBOUR (pinned + WORDS)
@@ -40,6 +42,10 @@ static void system_calls(void) {
     REQUIRE(writev(ends[0], (struct iovec *)(size_t)(sink + 8), 1) == -1 && errno == EFAULT);
     print_word(near + 8);
     REQUIRE(access(strcpy(near, "/"), F_OK) == 0 && pipe((int *)near) == 0 && ioctl(ends[1], FIONREAD, near) == 0);
+    REQUIRE(clock_gettime(CLOCK_THREAD_CPUTIME_ID, (struct timespec *)near) == 0 && getcwd(near, 1024));
+    int queue = msgget(IPC_PRIVATE, 0600);
+    *(long *)near = 1;
+    REQUIRE(msgsnd(queue, near, 8, 0) == 0 && msgrcv(queue, near + 16, 8, 0, 0) == 8 && !msgctl(queue, IPC_RMID, NULL));
 
     FILE *file = tmpfile();
     REQUIRE(fwrite(near, PAGE, 4, file) == 4 && fflush(file) == 0 && pread(fileno(file), near + 8, 8, 0) == 8);
@@ -254,6 +260,14 @@ static void small_registered_block(void) {
     printf("%d\n", chdir(path));
 }
 
+static void file_buffer(void) {
+    FILE *file = fopen("/dev/zero", "r");
+    REQUIRE(setvbuf(file, (char *)NEIGHBOUR, _IOFBF, 1024) == 0);
+    download(pinned);
+    printf("%d\n", fgetc(file));
+    fclose(file);
+}
+
 static void managed(void) {
     Address shared;
     CHECK(cuMemAllocManaged(&shared, BYTES, 1));
@@ -277,12 +291,13 @@ static const Case CASES[] = {
     {"blocked-signals", blocked_signals},
     {"busy-page", busy_page},
     {"neighbouring-lock", neighbouring_lock},
-        {"neighbouring-string", neighbouring_string},
+    {"neighbouring-string", neighbouring_string},
     {"children", children},
     {"host-function", host_function},
     {"polled-flags", polled_flags},
     {"released", released},
     {"small-registered-block", small_registered_block},
+    {"file-buffer", file_buffer},
     {"managed", managed},
     {"CRASH", crash},
 };

@@ -2,6 +2,9 @@
 #include <sys/syscall.h>
 
 #ifndef LOADER
+/* A constant nearby says nothing of what the next function is given. */
+long usual_number(void) { return SYS_futex; }
+
 long call_directly(long number, long file, volatile void *to, long bytes) {
     long result;
     __asm__ volatile("syscall" : "=a"(result) : "a"(NUMBER), "D"(file), "S"(to), "d"(bytes) : "rcx", "r11", "memory");

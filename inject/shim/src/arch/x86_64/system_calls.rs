@@ -24,19 +24,14 @@ pub fn system_calls(code: &[u8], is_in_function: impl Fn(usize) -> bool) -> impl
 fn call_at_end(code: &[u8]) -> Option<(Option<c_long>, usize)> {
     // What `rax` holds. The outer `None` stands for a result of arithmetic, which no system call's number is.
     let mut number = Some(None);
-    let (mut in_step, mut moves, mut names_futex) = (IN_STEP, 0, false);
+    let (mut in_step, mut moves) = (IN_STEP, 0);
     let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
     while decoder.can_decode() {
         let instruction = decoder.decode();
         let constant = constant_of(&instruction);
         in_step = if instruction.is_invalid() { 0 } else { in_step + 1 };
-        names_futex |= constant == Some(libc::SYS_futex);
         number = match instruction.mnemonic() {
-            // OpenMP's runtimes keep that number in another register while they spin.
-            Mnemonic::Syscall if !decoder.can_decode() => {
-                let number = number.filter(|_| in_step > IN_STEP)?;
-                return Some((number.or(names_futex.then_some(libc::SYS_futex)), moves));
-            }
+            Mnemonic::Syscall if !decoder.can_decode() => return number.filter(|_| in_step > IN_STEP).zip(Some(moves)),
             Mnemonic::Syscall | Mnemonic::Call | Mnemonic::Ret | Mnemonic::Jmp => Some(None),
             Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push => number,
             _ if !matches!(instruction.op0_register(), Register::RAX | Register::EAX) => number,

@@ -55,9 +55,23 @@ wrappers! { call;
     sendmmsg | recvmmsg | vmsplice | aio_read | aio_read64 | aio_write | aio_write64 | lio_listio | lio_listio64
         => call.any_memory();
     mlock | mlock2 => call.transfer([bytes_at(call.arguments[0], call.arguments[1])].into_iter(), 0, READS);
-    ioctl | open | open64 | openat | openat64 | __open_2 | __open64_2 | access | readlink | stat | stat64 | lstat
-        | lstat64 | fstat | fstat64 | fstatat | fstatat64 | poll | epoll_wait | pipe | pipe2 | getsockopt | setsockopt
-        | getentropy | getrusage | nanosleep | uname => call.repeatable();
+    // The numbers of these are how many of the first arguments may be pointers.
+    chdir | chmod | chown | lchown | creat | creat64 | mkdir | mkfifo | rmdir | unlink | truncate | truncate64 | open
+        | open64 | __open_2 | __open64_2 | access | getcwd | __getcwd_chk | getentropy | gethostname | memfd_create | pipe
+        | pipe2 | poll | __poll_chk | sysinfo | times | uname | wait => call.lending(1);
+    openat | openat64 | __openat_2 | __openat64_2 | faccessat | mkdirat | unlinkat | link | symlink | rename | readlink
+        | __readlink_chk | stat | stat64 | lstat | lstat64 | fstat | fstat64 | statfs | statfs64 | fstatfs | fstatfs64
+        | getdents64 | bind | connect | clock_gettime | clock_getres | getitimer | getrlimit | getrlimit64 | setrlimit
+        | setrlimit64 | getrusage | nanosleep | epoll_wait | eventfd_read | waitpid | msgsnd | msgrcv | mq_send
+        | mq_receive | semop | timerfd_gettime => call.lending(2);
+    fstatat | fstatat64 | __xstat | __xstat64 | __lxstat | __lxstat64 | __fxstat | __fxstat64 | readlinkat | accept
+        | accept4 | getpeername | getsockname | setitimer | sched_getaffinity | sched_setaffinity | sigtimedwait
+        | sigwaitinfo | waitid | wait3 | mincore | sendfile | sendfile64 | getxattr | setxattr => call.lending(3);
+    statx | renameat | linkat | socketpair | getsockopt | setsockopt | select | epoll_ctl | clock_nanosleep | wait4
+        | prlimit | prlimit64 | splice | copy_file_range | mq_timedsend | mq_timedreceive | semtimedop
+        | timerfd_settime => call.lending(5);
+    ioctl | fcntl | fcntl64 | prctl | msgctl | semctl | shmctl => call.repeatable();
+    setvbuf | setbuf | setbuffer => call.set_buffer();
     syscall => match system_calls::buffers_of(call.arguments[0] as libc::c_long) {
         Some(Buffers::One(place, writes)) => call.buffer(place + 1, writes),
         Some(Buffers::Vector(place, writes)) => call.vector(place + 1, writes),
@@ -166,6 +180,16 @@ impl Call {
         if outcome as c_int != -1 || Error::last_os_error().raw_os_error() != Some(libc::EFAULT) || filter::is_empty() {
             return outcome;
         }
+        self.with_all_pages()
+    }
+
+    /// What it does with the memory is not looked up, so it counts as no use.
+    fn lending(self, pointers: usize) -> usize {
+        let is_pinned = |&pointer: &usize| filter::may_hold(&bytes_at(pointer, 1));
+        if self.arguments[..pointers].iter().any(is_pinned) { self.with_all_pages() } else { self.make() }
+    }
+
+    fn with_all_pages(self) -> usize {
         let borrower = Borrower::Call(&raw const self as usize);
         state::with(|state| state.pages.lend(borrower, 0..usize::MAX));
         let outcome = self.make();
@@ -258,13 +282,18 @@ impl Call {
     }
 
     fn remap(self) -> usize {
-        let bytes = around(&bytes_at(self.arguments[0], self.arguments[1]));
-        if filter::may_hold(&bytes) {
-            state::with(|state| {
-                if state.forget(|it| overlap(&it.pages, &bytes).is_some()) {
-                    state.unwatched("pinned memory that the program protects or remaps itself");
-                }
-            });
+        let bytes = bytes_at(self.arguments[0], self.arguments[1]);
+        self.leaving_alone(&bytes, "pinned memory that the program protects or remaps itself")
+    }
+
+    fn set_buffer(self) -> usize {
+        self.leaving_alone(&bytes_at(self.arguments[1], 1), "pinned memory that holds the buffer of a `FILE`")
+    }
+
+    fn leaving_alone(self, bytes: &Range<usize>, why: &'static str) -> usize {
+        let pages = around(bytes);
+        if filter::may_hold(&pages) {
+            state::with(|state| state.forget(|it| overlap(&it.pages, &pages).is_some()).then(|| state.unwatched(why)));
         }
         self.make()
     }

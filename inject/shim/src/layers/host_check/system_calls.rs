@@ -39,9 +39,20 @@ pub fn buffers_of(number: c_long) -> Option<Buffers> {
     })
 }
 
-/// The program reaches these only through the functions that the shim wraps.
-const RUNTIMES: [&str; 9] =
-    ["ld-", "libc.so", "libc-2", "libpthread", "librt", "libasan", "liblsan", "libtsan", "libubsan"];
+/// These take a program's buffers only through the functions that the shim wraps.
+const RUNTIMES: [&str; 11] = [
+    "ld-",
+    "libc.so",
+    "libc-2",
+    "libpthread",
+    "librt.",
+    "librt-",
+    "libgomp",
+    "libasan",
+    "liblsan",
+    "libtsan",
+    "libubsan",
+];
 /// These leave buffers with the kernel, or have another process read them.
 const TRANSPORTS: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "libuct", "libfabric", "libgasnet"];
 
