@@ -61,6 +61,7 @@ def test_a_finding_has_both_lines_and_pytorchs_fix(races: dict[str, Json]) -> No
     assert earlier_line(races["random_then_scale"]) == 'a = torch.rand(10000, device="cuda")'
     assert earlier_line(races["result_of_a_product"]) == "a = torch.bmm(w, w)"
     assert earlier_line(races["handed_out_again"]) == "b = a.sqrt()"
+    assert earlier_line(races["branches_of_a_graph"]) == "a = x * 3"
     assert "wait_stream" in races["random_then_scale"]["help"]
     assert "record_stream" in races["handed_out_again"]["help"]
 

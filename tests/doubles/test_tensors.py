@@ -121,3 +121,16 @@ def test_libtorch_from_cpp_gives_its_lines(tmp_path: Path) -> None:
     report = json.loads(output(run(CUVET.analyze(trace, "--in-use-budget=1MiB")), statuses=(1,)))
     assert peak(report) == int(printed) == 3 * MIB + 1024
     assert [it["location"]["line"] for it in report["findings"]] == [line_of(source, "the peak")]
+
+
+@pytest.mark.parametrize(("settings", "share"), [("expandable_segments:True", 1.0), ("", 0.5)])
+def test_running_out_of_memory_gives_the_whole_request(tmp_path: Path, settings: str, share: float) -> None:
+    make = "torch.empty({} << 20, dtype=torch.uint8, device='cuda')"
+    code = f"import torch; torch.cuda.set_per_process_memory_fraction({share})\nkept = {make}\n{make}"
+    trace = tmp_path / "trace.cuvet"
+    command = CUVET.record(trace, [sys.executable, "-c", code.format(3000, 6000)])
+    assert "OutOfMemoryError" in run(command, {"PYTORCH_CUDA_ALLOC_CONF": settings}).stderr
+    [finding] = json.loads(output(run(CUVET.analyze(trace)), statuses=(1,)))["findings"]
+    details = finding["details"]
+    assert (finding["location"]["line"], details["bytes"]) == (3, 6000 * MIB)
+    assert [(it["location"]["line"], it["bytes"]) for it in details["holders"]] == [(2, 3000 * MIB)]

@@ -56,6 +56,7 @@ fn work_that_misses_its_capture() {
     let program = program!("escapes.c");
     for (case, words) in [
         ("consumer", "reads the device allocation of 1.0 KiB, which the captured kernel `produce`"),
+        ("consumer_at_an_offset", "which the captured kernel `produce`"),
         ("producer", "it writes the device allocation"),
         ("cleared_counter", "`cuMemsetD32Async` runs on the default stream"),
         ("copy_of_result", "the captured kernel `produce`"),
@@ -118,6 +119,11 @@ fn a_failure_names_its_cause() {
         ("pitch_below_width", "failed-call", "the source's pitch is 16 bytes, less than the 64"),
         ("access_beyond_mapping", "failed-call", "nothing is mapped at"),
         ("forked_after_init", "failed-call", "made by `fork`"),
+        ("event_for_processes_with_timing", "failed-call", "needs `CU_EVENT_DISABLE_TIMING`"),
+        ("managed_without_flags", "failed-call", "`CU_MEM_ATTACH_GLOBAL`"),
+        ("destroyed_primary", "failed-call", "it is a primary context"),
+        ("no_arguments", "failed-call", "a pointer to each argument"),
+        ("unregistered_twice", "invalid-free", "already freed"),
         ("free_of_unset_pointer", "invalid-free", "in no allocation"),
         ("host_pointer", "illegal-address", "may be the host's"),
         ("null_pointer", "illegal-address", "argument 2 of kernel `produce` is a null pointer"),

@@ -60,6 +60,10 @@ pub enum PoolChange<'a> {
     TensorSegment {
         address: u64,
     },
+    /// That allocator is about to raise its error for a lack of memory, or of the share that the program may take.
+    TensorRefused {
+        bytes: u64,
+    },
     /// A change of a kind that a later release added.
     #[serde(other)]
     Unknown,

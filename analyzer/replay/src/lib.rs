@@ -39,7 +39,7 @@ pub use objects::{
     ContextId, Geometry, Launchable, LaunchableId, Life, Object, Resource, handles_of, stream_of, words_of,
 };
 pub use process::{Failure, Moment, Observer, Obstacle, Process, Replay, Selection, Submitted, Suspect, Unreturned};
-pub use stacks::{Asker, Frame, Location, Mark, Site, Source, end_of, ownership, range_names};
+pub use stacks::{Asker, Frame, Location, Mark, Site, Source, TENSOR_ALLOCATOR, end_of, ownership, range_names};
 pub use streams::{Doubt, MissedWait, StreamName, StreamPosition};
 pub use timing::{DeviceTime, ELSEWHERE_NANOS, Fix, Idle, IdleCause, NAMED_ELSEWHERE_NANOS, Prediction, Relation};
 pub use totals::{Activity, Exit, Identity, Tallies, Totals, Transfers, Unseen, WindowUse};

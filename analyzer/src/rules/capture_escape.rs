@@ -7,7 +7,8 @@
 //! - or it is a kernel on the default stream that shares any memory with the graph;
 //! - or it is a kernel, and the graph ends up empty, as when the tensors are on another device than the stream.
 //!
-//! Two uses share memory if they have the same pointer, are in the same tensor, or have known bytes in common.
+//! Two uses share memory if they have the same pointer, are in the same tensor, or have known bytes in common. For a
+//! kernel on the default stream that nothing waits for, the same allocation is enough, unless a pool may divide it.
 //! PyTorch's backward thread counts as the thread that called `backward()`.
 //!
 //! These are no faults: other threads' work; a stream that has joined the capture by an event; a library's own buffers;
@@ -105,7 +106,8 @@ impl State {
 /// The pointer of `work` and the one of the capture that show it to be meant for the graph.
 fn shared<'a>(process: &Process, capture: &'a Capture, work: &'a Outside) -> Option<(&'a Span, &'a Span)> {
     let is_default = !matches!(process.streams.name_at(work.position), StreamName::Handle(_));
-    let pairs = || work.spans.iter().flat_map(|own| sharing(capture, own).map(move |captured| (own, captured)));
+    let is_stray = is_default && work.kernel.is_some() && !work.is_awaited && !process.memory.may_be_pooled();
+    let pairs = || work.spans.iter().flat_map(|own| sharing(capture, own, is_stray).map(move |it| (own, it)));
     let depends = |(_, captured): &(&Span, &Span)| {
         captured.site.number < work.site.number
             && (captured.effect == Effect::Writes || captured.effect == Effect::Unknown && is_default)
@@ -119,10 +121,10 @@ fn shared<'a>(process: &Process, capture: &'a Capture, work: &'a Outside) -> Opt
     pairs().find(depends).or_else(|| pairs().find(belongs))
 }
 
-fn sharing<'a>(capture: &'a Capture, own: &'a Span) -> impl Iterator<Item = &'a Span> {
+fn sharing<'a>(capture: &'a Capture, own: &'a Span, by_allocation: bool) -> impl Iterator<Item = &'a Span> {
     capture.captured.iter().filter(move |other| match own.owner.as_ref().zip(other.owner.as_ref()) {
         Some((own, other)) if !Rc::ptr_eq(own, other) => false,
-        Some((owner, _)) if owner.kind.is_region() => true,
+        Some((owner, _)) if by_allocation || owner.kind.is_region() => true,
         _ => own.bytes.start < other.bytes.end && other.bytes.start < own.bytes.end,
     })
 }
@@ -132,7 +134,7 @@ fn fills_new_memory(capture: &Capture, work: &Outside, own: &Span) -> bool {
     own.owner.as_ref().filter(|it| it.made.number >= capture.began.number).is_some_and(|owner| {
         let is_input = |it: &Span| it.pointer != own.pointer && it.owner.as_ref().is_some_and(|it| !it.on_host);
         !owner.kind.is_region()
-            || !work.spans.iter().any(is_input) && sharing(capture, own).all(|it| it.effect != Effect::Writes)
+            || !work.spans.iter().any(is_input) && sharing(capture, own, false).all(|it| it.effect != Effect::Writes)
     })
 }
 

@@ -69,6 +69,7 @@ impl Judge for State {
             Some(block) if block.start != address && is_certain(block) => (Mistake::Interior, block),
             Some(block) if refused && !releases(by, block.kind) => (Mistake::WrongFunction, block),
             Some(_) => return None,
+            None if refused && by == Release::Unregister => (Mistake::Second, memory.unregistered_at(address)?),
             None => (Mistake::Second, memory.freed_at(address).filter(|block| is_certain(block))?),
         };
         Some(record(at, address, mistake, Some(block), findings))

@@ -3,7 +3,9 @@
 //! `cuMemFree` does not wait for the uses of stream-ordered memory, so it can race as a stream-ordered free does.
 
 use crate::judging::prelude::*;
-use cuvet_replay::{Act, Block, Kind, MissedWait, Moment, Race, Role, Site, Use};
+use cuvet_replay::{Act, Block, Kind, Location, MissedWait, Moment, Race, Role, Site, Use};
+use rustc_hash::FxBuildHasher;
+use std::hash::BuildHasher;
 
 rule! {
     /// Two streams use the same memory, one of them changes it, and nothing orders the two.
@@ -45,13 +47,15 @@ rule! {
 
 const STREAM_HELP: &str = "record an event after the first and make the other stream wait for it, or use one stream";
 const GRAPH_HELP: &str = "add an edge between the two nodes; in a capture, join the streams with an event first";
+const CAPTURE_HELP: &str = "in the capture, join the two streams with `wait_stream`; if a tensor was freed between the two \
+    lines, keep it until they are joined, or call its `record_stream`";
 const HOST_HELP: &str = "wait for the stream before `cuMemFree`, or free with `cuMemFreeAsync` on that stream";
 const TENSOR_HELP: &str = "make this stream wait for the other first, as in `this_stream.wait_stream(other_stream)`";
 const REUSE_HELP: &str = "call `tensor.record_stream(stream)` where a tensor is used on a stream that did not allocate \
     it, or keep the tensor until that stream has been waited for";
 
 #[derive(Default)]
-pub struct State;
+pub struct State(KnownCauses);
 
 impl Judge for State {
     fn race(&mut self, at: &Moment, race: &Race, findings: &mut Findings) {
@@ -62,17 +66,39 @@ impl Judge for State {
         });
         parties.sort_unstable();
         let cause = ((RULE.name, race.overlap.is_some()), parties);
-        let id = findings.record(at.site, 0, cause, || describe(at, race));
-        findings.count_once(id, at.site);
+        // One line of PyTorch's, such as `backward()`, launches many kernels.
+        let lines = [race.earlier, race.later].map(|it| line_of(at, race, it).map(|line| (line.file, line.line)));
+        if let [Some(earlier), Some(later)] = lines {
+            let pair = FxBuildHasher.hash_one(earlier).wrapping_add(FxBuildHasher.hash_one(later));
+            let key = (pair, race.overlap.is_some().into());
+            self.0.count(at, (key, (cause.0, pair)), findings, || describe(at, race));
+        } else {
+            let id = findings.record(at.site, 0, cause, || describe(at, race));
+            findings.count_once(id, at.site);
+        }
     }
 }
 
-fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) -> Finding {
-    let in_one_graph = later.in_graph && earlier.site.number == later.site.number;
+fn is_in_one_graph(race: &Race) -> bool {
+    race.later.in_graph && race.earlier.site.number == race.later.site.number
+}
+
+/// For a node of the graph that is being launched, the call that captured it.
+fn capture_of<'a>(at: &Moment<'a>, it: &Use) -> Option<&'a Site> {
+    at.process.captured_at(it.position.filter(|_| it.in_graph)?)
+}
+
+/// PyTorch's users know their lines, and not its kernels.
+fn line_of(at: &Moment, race: &Race, it: &Use) -> Option<Location> {
+    let site = if is_in_one_graph(race) { capture_of(at, it)? } else { &it.site };
+    let is_pytorchs = race.block.kind == Kind::Tensor || is_in_one_graph(race) && at.process.memory.has_tensors();
+    site.source.as_ref().filter(|_| is_pytorchs)?.location().filter(|it| it.line.is_some())
+}
+
+fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap }: &Race) -> Finding {
+    let in_one_graph = is_in_one_graph(race);
     let is_tensor = block.kind == Kind::Tensor;
-    // PyTorch's users know their lines, and not its kernels.
-    let line =
-        |it: &Use| it.site.source.as_ref()?.location().filter(|at| is_tensor && at.line.is_some() && !in_one_graph);
+    let line = |it: &Use| line_of(at, race, it);
     let party = |it: &Use| {
         let what = line(it).map_or_else(|| work(at, it), |line| words::file_and_line(&line));
         match stream(at, it).filter(|_| !in_one_graph) {
@@ -139,6 +165,7 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
     let missed = missed_wait(at, earlier, later).filter(|_| !in_one_graph && kind != "reuse");
     notes.extend(missed.as_ref().map(|it| it.note.clone()));
     let help = match later.position {
+        _ if in_one_graph && at.process.memory.has_tensors() => CAPTURE_HELP,
         _ if in_one_graph => GRAPH_HELP,
         None => HOST_HELP,
         Some(_) if is_tensor && kind == "reuse" => REUSE_HELP,
@@ -152,9 +179,11 @@ fn describe(at: &Moment, &Race { block, earlier, later, ref overlap }: &Race) ->
         "earlier": use_details(at, earlier), "later": use_details(at, later),
         "missed_wait": missed.as_ref().map(|it| json!({"why": it.why, "call": call_site(it.wait), "record": it.record.map(call_site)})),
     });
+    let captured = |it: &Use| capture_of(at, it).filter(|_| in_one_graph);
     let places = [
         ("allocated", Some(&block.made)),
-        ("used", Some(&earlier.site).filter(|_| kind != "allocation")),
+        ("used", Some(captured(earlier).unwrap_or(&earlier.site)).filter(|_| kind != "allocation")),
+        ("captured", captured(later)),
         ("recorded", missed.as_ref().and_then(|it| it.record)),
         ("waited", missed.as_ref().map(|it| it.wait)),
     ];

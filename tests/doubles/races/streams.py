@@ -250,6 +250,41 @@ def graph_reads_unfinished_input(side: torch.cuda.Stream) -> object:
 
 
 @case
+def graphs_output_is_read_early(side: torch.cuda.Stream) -> object:
+    x, graph = ready(256, 256), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = x.softmax(1)
+    graph.replay()
+    with after_main(side):
+        return y.argmax(1)  # <-
+
+
+@case
+def branches_of_a_graph(side: torch.cuda.Stream) -> object:
+    x, graph = ready(4096), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        capturing = torch.cuda.current_stream()
+        side.wait_stream(capturing)
+        a = x * 3
+        if IS_CORRECT:
+            side.wait_stream(capturing)
+        with torch.cuda.stream(side):
+            b = a + 1
+        capturing.wait_stream(side)
+    graph.replay()  # <-
+    return b
+
+
+@case
+def many_kernels_of_two_lines(side: torch.cuda.Stream) -> None:
+    for operation in (torch.sin, torch.exp, torch.abs):
+        a = torch.rand(10000, device="cuda")
+        with after_main(side):
+            operation(a, out=a)  # <-
+        torch.cuda.synchronize()
+
+
+@case
 def disjoint_views(side: torch.cuda.Stream) -> None:
     rows, columns, interleaved = ready(64, 64), ready(64, 64), ready(4096)
     for half, stream in enumerate([MAIN, side]):

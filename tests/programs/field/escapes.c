@@ -33,6 +33,13 @@ CASE(copy_of_result) {
     end_and_replay();
 }
 
+CASE(consumer_at_an_offset) {
+    begin();
+    LAUNCH(produce, s, 0, a);
+    LAUNCH(move, faulty ? NULL : s, a + 4, b); // consumer_at_an_offset
+    end_and_replay();
+}
+
 CASE(never_forked) {
     begin();
     LAUNCH(produce, s, 0, a);

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+int cuCtxDestroy_v2(Handle context);
 int cuCtxEnablePeerAccess(Handle peer, unsigned flags);
 int cuCtxDisablePeerAccess(Handle peer);
 int cuDevicePrimaryCtxRelease_v2(int device);

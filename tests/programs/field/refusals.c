@@ -152,3 +152,25 @@ CASE(forked_after_init) {
     if (fork()) wait(NULL);
     else exit(faulty && !cuInit(0)); // forked_after_init
 }
+
+CASE(event_for_processes_with_timing) {
+    cuEventCreate(&(Handle){0}, faulty ? 4 : 6); // event_for_processes_with_timing
+}
+
+CASE(managed_without_flags) {
+    cuMemAllocManaged(&(Address){0}, BYTES, !faulty); // managed_without_flags
+}
+
+CASE(destroyed_primary) {
+    if (faulty) cuCtxDestroy_v2(context); // destroyed_primary
+}
+
+CASE(no_arguments) {
+    cuLaunchKernel(kernel("produce"), 1, 1, 1, 1, 1, 1, 0, s, faulty ? NULL : (void *[]){&a, &b}, NULL); // no_arguments
+}
+
+CASE(unregistered_twice) {
+    void *page = aligned_alloc(4096, 4096);
+    CHECK(cuMemHostRegister_v2(page, 4096, 0) || cuMemHostUnregister(page));
+    if (faulty) cuMemHostUnregister(page); // unregistered_twice
+}

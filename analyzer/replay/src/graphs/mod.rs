@@ -13,6 +13,7 @@ use crate::accounts::Pool;
 use crate::instrumentation::Coverage;
 use crate::memory::Bound;
 use crate::objects::{Geometry, GraphId, LaunchEvidence, LaunchableId, Operand};
+use crate::stacks::Site;
 use crate::streams::{StreamId, StreamPosition};
 use cuvet_traces::{Fill, Transfer};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -83,6 +84,7 @@ pub(crate) struct Node {
     pub after: Vec<usize>,
     /// Whether its graph has edges that the trace does not show.
     pub loose: bool,
+    captured: Option<Site>,
     /// 0 if unknown.
     handle: u64,
     /// How many edits to unknown nodes there had been when this one was made.
@@ -132,6 +134,10 @@ impl Exec {
         (&leaf.work, (doubt | leaf.doubt) & leaf.work.kinds() != 0)
     }
 
+    pub fn captured_at(&self, leaf: Option<(usize, usize)>) -> Option<&Site> {
+        leaf.and_then(|(position, index)| self.nodes[position].leaves()[index].captured.as_ref())
+    }
+
     pub fn set(&mut self, handle: u64, work: Work) {
         let Some(&position) = self.positions.get(&handle) else { return self.doubt |= work.kinds() };
         let node = &mut self.nodes[position];
@@ -161,7 +167,7 @@ impl Exec {
         if same_shape {
             for (old, new) in self.nodes.iter_mut().zip(nodes) {
                 old.doubt = if old.doubt == ALL_KINDS { ALL_KINDS } else { new.doubt };
-                (old.work, old.after, old.loose) = (new.work, new.after, new.loose);
+                (old.work, old.after, old.loose, old.captured) = (new.work, new.after, new.loose, new.captured);
             }
             self.doubt = 0;
         } else {
@@ -195,6 +201,8 @@ pub(crate) struct Graphs {
     pub execs: FxHashMap<u64, Exec>,
     /// Whether the edges of the graph that is being launched are known.
     pub knows_edges: bool,
+    /// Its nodes so far, with the calls that captured them.
+    pub running: Vec<(StreamPosition, Site)>,
     made: u64,
     blind_edits: u64,
     /// By kind, the number of the latest edit to an unknown node.
@@ -308,7 +316,8 @@ impl Graphs {
     }
 
     fn node(&self, handle: u64, work: Work) -> Node {
-        Node { work, after: Vec::new(), loose: false, handle, born: self.blind_edits, doubt: 0, enabled: true }
+        let (after, born) = (Vec::new(), self.blind_edits);
+        Node { work, after, loose: false, captured: None, handle, born, doubt: 0, enabled: true }
     }
 
     fn node_mut(&mut self, (id, position): (GraphId, usize)) -> Option<&mut Node> {
@@ -411,11 +420,11 @@ impl Graphs {
         !self.capturing.is_empty()
     }
 
-    pub fn capture(&mut self, id: GraphId, stream: StreamId, work: Work) {
+    pub fn capture(&mut self, id: GraphId, stream: StreamId, work: Work, site: Option<&Site>) {
         let node = self.node(0, work);
         if let Some(graph) = self.all.get_mut(&id) {
             let after = graph.tips.insert(stream, vec![graph.nodes.len()]).unwrap_or_default();
-            graph.nodes.push(Node { after, ..node });
+            graph.nodes.push(Node { after, captured: site.cloned(), ..node });
         }
     }
 
@@ -455,7 +464,7 @@ impl Graphs {
         tips.sort_unstable();
         tips.dedup();
         if tips.len() > TIP_LIMIT {
-            self.capture(id, stream, Work::Nothing);
+            self.capture(id, stream, Work::Nothing, None);
         }
     }
 

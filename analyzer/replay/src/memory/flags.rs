@@ -18,7 +18,7 @@ impl Memory {
         // Temporaries come in all sizes and seldom hold flags, and a pool's block is shared by all its regions.
         let is_temporary = matches!(block.kind, Kind::StreamOrdered | Kind::Graph);
         let is_near_end = block.end() - address <= if is_temporary { LARGEST_FLAG } else { LARGEST_FLAG_ARRAY };
-        let may_hold_flags = is_near_end || !is_temporary && self.heaps.0.is_empty() && !self.allocators.is_caching;
+        let may_hold_flags = is_near_end || !is_temporary && !self.may_be_pooled();
         match () {
             _ if block.on_host || !may_hold_flags => 0,
             _ if may_wait => may::SIGNAL | may::WAIT,

@@ -56,7 +56,7 @@ pub(crate) enum Contents {
     Regions,
     Tensors,
     /// It is in a graph's private pool. Graphs go on using the tensors that their capture gave back, and
-    /// `torch.compile` hands those to the program without the allocator. So no use of it can be judged by its regions.
+    /// `torch.compile` hands those to the program without the allocator. So its free space says nothing.
     GraphTensors,
 }
 
@@ -133,7 +133,7 @@ impl Heap {
             block.freed.set(site);
             tensor.inspect(|it| it.freed.set(Some(site.number)));
             let uses = block.uses.take();
-            let own = uses.latest().map(|work| Lingering { addresses: start..end, work });
+            let own = uses.latest().filter(|it| !it.in_graph).map(|work| Lingering { addresses: start..end, work });
             let lingering = own.chain(inherited.into_inner()).take(USE_LIMIT).collect();
             self.vacancies.insert((start, end), Vacancy { block, was_unregistered, lingering });
         }

@@ -27,9 +27,11 @@ use cuvet_traces::Location;
 use cuvet_traces::interval_map::{Interval, IntervalMap};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
+const UNREGISTERED_HISTORY: usize = 256;
 /// At least this many of the latest frees are remembered, and at most twice as many.
 const FREED_HISTORY: usize = 1 << 15;
 /// The size of `Memory::recent`, as a power of two.
@@ -95,6 +97,8 @@ pub struct Memory {
     pub(crate) unfinished_allocations: UnfinishedAllocations,
     pub(crate) reservations: IntervalMap<Site>,
     pub(crate) globals: FxHashMap<u64, Vec<Rc<Block>>>,
+    /// The latest first.
+    unregistered: VecDeque<Rc<Block>>,
     /// Whether any allocation has been refused, and whether the latest was.
     pub any_refused: bool,
     pub latest_refused: bool,
@@ -131,6 +135,11 @@ impl Memory {
     pub fn live_within(&self, (start, end): Interval) -> impl Iterator<Item = &Rc<Block>> {
         let before = move |end: u64| self.live_below(end.checked_sub(1)?).filter(|it| it.end() > start);
         std::iter::successors(before(end), move |it| before(it.start))
+    }
+
+    /// The latest registration that began at `address`, and has ended.
+    pub fn unregistered_at(&self, address: u64) -> Option<&Rc<Block>> {
+        self.unregistered.iter().find(|it| it.start == address)
     }
 
     /// The call that reserved the address, with the whole reservation.
@@ -269,8 +278,13 @@ impl Memory {
                 self.heaps.remove(block.interval(), ledger);
             }
             // Unregistered memory is still the program's, and other globals, which go unseen, take a global's place.
-            if !matches!(block.kind, Kind::Registered | Kind::Global) {
-                self.remember_freed(block);
+            match block.kind {
+                Kind::Registered => {
+                    self.unregistered.truncate(UNREGISTERED_HISTORY - 1);
+                    self.unregistered.push_front(block);
+                }
+                Kind::Global => {}
+                _ => self.remember_freed(block),
             }
             next = ties.alias;
         }

@@ -78,9 +78,14 @@ impl Memory {
         self.allocators.declares_pools && !self.heaps.0.is_empty()
     }
 
+    /// Whether an allocator may have divided the driver's allocations.
+    pub fn may_be_pooled(&self) -> bool {
+        self.allocators.is_caching || !self.heaps.0.is_empty()
+    }
+
     /// The innermost live region at `address`.
     pub(crate) fn region_at(&self, address: u64) -> Option<&Block> {
-        self.heaps.judging(address).filter_map(|heap| at(&heap.regions, address)).last().map(|it| &*it.block)
+        self.heaps.around(address).filter_map(|heap| at(&heap.regions, address)).last().map(|it| &*it.block)
     }
 
     pub(crate) fn ends_region(&self, argument: &super::Argument) -> bool {

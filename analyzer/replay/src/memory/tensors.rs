@@ -94,6 +94,17 @@ impl Memory {
         at(&heap.regions, address).map(|region| &region.block)
     }
 
+    pub(crate) fn is_in_private_pool(&self, address: u64) -> bool {
+        self.heaps.around(address).any(|heap| heap.contents == Contents::GraphTensors)
+    }
+
+    /// The size of the tensor that starts at `address`, if it is in a graph's pool and no work has named it yet.
+    pub(crate) fn fresh_in_private_pool(&self, address: u64) -> Option<u64> {
+        let heap = self.heaps.around(address).find(|heap| heap.contents == Contents::GraphTensors)?;
+        let tensor = heap.regions.get(address)?.1.tensor.as_ref()?;
+        (tensor.last_use.get() == 0).then_some(tensor.bytes)
+    }
+
     #[inline]
     pub(crate) fn note_tensor_use(&self, address: u64, site: &Site) {
         if self.allocators.reports_tensors {

@@ -94,6 +94,14 @@ impl Process {
     ) -> (Vec<Pointer>, LaunchEvidence) {
         let mut operands = Vec::new();
         let evidence = self.operands(is_in_library, (kernel, launch), &InGraph(&self.memory), &mut operands);
+        // By the time of a launch, nothing shows which node was the first to use a tensor.
+        for operand in operands.iter_mut().filter(|it| it.is_inside) {
+            if operand.touch.is_some_and(|it| it.writes == Writes::IfFresh)
+                && let Some(bytes) = self.memory.fresh_in_private_pool(operand.value)
+            {
+                operand.touch = Some(Touch::new(operand.value, 1, Writes::Yes, Reach::AtLeast(bytes)));
+            }
+        }
         (operands.into_iter().map(|operand| Pointer { bound: self.bind(operand.value), operand }).collect(), evidence)
     }
 
@@ -187,7 +195,8 @@ impl Process {
         let is_fresh = start == owner.start
             && owner.made.number >= self.race_coverage.latest_hiding
             && matches!(*owner.uses.borrow_mut(), Uses::None)
-            && !argument.in_graph;
+            && !argument.in_graph
+            && !self.memory.is_in_private_pool(start);
         let writes = touch.writes == Writes::Yes || touch.writes == Writes::IfFresh && is_fresh;
         let [pitch, slice_pitch] = touch.bytes.pitches;
         // The matrices of a batch may be interleaved, or all be one.
@@ -269,6 +278,7 @@ impl Process {
                 let pointers = Vec::from_iter(
                     group.iter().map(|&(_, operand)| Pointer { operand, bound: self.bind(operand.value) }),
                 );
+                group.iter().for_each(|(_, operand)| self.memory.note_tensor_use(operand.value, &step.site));
                 self.graphs.add_operands(node, pointers);
                 continue;
             }

@@ -144,9 +144,10 @@ impl Process {
     fn queue(&mut self, step: &mut Step, stream: u64, work: Work) {
         let stream = self.stream(step, stream);
         if self.is_capturing(stream) {
-            return self.capture(stream, work);
+            return self.capture(&step.site, stream, work);
         }
-        self.run_work(step, stream, &work, false);
+        let position = self.streams.submit(stream);
+        self.run_work(step, position, &work, false);
         if !matches!(work, Work::Nothing) {
             self.note_gate(step, stream);
         }
@@ -216,7 +217,7 @@ impl Process {
     fn record_event(&mut self, step: &Step, stream: u64, event: u64, flags: u32) {
         let stream = self.stream(step, stream);
         match self.capture_of(stream) {
-            Some(_) if flags & EXTERNAL != 0 => self.capture(stream, Work::Record(event)),
+            Some(_) if flags & EXTERNAL != 0 => self.capture(&step.site, stream, Work::Record(event)),
             Some(graph) => self.capture_record(graph, stream, event),
             None => {
                 let position = self.streams.submit(stream);
@@ -238,7 +239,7 @@ impl Process {
     fn wait_event(&mut self, step: &mut Step, stream: u64, event: u64, flags: u32) {
         let stream = self.stream(step, stream);
         match (self.capture_of(stream), self.streams.events.get(&event)) {
-            (Some(_), _) if flags & EXTERNAL != 0 => self.capture(stream, Work::Wait(event)),
+            (Some(_), _) if flags & EXTERNAL != 0 => self.capture(&step.site, stream, Work::Wait(event)),
             (_, Some(&Record::Captured(graph))) if self.graphs.is_capturing(graph) => {
                 self.streams.set_capture(stream, graph);
                 self.graphs.capture_wait(graph, stream, event);

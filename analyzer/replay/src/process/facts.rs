@@ -179,6 +179,9 @@ impl Replay {
             &Fact::Pool { change: PoolChange::TensorFreed { address }, stack } => {
                 self.change_tensor(origin, address, None, stack)
             }
+            &Fact::Pool { change: PoolChange::TensorRefused { bytes }, stack } => {
+                self.refuse_tensor(origin, bytes, stack, observer)
+            }
             &Fact::Pool { change: PoolChange::TensorSegment { address }, .. } => {
                 self.processes.of(origin).memory.add_segment(address, &mut self.ledger);
             }

@@ -3,8 +3,9 @@
 use super::{KernelRun, Process, Step, Submitted, Via};
 use crate::accounts::{Kind, pool_at};
 use crate::graphs::Work;
-use crate::objects::GraphId;
-use crate::streams::{Doubt, Signal, StreamId};
+use crate::objects::{GraphId, words_of};
+use crate::stacks::Site;
+use crate::streams::{Doubt, Signal, StreamId, StreamPosition};
 use crate::totals::Unseen;
 use cuvet_traces::{Launch, Node, Op};
 use rustc_hash::FxHasher;
@@ -24,10 +25,17 @@ impl Process {
         handle == 2 || self.streams.known(handle).is_some_and(|stream| self.is_capturing(stream))
     }
 
-    pub(super) fn capture(&mut self, stream: StreamId, work: Work) {
+    pub(super) fn capture(&mut self, site: &Site, stream: StreamId, work: Work) {
         self.ranges.has_captured = true;
+        let note_use = |address| self.memory.note_tensor_use(address, site);
+        match &work {
+            Work::Launch { parameters, .. } => words_of(parameters).for_each(note_use),
+            Work::Copy(transfer, _) => [transfer.src.address, transfer.dst.address].into_iter().for_each(note_use),
+            Work::Memset(memset, _) => note_use(memset.address),
+            _ => {}
+        }
         if let Some(graph) = self.capture_of(stream) {
-            self.graphs.capture(graph, stream, work);
+            self.graphs.capture(graph, stream, work, Some(site));
         }
     }
 
@@ -163,7 +171,7 @@ impl Process {
     pub(super) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream_handle: u64) {
         let stream = self.stream(step, stream_handle);
         if self.is_capturing(stream) {
-            return self.capture(stream, Work::Opaque);
+            return self.capture(&step.site, stream, Work::Opaque);
         }
         if !self.graphs.execs.contains_key(&handle) {
             self.instantiate(handle, 0);
@@ -183,13 +191,18 @@ impl Process {
             let ((work, in_doubt), branch) = (exec.work_at(stage.leaf), self.streams.branch(stream, stage.branch));
             uncertain |= in_doubt || matches!(work, Work::Opaque);
             stage.joins.iter().for_each(|&other| self.streams.depend(branch, ends[other]));
-            self.run_work(step, branch, work, in_doubt);
+            let position = self.streams.submit(branch);
+            if exec.plan.branches > 1 {
+                self.graphs.running.extend(exec.captured_at(stage.leaf).map(|site| (position, site.clone())));
+            }
+            self.run_work(step, position, work, in_doubt);
             ends.push(self.streams.latest(branch));
         }
         for number in 1..exec.plan.branches {
             let branch = self.streams.branch(stream, number);
             self.streams.depend(stream, self.streams.latest(branch));
         }
+        self.graphs.running.clear();
         if uncertain {
             self.may_use_any(step);
         }
@@ -205,9 +218,14 @@ impl Process {
         self.graphs.execs.insert(handle, exec);
     }
 
+    /// While a graph with several branches is being launched, the call that captured its node at `position`.
+    pub fn captured_at(&self, position: StreamPosition) -> Option<&Site> {
+        self.graphs.running.iter().rfind(|it| it.0 == position).map(|it| &it.1)
+    }
+
     /// Runs a node, or other work that names no memory.
-    pub(super) fn run_work(&mut self, step: &mut Step, stream: StreamId, work: &Work, in_doubt: bool) {
-        let position = self.streams.submit(stream);
+    pub(super) fn run_work(&mut self, step: &mut Step, position: StreamPosition, work: &Work, in_doubt: bool) {
+        let stream = position.stream();
         if in_doubt || matches!(work, Work::Opaque) {
             self.unwritten.forget_all();
         }

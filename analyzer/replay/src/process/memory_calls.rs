@@ -103,7 +103,7 @@ impl Process {
                 let pool = pool_at(location, self.contexts.device(self.streams.context_of(stream)));
                 if self.is_capturing(stream) {
                     self.memory.forget_freed(address, address.saturating_add(bytes));
-                    self.capture(stream, Work::Alloc { address, bytes, pool });
+                    self.capture(&step.site, stream, Work::Alloc { address, bytes, pool });
                 } else {
                     let position = self.streams.submit(stream);
                     self.memory.unfinished_allocations.add(address, position, &self.streams);
@@ -150,7 +150,7 @@ impl Process {
     fn free(&mut self, step: &mut Step, address: u64, stream: Option<u64>) {
         let stream = stream.map(|stream| self.stream(step, stream));
         if let Some(stream) = stream.filter(|&stream| self.is_capturing(stream)) {
-            return self.capture(stream, Work::Free(address));
+            return self.capture(&step.site, stream, Work::Free(address));
         }
         let position = stream.map(|stream| self.streams.submit(stream));
         if self.is_for_tensor(step) {

@@ -3,9 +3,11 @@
 //! A pool takes a region back while work on it is still queued, which is sound as long as the next owner's work comes
 //! after that. So it is the next owner's first use that can race, and never the free.
 //!
-//! A graph's work is left out: a private pool keeps serving a graph the addresses that its capture gave back.
+//! A graph's work is not held against earlier regions, nor is any work in a private pool, which keeps serving a graph
+//! the addresses that its capture gave back.
 
 use super::{Process, Step};
+use crate::accounts::Kind;
 use crate::memory::{Access, Argument, Block, Contents, Lingering, Race, Region, at};
 use crate::streams::Precedence;
 use crate::totals::Unseen;
@@ -51,8 +53,13 @@ impl Process {
     ) -> (Option<bool>, Option<&Block>) {
         let (value, mut freed) = (argument.value, None);
         let mut is_in_doubt = self.memory.heaps.around(value).next().map(|_| false);
-        if argument.in_graph || self.may_lack_objects {
+        if self.may_lack_objects {
             return (is_in_doubt, None);
+        }
+        if argument.in_graph || self.memory.is_in_private_pool(value) {
+            let used = PackedUse::new(&step.site, act, argument.position, argument.in_graph, uses);
+            let tensor = self.memory.region_at(value).filter(|it| it.kind == Kind::Tensor);
+            return (tensor.map(|it| it.uses.note(used, &self.streams).is_in_doubt).or(is_in_doubt), None);
         }
         for heap in self.memory.heaps.judging(value) {
             if heap.is_given_whole(value) || heap.ends_region(argument) {

@@ -1,11 +1,13 @@
 //! Replays what PyTorch's allocator reports. Tensors are no events of the loops, so they cannot change what a run is.
 
-use super::{Process, Replay, Step};
+use super::{Failure, Moment, Observer, Process, Replay, Step};
 use crate::accounts::{Kind, Ledger};
 use crate::memory::Block;
 use crate::stacks::{Mark, Site, TENSOR_ALLOCATOR};
 use crate::totals::Unseen;
-use cuvet_traces::{Alloc, Memory, Op, Origin};
+use cuvet_traces::{Alloc, Call, Memory, Op, Origin};
+
+const OUT_OF_MEMORY: u32 = 2;
 
 impl Replay {
     /// Without `bytes`, the tensor is freed.
@@ -24,6 +26,16 @@ impl Replay {
             Some(bytes) => process.allocate_tensor(&site, address, bytes, &mut self.ledger),
             None => drop(process.memory.free_tensor(address, &site, &mut self.ledger)),
         }
+    }
+
+    /// Shows it as a failed call. The driver sees only a part of the request, or none.
+    pub(super) fn refuse_tensor(&mut self, origin: Origin, bytes: u64, stack: u32, observer: &mut dyn Observer) {
+        let process = self.processes.of(origin);
+        let stack = process.stacks.resolve_quietly(origin.thread, stack);
+        let site = &process.site(self.finished_traces + 1, origin, TENSOR_ALLOCATOR.into(), stack);
+        let op = Op::Alloc(Alloc { address: 0, bytes, memory: Memory::Device, flags: 0 });
+        let call = &Call { function: TENSOR_ALLOCATOR, start: site.start, duration: 0, code: OUT_OF_MEMORY, stack, op };
+        observer.returned(&Moment { process, site, call }, Some(&Failure::Refusal), &self.ledger);
     }
 }
 

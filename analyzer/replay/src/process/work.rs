@@ -46,7 +46,7 @@ impl Process {
         let kernel = self.launchables.kernel(launch.function);
         if self.is_capturing(stream) {
             let work = self.kernel_node(launch, step.site.inside.is_some());
-            self.capture(stream, work);
+            self.capture(&step.site, stream, work);
         } else {
             let position = self.streams.submit_launch(stream, kernel, &step.site);
             self.race_coverage.see_work(position, &self.streams);
@@ -114,7 +114,7 @@ impl Process {
         if self.is_capturing(stream) {
             self.add_host_node(&step.site, transfer);
             let work = self.copy_node(transfer);
-            return self.capture(stream, work);
+            return self.capture(&step.site, stream, work);
         }
         for place in [transfer.src, transfer.dst] {
             let is_reused = match place.space {
@@ -158,7 +158,7 @@ impl Process {
     pub(super) fn memset(&mut self, step: &mut Step, memset: &Fill) {
         let stream = self.stream(step, memset.stream);
         if self.is_capturing(stream) {
-            return self.capture(stream, Work::Memset(*memset, [self.bind(memset.address)]));
+            return self.capture(&step.site, stream, Work::Memset(*memset, [self.bind(memset.address)]));
         }
         let position = self.submit(step, stream);
         self.run_memset(step, memset, Via::Call(position));

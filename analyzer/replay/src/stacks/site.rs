@@ -11,7 +11,7 @@ use std::rc::Rc;
 const RECENT_CALLERS: usize = 1 << 14;
 
 /// Stands for the function in the site of a tensor's allocation or free.
-pub(crate) const TENSOR_ALLOCATOR: &str = "CUDACachingAllocator";
+pub const TENSOR_ALLOCATOR: &str = "CUDACachingAllocator";
 
 #[inline]
 pub fn end_of(call: &Call) -> u64 {

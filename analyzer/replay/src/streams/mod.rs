@@ -42,7 +42,7 @@ pub enum StreamName {
 }
 
 /// A stream's work up to a certain time.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StreamPosition {
     stream: StreamId,
     serial: u64,

@@ -36,7 +36,7 @@ pub use calls::is_an_answer;
 
 use crate::judging::prelude::*;
 use calls::{is_work, lacks_its_object, makes_something, may_be_a_probe, releases, waits};
-use cuvet_replay::{Asker, Failure, Ledger, Moment, Process, Site};
+use cuvet_replay::{Asker, Failure, Ledger, Moment, Process, Site, TENSOR_ALLOCATOR};
 use cuvet_traces::{CudaErrorKind, Ending, Launch, Op};
 use probes::{Probes, has_gone_on};
 use request::Request;
@@ -191,6 +191,10 @@ impl DriverFailures {
     ) -> Option<Blame> {
         if explained.is_none() && !matches!(failure, Failure::Fault { .. }) && is_an_answer(at, failure) {
             return None;
+        }
+        // The driver's refusals on the way there were the allocator's attempts.
+        if at.call.function == TENSOR_ALLOCATOR {
+            self.succeeded(at, findings);
         }
         let causes = self.processes.entry(at.process.number).or_default();
         let may_probe = explained.is_none() && matches!(failure, Failure::Refusal) && may_be_a_probe(at);
@@ -377,8 +381,13 @@ fn describe(at: &Moment, ledger: &Ledger) -> Finding {
     for (key, value) in [("function", json!(function)), ("result", json!(error)), ("code", json!(code))] {
         details[key] = value;
     }
-    let message =
-        format!("`{function}` failed with {error} ({code}){}", effect.map(|it| format!(" {it}")).unwrap_or_default());
+    let message = match function {
+        TENSOR_ALLOCATOR => "PyTorch ran out of device memory, and raised `OutOfMemoryError`".to_owned(),
+        _ => format!(
+            "`{function}` failed with {error} ({code}){}",
+            effect.map(|it| format!(" {it}")).unwrap_or_default()
+        ),
+    };
     let help = help.unwrap_or(help::of_refusal(function, at.call.result()));
     let mut finding = Finding { related, ..finding(&RULE, at.site, message, notes, help, details) };
     driver_log::quote(at, &mut finding);

@@ -25,6 +25,22 @@ pub fn explain(at: &Moment, request: &mut Request) -> Option<()> {
         (Op::Alloc(Alloc { bytes: 0, .. }) | Op::PhysicalCreate { bytes: 0, .. }, InvalidValue) => {
             request.help = Some("the driver refuses a size of 0: skip the call, and keep a null pointer");
         }
+        (&Op::Alloc(Alloc { memory: Memory::Managed, flags: flags @ (0 | 3..), .. }), InvalidValue) => {
+            request.cause(format!("the flags were {flags}"), "pass `CU_MEM_ATTACH_GLOBAL` or `CU_MEM_ATTACH_HOST`");
+        }
+        (&Op::EventCreate { flags: flags @ 1.., .. }, InvalidValue) => request.cause(
+            format!("the flags were {flags:#x}"),
+            match flags & (EVENT_INTERPROCESS | EVENT_DISABLE_TIMING) {
+                EVENT_INTERPROCESS => "`CU_EVENT_INTERPROCESS` needs `CU_EVENT_DISABLE_TIMING` too",
+                _ => "combine only `CU_EVENT_BLOCKING_SYNC`, `CU_EVENT_DISABLE_TIMING` and `CU_EVENT_INTERPROCESS`",
+            },
+        ),
+        (&Op::ContextDestroy { context }, InvalidContext | InvalidValue) => {
+            let life = process.handles.get(Object::Context, context)?;
+            life.context.filter(|&it| process.contexts.is_primary(it))?;
+            let note = format!("it is a primary context, from {}", words::call(&life.made));
+            request.cause(note, "give it back with `cuDevicePrimaryCtxRelease`");
+        }
         (Op::Copy(copy), InvalidValue) => self::copy(at, copy, request)?,
         (&Op::Fill(memset), InvalidValue) => {
             let width = memset.width.saturating_mul(memset.element_bytes.into());

@@ -161,7 +161,10 @@ fn of_launch(at: &Moment, launch: &Launch) -> Request {
     notes.extend(is_empty.then(|| "every size of the grid and the block must be at least 1".to_owned()));
     let help = match exceeded.len() {
         _ if is_empty => Some("skip the launch when there is nothing to do"),
-        0 => None,
+        0 => (at.call.result() == CudaErrorKind::InvalidValue).then_some(
+            "the grid and the block are within the limits, so check the attributes, and that the call has a pointer to \
+             each argument",
+        ),
         1 if shared_bytes > limit => {
             Some("ask for less, or raise `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES` for the kernel")
         }

@@ -302,7 +302,11 @@ impl Pointers {
         if blocks.len() == BLOCK_LIMIT {
             blocks.clear();
         }
-        let id = *blocks.entry((block.start, block.made.number, at.site.key())).or_insert_with(|| {
+        // The tensors that one line makes and another frees, such as a model's gradients, have one fix.
+        let lines =
+            block.made.key().zip(block.freed.get().and_then(|it| it.key())).filter(|_| block.kind == Kind::Tensor);
+        let (first, second) = lines.unwrap_or((block.start, block.made.number));
+        let id = *blocks.entry((first, second, at.site.key())).or_insert_with(|| {
             let cause = (("freed", &at.site.function), (user, block.kind));
             findings.record(at.site, 0, cause, || describe_freed(at, block, describe()))
         });

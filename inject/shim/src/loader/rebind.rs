@@ -61,7 +61,7 @@ pub fn rebind_references(object: &Object) {
     let is_driver = driver::is_driver(object);
     libraries::unresolved::object_loaded(object);
     let mut looked_up = false;
-    let initials: &[u8] = if settings::checks_host() { b"abcdefgilmnoprsuvw_" } else { b"cdefglnpsw_" };
+    let initials: &[u8] = if settings::checks_host() { b"abcdefgilmnoprstuvw_" } else { b"cdefglnpsw_" };
     let references = object.relocations(|initial| initials.contains(&initial)).filter(Relocation::is_reference);
     for Relocation { slot, kind, symbol } in references {
         let name = symbol.name;
@@ -102,7 +102,7 @@ pub fn rebind_references(object: &Object) {
             Some(_) => bound,
             None if of_library => libraries::wrapper_for(bound, name, object),
             None if of_libc => libc_calls::wrapper_for(bound, name),
-            None if of_pytorch => pytorch::wrapper_for(bound),
+            None if of_pytorch => pytorch::wrapper_for(bound, name),
             None => {
                 let meant = if shim.contains(bound) { scope::without_shim(object, &shim, name) } else { bound };
                 if is_driver { meant } else { discovery::wrapper_for(meant, name, recorder::note) }
