@@ -42,4 +42,4 @@ def test_a_window_has_the_tensors_from_before_it_and_judges_as_that_part_of_a_wh
     assert recorded["summary"]["kernels"] == selected["summary"]["kernels"]
     assert 20 * recorded["window"]["calls_outside"] < selected["window"]["calls_outside"]
     [kept] = [it["why"] for it in recorded["not_checked"] if it["rule"] == "leak"]
-    assert "after the window" in kept
+    assert "unless the program uses or frees that later" in kept

@@ -46,6 +46,7 @@ def test_the_tutorial_and_the_readme_show_what_is_printed(tmp_path: Path) -> Non
                     assert shows(shown, printed), printed
                     reports.append(printed)
 
+    assert "loss.detach()\n" not in reports[-1] and "has changed since it was recorded" in reports[-1], reports[-1]
     output(run(["env", "-C", tmp_path, CUVET.path, "diff", "before.cuvet", "after.cuvet"]), statuses=[0])
     [example] = [block for language, block in blocks("README.md") if language == "console"]
     assert shows(commands(example)[-1][1], reports[0]), reports[0]

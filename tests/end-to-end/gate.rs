@@ -132,6 +132,37 @@ fn an_added_readback_fails_and_its_line_is_annotated() {
 }
 
 #[test]
+fn a_line_is_quoted_only_while_it_is_the_one_that_ran() {
+    let checkout = Checkout::of(&[(LOOP, READBACK)]);
+    checkout.record("old.cuvet");
+    let outputs = || {
+        checkout.check(&["--update-baseline", "old.cuvet"]).passes();
+        let text = |arguments: &[&str]| stdout(&checkout.0.cuvet(&[arguments, &["old.cuvet"]].concat()));
+        [text(&["analyze"]), text(&["report", "-o", "/dev/stdout"]), checkout.baseline()]
+    };
+    // As in a fresh checkout on Windows.
+    let source = checkout.0.path("src/train.c");
+    fs::write(&source, fs::read_to_string(&source).unwrap().replace('\n', "\r\n")).unwrap();
+    for output in outputs() {
+        assert!(output.contains("word, words, sizeof word") && !output.contains("has changed"), "{output}");
+    }
+    checkout.edit(&[(LOOP, WAIT)]);
+    let [text, page, baseline] = outputs();
+    assert!([&text, &page].iter().all(|it| it.contains("has changed since it was recorded")), "{text}");
+    assert!([&text, &page, &baseline].iter().all(|it| !it.contains(WAIT)), "{text}{baseline}");
+    assert!(text.contains("the loop at train.c:12"), "its other lines are where they were: {text}");
+}
+
+#[test]
+fn a_file_that_is_edited_while_the_program_runs_is_not_quoted() {
+    let checkout = Checkout::of(&[(LOOP, READBACK)]);
+    let script = "./train 20 1; sleep 0.3; sed -i 's/cuMemcpyDtoH_v2/other/' src/train.c";
+    assert!(checkout.0.record(&["sh", "-c", script]).status.success());
+    let text = stdout(&checkout.0.cuvet(&["analyze", "trace.cuvet"]));
+    assert!(text.contains("has changed since it was recorded") && !text.contains("CHECK(other"), "{text}");
+}
+
+#[test]
 fn a_known_readback_passes_and_a_second_one_in_its_function_does_not() {
     let checkout = Checkout::of(&[(LOOP, READBACK)]);
     checkout.record("old.cuvet");

@@ -2,6 +2,8 @@
 
 use crate::harness::{Bench, stderr, stdout};
 use crate::memcheck::{blind_spots, instrumented, with_program};
+use cuvet_analyzer::rows::{Reading, ReadingKind, Row, Rows};
+use cuvet_analyzer::{Options, views::reader};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -82,6 +84,31 @@ fn each_run_of_a_graphs_node_gives_its_records_and_counters_through_the_smallest
     let text = stdout(&bench.cuvet(&["analyze", "trace.cuvet"]));
     let start = text.find("instrumentation (").unwrap();
     expect_test::expect_file![SNAPSHOT].assert_eq(text[start..].split("\n\n").next().unwrap());
+}
+
+#[test]
+fn a_part_of_the_trace_has_what_its_own_launches_logged() {
+    let bench = with_program("launches");
+    instrumented(&bench, &[COUNTING], &["./launches", "graph"]);
+    let (trace, mut options) = (bench.recorded(), Options::default());
+    let start = |call: &Value| call["start_ns"].as_u64().unwrap();
+    let launches = trace.calls_of("cuGraphLaunch");
+    let [from, until] = [1, 2].map(|index| start(launches[index]) - start(&trace.calls[0]));
+    options.selection.time = Some(from..until);
+    let mut rows = BTreeMap::<_, u64>::new();
+    let outcome =
+        reader::read::<anyhow::Error>(&[bench.path("trace.cuvet")], Rows::new(options).with_readings(), |row| {
+            if let Row::Reading(Reading { launch: Some(launch), kind: ReadingKind::Record(_), .. }) = row {
+                *rows.entry((launch.number, launch.replay)).or_default() += 1;
+            }
+            Ok(())
+        });
+    assert_eq!(rows, [((0, 0), 250), ((1, 0), 500)].into());
+    let all = json!(outcome.unwrap().report.instrumentation);
+    assert_eq!(
+        json!([all["launches_checked"], all["launches_unfinished"], all["kernels"][0]["records"]]),
+        json!([2, 0, 750])
+    );
 }
 
 #[test]

@@ -154,7 +154,14 @@ fn a_part_of_a_whole_trace_is_taken_by_range_or_by_time() {
     assert_serves(part(&["--within", "serve"]), 2);
     assert_serves(part(&["--within", "serve 2"]), 1);
     assert_eq!(rules(&part(&["--within", "mis*"]).1), ["illegal-address", "readback-per-run"]);
-    assert_eq!([part(&["--within", "other"]).0, part(&["--from", "1h"]).0], [2, 2]);
+    for command in [&["analyze"][..], &["report", "-o", "empty"], &["export", "--to", "perfetto", "-o", "empty"]] {
+        let ranges = "no range is named `srve`; the trace has `serve`, `misbehave`, `warm_up`, `grow`";
+        for (option, hint) in [("--within=srve", ranges), ("--from=1h", "the trace lasts")] {
+            let refused = bench.cuvet(&[command, &["trace.cuvet", option]].concat());
+            assert!(refused.status.code() == Some(2) && stderr(&refused).contains(hint), "{}", stderr(&refused));
+            assert!(!bench.path("empty").exists());
+        }
+    }
 
     let trace = bench.recorded();
     let zero = trace.calls[0]["start_ns"].as_u64().unwrap();

@@ -59,6 +59,7 @@ def test_findings_name_the_cell_and_quote_its_line(tmp_path: Path, monkeypatch: 
         stale = it.run("cuda.cuMemcpyDtoH_v2(word, data, WORD);")
         assert "error[illegal-address]" in stale and "freed at In[3].py:1" in stale
         assert f"--> In[5].py:6, in <module>\n{quoted}" in it.run(f"%%time\n\n{LOOP}")
+        assert f"--> In[6].py:5, in inner\n{quoted}" in it.run(f"%%timeit -n 1 -r 1\n{LOOP}")
         assert quoted in it.run(f"%%capture\n{LOOP}")
         assert "KeyboardInterrupt" in it.run("import time; print(flush=True); time.sleep(200)", interrupts=True)
         assert quoted in it.run(LOOP)
@@ -73,6 +74,10 @@ def test_pytorch(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
         assert it.run("import torch\nx = torch.ones(8, device='cuda')\ndef log(loss):\n    return loss.item()") == ""
         assert it.run("for _ in range(20):\n    x += 1\nlog(x.sum());") == ""
         shown = it.run("for _ in range(20):\n    x += 1\n    log(x.sum())")
+        kept = it.run("outputs = [x.repeat(9999) for _ in range(20)]")
+        assert kept.startswith("not checked by leak: memory in tensors grows") and "In[4].py:1" in kept, kept
+        full = it.run("torch.empty(1 << 40, device='cuda')")
+        assert "[failed-call]" in full and "20 tensors" in full and "In[4].py:1" in full, full
     assert "the loop at In[3].py" in shown and "--> In[1].py:4, in log\n   |   return loss.item()" in shown, shown
 
 

@@ -119,7 +119,13 @@ def test_a_wrong_file_is_told_before_any_test_runs(tmp_path: Path, file: str, te
 
 def test_in_pytorch_a_verdict_does_not_depend_on_the_tests_before(tmp_path: Path) -> None:
     set_up(tmp_path, "pytorch_verdicts")
-    assert_blames(run_pytest(tmp_path, "--cuvet", driver=doubles()), "pytorch_verdicts")
+    run = run_pytest(tmp_path, "--cuvet", driver=doubles())
+    assert_blames(run, "pytorch_verdicts")
+    assert "FindingWarning" not in run.text and "a test's pinned tensors" in run.text, run.text
     assert run_pytest(tmp_path, "--cuvet-update-baseline", "-k", "not takes", driver=doubles()).status == 0
+    baselines = tomllib.loads((tmp_path / "cuvet-tests.toml").read_text())["test"]
+    [loop] = baselines["test_it.py::test_item"]["loop"]
+    assert loop["code"] == "for _ in range(12):" and len(loop["name"]) < 100
     grown = run_pytest(tmp_path, "--cuvet", "-k", "second or item or whole or grows", driver=doubles(), MEBIBYTES="10")
     assert list(grown.failures) == ["test_grows"] and "higher-peak" in grown.failures["test_grows"], grown.text
+    assert "run `pytest --cuvet-update-baseline`" in grown.failures["test_grows"]

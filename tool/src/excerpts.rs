@@ -1,7 +1,7 @@
 //! Decides which source files may be quoted. A trace can be someone else's, and can name any file of this machine.
 
 use cuvet_analyzer::gate::Project;
-use cuvet_analyzer::source_files;
+use cuvet_analyzer::{Location, source_files};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -47,4 +47,12 @@ pub fn lines_from(file: &str, first: u32) -> Option<Box<dyn Iterator<Item = Stri
     }
     let path = Path::new(file).canonicalize().ok().filter(|path| FOLDERS.iter().any(|it| it.holds(path)))?;
     Some(Box::new(source_files::lines_from(&path, first)?))
+}
+
+const CHANGED: &str = "(the source has changed since it was recorded)";
+
+/// The text at a place, if it may be quoted. `Err` has what to say in its place.
+pub fn line_at(location: &Location) -> Option<Result<String, &'static str>> {
+    let text = lines_from(location.file.as_ref()?, location.line?)?.next().unwrap_or_default();
+    Some(if source_files::has_changed(location, &text) { Err(CHANGED) } else { Ok(text) })
 }

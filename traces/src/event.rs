@@ -350,6 +350,12 @@ pub enum Fact<'a> {
     InsideWindow {
         time: u64,
     },
+    /// Stands for the text of a line that a frame or a probe names, so that a later edit shows.
+    SourceChecksum {
+        file: &'a str,
+        line: u32,
+        checksum: Checksum,
+    },
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,
@@ -411,6 +417,13 @@ pub struct SourceLine<'a> {
     pub function: Option<&'a str>,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
+}
+
+/// Each is the low half of a CRC-32 of trimmed lines, with its lowest bit set; 0 if the file changed during the run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checksum {
+    pub of_line: u16,
+    pub of_file: u16,
 }
 
 /// How a process ended.

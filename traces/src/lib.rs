@@ -26,7 +26,7 @@ mod subject;
 mod files;
 
 pub use error_kind::CudaErrorKind;
-pub use event::{Aspect, Call, Ending, Event, Fact, FrameKind, Origin, Parameter, SourceLine};
+pub use event::{Aspect, Call, Checksum, Ending, Event, Fact, FrameKind, Origin, Parameter, SourceLine};
 #[cfg(feature = "files")]
 pub use files::{ReadError, Redactor, Writer, read, read_opened};
 pub use host_check::HostCheck;

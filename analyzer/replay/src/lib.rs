@@ -42,7 +42,7 @@ pub use process::{Failure, Moment, Observer, Obstacle, Process, Replay, Selectio
 pub use stacks::{Asker, Frame, Location, Mark, Site, Source, TENSOR_ALLOCATOR, end_of, ownership, range_names};
 pub use streams::{Doubt, MissedWait, StreamName, StreamPosition};
 pub use timing::{DeviceTime, ELSEWHERE_NANOS, Fix, Idle, IdleCause, NAMED_ELSEWHERE_NANOS, Prediction, Relation};
-pub use totals::{Activity, Exit, Identity, Tallies, Totals, Transfers, Unseen, WindowUse};
+pub use totals::{Activity, EmptyPart, Exit, Identity, Tallies, Totals, Transfers, Unseen, WindowUse};
 pub use usage::{Figure, Watch};
 pub use uses::{Act, Role, Use, bytes_of};
 pub use uses::{HostAct, HostGap, HostRace, HostUse};

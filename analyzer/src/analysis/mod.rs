@@ -23,8 +23,11 @@ pub struct Analyzer {
 
 impl Analyzer {
     pub fn new(options: Options) -> Self {
-        let loops =
-            LoopSettings { min_runs: options.min_runs.max(2), percent: options.per_run_percent, lists_runs: false };
+        let loops = LoopSettings {
+            min_runs: options.min_runs.max(2),
+            percent: options.per_run_percent,
+            ..LoopSettings::default()
+        };
         let watches = options.watches();
         let mut replay =
             Replay::new(loops, options.loop_range.as_deref(), watches, LibraryCode::new(&options.library_code));
@@ -52,14 +55,15 @@ impl Analyzer {
         self.rules = Rules { options, ..Rules::default() };
     }
 
-    pub(crate) fn end_section(&mut self, ending: Ending) -> parallel::Part {
-        let totals = self.replay.end_section(ending, &mut self.rules);
+    pub(crate) fn end_section(&mut self, ending: Ending, is_cut: bool) -> parallel::Part {
+        let totals = self.replay.end_section((ending, is_cut), &mut self.rules);
         self.part(totals)
     }
 
     fn into_part(mut self) -> parallel::Part {
         self.replay.end_trace(&mut self.rules);
-        let totals = std::mem::take(&mut self.replay.totals);
+        let mut totals = std::mem::take(&mut self.replay.totals);
+        totals.gaps.extend(totals.empty_parts.drain(..).map(|it| summary::why_empty(it, &self.rules.options)));
         self.part(totals)
     }
 

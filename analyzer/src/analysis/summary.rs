@@ -5,7 +5,7 @@ use crate::judging::{Evidence, instrumentation::Figures};
 use crate::report::{Finding, Level, NotChecked, PeakUse, Report, Summary, Unfinished, Verdict};
 use crate::rules::{over_budget, range_budget};
 use crate::{options::Options, words};
-use cuvet_replay::{Account, Ledger, Pool, Totals};
+use cuvet_replay::{Account, EmptyPart, Ledger, Pool, Totals};
 use cuvet_traces::Aspect;
 
 /// The most that was live on any one device, and pinned on any one host.
@@ -108,6 +108,23 @@ pub fn report(totals: Totals, probes: &Figures, peaks: Peaks, options: &Options,
         unknown_records: totals.unknown_records,
         unjudged,
         gate: None,
+    }
+}
+
+/// The likest ranges come first.
+pub fn why_empty(part: EmptyPart, options: &Options) -> String {
+    const LISTED_RANGES: usize = 10;
+    match (options.selection.range.as_ref(), part) {
+        (Some(wanted), EmptyPart { ranges: Some(mut names), .. }) => {
+            names.sort_by_cached_key(|it| std::cmp::Reverse((1e3 * strsim::sorensen_dice(wanted, it)) as u32));
+            let others = words::list(names.iter().map(|it| format!("`{it}`")), LISTED_RANGES);
+            format!("no range is named `{wanted}`; the trace has {}", if names.is_empty() { "none" } else { &others })
+        }
+        (_, EmptyPart { nanos: Some(nanos), .. }) => {
+            format!("no call is in the part that was asked for; the trace lasts {}", words::time(nanos))
+        }
+        (Some(wanted), _) => format!("no call is in the range `{wanted}`"),
+        (None, _) => "no call is in its window".to_owned(),
     }
 }
 

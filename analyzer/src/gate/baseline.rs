@@ -8,8 +8,10 @@ use super::project::is_same_file;
 use super::{Config, Measurement, Project, findings, measurement};
 use crate::options::quantity::Size;
 use crate::options::toml_file::{self, FileError};
-use crate::report::{LoopReport, loops::Usage};
+use crate::report::{LoopReport, Report, loops::Usage};
+use crate::words;
 use cuvet_replay::{Activity, Gauge, Location};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::Path;
@@ -58,9 +60,12 @@ pub(super) struct Peak {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Loop {
+    /// As in the report, but without long template arguments.
     pub name: String,
     pub file: Option<String>,
     pub function: Option<String>,
+    /// The text of its `for` or `while`, for the reader.
+    pub code: Option<String>,
     pub runs: u64,
     pub launches_per_run: u64,
     /// If graphs make them more than the launches.
@@ -125,6 +130,12 @@ fn rule_name<'de, D: serde::Deserializer<'de>>(input: D) -> Result<String, D::Er
     RuleName::deserialize(input).map(|rule| rule.name().to_owned())
 }
 
+/// A loop's name without the number that tells it from its namesakes.
+pub(super) fn stem(name: &str) -> &str {
+    let number = name.rsplit_once(" (").filter(|(_, rest)| rest.trim_end_matches(')').parse::<u32>().is_ok());
+    number.map_or(name, |(stem, _)| stem)
+}
+
 /// A location without what edits and rebuilds change: its file and its function.
 pub(super) fn place(location: Option<&Location>, project: &Project) -> (Option<String>, Option<String>) {
     let stable = |function: &str| {
@@ -145,7 +156,7 @@ impl Share {
         let (file, function) = place(usage.location.as_ref(), project);
         let count = usage.total.count;
         let line = usage.location.as_ref().and_then(|it| it.line);
-        let code = usage.location.as_ref().and_then(|it| project.code(it.file.as_deref()?, line?));
+        let code = usage.location.as_ref().and_then(|it| project.code(it));
         let each_bytes = Size::of(usage.total.bytes / count.max(1));
         Self { file, function, each_bytes, count, code, lines: Vec::from_iter(line) }
     }
@@ -217,7 +228,20 @@ impl Loop {
         loops.iter().map(Self::launches).fold(0, u64::saturating_add)
     }
 
-    fn of(report: &LoopReport, project: &Project) -> Self {
+    fn list(report: &Report, project: &Project) -> Vec<Self> {
+        let mut namesakes = FxHashMap::<String, u32>::default();
+        let of = |report: &LoopReport| {
+            let name = words::shortened(stem(&report.name).to_owned());
+            let name = match namesakes.entry(name.clone()).and_modify(|it| *it += 1).or_insert(1) {
+                1 => name,
+                number => format!("{name} ({number})"),
+            };
+            Self::of(name, report, project)
+        };
+        report.step_loops().map(of).collect()
+    }
+
+    fn of(name: String, report: &LoopReport, project: &Project) -> Self {
         let each = report.per_run;
         let sites = |activity, count| match count {
             0 => Vec::new(),
@@ -225,9 +249,10 @@ impl Loop {
         };
         let (file, function) = place(report.location.as_ref(), project);
         Self {
-            name: report.name.clone(),
+            name,
             file,
             function,
+            code: report.location.as_ref().and_then(|it| project.code(it)),
             runs: report.runs,
             launches_per_run: each.launches,
             kernels_per_run: Some(each.kernels).filter(|&it| it > each.launches),
@@ -264,7 +289,7 @@ impl Baseline {
             device_peak: Peak::list(measurement.peaks(Gauge::Device), project),
             pinned_peak: Peak::list(measurement.peaks(Gauge::Pinned), project),
             in_use_peak: Peak::list(measurement.peaks(Gauge::InUse), project),
-            loops: report.step_loops().map(|it| Loop::of(it, project)).collect(),
+            loops: Loop::list(report, project),
             findings: findings::known(&report.findings, reduced, config, project),
         }
     }

@@ -6,7 +6,6 @@ use crate::options::toml_file::{self, FileError};
 use crate::options::{Options, RangeSettings};
 use crate::report::{Finding, Related};
 use crate::rules::RULES;
-use cuvet_replay::Gauge;
 use cuvet_replay::Location;
 use cuvet_replay::ownership::{short_names, tails};
 use cuvet_replay::range_names::Pattern;
@@ -59,25 +58,8 @@ pub(super) struct Tolerances {
 }
 
 impl Tolerances {
-    /// By default there is room for a few scalars and, once a readback is gone, for the values that are kept in its place.
-    /// `staged` is given if the loops wait less than before: the most pinned memory that their copies can need.
-    pub fn peak(
-        &self,
-        (gauge, baseline): (Gauge, u64),
-        staged: Option<u64>,
-        depends_on_timing: bool,
-        slack: u64,
-    ) -> Tolerance {
-        let scalars = match gauge {
-            Gauge::Pinned => 32,
-            Gauge::Device => (baseline / 100).min(256),
-            // PyTorch hands out a cached block whole if at most this much of it would be left.
-            Gauge::InUse if depends_on_timing => 1 << 20,
-            Gauge::InUse => (baseline / 100).min(8 * 512),
-        };
-        let kept =
-            staged.map_or(0, |staged| (baseline / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
-        self.peak.unwrap_or(Tolerance::Absolute(scalars.max(kept).max(slack)))
+    pub fn peak(&self, default_bytes: u64) -> Tolerance {
+        self.peak.unwrap_or(Tolerance::Absolute(default_bytes))
     }
 
     pub fn launches_per_run(&self) -> Tolerance {

@@ -1,8 +1,8 @@
 //! Holds peaks and what a run holds against the baseline and the budgets.
 
-use super::baseline::{Loop, Peak, SHARE_LIMIT, Share};
+use super::baseline::{Loop, Peak, SHARE_LIMIT, Share, stem};
 use super::config::Setting;
-use super::pairs::{Partner, pair, stem};
+use super::pairs::{Partner, pair};
 use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression, Status};
 use crate::options::quantity::{Size, at_share};
 use crate::report::{LoopReport, Residency, loops::Usage};
@@ -13,12 +13,6 @@ use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
 const NAMED_SITES: usize = 5;
-const PEAK_HELP: &str = "free or shrink the new holders before the peak; if the rise is meant, run \
-                         `cuvet check --update-baseline`";
-const TRANSFER_HELP: &str = "move the copy out of the loop; if it is meant, run `cuvet check --update-baseline`";
-const LAUNCH_HELP: &str = "look for a graph, a JIT or a fused kernel that is no longer used; if the rise is meant, run \
-                           `cuvet check --update-baseline`";
-const WAIT_HELP: &str = "wait once after the loop; if the wait is meant, run `cuvet check --update-baseline`";
 /// Keeping a value on the device in place of reading it back takes a few launches.
 const LAUNCHES_FOR_A_WAIT: u64 = 3;
 const BUDGET_HELP: &str = "do less of it in each run, or raise the budget in cuvet.toml";
@@ -100,18 +94,21 @@ impl Judge<'_> {
 
     fn all_peaks(&mut self, old: &Baseline, new: &Baseline) {
         let notice = match (old.in_use_peak.is_empty(), new.in_use_peak.is_empty()) {
-            (true, false) => Some(
+            (true, false) => Some(format!(
                 "the baseline was made without tensors, so only what PyTorch reserves is compared, and no leak of \
-                 tensors is new; run `cuvet check --update-baseline`",
-            ),
-            (false, true) => Some("the baseline has tensors and the trace none, so only device memory is compared"),
+                 tensors is new; {}",
+                self.measurement.help.update
+            )),
+            (false, true) => {
+                Some("the baseline has tensors and the trace none, so only device memory is compared".to_owned())
+            }
             (false, false) => {
                 self.peaks(Gauge::InUse, (old, new), |it| &it.in_use_peak);
                 None
             }
             (true, true) => None,
         };
-        self.outcome.notices.extend(notice.map(str::to_owned));
+        self.outcome.notices.extend(notice);
         self.peaks(Gauge::Device, (old, new), |it| &it.device_peak);
         self.peaks(Gauge::Pinned, (old, new), |it| &it.pinned_peak);
     }
@@ -140,9 +137,10 @@ impl Judge<'_> {
             Gauge::Pinned => ("pinned memory", "allocation"),
             Gauge::InUse => ("memory in use", "tensor"),
         };
+        let update = self.measurement.help.update;
         match (old.len(), new.len()) {
             (0, 0) => return self.outcome.notices.push(format!("neither side tells the peak of {memory}")),
-            (0, _) => return self.doubt(format!("the baseline lacks the peak of {memory}: run --update-baseline")),
+            (0, _) => return self.doubt(format!("the baseline lacks the peak of {memory}: {update}")),
             (_, 0) => {
                 return self.doubt(format!("the baseline has a peak of {memory}, and the trace does not tell it"));
             }
@@ -159,9 +157,18 @@ impl Judge<'_> {
                 0 => format!("peak {memory}"),
                 _ => format!("peak {memory} (number {} by size)", place + 1),
             };
-            let tolerance =
-                self.config.tolerance.peak((gauge, old.bytes.0), staged, depends_on_timing, self.measurement.slack);
             let (before, now) = (old.bytes.0, new.bytes.0);
+            let for_scalars = match gauge {
+                Gauge::Pinned => 32,
+                Gauge::Device => (before / 100).min(256),
+                // PyTorch hands out a cached block whole if at most this much of it would be left.
+                Gauge::InUse if depends_on_timing => 1 << 20,
+                Gauge::InUse => (before / 100).min(8 * 512),
+            };
+            // Once a readback is gone, values are kept in its place.
+            let for_fixes =
+                staged.map_or(0, |staged| (before / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
+            let tolerance = self.config.tolerance.peak(for_scalars.max(for_fixes).max(self.measurement.slack));
             let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
@@ -176,7 +183,7 @@ impl Judge<'_> {
                 self.outcome.regressions.push(Regression {
                     check: "higher-peak",
                     message: format!("{name} rose by {}, {span}", words::size(now - before)),
-                    help: PEAK_HELP,
+                    help: self.measurement.help.peak,
                     limit: Some(before),
                     figure: Some(now),
                     sites: self.sites(holders, Some(&old.holders), held),
@@ -195,18 +202,16 @@ impl Judge<'_> {
 
     fn loops(&mut self, old: &[Loop], new: &[Loop]) {
         if new.is_empty() && !old.is_empty() {
-            let runs = self.config.options().min_runs;
+            let (runs, update) = (self.config.options().min_runs, self.measurement.help.update);
             return self.doubt(format!(
-                "the baseline has a loop and the trace has none: run at least {runs} iterations, or --update-baseline"
+                "the baseline has a loop and the trace has none: run at least {runs} iterations, or {update}"
             ));
         }
         let partners = pair(old, new);
         let kept: FxHashSet<_> =
             partners.iter().filter_map(|it| if let Partner::Same(index) = it { Some(*index) } else { None }).collect();
         for (_, lost) in old.iter().enumerate().filter(|(index, _)| !kept.contains(index)) {
-            self.outcome
-                .notices
-                .push(format!("the trace lacks the baseline's loop `{}`", words::shortened(lost.name.clone())));
+            self.outcome.notices.push(format!("the trace lacks the baseline's loop `{}`", lost.name));
         }
         let (measurement, regressions) = (self.measurement, self.outcome.regressions.len());
         for ((now, report), partner) in new.iter().zip(measurement.report.step_loops()).zip(partners) {
@@ -214,9 +219,8 @@ impl Judge<'_> {
                 Partner::Same(index) | Partner::Sibling(index) => Some(&old[index]),
                 Partner::None => None,
             };
-            if before.is_none_or(|it| stem(it) != stem(now)) {
-                let other =
-                    before.map_or("an empty one".to_owned(), |it| format!("`{}`", words::shortened(it.name.clone())));
+            if before.is_none_or(|it| stem(&it.name) != stem(&now.name)) {
+                let other = before.map_or("an empty one".to_owned(), |it| format!("`{}`", it.name));
                 self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
             self.one_loop((before, matches!(partner, Partner::Same(_))), now, report);
@@ -240,7 +244,7 @@ impl Judge<'_> {
                 message: format!(
                     "a loop no longer launches a graph, and the loops went from {before} launches to {now}"
                 ),
-                help: LAUNCH_HELP,
+                help: self.measurement.help.launches,
                 limit: Some(before),
                 figure: Some(now),
                 sites: busiest.map(|it| self.run_sites(Activity::Launches, it, None)).unwrap_or_default(),
@@ -305,19 +309,20 @@ impl Judge<'_> {
         new: &Loop,
         report: &LoopReport,
     ) -> Option<(&'static str, &'static str)> {
+        let help = self.measurement.help;
         match (activity, old) {
-            (Activity::Readbacks, _) | (Activity::Uploads, Some(_)) => Some(("more-transfers", TRANSFER_HELP)),
+            (Activity::Readbacks, _) | (Activity::Uploads, Some(_)) => Some(("more-transfers", help.transfers)),
             (Activity::Launches, Some(old)) => {
                 let for_fixes = old.waits_per_run.saturating_sub(new.waits_per_run).saturating_mul(LAUNCHES_FOR_A_WAIT);
                 let launches = new.launches_per_run.saturating_sub(for_fixes);
                 let is_exceeded = self.config.tolerance.launches_per_run().is_exceeded(old.launches_per_run, launches);
-                is_exceeded.then_some(("more-launches", LAUNCH_HELP))
+                is_exceeded.then_some(("more-launches", help.launches))
             }
             (Activity::Waits, Some(old)) => {
                 let is_told = new.readbacks_per_run > old.readbacks_per_run
                     || self.with_new_waits.contains(&report.members.signature);
                 let is_denied = self.config.setting(sync_per_run::RULE.name).is_none_or(|it| it == Setting::Deny);
-                (is_denied && !is_told).then_some(("more-waits", WAIT_HELP))
+                (is_denied && !is_told).then_some(("more-waits", help.waits))
             }
             _ => None,
         }

@@ -45,7 +45,7 @@ fn reduce_one(finding: &Finding, project: &Project) -> Known {
         bytes_per_run: details["bytes_per_run"].as_u64().map(Size::of),
         percent_of_runs: finding.in_loop.as_ref().and_then(|it| it.percent),
         calls: vec![details["operation"].as_str().unwrap_or(&finding.call.function).to_owned()],
-        code: Vec::from_iter(location.and_then(|it| project.code(it.file.as_deref()?, line?))),
+        code: Vec::from_iter(location.and_then(|it| project.code(it))),
         lines: Vec::from_iter(line),
     }
 }

@@ -1,6 +1,7 @@
 //! Analyzes traces for the gate, and tells whether they are evidence.
 
 use super::Config;
+use super::help::{self, Help};
 use crate::report::{Report, loops::Usage};
 use crate::{analysis::Analyzer, input::TraceError, words};
 use cuvet_replay::{
@@ -26,6 +27,7 @@ pub struct Measurement {
     pub(super) sites: Vec<(Activity, Usage)>,
     pub(super) kernels: BTreeMap<String, u64>,
     pub(super) is_section: bool,
+    pub(super) help: &'static Help,
     /// By how much a peak can differ with what an allocator had cached before the section.
     pub(super) slack: u64,
 }
@@ -119,7 +121,6 @@ impl Measurement {
         for (name, count) in tallies.kernels {
             *kernels.entry(name.as_deref().map_or("(unnamed)".to_owned(), words::demangle)).or_default() += count;
         }
-        let (is_section, slack) = (false, 0);
         Ok(Self {
             report,
             doubts,
@@ -129,15 +130,16 @@ impl Measurement {
             peaks_in_use,
             sites,
             kernels,
-            is_section,
-            slack,
+            is_section: false,
+            help: &help::FOR_PROGRAM,
+            slack: 0,
         })
     }
 
     /// Ends a section. Also gives whether that launched, copied or allocated anything.
-    pub(super) fn of_section(analyzer: &mut Analyzer, ending: Ending) -> (Self, bool) {
+    pub(super) fn of_section(analyzer: &mut Analyzer, ending: Ending, is_cut: bool) -> (Self, bool) {
         const MIB: u64 = 1 << 20;
-        let part = analyzer.end_section(ending);
+        let part = analyzer.end_section(ending, is_cut);
         let (ledger, unseen) = (&analyzer.replay.ledger, &part.totals.unseen);
         let in_use = ledger.peaks_in_use();
         let working_calls = analyzer.replay.extras.tallies.as_ref().map_or(0, |it| it.working_calls);
@@ -169,9 +171,21 @@ impl Measurement {
             report.not_resident = None;
         }
         let (doubts, is_unusable, was_stopped, peaks_in_use, sites, kernels) = Default::default();
-        let is_section = true;
+        let (is_section, help) = (true, &help::FOR_TEST);
         (
-            Self { report, doubts, is_unusable, was_stopped, peaks, peaks_in_use, sites, kernels, is_section, slack },
+            Self {
+                report,
+                doubts,
+                is_unusable,
+                was_stopped,
+                peaks,
+                peaks_in_use,
+                sites,
+                kernels,
+                is_section,
+                help,
+                slack,
+            },
             did_work,
         )
     }

@@ -8,6 +8,7 @@ mod changes;
 mod config;
 mod figures;
 mod findings;
+mod help;
 mod measurement;
 mod moves;
 mod pairs;

@@ -1,6 +1,6 @@
 //! Finds each of a trace's loops in the baseline.
 
-use super::baseline::{Loop, is_same_place};
+use super::baseline::{Loop, is_same_place, stem};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
@@ -17,12 +17,6 @@ pub enum Partner {
     None,
 }
 
-/// A name without the number that tells it from its namesakes.
-pub fn stem(it: &Loop) -> &str {
-    let number = it.name.rsplit_once(" (").filter(|(_, rest)| rest.trim_end_matches(')').parse::<u32>().is_ok());
-    number.map_or(&it.name, |(stem, _)| stem)
-}
-
 /// Generated kernels change their names with their shapes, and functions are renamed, so each test asks less than the one
 /// before, and those that are left take the likest of the others.
 pub fn pair(old: &[Loop], new: &[Loop]) -> Vec<Partner> {
@@ -30,10 +24,10 @@ pub fn pair(old: &[Loop], new: &[Loop]) -> Vec<Partner> {
     let by_function: Key = |it| Some(FxBuildHasher.hash_one(it.function.as_ref()?));
     let tests: [(Key, bool); 6] = [
         (|it| Some(FxBuildHasher.hash_one((&it.name, &it.function, figures(it)))), true),
-        (|it| Some(FxBuildHasher.hash_one((stem(it), &it.function, figures(it)))), true),
-        (|it| Some(FxBuildHasher.hash_one((stem(it), &it.function))), true),
+        (|it| Some(FxBuildHasher.hash_one((stem(&it.name), &it.function, figures(it)))), true),
+        (|it| Some(FxBuildHasher.hash_one((stem(&it.name), &it.function))), true),
         (by_function, true),
-        (|it| Some(FxBuildHasher.hash_one(stem(it))), false),
+        (|it| Some(FxBuildHasher.hash_one(stem(&it.name))), false),
         (|_| Some(0), false),
     ];
     let (mut partners, mut is_taken) = (vec![Partner::None; new.len()], vec![false; old.len()]);

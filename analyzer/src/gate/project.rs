@@ -1,5 +1,7 @@
 //! Makes a trace's paths independent of the folder that the project was checked out in.
 
+use crate::input::source_files;
+use cuvet_replay::Location;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
@@ -71,15 +73,16 @@ impl Project {
         }
     }
 
-    /// The trimmed text of a line, if the file is the project's.
-    pub(super) fn code(&self, file: &str, line: u32) -> Option<String> {
-        self.lines.borrow_mut().entry((file.to_owned(), line)).or_insert_with(|| self.read_line(file, line)).clone()
+    /// The trimmed text of a line, if the file is the project's and the line is still as it was recorded.
+    pub(super) fn code(&self, location: &Location) -> Option<String> {
+        let (file, line, mut lines) = (location.file.as_ref()?, location.line?, self.lines.borrow_mut());
+        let text = lines.entry((file.clone(), line)).or_insert_with(|| self.read_line(file, line)).as_ref()?;
+        (!source_files::has_changed(location, text)).then(|| text.trim().chars().take(100).collect())
     }
 
     fn read_line(&self, file: &str, line: u32) -> Option<String> {
         let path = self.root.join(self.relative(file)).canonicalize().ok().filter(|it| it.starts_with(&self.root))?;
-        let text = crate::input::source_files::lines_from(&path, line)?.next()?;
-        Some(text.trim().chars().take(100).collect())
+        source_files::lines_from(&path, line)?.next()
     }
 }
 
@@ -111,10 +114,15 @@ fn paths_lose_the_checkout_folder() {
     std::fs::create_dir_all(folder.path().join("src")).unwrap();
     std::fs::write(folder.path().join("src/a.c"), "first\r\n  second\r\n").unwrap();
     let project = Project::around(&folder.path().join("src"));
+    let code = |file: &str, line| {
+        let mut location = Location::default();
+        (location.file, location.line) = (Some(file.to_owned()), Some(line));
+        project.code(&location)
+    };
     let here = folder.path().join("build/../src/a.c");
     for file in [here.to_str().unwrap(), "/builds/17/src/a.c", "src/a.c", "./a.c", "../src/a.c"] {
         assert_eq!(project.portable(file), "src/a.c", "{file}");
-        assert_eq!(project.code(file, 2).as_deref(), Some("second"));
+        assert_eq!(code(file, 2).as_deref(), Some("second"));
     }
     assert_eq!(project.relative("/opt/lib/b.c"), "/opt/lib/b.c");
     assert_eq!(project.portable("/opt/lib/b.c"), "b.c");
@@ -122,6 +130,6 @@ fn paths_lose_the_checkout_folder() {
 
     let outside = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&outside, "private").unwrap();
-    assert_eq!(project.code(outside.path().to_str().unwrap(), 1), None);
+    assert_eq!(code(outside.path().to_str().unwrap(), 1), None);
     assert!(is_same_file("src/a.c", "a.c") && !is_same_file("src/a.c", "lib/a.c") && !is_same_file("aa.c", "a.c"));
 }

@@ -6,22 +6,22 @@ use crate::analysis::Analyzer;
 use crate::input::{LiveSpools, TraceError};
 use crate::options::{Options, RangeSettings, SECTION};
 use crate::report::Report;
+use cuvet_replay::range_names::FIXTURE;
 use cuvet_traces::Ending;
 use rustc_hash::FxHashSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+const IGNORE_HELP: &str = ". If the test is meant to do this, mark it with `@pytest.mark.cuvet(ignore=True)`";
+
 /// What the program has done since the last section ended.
 pub enum Section<'a> {
     /// Its memory is what it adds. One that has not `passed` may have stopped anywhere.
-    Test {
-        name: &'a str,
-        budgets: Option<RangeSettings>,
-        passed: bool,
-    },
+    Test { name: &'a str, budgets: Option<RangeSettings>, passed: bool },
     /// What lies between tests. It has no baseline, so its loops are not judged.
     Fixtures,
-    Cell,
+    /// A later cell may use what it keeps.
+    Cell { passed: bool },
 }
 
 pub struct Judgement {
@@ -52,6 +52,8 @@ impl Sections {
             Ok(Judgement { report: super::check(measurement, baseline, config, project), used_cuda })
         };
         let &Section::Test { name, ref budgets, passed } = section else { return judgement(measurement, None) };
+        let in_loops = measurement.report.findings.iter_mut().filter(|it| it.in_loop.is_some());
+        in_loops.for_each(|it| it.help += IGNORE_HELP);
         let updated = (self.updates.is_some() && passed).then(|| Baseline::of(&measurement, config, project));
         let baseline = updated.as_ref().or(self.baselines.get(name));
         let demand = match baseline {
@@ -80,11 +82,14 @@ impl Sections {
     }
 
     fn measure(&mut self, section: &Section) -> Result<(Measurement, bool), TraceError> {
-        let options = options(section, &self.config);
-        let (all_threads, adds) = (options.ranges[SECTION].all_threads, !matches!(section, Section::Cell));
+        let mut options = options(section, &self.config);
+        // An ignored range would count nothing for its own budgets.
+        let own = options.ranges.get_mut(SECTION).filter(|it| it.has_budget());
+        let skips_loops = own.is_some_and(|it| std::mem::take(&mut it.ignore)) || matches!(section, Section::Fixtures);
+        let (all_threads, is_cell) = (options.ranges[SECTION].all_threads, matches!(section, Section::Cell { .. }));
         let (analyzer, mut watched, mut witness) = (&mut self.analyzer, FxHashSet::default(), Witness::default());
-        analyzer.begin_section(options, adds);
-        analyzer.rules.skips_loops = matches!(section, Section::Fixtures);
+        analyzer.begin_section(options, !is_cell);
+        analyzer.rules.skips_loops = skips_loops;
         self.spools.read(&mut |origin, event| {
             if origin.thread != 0 && (all_threads || origin.tid == origin.pid) && watched.insert(origin.process) {
                 analyzer.replay.watch_section(origin, SECTION);
@@ -93,8 +98,8 @@ impl Sections {
             analyzer.feed(origin, event);
             ControlFlow::Continue(())
         })?;
-        let has_failed = matches!(section, Section::Test { passed: false, .. });
-        let (mut measurement, used_cuda) = Measurement::of_section(analyzer, Ending::Exit(has_failed.into()));
+        let has_failed = matches!(section, Section::Test { passed: false, .. } | Section::Cell { passed: false });
+        let (mut measurement, used_cuda) = Measurement::of_section(analyzer, Ending::Exit(has_failed.into()), is_cell);
         let report = &mut measurement.report;
         if matches!(section, Section::Fixtures) || !used_cuda {
             report.unjudged.clear();
@@ -113,11 +118,14 @@ fn options(section: &Section, config: &Config) -> Options {
     // What a pool reserves depends on the tests before.
     options.in_use_budget = options.in_use_budget.into_iter().chain(options.budget.take()).min();
     let mut own = RangeSettings { ignore: false, all_threads: true, counts: Vec::new(), peaks: Vec::new() };
+    options.ranges.insert(FIXTURE.to_owned(), RangeSettings { ignore: true, ..own.clone() });
     match section {
         Section::Test { budgets, .. } => own = budgets.clone().unwrap_or(own),
         Section::Fixtures => {}
         // A peak lasts, so each later cell would be told of it.
-        Section::Cell => (options.in_use_budget, options.host_budget, options.device_budgets) = Default::default(),
+        Section::Cell { .. } => {
+            (options.in_use_budget, options.host_budget, options.device_budgets) = Default::default()
+        }
     }
     options.ranges.insert(SECTION.to_owned(), own);
     options

@@ -50,7 +50,7 @@ pub fn migrate(
     let mut loops = Vec::from_iter(pairs.map(|(new, report)| old_loops.migrate(new, report)));
     // The layers of one forward pass were a loop. A program that has stopped early is still no evidence.
     if loops.is_empty() && (report.summary.kernels as f64) < old_loops.launches_then {
-        loops.clone_from(&old.loops);
+        loops.extend(old.loops.iter().map(|it| Loop { name: words::shortened(it.name.clone()), ..it.clone() }));
     }
     Baseline { findings, loops, ..old.clone() }
 }

@@ -16,6 +16,7 @@ mod nsys;
 mod profile;
 pub mod progress;
 mod snapshot;
+mod source_checksums;
 pub mod source_files;
 mod stacks;
 mod symbols;
@@ -116,6 +117,8 @@ pub fn read(path: &Path, visit: &mut dyn FnMut(Origin, &Event) -> ControlFlow<()
 fn read_spools(path: &Path, visit: &mut Visitor) -> Result<(), TraceError> {
     let (mut resolver, mut describer) = (symbols::Resolver::default(), kernel_code::Describer::default());
     let visit: &mut Visitor = &mut |origin, event| describer.pass(origin, event, visit);
+    let mut checksums = source_checksums::Checksums::default();
+    let visit: &mut Visitor = &mut |origin, event| checksums.pass(origin, event, visit);
     let mut footprints = footprints::Footprints::of(path);
     let visit: &mut Visitor = &mut |origin, event| footprints.pass(origin, event, visit);
     Ok(cuvet_traces::read(path, &mut |origin, event| resolver.pass(origin, event, visit))?)

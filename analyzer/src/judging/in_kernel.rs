@@ -62,15 +62,16 @@ pub fn place(function: &str, file: Option<&str>, line: Option<u32>) -> String {
     format!("`{}`{line}", words::shortened(words::demangle(function)))
 }
 
-pub fn source_line(function: &str, file: Option<&str>, line: Option<u32>) -> Option<Location> {
+pub fn source_line(process: &Process, function: &str, file: Option<&str>, line: Option<u32>) -> Option<Location> {
     let mut place = Location::default();
     (place.file, place.line, place.function) = (Some(file?.to_owned()), Some(line?), words::demangle(function));
+    place.checksum = process.checksum(file?, line?);
     Some(place)
 }
 
 /// Moves a finding from the launch's line to the access's own.
-pub fn at_access(mut found: Finding, launched: &Launched, fault: &Fault) -> Finding {
-    let Some(mut place) = source_line(fault.function, fault.file, fault.line) else {
+pub fn at_access(mut found: Finding, process: &Process, launched: &Launched, fault: &Fault) -> Finding {
+    let Some(mut place) = source_line(process, fault.function, fault.file, fault.line) else {
         found.notes.push("compile the kernel with -lineinfo to have its source line named".to_owned());
         return found;
     };

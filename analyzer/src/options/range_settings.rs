@@ -4,7 +4,7 @@ use super::quantity::{Budget, Size};
 use super::toml_file;
 use cuvet_replay::range_names::Pattern;
 use cuvet_replay::{Figure, Gauge, Watch};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use std::str::FromStr;
 use toml::Value;
 
@@ -45,6 +45,17 @@ impl TryFrom<Keys> for RangeSettings {
     type Error = &'static str;
 
     fn try_from(keys: Keys) -> Result<Self, Self::Error> {
+        let settings = Self::of(keys);
+        match (settings.ignore, settings.has_budget()) {
+            (false, false) => Err("a range needs a budget, such as `readbacks = 0`, or `ignore = true`"),
+            (true, true) => Err("a range that is ignored cannot have a budget too; drop one of the two"),
+            _ => Ok(settings),
+        }
+    }
+}
+
+impl RangeSettings {
+    fn of(keys: Keys) -> Self {
         let counts = [
             (Figure::Launches, keys.launches),
             (Figure::Uploads, keys.uploads),
@@ -57,19 +68,16 @@ impl TryFrom<Keys> for RangeSettings {
         let peaks = [(Gauge::Device, keys.device), (Gauge::Pinned, keys.pinned), (Gauge::InUse, keys.in_use)];
         let counts: Vec<_> = counts.into_iter().filter_map(|(figure, most)| Some((figure, most?))).collect();
         let peaks: Vec<_> = peaks.into_iter().filter_map(|(gauge, most)| Some((gauge, most?.0))).collect();
-        match (keys.ignore, counts.len() + peaks.len()) {
-            (false, 0) => Err("a range needs a budget, such as `readbacks = 0`, or `ignore = true`"),
-            (true, 1..) => Err("a range that is ignored cannot have a budget too; drop one of the two"),
-            _ => Ok(Self { ignore: keys.ignore, all_threads: keys.all_threads, counts, peaks }),
-        }
+        Self { ignore: keys.ignore, all_threads: keys.all_threads, counts, peaks }
     }
-}
 
-impl RangeSettings {
-    /// As [`from_str`](Self::from_str), but it covers all threads unless it says otherwise.
+    /// From the keys of a test's markers, which cover all threads unless they say otherwise. A test may have budgets
+    /// from its class and `ignore` of its own.
     #[doc(hidden)]
-    pub fn of_test(text: &str) -> Result<Self, String> {
-        text.parse().map(|it: Self| Self { all_threads: it.all_threads || !text.contains("all_threads"), ..it })
+    pub fn of_test(keys: &serde_json::Value) -> Result<Self, String> {
+        let mut table = toml::Table::deserialize(keys).map_err(|error| error.to_string())?;
+        table.entry("all_threads").or_insert(true.into());
+        from_table(table).map(Self::of)
     }
 
     /// Adds the budgets of `other`. Budgets outweigh `ignore`.
@@ -104,9 +112,13 @@ impl FromStr for RangeSettings {
                 return Err(format!("`{}` is given twice", key.trim()));
             }
         }
-        let describe = |error: toml::de::Error| error.to_string().trim().replace('\n', " ");
-        table
-            .try_into()
-            .map_err(|error: toml::de::Error| toml_file::with_suggestion(error.message()).unwrap_or(describe(error)))
+        from_table(table)
     }
+}
+
+fn from_table<T: DeserializeOwned>(table: toml::Table) -> Result<T, String> {
+    let describe = |error: toml::de::Error| error.to_string().trim().replace('\n', " ");
+    table
+        .try_into()
+        .map_err(|error: toml::de::Error| toml_file::with_suggestion(error.message()).unwrap_or(describe(error)))
 }

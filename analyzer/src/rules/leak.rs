@@ -57,7 +57,7 @@ impl Judge for State {
     }
 
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
-        find(subject).iter().for_each(|leak| leak.record(findings));
+        find(subject).iter().filter(|leak| !leak.needs_the_rest()).for_each(|leak| leak.record(findings));
     }
 }
 
@@ -67,24 +67,19 @@ pub struct Leak<'a> {
     trend: Trend<'a>,
 }
 
-pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
-    let mut leaks = growth(subject);
-    leaks.retain(|leak| !leak.needs_the_rest());
-    leaks
-}
-
-/// For each growth that only the calls after the recording's window could tell from a leak, a phrase.
+/// For each growth that only the calls after a window or a cell could tell from a leak, a phrase.
 pub fn undecided(subject: &Subject) -> Vec<String> {
-    let leaks = subject.process.window.is_cut.then(|| growth(subject)).into_iter().flatten();
+    let leaks = subject.process.window.is_cut.then(|| find(subject)).into_iter().flatten();
     let describe = |leak: Leak| {
         let Finding { message, notes, location, .. } = leak.describe();
         let place = location.map(|it| format!(", from {}", words::file_and_line(&it))).unwrap_or_default();
-        format!("{message} ({}{place}): a leak, unless the program uses or frees them after the window", notes[0])
+        format!("{message} ({}{place}): a leak, unless the program uses or frees that later", notes[0])
     };
     leaks.filter(Leak::needs_the_rest).map(describe).collect()
 }
 
-fn growth<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
+/// With those that are [`undecided`].
+pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
     let is_judged =
         subject.outlasts_warm_up() && !subject.it.is_start_up && !subject.may_be_layers() && !fills_pool(subject);
     let trends = subject.it.trends(subject.settings()).filter(|_| is_judged);
@@ -132,9 +127,9 @@ fn fills_pool(subject: &Subject) -> bool {
 }
 
 impl Leak<'_> {
-    /// Programs collect outputs and timing events for later, and fill pools.
+    /// Programs collect data, outputs and timing events for later, and fill pools.
     fn needs_the_rest(&self) -> bool {
-        let is_often_kept = matches!(self.resource, Resource::TensorBytes | Resource::Event);
+        let is_often_kept = self.resource.is_memory() || self.resource == Resource::Event;
         self.subject.process.window.is_cut && (is_often_kept || self.subject.it.kind == LoopKind::Allocating)
     }
 

@@ -5,7 +5,7 @@
 
 use crate::judging::prelude::*;
 use crate::options::SECTION;
-use cuvet_replay::{Figure, Gauge, Moment, Peak, Pool, Site, Totals};
+use cuvet_replay::{Figure, Gauge, Ledger, Moment, Peak, Pool, Site, Totals, Unseen};
 use cuvet_traces::Aspect;
 
 rule! {
@@ -37,6 +37,7 @@ rule! {
 const WORK_HELP: &str = "move this work out of the range, or raise the range's budget";
 const MEMORY_HELP: &str = "free memory before the range or allocate less in it, or raise the range's budget";
 const TEST_HELP: &str = "do without it, or raise the budget in the test's `cuvet` marker";
+const PINNED_CACHE: &str = "a test's pinned tensors, as PyTorch's cache does not tell which test uses them";
 const NO_POOL: &str = "the program declares no pool of device memory through NVTX";
 
 #[derive(Default)]
@@ -70,6 +71,16 @@ impl Judge for State {
             excess.record(&peak.site, message, MEMORY_HELP, findings);
         }
     }
+
+    /// A test's calls to allocate depend on what the tests before it left in a cache, and its tensors do not.
+    fn traces_ended(&mut self, ledger: &Ledger, options: &Options, findings: &mut Findings) {
+        let counts = options.ranges.get(SECTION).into_iter().flat_map(|it| &it.counts);
+        for &(figure, budget) in counts.filter(|(it, _)| *it == Figure::Allocations) {
+            if let Some(site) = ledger.additions.beyond(budget) {
+                exceed(SECTION, (figure, budget), ledger.additions.count, site, findings);
+            }
+        }
+    }
 }
 
 fn has_budget(options: &Options) -> bool {
@@ -83,27 +94,28 @@ fn title(range: &str) -> String {
 fn judge_call(at: &Moment, options: &Options, findings: &mut Findings) {
     for (watch, (range, settings)) in options.ranges.iter().enumerate() {
         let scope = (!settings.all_threads).then_some(at.site.origin.thread);
-        for &(figure, budget) in &settings.counts {
-            let Some(held) =
-                at.process.ranges.held(&at.process.usage, watch, scope, figure).filter(|&held| held > budget)
-            else {
-                continue;
-            };
-            let (key, noun) = match figure {
-                Figure::Launches => ("launches", "launch"),
-                Figure::Uploads => ("uploads", "upload"),
-                Figure::UploadedBytes => ("upload_bytes", "uploaded byte"),
-                Figure::Readbacks => ("readbacks", "readback"),
-                Figure::ReadBytes => ("readback_bytes", "read-back byte"),
-                Figure::Waits => ("waits", "wait"),
-                _ => ("allocations", "allocation"),
-            };
-            let message =
-                || format!("{} holds {}, over its budget of {budget}", title(range), words::count(held, noun));
-            Excess { range, key, figure: held, budget, is_by_site: budget == 0 }
-                .record(at.site, message, WORK_HELP, findings);
+        for &(figure, budget) in settings.counts.iter().filter(|(it, _)| range != SECTION || *it != Figure::Allocations)
+        {
+            let held = at.process.ranges.held(&at.process.usage, watch, scope, figure);
+            if let Some(held) = held.filter(|&held| held > budget) {
+                exceed(range, (figure, budget), held, at.site, findings);
+            }
         }
     }
+}
+
+fn exceed(range: &str, (figure, budget): (Figure, u64), held: u64, site: &Site, findings: &mut Findings) {
+    let (key, noun) = match figure {
+        Figure::Launches => ("launches", "launch"),
+        Figure::Uploads => ("uploads", "upload"),
+        Figure::UploadedBytes => ("upload_bytes", "uploaded byte"),
+        Figure::Readbacks => ("readbacks", "readback"),
+        Figure::ReadBytes => ("readback_bytes", "read-back byte"),
+        Figure::Waits => ("waits", "wait"),
+        Figure::Allocations => ("allocations", "allocation"),
+    };
+    let message = || format!("{} holds {}, over its budget of {budget}", title(range), words::count(held, noun));
+    Excess { range, key, figure: held, budget, is_by_site: budget == 0 }.record(site, message, WORK_HELP, findings);
 }
 
 struct Excess<'a> {
@@ -182,7 +194,7 @@ pub fn doubts(totals: &Totals, options: &Options) -> Vec<String> {
     doubts
 }
 
-/// What the report must say of other threads' work during a range that has calls of its own.
+/// What the report must say of other threads' work during a range that has calls of its own, and of a test's caches.
 pub fn uncovered(totals: &Totals, options: &Options) -> Vec<String> {
     let note = |(watch, range): (usize, &String)| {
         totals.annotations.sightings.get(&watch).filter(|it| it.has_counts_meanwhile && it.has_calls)?;
@@ -191,7 +203,10 @@ pub fn uncovered(totals: &Totals, options: &Options) -> Vec<String> {
             title(range)
         ))
     };
-    options.ranges.keys().enumerate().filter_map(note).collect()
+    let peaks = options.ranges.get(SECTION).into_iter().flat_map(|it| &it.peaks);
+    let has_pytorch = [Unseen::Tensors, Unseen::NewerTensors].iter().any(|it| totals.unseen.contains(it));
+    let pinned = peaks.filter(|(gauge, _)| *gauge == Gauge::Pinned && has_pytorch).map(|_| PINNED_CACHE.to_owned());
+    options.ranges.keys().enumerate().filter_map(note).chain(pinned).collect()
 }
 
 /// What the report must say of the ranges that are ignored.

@@ -91,7 +91,7 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, other: &Confl
     let details = in_kernel::details(process, launched, fault, own);
     let mut found = finding(&RULE, &launched.site, message, notes, help, details);
     let role = if other.writes { "written" } else { "read" };
-    let place = in_kernel::source_line(&other.function, other.file.as_deref(), other.line);
+    let place = in_kernel::source_line(process, &other.function, other.file.as_deref(), other.line);
     found.related.extend(place.map(|location| Related { role, stack: vec![location.clone()], location }));
-    in_kernel::at_access(found, launched, fault)
+    in_kernel::at_access(found, process, launched, fault)
 }

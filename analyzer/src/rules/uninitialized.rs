@@ -145,7 +145,8 @@ fn describe_caught(process: &Process, launched: &Launched, fault: &Fault, block:
     }));
     let own = json!({"allocation": block.map(block_details), "offset": offset});
     let details = in_kernel::details(process, launched, fault, own);
-    let found = in_kernel::at_access(finding(&RULE, &launched.site, message, notes, help, details), launched, fault);
+    let found =
+        in_kernel::at_access(finding(&RULE, &launched.site, message, notes, help, details), process, launched, fault);
     block.into_iter().fold(found, with_history)
 }
 

@@ -47,7 +47,14 @@ pub fn read<E: From<TraceError> + From<NoCalls>>(
         }
     }
     let outcome = rows.finish(&mut |row| visit(row, &mut visited));
-    visited.map(|()| outcome)
+    visited?;
+    match traces.first().filter(|_| outcome.report.summary.calls == 0) {
+        // All are outside the part that was asked for.
+        Some(trace) => {
+            Err(NoCalls { trace: trace.clone(), gap: outcome.report.incomplete_because.first().cloned() }.into())
+        }
+        None => Ok(outcome),
+    }
 }
 
 impl Outcome {

@@ -2,6 +2,7 @@
 
 use crate::program::*;
 use cuvet_traces::CudaErrorKind::NotReady;
+use cuvet_traces::Fact;
 use fastrand::Rng;
 
 fn looping(runs: u64, mut body: impl FnMut(&mut Program, u64)) -> Program {
@@ -54,6 +55,33 @@ fn a_data_set_that_is_built_on_the_device_is_no_leak() {
     let state = p.alloc(MIB);
     batches.into_iter().for_each(|batch| p.launch("step", 0, &[state, batch]));
     p.finds_nothing();
+}
+
+#[test]
+fn memory_that_grows_until_a_window_ends_is_not_judged_and_handles_are() {
+    let mut p = looping(50, |p, _| _ = (p.alloc(MIB), p.stream()));
+    p.fact(Fact::OutsideWindow { has_ended: true, time: 0 });
+    let report = p.report();
+    assert_eq!(Vec::from_iter(report.findings.iter().map(|it| &it.details["resource"])), ["streams"]);
+    assert!(report.not_checked.iter().any(|it| it.rule == "leak" && it.why.contains("1.0 MiB more after each")));
+}
+
+#[test]
+fn a_part_of_a_trace_knows_what_is_used_after_it() {
+    let building = |uses_them: bool| {
+        let mut p = Program::with(|options| options.selection.range = Some("build".to_owned()));
+        p.fact(Fact::RangeStart { id: 1, name: "build", time: 0, step: false });
+        let mut batches = Vec::new();
+        for index in 0..100 {
+            batches.push(p.alloc(MIB));
+            p.launch("random", 0, &[batches[index]]);
+        }
+        p.fact(Fact::RangeEnd { id: 1, time: 0 });
+        batches.into_iter().filter(|_| uses_them).for_each(|batch| p.launch("step", 0, &[batch]));
+        p
+    };
+    building(true).finds_nothing();
+    building(false).finds("leak");
 }
 
 #[test]

@@ -148,6 +148,31 @@ fn one_pass_over_the_parameters_is_no_loop() {
 }
 
 #[test]
+fn a_walk_over_tensors_is_no_loop_however_many_temporaries_it_has() {
+    use super::tensors::make;
+    let walking = |are_rows: bool, has_weight: bool| {
+        let mut p = Program::new();
+        let segment = p.filled(MIB);
+        let weight = make(&mut p, segment, if are_rows { 32 * 512 } else { 512 });
+        for index in (1..32).filter(|_| !are_rows) {
+            make(&mut p, segment + 512 * index, 512);
+            p.htod(segment + 512 * index, HEAP, 512);
+        }
+        for index in 1..32 {
+            let [a, b, c] = [40, 41, 42].map(|at| make(&mut p, segment + 512 * at, 512));
+            p.launch("difference", 0, &[a, segment + 512 * index, if has_weight { weight } else { 0 }]);
+            p.launch("close", 0, &[b, a]);
+            p.launch("all", 0, &[c, b]);
+            p.dtoh(HEAP, c, 1);
+            [a, b, c].into_iter().for_each(|it| super::tensors::free(&mut p, it));
+        }
+        shape(&p.report())
+    };
+    assert_eq!(walking(false, false), []);
+    assert_eq!([walking(true, false), walking(false, true)], [[(31, 3, 1)]; 2]);
+}
+
+#[test]
 fn batches_on_the_device_do_not_make_steps_parts() {
     for (is_sliced, period) in [(true, 1), (false, 1), (true, 10), (false, 10)] {
         let mut p = Program::new();

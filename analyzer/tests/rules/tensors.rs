@@ -8,7 +8,7 @@ pub fn make(p: &mut Program, address: u64, bytes: u64) -> u64 {
     address
 }
 
-fn free(p: &mut Program, address: u64) {
+pub fn free(p: &mut Program, address: u64) {
     p.fact(Fact::Pool { change: PoolChange::TensorFreed { address }, stack: p.stack });
 }
 

@@ -20,6 +20,7 @@ with torch.cuda.nvtx.range("warm-up"):
     torch.ones(64 << 20, device="cuda")
     with torch.cuda.stream(side):
         batch.normal_()
+        torch.ones(4 << 20, device="cuda")  # Its block stays idle from here on.
     torch.cuda.current_stream().wait_stream(side)
     for _ in range(60):
         step().sum().item()

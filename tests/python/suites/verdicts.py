@@ -38,6 +38,17 @@ def test_tests_are_no_loop(case: int, weights: c_uint64) -> None:
     cuda.cuMemcpyDtoH_v2(word, weights, WORD)
 
 
+@pytest.fixture
+def layers() -> list[c_uint64]:
+    return [allocate() for _ in range(8)]
+
+
+def test_parts_from_a_fixture(layers: list[c_uint64]) -> None:
+    for layer in layers:
+        launch(layer)
+        cuda.cuMemcpyDtoH_v2(word, layer, WORD)
+
+
 def test_helper() -> None:
     read_each_step()  # <- readback-per-run
 
@@ -71,6 +82,14 @@ def test_over_memory_budget(weights: c_uint64) -> None:
 class TestMarkedClass:
     def test_readback(self, weights: c_uint64) -> None:
         cuda.cuMemcpyDtoH_v2(word, weights, WORD)  # <- range-budget
+
+    @pytest.mark.cuvet(ignore=True)
+    def test_ignored_with_a_budget(self) -> None:
+        read_each_step()  # <- range-budget
+
+    @pytest.mark.cuvet(readbacks=None, ignore=True, device=1.5e9)
+    def test_ignored_within_a_budget(self) -> None:
+        read_each_step()
 
     @pytest.mark.cuvet(readbacks=1)
     def test_own_marker(self, weights: c_uint64) -> None:

@@ -44,10 +44,11 @@ class Compiler(CachingCompiler):
         return file
 
     def __call__(self, source: Any, filename: str, *arguments: Any, **options: Any) -> Any:
-        """`%time` compiles its code apart from the cell. Here that gets its lines in the cell back."""
+        """`%time` and `%timeit` compile code apart from the cell. Here that gets its lines in the cell back."""
         frames = traceback.walk_stack(sys._getframe())
         callers = ((frame.f_code.co_filename, line) for frame, line in frames if frame.f_code.co_filename in self.cells)
-        caller = next(callers, None) if filename.startswith("<timed ") and isinstance(source, ast.AST) else None
+        is_timed = filename.startswith(("<timed ", "<magic-timeit>")) and isinstance(source, ast.AST)
+        caller = next(callers, None) if is_timed else None
         if caller:
             file, line = caller
             # By another spelling, under which tracebacks find the cell as it was typed and not as it was transformed.
@@ -82,15 +83,16 @@ class Cells:
             self.range = ExitStack()
             self.range.enter_context(cuvet.range(name))
 
-    def end(self, _result: object) -> None:
+    def end(self, result: Any) -> None:
         self.depth = max(self.depth - 1, 0)
         if self.depth or self.range is None:
             return
         self.range.close()
         self.range = None
         try:
-            verdict = self.judge.judge("cell")
+            verdict = self.judge.judge("cell", passed=bool(result and result.success))
             texts = [diagnostic["text"] for diagnostic in verdict["errors"] + verdict["warnings"]]
+            texts += [f"not checked {why}" for why in verdict["not_checked"] if why.startswith("by leak:")]
         except CommandError as error:
             texts = [f"cuvet: error: {error}"]
         for text in texts:

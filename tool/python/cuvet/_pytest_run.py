@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import inspect
+import math
 import warnings
 from collections.abc import Callable, Generator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import CodeType
-from typing import NoReturn
+from typing import NoReturn, SupportsFloat
 
 import pytest
 
@@ -50,6 +52,7 @@ class Tests:
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
+        self.phase = ""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -74,6 +77,12 @@ class Tests:
         yield from self._judged(item, "teardown")
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self) -> Generator[None, object, object]:
+        """A test can ask for a fixture while it runs. The judge knows that by the name of this range."""
+        with cuvet.range("pytest fixture") if self.phase == "call" else nullcontext():
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         # xdist carries a report's attributes over to its main process.
@@ -81,6 +90,7 @@ class Tests:
         return report
 
     def _judged(self, item: pytest.Item, phase: str) -> Generator[None, None, None]:
+        self.phase = phase
         try:
             with cuvet.range(item.nodeid):
                 yield
@@ -122,13 +132,19 @@ def _name(item: pytest.Item) -> str:
     return item.nodeid.rpartition("@")[0] if has_group else item.nodeid
 
 
-def _budgets(item: pytest.Item) -> str:
-    """As `cuvet analyze --range` spells them. A function's keys override its class's and its module's."""
+def _budgets(item: pytest.Item) -> dict[str, object]:
+    """A function's keys override its class's and its module's, and `None` takes one away."""
     budgets: dict[str, object] = {}
     for marker in reversed(list(item.iter_markers("cuvet"))):
-        budgets.update({str(argument): "" for argument in marker.args}, **marker.kwargs)
-    spelt = {key: str(value).lower() if isinstance(value, bool) else value for key, value in budgets.items()}
-    return ",".join(f"{key}={value}" for key, value in spelt.items() if value is not None)
+        budgets.update(dict.fromkeys(map(str, marker.args), True), **marker.kwargs)
+    return {key: _plain(value) for key, value in budgets.items() if value is not None}
+
+
+def _plain(value: object) -> object:
+    """A number may come as `1.5e9`, or from NumPy."""
+    if isinstance(value, bool):
+        return value
+    return int(float(value)) if isinstance(value, SupportsFloat) and math.isfinite(value) else str(value)
 
 
 def _text(diagnostics: Sequence[Diagnostic]) -> str:

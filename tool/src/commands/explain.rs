@@ -3,6 +3,7 @@
 use crate::render::diagnostics::GATE_CHECKS;
 use anyhow::bail;
 use cuvet_analyzer::{Level, RULES, Rule};
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -27,7 +28,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(name) => {
             let likeness = |rule: &Rule| strsim::sorensen_dice(&name.to_lowercase(), rule.name);
             match RULES.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-                Some(rule) if rule.name == name => write!(out, "{}", page(rule))?,
+                Some(rule) if rule.name == name => write!(out, "{}", without_links(&page(rule)))?,
                 Some(rule) => {
                     bail!("no rule is named `{name}`; the nearest is `{}`, and `cuvet explain` lists all", rule.name)
                 }
@@ -49,6 +50,20 @@ fn page(rule: &Rule) -> String {
     format!("# {}\n\nLevel: {}. {}", rule.name, level(rule), rule.manual())
 }
 
+/// A terminal follows no links, so their pages are listed at the end.
+fn without_links(mut markdown: &str) -> String {
+    let (mut text, mut pages) = (String::new(), BTreeSet::new());
+    while let Some((before, after)) = markdown.split_once("](")
+        && let Some(((before, label), (target, rest))) = before.rsplit_once('[').zip(after.split_once(')'))
+    {
+        text.extend([before, label]);
+        pages.extend(target.split('#').next().map(|page| format!("docs/{page}")));
+        markdown = rest;
+    }
+    let pages = Vec::from_iter(pages).join(", ");
+    text + markdown + &if pages.is_empty() { pages } else { format!("\nSee also: {pages}\n") }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -61,6 +76,14 @@ mod tests {
             assert_eq!(headings, ["What it finds", "Why it matters", "Example", "Fix"], "{}", rule.name);
             assert!(rule.summary().ends_with('.'), "{}", rule.name);
         }
+    }
+
+    #[test]
+    fn links_become_plain_text() {
+        let plain =
+            without_links("`x[0]` in [a loop](loops.md) or [`a range`](nvtx.md#ranges) (or [two](loops.md)).\n");
+        assert_eq!(plain, "`x[0]` in a loop or `a range` (or two).\n\nSee also: docs/loops.md, docs/nvtx.md\n");
+        assert!(RULES.iter().all(|rule| !without_links(&page(rule)).contains("](")));
     }
 
     /// `UPDATE_EXPECT=1 cargo test -p cuvet` writes the file.

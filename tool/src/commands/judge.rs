@@ -45,17 +45,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn answer(request: &Value, args: &Args, sections: &mut Option<Sections>) -> Result<Value> {
     let text = |key: &str| request[key].as_str().unwrap_or_default();
+    let passed = request["passed"] == true;
     let mut judge = |section| -> Result<_> { Ok(sections.as_mut().context("it has not started")?.judge(&section)?) };
     let judgement = match text("kind") {
         "start" => return start(args).map(|started| *sections = Some(started)).map(|()| json!({})),
         "end" => return end(args, sections.take()).map(|()| json!({})),
         "fixtures" => judge(Section::Fixtures)?,
-        "cell" => judge(Section::Cell)?,
+        "cell" => judge(Section::Cell { passed })?,
         "test" => {
-            let budgets = Some(text("budgets")).filter(|it| !it.is_empty()).map(RangeSettings::of_test).transpose();
-            let passed = request["passed"] == true && budgets.is_ok();
-            let judgement =
-                judge(Section::Test { name: text("name"), budgets: budgets.clone().ok().flatten(), passed });
+            let budgets = RangeSettings::of_test(&request["budgets"]);
+            let passed = passed && budgets.is_ok();
+            let judgement = judge(Section::Test { name: text("name"), budgets: budgets.clone().ok(), passed });
             budgets.map_err(|why| anyhow!("the `cuvet` marker is wrong: {why}"))?;
             judgement?
         }

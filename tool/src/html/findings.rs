@@ -2,8 +2,10 @@
 
 use super::Page;
 use super::parts::{IN_JSON, capped, clip, counted, place, prose};
+use crate::excerpts;
 use crate::render::{diagnostics, text};
 use cuvet_analyzer::gate::{Regression, Status};
+use cuvet_analyzer::source_files::has_file_changed;
 use cuvet_analyzer::{Finding, Level, Location};
 use maud::{Markup, html};
 
@@ -96,13 +98,18 @@ fn source(page: &Page, role: Option<&str>, location: &Location, stack: &[Locatio
     }
 }
 
-/// The line and its neighbours, if the file is the project's.
+/// The line, if the file is the project's, and its neighbours if the file is as it was.
 fn excerpt(location: &Location) -> Option<Markup> {
     let line = location.line.filter(|&line| line > 0)?;
-    let first = line.saturating_sub(CONTEXT_LINES).max(1);
-    let lines = crate::excerpts::lines_from(location.file.as_ref()?, first)?;
-    let lines = lines.map(|text| text.trim_start_matches('\u{feff}').trim_end().replace('\t', "    "));
-    let lines = Vec::from_iter((first..=line.saturating_add(CONTEXT_LINES)).zip(lines));
+    if let Err(why) = excerpts::line_at(location)? {
+        return Some(html! { p.muted { (why) } });
+    }
+    let file = location.file.as_ref()?;
+    let context = if has_file_changed(location, excerpts::lines_from(file, 1)?) { 0 } else { CONTEXT_LINES };
+    let first = line.saturating_sub(context).max(1);
+    let lines = excerpts::lines_from(file, first)?;
+    let lines = lines.map(|text| text.trim_end().replace('\t', "    "));
+    let lines = Vec::from_iter((first..=line.saturating_add(context)).zip(lines));
     lines.iter().find(|(number, _)| *number == line)?;
     let indents = lines.iter().filter_map(|(_, text)| text.bytes().position(|byte| byte != b' '));
     let indent = indents.min().unwrap_or(0);

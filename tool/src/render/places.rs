@@ -1,7 +1,7 @@
 //! Places in the program, as text: a line that names one, an excerpt of its source, and its stack.
 
 use super::text::BLUE;
-use crate::excerpts::lines_from;
+use crate::excerpts::line_at;
 use crate::text::{printable, shortened};
 use cuvet_analyzer::Location;
 use std::io::{self, Write};
@@ -11,7 +11,7 @@ const MAX_EXCERPT_CHARACTERS: usize = 160;
 /// Names the place after `label`, and quotes it if its file is the project's.
 pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Option<&[Location]>) -> io::Result<()> {
     writeln!(out, "  {BLUE}-->{BLUE:#} {label}{}", printable(&location.to_string()))?;
-    if let Some(text) = location.file.as_ref().zip(location.line).and_then(|(file, line)| excerpt(file, line)) {
+    if let Some(text) = excerpt(location) {
         writeln!(out, "   {BLUE}|{BLUE:#}   {}", printable(&text))?;
     }
     for (depth, frame) in stack.into_iter().flatten().enumerate() {
@@ -20,7 +20,7 @@ pub fn write(out: &mut dyn Write, label: &str, location: &Location, stack: Optio
     Ok(())
 }
 
-fn excerpt(file: &str, line: u32) -> Option<String> {
-    let text = lines_from(file, line)?.next()?.trim().replace('\t', " ");
+fn excerpt(location: &Location) -> Option<String> {
+    let text = line_at(location)?.unwrap_or_else(str::to_owned).trim().replace('\t', " ");
     (!text.is_empty()).then(|| shortened(&text, MAX_EXCERPT_CHARACTERS))
 }

@@ -44,9 +44,6 @@ fn diagnostic<'a>(
 ) -> io::Result<Value> {
     let mut styled = Vec::new();
     write(&mut styled)?;
-    let text = anstream::adapter::strip_bytes(&styled).into_vec();
-    // Only a test has a baseline.
-    let text =
-        String::from_utf8_lossy(&text).replace("`cuvet check --update-baseline`", "`pytest --cuvet-update-baseline`");
+    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&styled)).to_string();
     Ok(json!({"text": text.trim_end(), "stack": Vec::from_iter(stack)}))
 }

@@ -1,10 +1,11 @@
 //! Live bytes on each device and pinned on each host, over all processes, and who held them at the peak.
 
 use super::{
-    Census, GroupKey, Holder, Holders, InUse, Kind, Lifetime, Lifetimes, SMALLEST_FOLLOWED, Stake, Timing, When,
+    Additions, Census, GroupKey, Holder, Holders, InUse, Kind, Lifetime, Lifetimes, SMALLEST_FOLLOWED, Stake, Timing,
+    When,
 };
 use crate::collections::MruMap;
-use crate::stacks::Site;
+use crate::stacks::{Site, range_names::FIXTURE};
 use cuvet_traces::Location;
 use cuvet_traces::interval_map::Interval;
 use rustc_hash::FxHashMap;
@@ -153,13 +154,15 @@ pub struct Ledger {
     pub(crate) changes: u64,
     /// The serial of the latest charge before a [restart](Self::restart).
     restarted_at: Option<u64>,
+    /// Since then.
+    pub additions: Additions,
 }
 
 impl Ledger {
     /// From here on the accounts hold only what is allocated from here on. That no longer depends on what came before
     /// if it is measured as the bytes in use, and without what libraries set up for themselves on their first use.
     pub(crate) fn restart(&mut self) {
-        self.restarted_at = Some(self.in_use.restart());
+        (self.restarted_at, self.additions) = (Some(self.in_use.restart()), Additions::default());
         for account in &mut self.accounts {
             (account.blocks, account.regions, account.firm, account.holders) = Default::default();
         }
@@ -214,8 +217,16 @@ impl Ledger {
 
     /// A region's bytes are in use, but add nothing to the live ones.
     pub(crate) fn charge(&mut self, id: AccountId, (kind, bytes, is_firm): (Kind, u64, bool), site: &Site) -> Charge {
-        let (key, serial) = (GroupKey::of(kind, bytes, site), self.in_use.add(id, bytes, !kind.is_region(), site));
+        let key = GroupKey::of(kind, bytes, site);
         let terms = Terms { account: id, group: key, thread: site.origin.thread, is_firm };
+        if let Some(held) = self.held(id, key) {
+            *held += u128::from(bytes);
+        }
+        if self.is_restarted() && self.outlasts_section(id, site) {
+            self.note(id, key, false);
+            return Charge { terms: Rc::new(terms), serial: 0 };
+        }
+        let serial = self.in_use.add(id, bytes, !kind.is_region(), site);
         let (is_paused, account) = (self.is_paused(), &mut self.accounts[id.0]);
         let shared = account.holders.add(key, serial, site);
         shared.take_if(|latest| **latest != terms);
@@ -229,21 +240,32 @@ impl Ledger {
         if !is_paused {
             account.raise_peaks(site);
         }
-        if let Some(held) = self.held(id, key) {
-            *held += u128::from(bytes);
-        }
         self.note(id, key, false);
         let charge = Charge { terms, serial };
         if self.is_restarted() && !kind.is_region() && site.owning_library().is_some() {
             self.make_idle(charge.stake(), (0, bytes));
+        } else if self.is_restarted() {
+            self.additions.add(serial, kind, site);
         }
         charge
+    }
+
+    /// Whether a block is made once for all sections, and so counts as if it had been there before this one. Nothing
+    /// tells what part of a pinned cache is in use.
+    fn outlasts_section(&self, id: AccountId, site: &Site) -> bool {
+        let is_pinned = self.accounts[id.0].pool == Pool::Pinned;
+        is_pinned && (site.is_in_allocator() || site.owning_library().is_some())
+            || site.ranges().iter().any(|it| **it == *FIXTURE)
     }
 
     /// Follows the uses of a charge's memory, if it is large and only the device's work can use it.
     pub(crate) fn follow(&mut self, charge: &Charge, addresses: Interval, site: &Site) {
         let Terms { account, group: GroupKey { process, kind, bytes, .. }, .. } = *charge.terms;
-        if bytes >= SMALLEST_FOLLOWED && kind != Kind::Managed && self.accounts[account.0].pool != Pool::Pinned {
+        if bytes >= SMALLEST_FOLLOWED
+            && self.counts(charge.stake())
+            && kind != Kind::Managed
+            && self.accounts[account.0].pool != Pool::Pinned
+        {
             self.lifetimes.get_or_default(process).begin(addresses, charge.serial, kind, site);
         }
     }
@@ -261,6 +283,7 @@ impl Ledger {
             let account = &mut self.accounts[stake.account.0];
             account.holders.declare_pool(stake.group, stake.serial, more);
             account.has_pool = true;
+            self.additions.take_back(stake.serial);
             self.unfollow(stake);
         }
     }
@@ -273,6 +296,9 @@ impl Ledger {
         if !self.counts(stake) {
             self.unfollow(stake);
             return self.note(id, key, true);
+        }
+        if self.is_restarted() {
+            self.additions.free(stake.serial);
         }
         let holders = &mut self.accounts[id.0].holders;
         holders.remove(key, self.in_use.remove(stake));

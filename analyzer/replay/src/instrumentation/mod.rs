@@ -87,6 +87,10 @@ pub struct Probes {
     /// How many launches have said that they ended.
     pub ended: u64,
     pub counters_overlap: bool,
+    /// By the number of a launch that logs: for each run of it that has not ended, whether it is outside the judged part.
+    logging: FxHashMap<u32, VecDeque<bool>>,
+    /// The latest probe measured such a launch, and so counts for nothing.
+    pub is_latest_outside: bool,
 }
 
 #[derive(Default)]
@@ -145,9 +149,30 @@ impl Probes {
         self.footprints.remove(&launch)
     }
 
+    /// A launch's measurements come when it has ended, which may be well after the judged part has.
+    fn measures_outside(&mut self, probe: &Probe) -> bool {
+        let (kernel, launch) = match *probe {
+            Probe::Warp { kernel, launch, .. }
+            | Probe::LaunchRecord { kernel, launch, .. }
+            | Probe::Counter { kernel, launch, .. }
+            | Probe::Ended { kernel, launch, .. } => (kernel, Some(launch)),
+            Probe::Record { kernel, .. } | Probe::Counts { kernel, .. } | Probe::Sass { kernel, .. } => (kernel, None),
+            _ => return false,
+        };
+        let own = launch.and_then(|launch| {
+            let runs = self.logging.get_mut(&launch)?;
+            let oldest = if matches!(probe, Probe::Ended { .. }) { runs.pop_front() } else { runs.front().copied() };
+            runs.is_empty().then(|| self.logging.remove(&launch));
+            oldest
+        });
+        own.or_else(|| Some(self.kernels.get(&kernel)?.latest.as_ref()?.site.is_outside)).unwrap_or(false)
+    }
+
     /// Gives whether the fact is of a known kind.
     pub(crate) fn record(&mut self, thread: u32, probe: &Probe) -> bool {
+        self.is_latest_outside = self.measures_outside(probe);
         match *probe {
+            _ if self.is_latest_outside => {}
             Probe::Tools { memcheck, count, trace, user } => {
                 self.tools = Some(Tools { memcheck, count, trace, user, ..Tools::default() });
             }
@@ -234,7 +259,10 @@ impl Probes {
                 let launched =
                     Rc::new(Launched { number: launch, kernel, site: site.clone(), position, words, integers });
                 let entry = self.kernels.entry(number).or_default();
-                entry.figures.launches += 1;
+                entry.figures.launches += u64::from(!site.is_outside);
+                if self.tools.is_some_and(|it| it.trace || it.user) {
+                    self.logging.entry(launch).or_default().push_back(site.is_outside);
+                }
                 entry.latest = Some(launched.clone());
                 let early = self.early.remove(&launch).into_iter().flatten();
                 self.due.extend(early.map(|early| EarlyFault { launched: Some(launched.clone()), ..early }));
@@ -242,12 +270,14 @@ impl Probes {
                 return;
             }
         };
-        *self.uninstrumented.entry((why, launchables[kernel].name.clone())).or_default() += 1;
+        if !site.is_outside {
+            *self.uninstrumented.entry((why, launchables[kernel].name.clone())).or_default() += 1;
+        }
     }
 
     /// Instrumented launches that nothing has waited for.
     pub fn unwaited(&self, streams: &Streams) -> u64 {
-        self.unfinished.iter().filter(|it| !streams.is_finished(it.position)).count() as u64
+        self.unfinished.iter().filter(|it| !it.site.is_outside && !streams.is_finished(it.position)).count() as u64
     }
 }
 

@@ -12,6 +12,8 @@ use std::cell::OnceCell;
 pub struct Lifetimes<'a> {
     window: &'a [Event],
     addresses: &'a [u32],
+    births: &'a [u32],
+    outside_uses: &'a FxHashMap<u32, u64>,
     /// Few searches need it.
     events: OnceCell<Mentions>,
 }
@@ -32,12 +34,21 @@ struct Lifetime {
 }
 
 impl<'a> Lifetimes<'a> {
-    pub fn new(window: &'a [Event], addresses: &'a [u32]) -> Self {
-        Self { window, addresses, events: OnceCell::new() }
+    pub fn new(
+        window: &'a [Event],
+        (addresses, births): (&'a [u32], &'a [u32]),
+        outside_uses: &'a FxHashMap<u32, u64>,
+    ) -> Self {
+        Self { window, addresses, births, outside_uses, events: OnceCell::new() }
     }
 
     pub fn named_by(&self, event: &Event) -> &'a [u32] {
         &self.addresses[event.addresses.start as usize..event.addresses.end as usize]
+    }
+
+    /// The tensors and blocks that it names, each known by the call that made it.
+    fn objects_of(&self, event: &Event) -> impl Iterator<Item = u32> {
+        self.births[event.addresses.start as usize..event.addresses.end as usize].iter().copied().filter(|&it| it != 0)
     }
 
     fn of(&self, address: u32) -> Lifetime {
@@ -60,6 +71,7 @@ impl<'a> Lifetimes<'a> {
             all
         });
         let [first, last] = all.places.get(&address).copied().map_or([0; 2], calls);
+        let last = self.outside_uses.get(&address).map_or(last, |&outside| outside.max(last));
         Lifetime { first, last, begins_with_upload: all.uploaded.contains(&address) }
     }
 
@@ -143,6 +155,39 @@ impl Sequence<'_, '_> {
         has_arguments.then_some(sharing)
     }
 
+    /// How many of the runs name each tensor or block.
+    fn runs_by_object(&self, runs: impl Iterator<Item = Span>) -> impl Iterator<Item = (u32, usize)> {
+        let mut found = FxHashMap::<u32, (usize, usize)>::default();
+        for (number, run) in (1..).zip(runs) {
+            for object in self.events[run].iter().flat_map(|it| self.lifetimes.objects_of(it)) {
+                let (count, latest) = found.entry(object).or_default();
+                *count += usize::from(std::mem::replace(latest, number) != number);
+            }
+        }
+        found.into_iter().map(|(object, (count, _))| (object, count))
+    }
+
+    /// Whether no run uses a tensor or block of another, but for a stale word here and there.
+    pub fn are_independent(&self, runs: &[Span]) -> bool {
+        let reuses = self.runs_by_object(runs.iter().cloned()).map(|(_, count)| count - 1).reduce(|a, b| a + b);
+        reuses.is_some_and(|reuses| 2 * reuses < runs.len())
+    }
+
+    /// Whether each run has a tensor or block of its own from before the call `start`, with hardly a weight and no
+    /// state. Temporaries have no part in this, though they have the same addresses in each run.
+    fn walk_over_objects(&self, runs: &[Span], start: u64) -> bool {
+        let (mut own, mut weights, mut carried) = (0, 0, 0);
+        for (object, count) in self.runs_by_object(runs.iter().cloned()) {
+            match (object.wrapping_sub(start as u32).cast_signed() < 0, count) {
+                (true, _) if 2 * count > runs.len() => weights += count,
+                (true, ..=2) => own += 1,
+                (true, _) => {}
+                (false, _) => carried += count - 1,
+            }
+        }
+        4 * own >= 3 * runs.len() && own > 3 * weights && own > 2 * carried
+    }
+
     /// Whether a thread hands part of the span's work to another, as a training step does its backward pass.
     pub fn has_hand_off(&self, span: &Span) -> bool {
         let launches = || self.events[span.clone()].iter().filter(|it| it.is_launch());
@@ -182,6 +227,10 @@ impl Sequence<'_, '_> {
         let Some(Sharing { private, constant, has_weights, total, .. }) = self.sharing(runs) else {
             return Nature::Unknown;
         };
+        let [start, end] = [extent.start, extent.end - 1].map(|position| self.events[position].site.number);
+        if self.walk_over_objects(runs, start) {
+            return Nature::Parts;
+        }
         // Batches that were uploaded beforehand look much the same, so a program's main work needs more evidence.
         let is_main = 2 * self.work(extent) > self.work(&self.all());
         let are_enough = |own: usize| match is_main {
@@ -192,7 +241,6 @@ impl Sequence<'_, '_> {
         if !are_enough(private.len()) || has_weights && private.len() <= 3 * runs.len() {
             return Nature::Steps;
         }
-        let [start, end] = [extent.start, extent.end - 1].map(|position| self.events[position].site.number);
         let lifetimes = private.iter().map(|&address| self.lifetimes.of(address));
         let own = lifetimes.filter(|it| it.first < start || constant == 0 && it.last > end).count();
         if are_enough(own) { Nature::Parts } else { Nature::Steps }

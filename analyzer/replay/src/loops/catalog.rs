@@ -2,6 +2,7 @@
 
 use super::events::{Event, What};
 use super::runs::{Execution, RunSpan};
+use super::search::SAMPLED_RUNS;
 use super::sequence::{Context, Scratch, Sequence, Span};
 use super::statistics::{Loop, LoopKind};
 use crate::actions::Action;
@@ -86,6 +87,8 @@ impl Catalog {
             let all = &execution.runs;
             let late = &sequence.events[all[all.len() / 3].span.start..all[all.len() - 1].span.end];
             let builds_data = sequence.lifetimes.are_used_later(late);
+            let sample = Vec::from_iter(all.iter().take(SAMPLED_RUNS).map(|it| it.span.clone()));
+            let shares_memory = !sequence.are_independent(&sample);
             let mut segments = segments(sequence, runs).into_iter().peekable();
             while let Some((owner, runs)) = segments.next() {
                 let place = self.place_of(sequence, (owner, body), runs, kind);
@@ -93,6 +96,7 @@ impl Catalog {
                 it.unclear_repeats = it.unclear_repeats.or(execution.unclear_repeats);
                 it.interrupts = it.interrupts.take().or(execution.interrupts.map(|at| self.bodies[bodies[at]].clone()));
                 it.builds_data = builds_data.unwrap_or(it.builds_data);
+                it.shares_memory |= shares_memory;
                 let then = segments.peek().map_or(next_start, |(_, next)| Some(start_of(sequence, &next[0])));
                 for (index, run) in runs.iter().enumerate() {
                     let end = runs.get(index + 1).map(|next| start_of(sequence, next)).or(then);

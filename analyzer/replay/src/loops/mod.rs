@@ -31,6 +31,7 @@ use crate::stacks::Site;
 use crate::streams::StreamId;
 use catalog::Catalog;
 use events::{Event, Subject, Symbols, What};
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -46,6 +47,8 @@ pub struct Settings {
     pub percent: u8,
     /// Whether each run is listed, besides being counted.
     pub lists_runs: bool,
+    /// Whether the trace goes on after the part that is judged.
+    pub judges_part: bool,
 }
 
 impl Settings {
@@ -59,12 +62,20 @@ impl Settings {
     }
 }
 
+fn hash(address: u64) -> u32 {
+    (address ^ address >> 32) as u32
+}
+
 #[derive(Default)]
 pub struct Loops {
     pub settings: Settings,
     window: Vec<Event>,
     /// Hashes of the device addresses that the window's events name.
     addresses: Vec<u32>,
+    /// For each of them, the call that made its tensor or block, or 0. Unlike an address, that is never reused.
+    births: Vec<u32>,
+    /// By the hash of an address that the window's events took: the latest call to use it that is no event.
+    outside_uses: FxHashMap<u32, u64>,
     symbols: Symbols,
     scratch: sequence::Scratch,
     catalog: Catalog,
@@ -79,18 +90,18 @@ impl Loops {
         Self { settings, ..Self::default() }
     }
 
-    /// `thread` is the one that the launch is made for.
+    /// `thread` is the one that the launch is made for. Each address comes with the call that made its memory.
     #[inline]
     pub(crate) fn launch(
         &mut self,
         (site, thread): (&Site, u32),
         (id, launchable): (LaunchableId, &Launchable),
         stream: Option<StreamId>,
-        addresses: &[u64],
+        addresses: &[(u64, u64)],
     ) {
         let what = What::Launch { launchable: id, kernels: launchable.graph_kernels.unwrap_or(1) as u32, stream };
         // The elements of a small array, such as a schedule's coefficients, are one piece of memory.
-        let addresses = addresses.iter().map(|address| address & !63);
+        let addresses = addresses.iter().map(|&(address, made)| (address & !63, made));
         self.push((site, thread), (what, Subject::Launch(launchable.code_id.0)), addresses);
     }
 
@@ -108,14 +119,21 @@ impl Loops {
             (None, None) => What::Action(action, occurrence.tally),
             _ => What::Readback(action, Rc::new(occurrence), stream),
         };
-        self.push((site, thread), (what, Subject::Action(action)), address.into_iter());
+        self.push((site, thread), (what, Subject::Action(action)), address.into_iter().map(|it| (it, 0)));
     }
 
     pub(crate) fn change(&mut self, (site, thread): (&Site, u32), change: Change) {
         let is_rise = change.after > change.before;
         let address = Some(change.handle).filter(|&it| is_rise && change.resource.is_memory() && it != 0);
         let subject = Subject::Change(change.resource, is_rise);
-        self.push((site, thread), (What::Change(change), subject), address.into_iter());
+        self.push((site, thread), (What::Change(change), subject), address.into_iter().map(|it| (it, 0)));
+        self.outside_uses
+            .extend(address.filter(|_| self.settings.judges_part && !site.is_ignored).map(|it| (hash(it), 0)));
+    }
+
+    /// A call outside the judged part of the trace uses this address.
+    pub(crate) fn use_outside(&mut self, address: u64, site: &Site) {
+        self.outside_uses.get_mut(&hash(address)).into_iter().for_each(|latest| *latest = site.number);
     }
 
     /// It goes with the thread's next event, and has no part in the search.
@@ -130,10 +148,10 @@ impl Loops {
         &mut self,
         (site, thread): (&Site, u32),
         (what, subject): (What, Subject),
-        addresses: impl Iterator<Item = u64>,
+        addresses: impl Iterator<Item = (u64, u64)>,
     ) {
         if site.is_ignored {
-            return;
+            return addresses.for_each(|(address, _)| self.use_outside(address, site));
         }
         if self.window.len() >= WINDOW.max(WINDOW_PER_SYMBOL * self.symbols.sites.len()) {
             self.search_window(false);
@@ -147,7 +165,10 @@ impl Loops {
                 return;
             }
         }
-        self.addresses.extend(addresses.map(|address| (address ^ address >> 32) as u32));
+        for (address, made) in addresses {
+            self.addresses.push(hash(address));
+            self.births.push(made as u32);
+        }
         event.addresses.end = self.addresses.len() as u32;
         self.window.push(event);
     }
@@ -163,7 +184,7 @@ impl Loops {
         let total = self.window.len();
         let is_small = |indices: &[u32]| indices.len() < total / 16;
         let in_small: usize = sequences.iter().filter(|it| is_small(it)).map(Vec::len).sum();
-        let lifetimes = addresses::Lifetimes::new(&self.window, &self.addresses);
+        let lifetimes = addresses::Lifetimes::new(&self.window, (&self.addresses, &self.births), &self.outside_uses);
         self.scratch.begin_window(self.symbols.sites.len());
         let in_loops = |catalog: &Catalog| catalog.loops.iter().map(|it| it.launches.total).sum::<u64>();
         let (mut is_kept, earlier) = (vec![false; total], in_loops(&self.catalog));
@@ -182,6 +203,7 @@ impl Loops {
             let (is_kept, Range { start: first, end: last }) = (is_kept.next() == Some(true), event.addresses.clone());
             if is_kept {
                 self.addresses.copy_within(first as usize..last as usize, end as usize);
+                self.births.copy_within(first as usize..last as usize, end as usize);
                 event.addresses = end..end + (last - first);
                 end = event.addresses.end;
             }
@@ -189,6 +211,9 @@ impl Loops {
             is_kept
         });
         self.addresses.truncate(end as usize);
+        self.births.truncate(end as usize);
+        let earlier_uses = std::mem::take(&mut self.outside_uses);
+        self.outside_uses.extend(self.addresses.iter().filter_map(|it| Some((*it, *earlier_uses.get(it)?))));
         self.has_unexplained_window |= !is_last && 2 * (in_loops(&self.catalog) - earlier) < launches_done;
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
 /// How many runs are compared to tell steps from parts.
-const SAMPLED_RUNS: usize = 64;
+pub const SAMPLED_RUNS: usize = 64;
 /// Ten steps and a log line are steps, whatever the logging launches.
 const FEW_STEPS: usize = 10;
 /// A search gives up once it has gone over its span this many times, as it would where nothing recurs in any order.

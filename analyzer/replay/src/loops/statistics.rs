@@ -179,6 +179,8 @@ pub struct Loop {
     pub is_start_up: bool,
     /// The memory that its later runs keep is used after it, as a data set's is.
     pub builds_data: bool,
+    /// Its runs may have a tensor or block in common, such as a weight or a state.
+    pub shares_memory: bool,
     /// How often something recurs that makes up nearly all of a run, and may be the true step.
     pub unclear_repeats: Option<usize>,
     /// The body of the loop between whose runs it ran.

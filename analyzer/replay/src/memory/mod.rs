@@ -1,6 +1,7 @@
 //! A process's address space: live blocks, recently freed ones, and the memory that has no address.
 
 mod access;
+mod additions;
 mod allocators;
 mod block;
 mod flags;
@@ -10,6 +11,7 @@ mod tensors;
 mod unwritten;
 
 pub use access::*;
+pub use additions::*;
 pub use allocators::*;
 pub use block::*;
 pub(crate) use flags::*;
@@ -186,9 +188,17 @@ impl Memory {
 
     #[inline(always)]
     pub(crate) fn is_live(&self, address: u64) -> bool {
-        self.may_know(address)
-            && (UNITS.iter().any(|&unit| recent_at(&self.recent.borrow(), address, unit).is_some())
-                || self.search_live(address).is_some())
+        self.live_since(address).is_some()
+    }
+
+    /// The call that made the live block at `address`.
+    #[inline(always)]
+    pub(crate) fn live_since(&self, address: u64) -> Option<u64> {
+        if !self.may_know(address) {
+            return None;
+        }
+        let recent = UNITS.iter().find_map(|&unit| Some(recent_at(&self.recent.borrow(), address, unit)?.made.number));
+        recent.or_else(|| Some(self.search_live(address)?.made.number))
     }
 
     #[inline(never)]

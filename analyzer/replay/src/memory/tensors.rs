@@ -105,12 +105,17 @@ impl Memory {
         (tensor.last_use.get() == 0).then_some(tensor.bytes)
     }
 
+    /// Gives the call that made the tensor, 0 for memory that a pool keeps idle, and `None` outside the pools.
     #[inline]
-    pub(crate) fn note_tensor_use(&self, address: u64, site: &Site) {
+    pub(crate) fn note_tensor_use(&self, address: u64, site: &Site) -> Option<u64> {
+        let mut made = None;
         if self.allocators.reports_tensors {
-            let tensors = self.heaps.around(address).filter_map(|heap| at(&heap.regions, address)?.tensor.as_ref());
-            tensors.for_each(|tensor| tensor.last_use.set(site.number));
+            for heap in self.heaps.around(address) {
+                let tensor = at(&heap.regions, address).and_then(|it| it.tensor.as_ref());
+                made = Some(tensor.inspect(|it| it.last_use.set(site.number)).map_or(0, |it| it.made.number));
+            }
         }
+        made
     }
 
     /// Whether a graph's node is to be judged by this block, which its pointer was in when it was made.

@@ -278,7 +278,7 @@ impl Process {
                 let pointers = Vec::from_iter(
                     group.iter().map(|&(_, operand)| Pointer { operand, bound: self.bind(operand.value) }),
                 );
-                group.iter().for_each(|(_, operand)| self.memory.note_tensor_use(operand.value, &step.site));
+                group.iter().for_each(|(_, operand)| _ = self.memory.note_tensor_use(operand.value, &step.site));
                 self.graphs.add_operands(node, pointers);
                 continue;
             }

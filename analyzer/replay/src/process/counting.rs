@@ -54,21 +54,20 @@ impl Process {
         self.usage.launch(site, code_id);
 
         let (launchable, memory) = (&self.launchables[id], &self.memory);
-        let (mut pointers, mut count) = ([0; ADDRESS_LIMIT], 0);
+        let (mut pointers, mut count) = ([(0, 0); ADDRESS_LIMIT], 0);
         let is_stale =
             |offset| launchable.parameters.as_ref().is_some_and(|it| it.rules_out(offset, parameters, memory));
         for (index, word) in words_of(&parameters[..parameters.len().min(SEARCHED_BYTES)]).enumerate() {
-            if memory.is_live(word) && !is_stale(8 * index) {
-                if memory.allocators.reports_tensors {
-                    memory.note_tensor_use(word, site);
-                } else if count == ADDRESS_LIMIT {
+            if let Some(made) = memory.live_since(word).filter(|_| !is_stale(8 * index)) {
+                if count == ADDRESS_LIMIT && !memory.allocators.reports_tensors {
                     break;
                 }
-                pointers.get_mut(count).into_iter().for_each(|free| (*free, count) = (word, count + 1));
+                let made = memory.note_tensor_use(word, site).unwrap_or(made);
+                pointers.get_mut(count).into_iter().for_each(|free| (*free, count) = ((word, made), count + 1));
             }
         }
         if launchable.graph_kernels.is_some() && !self.lacks_arguments {
-            (pointers[0], count) = (launchable.handle << 6, 1);
+            (pointers[0], count) = ((launchable.handle << 6, 1), 1);
         }
         let caller = (site, self.thread_for(site));
         self.loops.launch(caller, (id, launchable), self.streams.own_stream(position), &pointers[..count]);

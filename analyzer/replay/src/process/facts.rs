@@ -27,6 +27,7 @@ impl Replay {
                 | Fact::DriverLog { .. }
                 | Fact::Pool { .. }
                 | Fact::Request(_)
+                | Fact::SourceChecksum { .. }
                 | Fact::InsideLibrary { .. }
         ) {
             self.callers.outdate();
@@ -165,6 +166,9 @@ impl Replay {
             &Fact::Frame { number, caller, kind, function, file, line } => {
                 let frame = SourceLine { function: Some(function), file, line };
                 self.processes.of(origin).stacks.define((number, caller), kind, &frame, &self.library_code);
+            }
+            &Fact::SourceChecksum { file, line, checksum } => {
+                self.processes.of(origin).stacks.checksums.of(file, line).set(Some(checksum));
             }
             &Fact::RangeStart { id, name, step, time } => self.begin_range(origin, id, name, (step, time), observer),
             &Fact::RangeEnd { id, time } => {

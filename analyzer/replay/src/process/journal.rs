@@ -7,7 +7,7 @@ use crate::memory::Direction;
 use crate::objects::{Geometry, LaunchableId};
 use crate::stacks::Source;
 use crate::uses::bytes_of;
-use cuvet_traces::Node;
+use cuvet_traces::{Checksum, Node};
 use std::rc::Rc;
 
 /// Work that a call gave the device, by itself or in a graph.
@@ -86,6 +86,11 @@ impl Process {
 
     pub fn source(&self, stack: u32) -> Option<Rc<Source>> {
         self.stacks.get(stack)
+    }
+
+    /// As [`Location::checksum`](crate::Location::checksum).
+    pub fn checksum(&self, file: &str, line: u32) -> Option<Checksum> {
+        self.stacks.checksums.get(file, line)
     }
 
     /// The device of the stream or, without one, of the thread's context.

@@ -244,14 +244,14 @@ impl Replay {
     pub fn end_trace(&mut self, observer: &mut dyn Observer) {
         self.end_processes(observer);
         self.ledger.end_trace();
-        self.windows.end_trace();
+        let part = self.windows.end_trace();
         self.totals.window.iter_mut().for_each(|it| it.times = None);
         self.sum_up_ledger();
         self.finished_traces += 1;
         self.lacks_arguments = false;
         self.was_interrupted = false;
         if self.totals.calls == self.calls_in_finished_traces && self.totals.window.is_some() {
-            self.totals.gaps.insert("no call is inside its window, or the time or range that was asked for".into());
+            self.totals.empty_parts.push(part);
         }
         self.totals.traces_without_calls += u64::from(self.totals.calls == self.calls_in_finished_traces);
         self.calls_in_finished_traces = self.totals.calls;

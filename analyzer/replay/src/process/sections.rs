@@ -30,13 +30,17 @@ impl Replay {
         self.callers.outdate();
     }
 
-    /// Shows each running process as if it had come to `ending`, and gives the section's totals.
-    pub fn end_section(&mut self, ending: Ending, observer: &mut dyn Observer) -> Totals {
+    /// Shows each running process as if it had come to `ending`, and gives the section's totals. With `is_cut`, the
+    /// next section goes on with this one's work, as a cell does.
+    pub fn end_section(&mut self, (ending, is_cut): (Ending, bool), observer: &mut dyn Observer) -> Totals {
         let numbers = Vec::from_iter(self.processes.all.sorted().into_iter().map(|(number, _)| number));
         for number in numbers {
             let Some(mut process) = self.processes.all.remove(number) else { continue };
             (process.ending, process.stalls.is_running) = (Some(ending), true);
+            let was_cut = process.window.is_cut;
+            process.window.is_cut |= is_cut;
             self.sum_up(&mut process, &[RANGE_ID], observer);
+            process.window.is_cut = was_cut;
             (process.ending, process.stalls.is_running) = (None, false);
             process.loops = Loops::new(self.processes.loop_settings);
             process.timeline = process.timeline.continued();

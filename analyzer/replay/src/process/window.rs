@@ -4,13 +4,17 @@
 //! they are outside, and they add to no count, loop, time or peak.
 
 use super::{Extras, Observer, Process, Replay};
-use crate::stacks::range_names::Pattern;
+use crate::stacks::range_names::{Pattern, stem};
 use crate::timing::Timeline;
-use crate::totals::{Totals, WindowUse};
+use crate::totals::{EmptyPart, Totals, WindowUse};
 use cuvet_traces::{Call, Event, Fact, Origin};
+use indexmap::IndexSet;
 use rustc_hash::FxHashSet;
-use std::mem::swap;
+use std::mem::{swap, take};
 use std::ops::{Range, RangeInclusive};
+
+/// How many names of ranges are kept, to offer in place of one that the trace lacks.
+const NAME_LIMIT: usize = 10_000;
 
 /// Which part of each trace to judge.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +32,10 @@ pub(super) struct Windows {
     range: Option<Pattern>,
     /// What the current trace's times count from.
     zero: Option<u64>,
+    /// What the current trace offers to select: the time of its latest call, and its ranges without their numbers.
+    latest: u64,
+    names: IndexSet<String>,
+    has_matched: bool,
     /// For the calls that are outside.
     spare: Box<(Totals, Extras, Timeline)>,
 }
@@ -58,8 +66,14 @@ impl Window {
 }
 
 impl Windows {
-    pub fn end_trace(&mut self) {
-        self.zero = None;
+    /// Gives what the trace had to select from.
+    pub fn end_trace(&mut self) -> EmptyPart {
+        let (names, has_matched) = (take(&mut self.names), take(&mut self.has_matched));
+        let length = take(&mut self.latest).saturating_sub(self.zero.take().unwrap_or(u64::MAX));
+        EmptyPart {
+            ranges: (self.range.is_some() && !has_matched).then(|| names.into_iter().collect()),
+            nanos: self.time.as_ref().map(|_| length),
+        }
     }
 }
 
@@ -67,6 +81,7 @@ impl Replay {
     pub fn select(&mut self, Selection { time, range }: Selection) {
         let (is_in_use, range) = (time.is_some() || range.is_some(), range.as_deref().map(Pattern::new));
         self.windows = Windows { is_in_use, time, range, ..Windows::default() };
+        self.processes.loop_settings.judges_part = is_in_use;
     }
 
     #[inline(never)]
@@ -109,10 +124,15 @@ impl Replay {
         let time = match *event {
             Event::Call(Call { start, .. }) => {
                 windows.zero = windows.zero.or((!window.is_unrecorded).then_some(start));
+                windows.latest = windows.latest.max(start);
                 start
             }
             Event::Fact(Fact::RangeStart { id, name, time, .. }) => {
-                window.ranges.extend(windows.range.as_ref().is_some_and(|it| it.matches(name)).then_some(id));
+                match windows.range.as_ref().map(|it| it.matches(name)) {
+                    Some(true) => (_, windows.has_matched) = (window.ranges.insert(id), true),
+                    Some(false) if windows.names.len() < NAME_LIMIT => _ = windows.names.insert(stem(name).to_owned()),
+                    _ => {}
+                }
                 time
             }
             Event::Fact(Fact::OutsideWindow { has_ended, time }) => {
@@ -168,7 +188,7 @@ impl Replay {
         self.call(origin, call, observer);
         exchange(self);
         let spare = &mut self.windows.spare.0;
-        self.totals.processes += std::mem::take(&mut spare.processes);
+        self.totals.processes += take(&mut spare.processes);
         self.totals.identities.append(&mut spare.identities);
         self.totals.window.iter_mut().for_each(|it| it.calls_outside += 1);
     }

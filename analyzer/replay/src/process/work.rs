@@ -90,7 +90,10 @@ impl Process {
             self.count_launch(site, launchable, position, parameters);
         } else if site.is_outside {
             // What a loop keeps for later work is no leak.
-            words_of(parameters).for_each(|word| self.memory.note_tensor_use(word, site));
+            for word in words_of(parameters).filter(|&word| self.memory.is_live(word)) {
+                self.memory.note_tensor_use(word, site);
+                self.loops.use_outside(word, site);
+            }
         }
     }
 

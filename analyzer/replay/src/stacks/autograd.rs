@@ -122,7 +122,7 @@ impl Stacks {
         codes.into_iter().rev().for_each(|code| source.enter(code));
         let number = u32::MAX - self.autograd.joined.len() as u32;
         self.autograd.joined.insert((outer, inner), number);
-        let node = self.add((number, 0), (), || Scope::Unknown);
+        let node = self.add((number, 0), (), |_| Scope::Unknown);
         self.sources.get_mut().insert(node, source.finish());
         number
     }

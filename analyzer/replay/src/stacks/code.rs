@@ -3,9 +3,10 @@
 use super::Location;
 use super::marks::Marks;
 use super::ownership::{self, LibraryCode};
-use cuvet_traces::SourceLine;
 use cuvet_traces::library::Library;
-use rustc_hash::FxBuildHasher;
+use cuvet_traces::{Checksum, SourceLine};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::cell::Cell;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -18,6 +19,23 @@ fn is_library_function(name: &str) -> bool {
 /// Whether it is in one of the folders of CPython's source, which a program may link with its debug information.
 fn is_cpythons(file: &str) -> bool {
     file.rsplit('/').skip(1).take(2).any(|folder| ["Objects", "Python", "Modules", "Include"].contains(&folder))
+}
+
+/// The trace gives a line's checksum after the line's first frame.
+type Slot = Rc<Cell<Option<Checksum>>>;
+
+/// By file and line.
+#[derive(Default)]
+pub(crate) struct Checksums(FxHashMap<(Box<str>, u32), Slot>);
+
+impl Checksums {
+    pub fn of(&mut self, file: &str, line: u32) -> &Slot {
+        self.0.entry((file.into(), line)).or_default()
+    }
+
+    pub fn get(&self, file: &str, line: u32) -> Option<Checksum> {
+        self.0.get(&(file.into(), line))?.get()
+    }
 }
 
 /// How good a place a frame is to point at. Of the best, the innermost is taken.
@@ -34,6 +52,7 @@ pub(super) struct Code {
     pub function: Option<Rc<str>>,
     pub file: Option<Rc<str>>,
     pub line: Option<u32>,
+    checksum: Option<Slot>,
     /// The path of a native frame's module, and the offset in it.
     pub address: Option<(Rc<str>, u64)>,
     pub standing: Standing,
@@ -53,13 +72,15 @@ pub(super) struct Code {
 }
 
 impl Code {
-    fn new(&SourceLine { function, file, line }: &SourceLine, module: &str, standing: Standing) -> Self {
+    fn new(source: &SourceLine, module: &str, standing: Standing, checksums: &mut Checksums) -> Self {
+        let &SourceLine { function, file, line } = source;
         let (name, path) = (function.unwrap_or_default(), file.unwrap_or_default());
         let node = name.strip_prefix("torch::autograd::").and_then(|it| it.strip_suffix("::apply"));
         Self {
             function: function.map(Rc::from),
             file: file.map(Rc::from),
             line,
+            checksum: file.zip(line).map(|(file, line)| checksums.of(file, line).clone()),
             address: None,
             standing,
             is_inside_runtime: false,
@@ -77,15 +98,20 @@ impl Code {
         }
     }
 
-    pub fn interpreted(line: &SourceLine, library_code: &LibraryCode) -> Self {
+    pub fn interpreted(line: &SourceLine, library_code: &LibraryCode, checksums: &mut Checksums) -> Self {
         let (function, file) = (line.function.unwrap_or_default(), line.file);
         let is_command_line = (file, function) == (Some("<string>"), "<module>");
         let is_foreign =
             file.is_some_and(ownership::is_foreign_file) && !is_command_line || library_code.has(file, function);
-        Self::new(line, "", if is_foreign { Standing::Foreign } else { Standing::Own })
+        Self::new(line, "", if is_foreign { Standing::Foreign } else { Standing::Own }, checksums)
     }
 
-    pub fn native(line: &SourceLine, (module, offset): (&Rc<str>, u64), library_code: &LibraryCode) -> Self {
+    pub fn native(
+        line: &SourceLine,
+        (module, offset): (&Rc<str>, u64),
+        library_code: &LibraryCode,
+        checksums: &mut Checksums,
+    ) -> Self {
         let name = line.function.unwrap_or_default();
         let is_inside_runtime = line.file.is_none()
             && (ownership::is_named_like_runtime_call(name)
@@ -101,8 +127,11 @@ impl Code {
             None => Standing::OwnWithoutLine,
             Some(_) => Standing::Own,
         };
-        let code =
-            Self { address: Some((module.clone(), offset)), is_inside_runtime, ..Self::new(line, module, standing) };
+        let code = Self {
+            address: Some((module.clone(), offset)),
+            is_inside_runtime,
+            ..Self::new(line, module, standing, checksums)
+        };
         // A static runtime's inner functions may have no names.
         let as_foreign = line.file.map_or(line.function.is_none(), is_cpythons).then(|| {
             Rc::new(Self { standing: Standing::ForeignNative, is_inside_runtime: line.file.is_none(), ..code.clone() })
@@ -120,6 +149,7 @@ impl Code {
             offset: self.address.as_ref().map(|&(_, offset)| offset),
             operator: None,
             range: None,
+            checksum: self.checksum.as_ref().and_then(|it| it.get()),
         }
     }
 }

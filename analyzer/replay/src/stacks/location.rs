@@ -1,5 +1,6 @@
 //! A place in the source, as reports give it.
 
+use cuvet_traces::Checksum;
 use serde::Serialize;
 
 /// A place in the program's source.
@@ -19,6 +20,10 @@ pub struct Location {
     pub operator: Option<String>,
     /// The innermost range that the program named.
     pub range: Option<String>,
+    /// Of the line's text when it was recorded.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub checksum: Option<Checksum>,
 }
 
 /// On one line, but not escaped.
@@ -50,6 +55,6 @@ impl Location {
     /// A whole line of the same function, and not one instruction.
     #[doc(hidden)]
     pub fn at_line(&self, line: Option<u32>) -> Self {
-        Self { line, offset: None, ..self.clone() }
+        Self { line, offset: None, checksum: self.checksum.filter(|_| line == self.line), ..self.clone() }
     }
 }

@@ -15,7 +15,7 @@ pub use marks::Mark;
 pub use site::*;
 
 use crate::collections::Paged;
-use code::{Code, Standing};
+use code::{Checksums, Code, Standing};
 use cuvet_traces::{FrameKind, SourceLine};
 use indexmap::IndexMap;
 use marks::Marks;
@@ -233,6 +233,7 @@ pub(crate) struct Stacks {
     /// By place in `nodes`; made on first use.
     sources: RefCell<FxHashMap<u32, Rc<Source>>>,
     modules: FxHashMap<u32, Rc<str>>,
+    pub checksums: Checksums,
     autograd: autograd::Autograd,
     /// Whether any stack passes through the CUDA runtime.
     pub has_runtime: bool,
@@ -274,8 +275,8 @@ impl Stacks {
         if frame.file.is_some_and(|file| Marks::of(name, file, "").has(Mark::Backward)) {
             self.autograd.note_backward_call(numbers.0);
         }
-        self.add(numbers, (kind, frame), || match kind {
-            FrameKind::Code => Scope::Interpreted(Rc::new(Code::interpreted(frame, library_code))),
+        self.add(numbers, (kind, frame), |checksums| match kind {
+            FrameKind::Code => Scope::Interpreted(Rc::new(Code::interpreted(frame, library_code, checksums))),
             FrameKind::Operator => Scope::Operator(name.into()),
             FrameKind::Range => Scope::Range(name.into()),
             _ => Scope::Unknown,
@@ -296,14 +297,24 @@ impl Stacks {
     ) {
         let module = self.modules.get(&module).cloned().unwrap_or_else(|| "?".into());
         let lines = if lines.is_empty() { &[SourceLine::default()] } else { lines };
-        let code = |line| Rc::new(Code::native(line, (&module, offset), library_code));
-        self.add(numbers, (&*module, offset, lines), || Scope::Native(lines.iter().rev().map(code).collect()));
+        self.add(numbers, (&*module, offset, lines), |checksums| {
+            let code = |line| Rc::new(Code::native(line, (&module, offset), library_code, checksums));
+            Scope::Native(lines.iter().rev().map(code).collect())
+        });
     }
 
     /// Gives its place in `nodes`.
-    fn add(&mut self, (number, caller): (u32, u32), record: impl Serialize, make: impl FnOnce() -> Scope) -> u32 {
+    fn add(
+        &mut self,
+        (number, caller): (u32, u32),
+        record: impl Serialize,
+        make: impl FnOnce(&mut Checksums) -> Scope,
+    ) -> u32 {
         let text = serde_json::to_vec(&record).expect("a frame is plain data");
-        let index = self.scopes.get_index_of(&*text).unwrap_or_else(|| self.scopes.insert_full(text.into(), make()).0);
+        let index = self
+            .scopes
+            .get_index_of(&*text)
+            .unwrap_or_else(|| self.scopes.insert_full(text.into(), make(&mut self.checksums)).0);
         let codes = match &self.scopes[index] {
             Scope::Interpreted(code) => std::slice::from_ref(code),
             Scope::Native(codes) => codes,

@@ -3,6 +3,9 @@
 pub use cuvet_traces::is_numbered;
 use wildmatch::WildMatch;
 
+/// The range that the pytest plugin puts around a fixture which a running test asks for. It is no part of that test.
+pub const FIXTURE: &str = "pytest fixture";
+
 /// What a user writes to mean a range: as [`is_numbered`], or with the wildcards `*` and `?`.
 pub struct Pattern(WildMatch, String);
 

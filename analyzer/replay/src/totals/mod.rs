@@ -69,6 +69,7 @@ pub struct Totals {
     pub redzones: BTreeMap<Unchecked, u64>,
     pub guard: Option<GuardUse>,
     pub window: Option<WindowUse>,
+    pub empty_parts: Vec<EmptyPart>,
 }
 
 impl Totals {
@@ -141,8 +142,17 @@ impl Totals {
             redzones: self.redzones,
             guard: GuardUse::merge(self.guard, later.guard),
             window: self.window.into_iter().chain(later.window).reduce(WindowUse::merge),
+            empty_parts: chain(self.empty_parts, later.empty_parts),
         }
     }
+}
+
+/// A trace has no call in the part that was to be judged.
+pub struct EmptyPart {
+    /// The ranges that it has, if it lacks the one that was asked for.
+    pub ranges: Option<Vec<String>>,
+    /// From its first call to its last, if a time was asked for.
+    pub nanos: Option<u64>,
 }
 
 /// The part of the traces that was judged, where that is not all.

@@ -4,6 +4,7 @@ pub mod gain;
 pub mod per_run;
 pub mod place;
 mod pytorch;
+mod test_cases;
 
 pub use pytorch::{Operation, advice};
 
@@ -48,7 +49,7 @@ pub fn of(process: &Process) -> Vec<Subject<'_>> {
     let is_judged =
         |it: &&Loop| it.kind != LoopKind::Allocating || !(process.lacks_arguments || grows_segment(process, it));
     let mut all = Vec::from_iter(process.loops.all().iter().filter(is_judged).map(subject));
-    all.retain(|it| it.is_marked() || it.outline.place.as_ref().is_none_or(|it| !it.is_test_runner));
+    all.retain(|it| it.is_marked() || !test_cases::is_harness(it));
     all.sort_by_key(|subject| Reverse(subject.it.launches.total));
     all
 }

@@ -1,6 +1,6 @@
 //! Decides which actions are per run in a loop, and words what all such findings say.
 
-use super::{Operation, Subject, gain::Remedy};
+use super::{Operation, Subject, gain::Remedy, test_cases};
 use crate::judging::{Rule, findings::Findings};
 use crate::report::loops::InLoop;
 use crate::report::{Finding, Related};
@@ -68,6 +68,10 @@ impl<'a> Cause<'a> {
         findings: &mut Findings,
         describe: impl FnOnce() -> Finding,
     ) {
+        let mut sites = self.track.stacks.iter().chain([&self.example().site]);
+        if sites.all(|site| test_cases::is_part_of_a_check(self.subject, site)) {
+            return;
+        }
         let kernels = self.site.is_none().then_some(self.subject.outline.signature);
         let id =
             findings.record(&self.example().site, self.track.count.total, (rule.name, (self.site, kernels)), describe);

@@ -6,10 +6,13 @@
 use crate::input::source_files;
 use cuvet_replay::{Frame, Location, Site};
 use rustc_hash::FxBuildHasher;
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 const KEYWORDS: [&str; 4] = ["for", "while", "do", "loop"];
 const TEST_RUNNERS: [&str; 2] = ["/_pytest/", "/unittest/case.py"];
+
+type Lines = BTreeMap<u32, Location>;
 
 #[derive(Clone)]
 pub struct Place {
@@ -27,25 +30,27 @@ pub struct Place {
 /// With `has_call_lines`, a frame's line is that of its call. A profiler gives the line where the function begins.
 pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Option<Place> {
     let mut stacks = sites.filter_map(|it| it.source.as_ref().filter(|it| it.has_lines)).map(|it| it.frames());
-    // With the first and last line in each frame. Only the last frame can have several.
-    let lines = |frame: &Frame| frame.location.line.map_or((0, 0), |line| (line, line));
-    let mut common = Vec::from_iter(stacks.next()?.into_iter().map(|frame| (lines(&frame), frame)));
+    // With the lines in each frame. Only the last frame can have several.
+    let line = |frame: &Frame| (frame.location.line.unwrap_or(0), frame.location.clone());
+    let mut common = Vec::from_iter(stacks.next()?.into_iter().map(|frame| (Lines::from([line(&frame)]), frame)));
     for stack in stacks {
         let mut length = 0;
-        for (((first, last), known), frame) in common.iter_mut().zip(&stack) {
+        for ((lines, known), frame) in common.iter_mut().zip(stack) {
             if (&known.location.file, &known.location.function) != (&frame.location.file, &frame.location.function) {
                 break;
             }
-            (*first, *last, length) = (lines(frame).0.min(*first), lines(frame).0.max(*last), length + 1);
-            if first != last {
+            lines.entry(frame.location.line.unwrap_or(0)).or_insert(frame.location);
+            length += 1;
+            if lines.len() > 1 {
                 break;
             }
         }
         common.truncate(length);
     }
     let place = |depth: usize, header: Option<u32>| {
-        let ((first, _), frame): &(_, Frame) = &common[depth];
-        let location = frame.location.at_line(header.or(Some(*first)));
+        let (lines, frame): &(Lines, Frame) = &common[depth];
+        let first = lines.values().next().unwrap_or(&frame.location);
+        let location = first.at_line(header.or(first.line));
         let own = common[..depth].iter().filter(|(_, frame)| frame.is_own);
         let callers = FxBuildHasher.hash_one(Vec::from_iter(own.map(|(_, frame)| &frame.location.function)));
         Place { location, is_header: header.is_some(), depth, callers, is_test_runner: false }
@@ -56,14 +61,14 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
     let mut has_source = true;
     for (depth, (lines, frame)) in common.iter().enumerate().rev().filter(|_| has_call_lines) {
         let Some(file) = frame.location.file.as_deref() else { continue };
-        if !frame.is_own && TEST_RUNNERS.iter().any(|it| file.contains(it)) && depth + 1 < common.len() {
+        if is_test_runner(frame) && depth + 1 < common.len() {
             return Some(Place { is_test_runner: has_source, ..place(nearest_own(depth), None) });
         }
         // PyTorch's other loops are over layers and parameters.
         if frame.is_own || !file.contains("/torch/") || file.ends_with("lbfgs.py") {
-            let text = lines_until(file, lines.1);
+            let (first, text) = (lines.keys().next().map_or(0, |&it| it as usize), text_until_last(file, lines));
             has_source &= text.is_some();
-            if let Some(header) = text.and_then(|text| header_in(&text, lines.0 as usize)) {
+            if let Some(header) = text.and_then(|text| header_in(&text, first)) {
                 let own = nearest_own(depth);
                 return Some(place(own, (own == depth).then_some(header as u32 + 1)));
             }
@@ -72,9 +77,18 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
     Some(place(nearest_own(common.len().checked_sub(1)?), None))
 }
 
-fn lines_until(file: &str, last: u32) -> Option<Vec<String>> {
-    let text = Vec::from_iter(source_files::lines_from(file.as_ref(), 1)?.take(last as usize));
-    (text.len() == last as usize).then_some(text)
+pub fn is_test_runner(frame: &Frame) -> bool {
+    !frame.is_own && frame.location.file.as_ref().is_some_and(|file| TEST_RUNNERS.iter().any(|it| file.contains(it)))
+}
+
+/// `None` if an edit since the recording has changed all these lines, and so may have moved them.
+fn text_until_last(file: &str, lines: &Lines) -> Option<Vec<String>> {
+    let last = *lines.keys().next_back()? as usize;
+    let text = Vec::from_iter(source_files::lines_from(file.as_ref(), 1)?.take(last));
+    let is_unchanged = |(&line, location): (&u32, &Location)| {
+        text.get((line as usize).wrapping_sub(1)).is_some_and(|text| !source_files::has_changed(location, text))
+    };
+    (text.len() == last && lines.iter().any(is_unchanged)).then_some(text)
 }
 
 /// The index of the innermost loop statement that holds all the lines from number `first` on.

@@ -243,7 +243,8 @@ fn describe(process: &Process, launched: &Launched, fault: &Fault, block: Option
         (&process.launchables[launched.kernel], in_kernel::access_words(fault.reads, fault.writes));
     let message = format!("{} {verb} {what}", words::kernel_or_graph(kernel));
     let details = in_kernel::details(process, launched, fault, own);
-    let found = in_kernel::at_access(finding(rule, &launched.site, message, notes, help, details), launched, fault);
+    let found =
+        in_kernel::at_access(finding(rule, &launched.site, message, notes, help, details), process, launched, fault);
     block.into_iter().fold(found, with_history)
 }
 

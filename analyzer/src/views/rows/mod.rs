@@ -238,7 +238,9 @@ impl Rows {
             Fact::Probe(ref probe) if self.has_readings => {
                 let (state, process) =
                     (self.analyzer.replay.process(origin.process), self.processes.get_mut(&origin.process));
-                let Some((state, process)) = state.zip(process) else { return };
+                let Some((state, process)) = state.filter(|it| !it.probes.is_latest_outside).zip(process) else {
+                    return;
+                };
                 readings::of_fact(probe, &state.probes, process, &mut self.names, visit);
             }
             Fact::Execution { call, device, stream, start, duration, ref work } => {

@@ -101,6 +101,10 @@ impl Window {
                 _ = self.captures.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
                 false
             }
+            (Alloc(_) | Map { .. }, Success) => {
+                writer.has_new_block = true;
+                false
+            }
             // A graph's launch is none, since it can allocate, and can hold collectives.
             (Launch(_) | LaunchBatch { .. } | Copy(_) | CopyBatch { .. } | Fill(_), Success)
             | (HostFunction { .. } | StreamWork { .. } | HiddenOrder { .. }, Success)
@@ -125,6 +129,8 @@ impl Window {
         }
         let mut held = self.held();
         match change {
+            // It shows that its block is the allocator's, which would otherwise seem in use once it is empty.
+            PoolChange::TensorAllocated { .. } if std::mem::take(&mut writer.has_new_block) => false,
             PoolChange::TensorAllocated { address, bytes } if self.is_skipping() => {
                 held.tensors.with_room(1).insert(address, (bytes, stack));
                 true

@@ -17,6 +17,8 @@ pub struct Writer {
     chunks_begun: u32,
     chunk: Option<Chunk>,
     patcher: Option<Box<Patcher>>,
+    /// Before a window: the thread has taken memory from the driver since its latest tensor.
+    pub(super) has_new_block: bool,
 }
 
 /// When something happened, in ticks.
@@ -77,6 +79,7 @@ impl Writer {
             chunks_begun: 0,
             chunk: None,
             patcher: None,
+            has_new_block: false,
         }
     }
 
