@@ -230,6 +230,32 @@ fn a_larger_upload_fails_unless_it_is_tolerated() {
 }
 
 #[test]
+fn batches_of_uneven_size_pass_in_any_order_and_larger_ones_fail() {
+    let batches = |scale: u32| {
+        format!(
+            "if (!run) srand(atoi(getenv(\"SEED\") ?: \"0\")); static char batch[1 << 16]; \
+             size_t bytes = {scale} * (100 + rand() % 200 * (1 + rand() % 2)); Address on_device = allocate(bytes); \
+             CHECK(cuMemcpyHtoD_v2(on_device, batch, bytes) || cuMemcpyDtoH_v2(batch, on_device, bytes)); \
+             CHECK(cuMemFree_v2(on_device));"
+        )
+    };
+    let checkout = Checkout::of(&[(LOOP, &batches(16))]);
+    for seed in 2..20 {
+        checkout.check(&["--", "env", &format!("SEED={seed}"), "./train", "20", "1"]).passes();
+    }
+    let line = checkout.edit(&[(LOOP, &batches(48))]);
+    assert!(checkout.run().errors().contains(&("more-transfers", line)));
+}
+
+#[test]
+fn occasional_copies_that_grow_are_a_notice() {
+    let weights = (BEFORE, "Address weights = allocate(1 << 20); static char saved[1 << 20];");
+    let checkout = Checkout::of(&[weights]);
+    checkout.edit(&[weights, (LOOP, "if (run % 6 == 1) CHECK(cuMemcpyDtoH_v2(saved, weights, 1 << 20));")]);
+    checkout.check(&["--", "./train", "24", "1"]).passes().tells("notices", "rose from under 1 MiB to 4.0 MiB");
+}
+
+#[test]
 fn a_higher_peak_fails_and_names_the_new_holder() {
     let large = (BEFORE, "CHECK(cuMemAlloc_v2(&(Address){0}, 1 << 20));");
     let checkout = Checkout::of(&[large]);

@@ -3,7 +3,7 @@
 use super::{loop_gaps, not_checked};
 use crate::judging::Evidence;
 use crate::judging::loops::{Subject, per_run::causes};
-use crate::report::loops::{Doubt, Members, Usage};
+use crate::report::loops::{Doubt, Members, Usage, Variation};
 use crate::report::{Allocations, LoopReport, LoopRole, NotChecked, PerRun, Report, Residency, Savings};
 use crate::{options::Options, words};
 use cuvet_replay::range_names::{is_numbered, stem};
@@ -233,10 +233,27 @@ fn describe(subject: &Subject) -> LoopReport {
             loops: Vec::from_iter(it.body.sites.first().map(|site| (site.trace, process.number, it.number))),
             kernels: subject.outline.kernels.clone(),
             sites: sites(subject),
+            variation: variation(subject),
             readback_percent: subject.percent(it.track(Action::Readback).map_or(0, |it| it.hits)),
             signature: subject.outline.signature,
             in_most_runs: per_run(subject, Some(((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10))),
         },
+    }
+}
+
+fn variation(subject: &Subject) -> Variation {
+    let actions = [Action::Upload, Action::Readback];
+    let [uploads, readbacks] =
+        actions.map(|action| Vec::from_iter(causes(subject, action).iter().map(|it| &it.track.bytes)));
+    let sum =
+        |all: &[&Series], figure: fn(&Series) -> u64| all.iter().map(|it| figure(it)).fold(0, u64::saturating_add);
+    let all = Vec::from_iter(actions.iter().filter_map(|&action| Some(&subject.it.track(action)?.bytes)));
+    let in_most_runs = sum(&[&uploads[..], &readbacks].concat(), |it| it.total);
+    Variation {
+        upload_spread: sum(&uploads, Series::spread),
+        readback_spread: sum(&readbacks, Series::spread),
+        largest_upload: sum(&uploads, |it| if it.spread() > 0 { it.most } else { 0 }),
+        occasional_bytes: sum(&all, |it| it.total).saturating_sub(in_most_runs),
     }
 }
 

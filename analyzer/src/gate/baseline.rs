@@ -5,6 +5,7 @@
 
 use super::config::RuleName;
 use super::project::is_same_file;
+use super::variation::LEAST_OCCASIONAL_BYTES;
 use super::{Config, Measurement, Project, findings, measurement};
 use crate::options::quantity::Size;
 use crate::options::toml_file::{self, FileError};
@@ -78,6 +79,15 @@ pub(super) struct Loop {
     pub readback_percent: Option<u8>,
     pub waits_per_run: u64,
     pub allocations_per_run: u64,
+    /// These four are as in [`Variation`](crate::report::loops::Variation).
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub upload_spread: Size,
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub readback_spread: Size,
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub largest_upload: Size,
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub occasional_bytes: Size,
     #[serde(default, skip_serializing)]
     pub upload_sites: Vec<Share>,
     #[serde(default, skip_serializing)]
@@ -242,7 +252,7 @@ impl Loop {
     }
 
     fn of(name: String, report: &LoopReport, project: &Project) -> Self {
-        let each = report.per_run;
+        let (each, varies) = (report.per_run, report.members.variation);
         let sites = |activity, count| match count {
             0 => Vec::new(),
             _ => Share::list(&report.sites(activity), project),
@@ -263,6 +273,12 @@ impl Loop {
             readback_percent: report.members.readback_percent.filter(|_| each.readbacks.count > 0),
             waits_per_run: each.waits,
             allocations_per_run: each.allocations.count,
+            upload_spread: Size::of(varies.upload_spread),
+            readback_spread: Size::of(varies.readback_spread),
+            largest_upload: Size::of(varies.largest_upload),
+            occasional_bytes: Size::of(
+                Some(varies.occasional_bytes).filter(|&it| it >= LEAST_OCCASIONAL_BYTES).unwrap_or(0),
+            ),
             upload_sites: sites(Activity::Uploads, each.uploads.count),
             readback_sites: sites(Activity::Readbacks, each.readbacks.count),
         }

@@ -54,12 +54,16 @@ pub(super) struct Tolerances {
     peak: Option<Tolerance>,
     launches_per_run: Option<Tolerance>,
     pub transfers_per_run: Tolerance,
-    pub bytes_per_run: Tolerance,
+    bytes_per_run: Option<Tolerance>,
 }
 
 impl Tolerances {
     pub fn peak(&self, default_bytes: u64) -> Tolerance {
         self.peak.unwrap_or(Tolerance::Absolute(default_bytes))
+    }
+
+    pub fn bytes_per_run(&self, default_bytes: u64) -> Tolerance {
+        self.bytes_per_run.unwrap_or(Tolerance::Absolute(default_bytes))
     }
 
     pub fn launches_per_run(&self) -> Tolerance {

@@ -3,6 +3,7 @@
 use super::baseline::{Loop, Peak, SHARE_LIMIT, Share, stem};
 use super::config::Setting;
 use super::pairs::{Partner, pair};
+use super::variation;
 use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression, Status};
 use crate::options::quantity::{Size, at_share};
 use crate::report::{LoopReport, Residency, loops::Usage};
@@ -131,6 +132,8 @@ impl Judge<'_> {
         let depends_on_timing = old.device_peak.iter().chain(&new.device_peak).any(|it| it.floor() < it.bytes.0);
         // What PyTorch reserves moves in steps of 20 MiB, so its tensors are judged in its place.
         let is_reserve = gauge == Gauge::Device && !old.in_use_peak.is_empty() && !new.in_use_peak.is_empty();
+        let loops = [old, new].map(|it| &it.loops[..]);
+        let has_uneven_batches = old.loops.iter().any(|it| it.largest_upload.0 > 0);
         let (old, new) = (of(old), of(new));
         let (memory, noun) = match gauge {
             Gauge::Device => ("device memory", "allocation"),
@@ -162,13 +165,16 @@ impl Judge<'_> {
                 Gauge::Pinned => 32,
                 Gauge::Device => (before / 100).min(256),
                 // PyTorch hands out a cached block whole if at most this much of it would be left.
-                Gauge::InUse if depends_on_timing => 1 << 20,
+                Gauge::InUse if depends_on_timing || has_uneven_batches => 1 << 20,
                 Gauge::InUse => (before / 100).min(8 * 512),
             };
             // Once a readback is gone, values are kept in its place.
             let for_fixes =
                 staged.map_or(0, |staged| (before / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
-            let tolerance = self.config.tolerance.peak(for_scalars.max(for_fixes).max(self.measurement.slack));
+            let room = for_scalars.max(for_fixes).max(self.measurement.slack);
+            let for_batches = variation::room_for_batches(gauge, before, loops);
+            let [tolerance, with_batches] =
+                [0, for_batches].map(|more| self.config.tolerance.peak(room.saturating_add(more)));
             let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
             let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
             self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
@@ -176,7 +182,7 @@ impl Judge<'_> {
             if is_reserve {
                 let notice = || format!("{name} rose {span}, with what the allocator keeps in reserve");
                 self.outcome.notices.extend(tolerance.is_exceeded(before, now).then(notice));
-            } else if pairs.iter().all(|&(before, now)| tolerance.is_exceeded(before, now)) {
+            } else if pairs.iter().all(|&(before, now)| with_batches.is_exceeded(before, now)) {
                 let holders = measured.get(place).map_or(&[][..], |peak| &peak.holders);
                 let held =
                     |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, noun));
@@ -190,6 +196,7 @@ impl Judge<'_> {
                 });
             } else if tolerance.is_exceeded(before, now) {
                 let why = match tolerance.is_exceeded(old.floor(), new.floor()) {
+                    _ if !with_batches.is_exceeded(before, now) => "its batches vary in size",
                     true => "threads or processes overlapped differently",
                     false => "a pool grew with the work in flight",
                 };
@@ -211,9 +218,11 @@ impl Judge<'_> {
         let kept: FxHashSet<_> =
             partners.iter().filter_map(|it| if let Partner::Same(index) = it { Some(*index) } else { None }).collect();
         for (_, lost) in old.iter().enumerate().filter(|(index, _)| !kept.contains(index)) {
-            self.outcome.notices.push(format!("the trace lacks the baseline's loop `{}`", lost.name));
+            let function = lost.function.as_ref().map(|it| format!(" in `{it}`")).unwrap_or_default();
+            self.outcome.notices.push(format!("the trace lacks the baseline's loop `{}`{function}", lost.name));
         }
         let (measurement, regressions) = (self.measurement, self.outcome.regressions.len());
+        let mut same = Vec::new();
         for ((now, report), partner) in new.iter().zip(measurement.report.step_loops()).zip(partners) {
             let before = match partner {
                 Partner::Same(index) | Partner::Sibling(index) => Some(&old[index]),
@@ -223,8 +232,11 @@ impl Judge<'_> {
                 let other = before.map_or("an empty one".to_owned(), |it| format!("`{}`", it.name));
                 self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
-            self.one_loop((before, matches!(partner, Partner::Same(_))), now, report);
+            let is_same = matches!(partner, Partner::Same(_));
+            same.extend(before.filter(|_| is_same).map(|before| (before, now, report.title())));
+            self.one_loop((before, is_same), now, report);
         }
+        self.outcome.notices.extend(variation::occasional_rises(&same));
         if self.outcome.regressions[regressions..].iter().all(|it| it.check != "more-launches") {
             self.lost_graphs(old, new);
         }
@@ -277,7 +289,9 @@ impl Judge<'_> {
             });
             let message = format!("a run of {} went from {was} to {is}", report.title());
             let tolerance = &self.config.tolerance;
-            let judged = [(counts, tolerance.transfers_per_run), (bytes, tolerance.bytes_per_run)];
+            let spread = old
+                .map_or(0, |it| if activity == Activity::Uploads { it.upload_spread.0 } else { it.readback_spread.0 });
+            let judged = [(counts, tolerance.transfers_per_run), (bytes, tolerance.bytes_per_run(spread))];
             let exceeded = judged.iter().find(|((before, now), tolerance)| tolerance.is_exceeded(*before, *now));
             let exceeded = exceeded
                 .map(|(figures, _)| *figures)

@@ -3,7 +3,7 @@
 use super::baseline::{Known, is_same_place, place};
 use super::config::Setting;
 use super::moves::{self, Index};
-use super::{Baseline, Config, Outcome, Project, Status};
+use super::{Baseline, Config, Outcome, Project, Status, variation};
 use crate::options::quantity::{Size, at_share};
 use crate::report::{Finding, Level, Report};
 use crate::rules::{RULES, over_budget, range_budget, stream_race};
@@ -138,6 +138,8 @@ enum Standing {
 struct Comparison<'a> {
     old: Side<'a>,
     new: Side<'a>,
+    /// How far the bytes of a run strayed in the baseline.
+    spread: u64,
     config: &'a Config,
 }
 
@@ -178,7 +180,7 @@ impl<'a> Comparison<'a> {
         {
             Some([a_run(from.to_string(), shares.0), a_run(to.to_string(), shares.1)])
         } else if let Some((from, to)) = sizes
-            && tolerance.bytes_per_run.is_exceeded(from, at_share(to, shares))
+            && tolerance.bytes_per_run(self.spread).is_exceeded(from, at_share(to, shares))
         {
             Some([a_run(words::exact_size(from), shares.0), a_run(words::exact_size(to), shares.1)])
         } else if to.per_run.is_none() && to.sites > from.sites {
@@ -262,6 +264,7 @@ pub fn judge(
     let comparison = old.map(|old| Comparison {
         old: Side::new(&known, old.runs()),
         new: Side::new(&new.findings, new.runs()),
+        spread: variation::widest_spread(&old.loops),
         config,
     });
     let mut standings = FxHashMap::default();

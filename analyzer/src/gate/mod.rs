@@ -15,6 +15,7 @@ mod pairs;
 mod project;
 mod sections;
 mod test_baselines;
+mod variation;
 mod version_1;
 
 pub use crate::options::toml_file::FileError;

@@ -61,9 +61,33 @@ pub(crate) struct Members {
     pub signature: u64,
     /// What 90% of the runs reach.
     pub in_most_runs: PerRun,
+    pub variation: Variation,
     pub doubts: Vec<Doubt>,
     /// The mean time of a run, and whether device times went into it.
     pub run_nanos: Option<(u64, bool)>,
+}
+
+/// How the bytes that are copied differ from one run to the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Variation {
+    /// As [`Series::spread`](cuvet_replay::Series::spread), summed over the sites that are per run.
+    pub upload_spread: u64,
+    pub readback_spread: u64,
+    /// The most that those of them whose size varies upload in a run.
+    pub largest_upload: u64,
+    /// What the other sites copy in all.
+    pub occasional_bytes: u64,
+}
+
+impl Variation {
+    fn widest(self, other: Self) -> Self {
+        Self {
+            upload_spread: self.upload_spread.max(other.upload_spread),
+            readback_spread: self.readback_spread.max(other.readback_spread),
+            largest_upload: self.largest_upload.max(other.largest_upload),
+            occasional_bytes: self.occasional_bytes.max(other.occasional_bytes),
+        }
+    }
 }
 
 /// Why a loop that shows no fault may still not be resident.
@@ -238,6 +262,7 @@ impl LoopReport {
         self.role = self.role.min(other.role);
         let (own, later) = (&mut self.members, other.members);
         own.loops.extend(later.loops);
+        own.variation = own.variation.widest(later.variation);
         own.run_nanos = own.run_nanos.max(later.run_nanos);
         own.doubts = BTreeSet::from_iter(own.doubts.drain(..).chain(later.doubts)).into_iter().collect();
         own.readback_percent = own.readback_percent.zip(later.readback_percent).map(|(a, b)| a.max(b));

@@ -20,6 +20,7 @@ pub fn worst_first(report: &Report) -> Vec<&LoopReport> {
 pub fn verdict(entry: &LoopReport) -> &'static str {
     match entry.verdict {
         _ if entry.role == LoopRole::StartUp => "start-up",
+        Residency::Resident if entry.role == LoopRole::Outer => "resident in the loops inside",
         Residency::Resident => "resident",
         Residency::Unknown => "residency unknown",
         Residency::NotResident => "not resident",

@@ -40,6 +40,7 @@ pub struct Series {
     pub total: u64,
     /// Of the first run that has any.
     pub first: u64,
+    pub most: u64,
     current: u64,
     /// How often each value above 0 occurred, by rising value.
     values: Vec<(u64, u64)>,
@@ -54,7 +55,7 @@ impl Series {
     fn end_run(&mut self) {
         let value = std::mem::take(&mut self.current);
         self.first = if self.total == 0 { value } else { self.first };
-        self.total = self.total.saturating_add(value);
+        (self.total, self.most) = (self.total.saturating_add(value), self.most.max(value));
         self.count(value, 1);
         if self.values.len() > VALUE_LIMIT && !std::mem::replace(&mut self.is_rounded, true) {
             std::mem::take(&mut self.values).into_iter().for_each(|(value, times)| self.count(value, times));
@@ -69,6 +70,13 @@ impl Series {
             Ok(index) => self.values[index].1 += times,
             Err(index) => self.values.insert(index, (value, times)),
         }
+    }
+
+    /// From the 10th to the 90th percentile of the runs that have any. Full batches and a shorter last one have none.
+    pub fn spread(&self) -> u64 {
+        let runs: u64 = self.values.iter().map(|&(_, times)| times).sum();
+        let tail = runs.div_ceil(10);
+        if self.values.len() < 3 { 0 } else { self.reached_by(tail + 1).saturating_sub(self.reached_by(runs - tail)) }
     }
 
     /// The largest value that this many runs reach.

@@ -1,7 +1,6 @@
 //! A process's address space: live blocks, recently freed ones, and the memory that has no address.
 
 mod access;
-mod additions;
 mod allocators;
 mod block;
 mod flags;
@@ -11,7 +10,6 @@ mod tensors;
 mod unwritten;
 
 pub use access::*;
-pub use additions::*;
 pub use allocators::*;
 pub use block::*;
 pub(crate) use flags::*;
