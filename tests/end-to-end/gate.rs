@@ -233,7 +233,7 @@ fn a_larger_upload_fails_unless_it_is_tolerated() {
 fn batches_of_uneven_size_pass_in_any_order_and_larger_ones_fail() {
     let batches = |scale: u32| {
         format!(
-            "if (!run) srand(atoi(getenv(\"SEED\") ?: \"0\")); static char batch[1 << 16]; \
+            "if (!run) {{ srand(atoi(getenv(\"SEED\") ?: \"0\")); }} static char batch[1 << 16]; \
              size_t bytes = {scale} * (100 + rand() % 200 * (1 + rand() % 2)); Address on_device = allocate(bytes); \
              CHECK(cuMemcpyHtoD_v2(on_device, batch, bytes) || cuMemcpyDtoH_v2(batch, on_device, bytes)); \
              CHECK(cuMemFree_v2(on_device));"
@@ -249,7 +249,7 @@ fn batches_of_uneven_size_pass_in_any_order_and_larger_ones_fail() {
 
 #[test]
 fn occasional_copies_that_grow_are_a_notice() {
-    let weights = (BEFORE, "Address weights = allocate(1 << 20); static char saved[1 << 20];");
+    let weights = (BEFORE, "Address weights = zeros(1 << 20); static char saved[1 << 20]; (void)weights, (void)saved;");
     let checkout = Checkout::of(&[weights]);
     checkout.edit(&[weights, (LOOP, "if (run % 6 == 1) CHECK(cuMemcpyDtoH_v2(saved, weights, 1 << 20));")]);
     checkout.check(&["--", "./train", "24", "1"]).passes().tells("notices", "rose from under 1 MiB to 4.0 MiB");

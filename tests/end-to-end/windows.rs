@@ -107,6 +107,8 @@ fn a_range_opens_and_ends_it_and_a_fault_inside_names_memory_from_before() {
     assert_eq!(roles, ["allocated", "freed"]);
     let (_, report) = bench.analyze(&["trace.cuvet", "--budget", "1MiB"]);
     assert!(rules(&report).contains(&"over-budget"));
+    Server::record(&bench, &["--trigger", "range:leak"]).run(&["warm_up", "leak", "serve"]).end();
+    assert_eq!(rules(&bench.analyze(&["trace.cuvet"]).1), ["leak"]);
 }
 
 #[test]

@@ -228,11 +228,11 @@ impl Judge<'_> {
                 Partner::Same(index) | Partner::Sibling(index) => Some(&old[index]),
                 Partner::None => None,
             };
-            if before.is_none_or(|it| stem(&it.name) != stem(&now.name)) {
+            let is_same = matches!(partner, Partner::Same(_));
+            if !is_same || before.is_some_and(|it| stem(&it.name) != stem(&now.name)) {
                 let other = before.map_or("an empty one".to_owned(), |it| format!("`{}`", it.name));
                 self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
-            let is_same = matches!(partner, Partner::Same(_));
             same.extend(before.filter(|_| is_same).map(|before| (before, now, report.title())));
             self.one_loop((before, is_same), now, report);
         }

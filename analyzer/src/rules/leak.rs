@@ -12,7 +12,7 @@
 //! of fixed length is no leak, nor a list that is emptied now and then.
 
 use crate::judging::prelude::*;
-use cuvet_replay::{Action, Loop, LoopKind, Pile, Resource, Trend};
+use cuvet_replay::{Action, Asker, Loop, LoopKind, Pile, Resource, Trend};
 
 rule! {
     /// Memory or handles keep growing for as long as a loop runs.
@@ -81,7 +81,7 @@ pub fn undecided(subject: &Subject) -> Vec<String> {
 /// With those that are [`undecided`].
 pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
     let is_judged =
-        subject.outlasts_warm_up() && !subject.it.is_start_up && !subject.may_be_layers() && !fills_pool(subject);
+        subject.outlasts_warm_up() && !subject.it.is_start_up && !subject.may_grow_by_layer() && !fills_pool(subject);
     let trends = subject.it.trends(subject.settings()).filter(|_| is_judged);
     let mut leaks: Vec<_> = trends.map(|(resource, trend)| Leak { subject, resource, trend }).collect();
     let is_pooled =
@@ -127,9 +127,10 @@ fn fills_pool(subject: &Subject) -> bool {
 }
 
 impl Leak<'_> {
-    /// Programs collect data, outputs and timing events for later, and fill pools.
+    /// Programs collect arrays, outputs and timing events for later, and fill pools.
     fn needs_the_rest(&self) -> bool {
-        let is_often_kept = self.resource.is_memory() || self.resource == Resource::Event;
+        let is_frameworks = self.resource.is_memory() && self.trend.site.asker() == Asker::Installed;
+        let is_often_kept = is_frameworks || matches!(self.resource, Resource::TensorBytes | Resource::Event);
         self.subject.process.window.is_cut && (is_often_kept || self.subject.it.kind == LoopKind::Allocating)
     }
 

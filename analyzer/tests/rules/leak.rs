@@ -58,12 +58,16 @@ fn a_data_set_that_is_built_on_the_device_is_no_leak() {
 }
 
 #[test]
-fn memory_that_grows_until_a_window_ends_is_not_judged_and_handles_are() {
-    let mut p = looping(50, |p, _| _ = (p.alloc(MIB), p.stream()));
-    p.fact(Fact::OutsideWindow { has_ended: true, time: 0 });
-    let report = p.report();
-    assert_eq!(Vec::from_iter(report.findings.iter().map(|it| &it.details["resource"])), ["streams"]);
-    assert!(report.not_checked.iter().any(|it| it.rule == "leak" && it.why.contains("1.0 MiB more after each")));
+fn a_frameworks_memory_that_grows_until_a_window_ends_is_not_judged_and_the_programs_own_is() {
+    let cut = |stack: &str| {
+        let mut p = looping(50, |p, _| _ = (p.at(stack).alloc(MIB), p.stream()));
+        p.fact(Fact::OutsideWindow { has_ended: true, time: 0 });
+        let report = p.report();
+        let resources = Vec::from_iter(report.findings.iter().map(|it| it.details["resource"].clone()));
+        (resources, report.not_checked.iter().any(|it| it.rule == "leak" && it.why.contains("1.0 MiB more after each")))
+    };
+    assert_eq!(cut("serve.c:9:main"), (vec!["device-memory".into(), "streams".into()], false));
+    assert_eq!(cut("serve.py:9:main > /env/site-packages/arrays/core.so"), (vec!["streams".into()], true));
 }
 
 #[test]

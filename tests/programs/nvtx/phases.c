@@ -50,6 +50,10 @@ static void misbehave(void) {
     CHECK(pass_range(gone + 8, 0));
 }
 
+static void leak(void) {
+    for (int turn = 0; turn < STEPS; turn++) CHECK(step(zeros(BYTES)));
+}
+
 int main(void) {
     char line[64];
     while (fgets(line, sizeof line, stdin)) {
@@ -58,6 +62,7 @@ int main(void) {
         if (strcmp(line, "warm_up") == 0) warm_up();
         if (strncmp(line, "serve", 5) == 0) serve();
         if (strcmp(line, "misbehave") == 0) misbehave();
+        if (strcmp(line, "leak") == 0) leak();
         if (strcmp(line, "grow") == 0) allocate(128 * MIB);
         nvtxRangePop();
         puts(line), fflush(stdout);

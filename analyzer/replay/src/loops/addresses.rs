@@ -173,9 +173,10 @@ impl Sequence<'_, '_> {
         reuses.is_some_and(|reuses| 2 * reuses < runs.len())
     }
 
-    /// Whether each run has a tensor or block of its own from before the call `start`, with hardly a weight and no
-    /// state. Temporaries have no part in this, though they have the same addresses in each run.
-    fn walk_over_objects(&self, runs: &[Span], start: u64) -> bool {
+    /// Of the tensors and blocks from before the call `start`: those that a run has to itself, and the uses of those
+    /// that most runs share. Then the uses of newer ones by a later run. Temporaries have no part in this, though they
+    /// have the same addresses in each run.
+    fn own_weights_and_carried(&self, runs: &[Span], start: u64) -> [usize; 3] {
         let (mut own, mut weights, mut carried) = (0, 0, 0);
         for (object, count) in self.runs_by_object(runs.iter().cloned()) {
             match (object.wrapping_sub(start as u32).cast_signed() < 0, count) {
@@ -185,7 +186,19 @@ impl Sequence<'_, '_> {
                 (false, _) => carried += count - 1,
             }
         }
+        [own, weights, carried]
+    }
+
+    /// Whether each run has an older tensor or block of its own, with hardly a weight and no state.
+    fn walk_over_objects(&self, runs: &[Span], start: u64) -> bool {
+        let [own, weights, carried] = self.own_weights_and_carried(runs, start);
         4 * own >= 3 * runs.len() && own > 3 * weights && own > 2 * carried
+    }
+
+    /// The same with a state, which may be an accumulator or the activations of one pass over a model's layers.
+    pub fn may_be_one_pass(&self, runs: &[Span]) -> bool {
+        let [own, weights, _] = self.own_weights_and_carried(runs, self.events[runs[0].start].site.number);
+        4 * own >= 3 * runs.len() && own > 2 * weights && !self.has_hand_off(&runs[0])
     }
 
     /// Whether a thread hands part of the span's work to another, as a training step does its backward pass.

@@ -89,6 +89,7 @@ impl Catalog {
             let builds_data = sequence.lifetimes.are_used_later(late);
             let sample = Vec::from_iter(all.iter().take(SAMPLED_RUNS).map(|it| it.span.clone()));
             let shares_memory = !sequence.are_independent(&sample);
+            let may_be_one_pass = sequence.may_be_one_pass(&sample);
             let mut segments = segments(sequence, runs).into_iter().peekable();
             while let Some((owner, runs)) = segments.next() {
                 let place = self.place_of(sequence, (owner, body), runs, kind);
@@ -97,6 +98,7 @@ impl Catalog {
                 it.interrupts = it.interrupts.take().or(execution.interrupts.map(|at| self.bodies[bodies[at]].clone()));
                 it.builds_data = builds_data.unwrap_or(it.builds_data);
                 it.shares_memory |= shares_memory;
+                it.may_be_one_pass = may_be_one_pass && (it.runs == 0 || it.may_be_one_pass);
                 let then = segments.peek().map_or(next_start, |(_, next)| Some(start_of(sequence, &next[0])));
                 for (index, run) in runs.iter().enumerate() {
                     let end = runs.get(index + 1).map(|next| start_of(sequence, next)).or(then);

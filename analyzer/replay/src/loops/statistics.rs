@@ -189,6 +189,8 @@ pub struct Loop {
     pub builds_data: bool,
     /// Its runs may have a tensor or block in common, such as a weight or a state.
     pub shares_memory: bool,
+    /// Each run works on older memory of its own, so the runs may be layers, and their number is bounded.
+    pub may_be_one_pass: bool,
     /// How often something recurs that makes up nearly all of a run, and may be the true step.
     pub unclear_repeats: Option<usize>,
     /// The body of the loop between whose runs it ran.

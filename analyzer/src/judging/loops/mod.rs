@@ -155,6 +155,11 @@ impl<'a> Subject<'a> {
             && !exchanges.into_iter().any(|it| self.has_per_run(it))
     }
 
+    /// Whether what its runs keep may be the activations or the cache of one forward pass.
+    pub fn may_grow_by_layer(&self) -> bool {
+        self.may_be_layers() || self.it.may_be_one_pass && self.process.memory.has_tensors()
+    }
+
     /// Whether the host was still getting further ahead of the device in the loop's last third, so that pools grew.
     pub fn outruns_device(&self) -> bool {
         self.process.streams.backlog.grew_during(self.it.last_third()..=self.it.last_call)
@@ -171,7 +176,7 @@ impl<'a> Subject<'a> {
             sites.peek().is_none() || 2 * track.hits >= self.it.runs || sites.any(|(_, it)| self.is_per_run(it));
         track.lasts(self.it.runs)
             && is_usual
-            && !self.may_be_layers()
+            && !self.may_grow_by_layer()
             && (gives_back || (is_constant || grows()) && !self.outruns_device() && !self.it.builds_data)
     }
 
