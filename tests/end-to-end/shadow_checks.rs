@@ -4,6 +4,8 @@ use crate::harness::{Bench, stdout};
 use crate::memcheck::{instrumented, with_program, with_tensors};
 use serde_json::{Value, json};
 
+const NAMED_BARRIERS: [&str; 3] = ["barrier-of-two-warps", "other-named-barrier", "chain-of-barriers"];
+
 fn findings(report: &Value) -> &[Value] {
     report["findings"].as_array().unwrap()
 }
@@ -18,7 +20,10 @@ fn planted(bench: &Bench, program: &str, tool: &str, rule: &str) -> Vec<(String,
     let finding = |case: &str| {
         let (printed, report) = instrumented(bench, &["memcheck,racecheck,initcheck"], &[program, case]);
         assert_eq!(printed, stdout(&bench.run(&[program, case])), "{case}");
-        assert_eq!((findings(&report), unchecked(&report, rule)), (&[][..], vec![]), "{case}");
+        let (named, others): (Vec<_>, _) =
+            unchecked(&report, rule).into_iter().partition(|it| it.contains("named barrier"));
+        assert_eq!((findings(&report), others), (&[][..], vec![]), "{case}");
+        assert_eq!(named.len(), usize::from(NAMED_BARRIERS.contains(&case)), "{case}");
         let (_, report) = instrumented(bench, &[tool], &[program, case, "faulty"]);
         let [finding] = findings(&report) else { panic!("{case}: {:#}", report["findings"]) };
         assert_eq!(finding["rule"], rule, "{case}");

@@ -67,6 +67,7 @@ static const struct {
     {"volatile-in-a-loop", TILE, PARTNER(4) "mov.u32 %r2, 0; again:" FIRST "st.volatile.shared.u32 [%mine], %r2;", WARP, "",
      SECOND "ld.volatile.shared.u32 %v, [%its];" WARP "add.u32 %r2, %r2, 1; setp.lt.u32 %c, %r2, 3; @%c bra again;"},
     {"after-some-have-ended", TILE, "setp.ge.u32 %c, %t, 64; @%c ret;" PARTNER(32) WRITE, BLOCK, "", READ},
+    {"fence-after-the-race", TILE, NEXT_WARP WRITE, BLOCK, "", READ "membar.gl; atom.global.add.u32 %w, [%q], 0;"},
     {"flag-without-a-fence", TILE, "add.u32 %its, %base, 4;" FIRST ONLY(0) "st.shared.u32 [%its], %i;", "membar.cta;", "",
      "\n.loc 1 9 0\n@%c st.volatile.shared.u32 [tile], 1; setp.ne.u32 %c, %t, 64; @%c bra over;"
      "poll: ld.volatile.shared.u32 %w, [tile]; setp.eq.u32 %c, %w, 0; @%c bra poll; membar.cta;" READ "over:"},

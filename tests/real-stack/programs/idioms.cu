@@ -40,6 +40,10 @@ KERNEL(copies_by_bytes) { Wide *a = (Wide *)raw; a[T].mean = a[T].count = 1; SYN
 KERNEL(copies_to_a_function) { Narrow *a = (Narrow *)raw; a[T].count = a[T].tag = 1; SYNC; out[T] = sum(a[T ^ 1]); }
 KERNEL(copies_the_least) { SHARED Wide s[128]; s[T].mean = s[T].count = in[T] ^ 5; SYNC; for (int k = 64; k; k /= 2) { if (T < k) { Wide a = s[T], b = s[T + k]; s[T] = a.mean < b.mean ? a : b; } SYNC; } out[T] = s[0].count; }
 
+KERNEL(copies_a_short_stack) { struct Stack { int length; float items[63]; } *a = (Stack *)raw; if (T < 8) a[T].items[0] = a[T].length = 1; SYNC; if (T < 8) a[8 + T] = a[T ^ 1]; SYNC; if (T < 8) out[T] = a[8 + T].length; }
+KERNEL(guards_a_mean) { SHARED int count, sum; if (T == 0) count = 0; SYNC; if (in[T] == 1000) count = 1, sum = T; SYNC; ((float *)out)[T] = count ? (float)(sum ^ 5) : 0.f; }
+KERNEL(guards_a_maximum) { SHARED float w[8]; if (T % 32 == 0) w[T / 32] = in[T]; SYNC; float best = -1; _Pragma("unroll") for (int k = 0; k < 8; k++) if (k < n / 32 && w[k] > best) best = w[k], out[T] = k; }
+
 KERNEL(uninitialized_last_word) { if (T < n - bad) raw[T] = T; SYNC; out[T] = raw[T ^ 1]; }
 KERNEL(uninitialized_last_shared_word) { SHARED int s[128]; if (T < n - bad) s[T] = T; SYNC; out[T] = s[127 - T]; }
 KERNEL(uninitialized_odd_floats) { float *a = (float *)raw; if (!bad || T % 2 == 0) a[T] = T; SYNC; ((float *)out)[T] = a[T ^ 1]; }

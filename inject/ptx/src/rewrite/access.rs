@@ -83,6 +83,18 @@ pub fn asks_for_order(step: &Step) -> bool {
     step.instruction.modifiers.iter().any(orders)
 }
 
+/// Whether it is a barrier for a number of threads, which may be a part of the block.
+pub fn is_named_barrier(instruction: &Instruction) -> bool {
+    let others = if instruction.modifiers.contains(&"red") { 3 } else { 1 };
+    is_barrier(instruction) && instruction.operands.len() > others
+}
+
+/// One of a block's own, and not of a warp or a cluster.
+pub fn is_barrier(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode, "bar" | "barrier")
+        && !instruction.modifiers.iter().any(|it| matches!(*it, "warp" | "cluster"))
+}
+
 fn asynchronous_copy<'m>(source: &'m str, step: &Step<'m>) -> Option<Vec<Access<'m>>> {
     let Instruction { modifiers, operands, .. } = step.instruction;
     let cache_policies = usize::from(modifiers.contains(&"L2::cache_hint"));

@@ -1,6 +1,6 @@
 //! What a module holds as a whole: its variables, its source files, and which function can reach what.
 
-use super::access::{Space, accesses};
+use super::access::{Space, accesses, is_named_barrier};
 use super::body::{Body, Globals, Symbol, names, variable_bytes};
 use crate::lexer::{Lexer, TokenKind, integer_value};
 use crate::syntax::{Item, Module, OperandKind, Variable};
@@ -43,6 +43,7 @@ pub struct Traits<'m> {
     pub calls_unseen: bool,
     pub writes_shared_unseen: bool,
     pub writes_global_unseen: bool,
+    pub has_named_barriers: bool,
     pub fixes_registers: bool,
     pub may_wait: bool,
     is_open: bool,
@@ -114,6 +115,7 @@ impl<'m> Outline<'m> {
             all.calls_unseen |= traits.calls_unseen;
             all.writes_shared_unseen |= traits.writes_shared_unseen;
             all.writes_global_unseen |= traits.writes_global_unseen;
+            all.has_named_barriers |= traits.has_named_barriers;
             all.fixes_registers |= traits.fixes_registers;
             all.may_wait |= traits.may_wait;
             all.is_open |= traits.is_open;
@@ -129,6 +131,7 @@ impl<'m> Outline<'m> {
             let uses = |prefix| instruction.operands.iter().flat_map(names).any(|name| name.starts_with(prefix));
             let has = |prefix| instruction.modifiers.iter().any(|it| it.starts_with(prefix));
             traits.shared.extend(step.variables().filter(|it| it.space == "shared").map(|it| (it.name, it)));
+            traits.has_named_barriers |= is_named_barrier(instruction);
             traits.fixes_registers |= instruction.opcode == "setmaxnreg";
             traits.may_wait |= !has("shared")
                 && (instruction.opcode == "atom"

@@ -3,7 +3,7 @@
 //! The verdict rests on the barriers that threads have passed, and not on which thread happened to come first.
 
 use super::shadow::{self, Shadow};
-use crate::rewrite::access::{Effect, Space, asks_for_order};
+use crate::rewrite::access::{Effect, Space, asks_for_order, is_barrier};
 use crate::rewrite::body::{Body, Step, Symbol, names};
 use crate::rewrite::describe::loop_depths;
 use crate::rewrite::first_thread::destinations;
@@ -21,6 +21,10 @@ const ATOMIC: u64 = 3;
 
 /// A block has 16 named barriers.
 const ANY_BARRIER: u32 = 0xffff;
+/// The last two also stand for flags in memory, so a use of either counts as both.
+const ACQUIRES: u32 = 1 << 14;
+const RELEASES: u32 = 1 << 15;
+const FLAGS: u32 = ACQUIRES | RELEASES;
 const SCRAMBLER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub struct Racecheck<'m> {
@@ -82,6 +86,9 @@ impl<'m> Probe<'m> for Racecheck<'m> {
             .fill_in(include_str!("racecheck.ptx"))
             .replace("{VOLATILE}", &VOLATILE.to_string())
             .replace("{ANY_BARRIER}", &ANY_BARRIER.to_string())
+            .replace("{PLAIN_BARRIERS}", &(ANY_BARRIER & !FLAGS).to_string())
+            .replace("{ACQUIRES}", &ACQUIRES.to_string())
+            .replace("{RELEASES}", &RELEASES.to_string())
     }
 
     fn begin(&mut self, body: &Body<'m>, _surroundings: &Surroundings) {
@@ -93,7 +100,7 @@ impl<'m> Probe<'m> for Racecheck<'m> {
         let has = |wanted: &[&str]| modifiers.iter().any(|it| wanted.contains(it));
         let text = |operand: &Operand| &self.source[operand.span.clone()];
         let with_lanes = |lanes: &str| format!("call __cuvet_synchronize, (%__cuvet_region, {lanes}, 0);\n");
-        let with_any = || format!("call __cuvet_synchronize, (%__cuvet_region, 0, {ANY_BARRIER});\n");
+        let with_flags = || format!("call __cuvet_synchronize, (%__cuvet_region, 0, {FLAGS});\n");
         let code = match *opcode {
             _ if is_barrier(instruction) => {
                 let operands =
@@ -101,6 +108,8 @@ impl<'m> Probe<'m> for Racecheck<'m> {
                 let [id, count] = [0, 1].map(|index| operands.and_then(|it| it.get(index)).map(text));
                 let with_part = format!(
                     ".reg .b32 %__cuvet_named; shl.b32 %__cuvet_named, 1, {};\n\
+                     .reg .pred %__cuvet_is_high; setp.ge.u32 %__cuvet_is_high, %__cuvet_named, {ACQUIRES};\n\
+                     @%__cuvet_is_high mov.u32 %__cuvet_named, {FLAGS};\n\
                      call __cuvet_synchronize, (%__cuvet_region, 0, %__cuvet_named);\n",
                     id.unwrap_or("0")
                 );
@@ -122,10 +131,13 @@ impl<'m> Probe<'m> for Racecheck<'m> {
             }
             "shfl" | "vote" => with_lanes("0xffffffff"),
             "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => with_lanes("0xffffffff"),
-            // Each may hand memory over to any thread.
-            "barrier" | "mbarrier" | "membar" | "fence" => with_any(),
-            "atom" if has(&["cas", "exch"]) => with_any(),
-            _ if has(&["release", "acq_rel", "mbarrier"]) => with_any(),
+            // Each may hand memory over to any thread that looks at a flag, or take it from one.
+            "barrier" | "mbarrier" | "membar" | "fence" => with_flags(),
+            "atom" if has(&["cas", "exch"]) => with_flags(),
+            _ if has(&["release", "acq_rel", "mbarrier"]) => with_flags(),
+            "atom" | "ld" if *opcode == "atom" || asks_for_order(step) || has(&["cg"]) => {
+                format!("call __cuvet_use_barriers, (%__cuvet_region, {ACQUIRES});\n")
+            }
             _ => return String::new(),
         };
         match guard {
@@ -189,10 +201,4 @@ fn may_poll(body: &Body) -> bool {
         }
     }
     true
-}
-
-/// One of a block's own, and not of a warp or a cluster.
-fn is_barrier(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode, "bar" | "barrier")
-        && !instruction.modifiers.iter().any(|it| matches!(*it, "warp" | "cluster"))
 }

@@ -9,7 +9,8 @@ use std::collections::HashMap;
 /// Real functions settle in a few. One that does not has some reads unchecked.
 const MOST_PASSES: usize = 64;
 
-const ARITHMETIC: [&str; 10] = ["add", "sub", "mul", "mad", "fma", "div", "neg", "abs", "min", "max"];
+/// These use their operands whatever becomes of their result.
+const WITH_EFFECTS: [&str; 8] = ["ld", "ldu", "atom", "call", "tex", "tld4", "suld", "ldmatrix"];
 
 /// Three masks of a value's parts. A part that is in none is never used.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -119,6 +120,21 @@ impl Demands {
     /// On element `index` of the operand at `position`. `None` if all of it is computed with.
     fn on_source(&self, step: &Step, position: usize, index: usize) -> Option<Demand> {
         let (modifiers, operands) = (&step.instruction.modifiers, &step.instruction.operands);
+        let (opcode, result) = (step.instruction.opcode, self.on(step, operands.first()?));
+        let optional = Demand { optional: u64::MAX, ..Demand::default() };
+        // Compilers work out both sides of a condition, and what a selection may drop.
+        if matches!(opcode, "and" | "or") && modifiers.contains(&"pred") {
+            return Some(optional);
+        }
+        let may_be_dropped = result.optional != 0 && result.computed | result.copied == 0;
+        let if_computed =
+            (may_be_dropped && !destinations(step).is_empty() && !WITH_EFFECTS.contains(&opcode)).then_some(optional);
+        self.on_bits(step, position, index).filter(|it| it.computed == 0 || if_computed.is_none()).or(if_computed)
+    }
+
+    /// The same, for the instructions that keep bits apart.
+    fn on_bits(&self, step: &Step, position: usize, index: usize) -> Option<Demand> {
+        let (modifiers, operands) = (&step.instruction.modifiers, &step.instruction.operands);
         let kind = *modifiers.iter().rfind(|it| type_size(it).is_some())?;
         let (bits, is_signed) = (8 * type_size(kind)?, kind.starts_with('s'));
         let constant = |position: usize| match operands.get(position)?.kind {
@@ -140,13 +156,6 @@ impl Demands {
             }
             ("selp", 1 | 2) => Demand { optional: result.any(), ..Demand::default() },
             ("shfl", 1) => result,
-            // Compilers move arithmetic in front of a selection.
-            _ if ARITHMETIC.contains(&step.instruction.opcode)
-                && result.optional != 0
-                && result.computed | result.copied == 0 =>
-            {
-                Demand { optional: u64::MAX, ..Demand::default() }
-            }
             _ if !is_plain => return None,
             ("cvt", 1) => result.before_extending(8 * type_size(modifiers[0])?, true).before_extending(bits, is_signed),
             ("and", _) => result.map(|mask| mask & constant(1).or(constant(2)).unwrap_or(u64::MAX)),
