@@ -1,7 +1,7 @@
 //! PyTorch's tensors, in the cases that its programs on the doubles do not reach.
 
 use crate::program::*;
-use cuvet_traces::{Fact, PoolChange};
+use cuvet_traces::{Fact, Op, PoolChange};
 
 pub fn make(p: &mut Program, address: u64, bytes: u64) -> u64 {
     p.fact(Fact::Pool { change: PoolChange::TensorAllocated { address, bytes }, stack: p.stack });
@@ -31,6 +31,21 @@ fn kept_tensors_leak_unless_they_are_scalars() {
     let finding = making(|_| 4096, |_, _| {}).finds("leak");
     assert_eq!((&finding.details["resource"], &finding.details["growth_per_run"]), (&"tensors".into(), &4096.into()));
     making(|_| 512, |_, _| {}).finds_nothing();
+}
+
+#[test]
+fn a_new_segment_does_not_make_a_leak_look_like_a_queue() {
+    let mut p = Program::new();
+    let segment = p.alloc(1 << 24);
+    let (weights, mut input) = (make(&mut p, segment, 512), None);
+    for token in 0..200 {
+        let output = make(p.at("serve.py:7:main"), segment + 4096 * (token + 1), 4096);
+        (token == 171).then(|| p.alloc(1 << 21));
+        p.launch("forward", 0, &[output, weights]);
+        p.call("cuCtxGetApiVersion", Op::None);
+        input.replace(output).into_iter().filter(|_| token % 10 != 0).for_each(|it| free(&mut p, it));
+    }
+    assert_eq!(p.finds("leak").details["runs_between_rises"], 10);
 }
 
 #[test]

@@ -36,10 +36,17 @@ impl NewTensors {
     }
 }
 
+struct Made {
+    run: u64,
+    /// The last call of its working runs, once they are over.
+    works_until: u64,
+    tensor: Rc<Tensor>,
+}
+
 #[derive(Default)]
 pub(super) struct KeptTensors {
-    /// Each with the run that made it. Some may have been freed since.
-    tensors: Vec<(u64, Rc<Tensor>)>,
+    /// Some may have been freed since.
+    tensors: Vec<Made>,
     sweep_at: usize,
     /// By [`source_of`]: when the loop last freed a tensor that it had kept for long, as a queue or a window does.
     released: FxHashMap<u64, u64>,
@@ -67,21 +74,23 @@ fn source_of(tensor: &Tensor) -> u64 {
 impl KeptTensors {
     pub fn add(&mut self, run: u64, tensors: &[Rc<Tensor>]) {
         self.first_level = self.first_level.or(tensors.first().map(|it| it.others));
-        self.tensors.extend(tensors.iter().map(|it| (run, it.clone())));
+        self.tensors.extend(tensors.iter().map(|it| Made { run, works_until: u64::MAX, tensor: it.clone() }));
     }
 
     /// `calls` are the loop's first and latest.
     pub fn end_run(&mut self, runs: u64, calls: (u64, u64)) {
+        let working = self.tensors.iter_mut().rev().take_while(|it| it.works_until == u64::MAX);
+        // A free may follow the last event of its run, so it takes one more.
+        working.filter(|it| it.run + WORKING_RUNS + 1 < runs).for_each(|it| it.works_until = calls.1);
         if self.tensors.len() > self.sweep_at {
-            self.sweep(runs, calls);
+            self.sweep(calls.1);
         }
     }
 
-    fn sweep(&mut self, runs: u64, calls: (u64, u64)) {
-        let long = working_calls(runs, calls);
-        self.tensors.retain(|(_, tensor)| {
-            let Some(freed) = tensor.freed.get().filter(|&freed| freed < calls.1) else { return true };
-            if freed.saturating_sub(tensor.made.number) > long {
+    fn sweep(&mut self, latest_call: u64) {
+        self.tensors.retain(|Made { works_until, tensor, .. }| {
+            let Some(freed) = tensor.freed.get().filter(|&freed| freed < latest_call) else { return true };
+            if freed > *works_until {
                 let latest = self.released.entry(source_of(tensor)).or_default();
                 *latest = freed.max(*latest);
             }
@@ -91,21 +100,25 @@ impl KeptTensors {
     }
 
     pub fn end(&mut self, runs: u64, calls: (u64, u64), last_third: u64) {
-        self.sweep(runs, calls);
+        self.sweep(calls.1);
         let (mut tensors, released) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.released));
         let is_bounded = |tensor: &Tensor| released.get(&source_of(tensor)).is_some_and(|&it| it >= last_third);
-        tensors.retain(|(run, tensor)| run + WORKING_RUNS < runs && !is_bounded(tensor));
+        tensors.retain(|it| it.run + WORKING_RUNS < runs && !is_bounded(&it.tensor));
         let mut before = self.first_level.unwrap_or(0);
-        for of_run in tensors.chunk_by(|a, b| a.0 == b.0) {
-            for (_, tensor) in of_run {
+        for of_run in tensors.chunk_by(|a, b| a.run == b.run) {
+            for Made { tensor, .. } in of_run {
                 let after = before.saturating_add(tensor.bytes);
                 self.growth.add(&Change { resource: Resource::TensorBytes, before, after, handle: 0 }, &tensor.made);
                 before = after;
             }
-            self.growth.end_run(of_run[0].0);
+            self.growth.end_run(of_run[0].run);
         }
         let late_bytes = |counts: &dyn Fn(&Tensor) -> bool| -> u128 {
-            tensors.iter().filter(|(run, it)| *run >= runs / 3 && counts(it)).map(|(_, it)| u128::from(it.bytes)).sum()
+            tensors
+                .iter()
+                .filter(|it| it.run >= runs / 3 && counts(&it.tensor))
+                .map(|it| u128::from(it.tensor.bytes))
+                .sum()
         };
         let (all, long) = (late_bytes(&|_| true), working_calls(runs, calls));
         self.is_data = 4 * late_bytes(&|it| it.last_use.get() > it.made.number.saturating_add(long)) > all;
