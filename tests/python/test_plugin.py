@@ -129,3 +129,10 @@ def test_in_pytorch_a_verdict_does_not_depend_on_the_tests_before(tmp_path: Path
     grown = run_pytest(tmp_path, "--cuvet", "-k", "second or item or whole or grows", driver=doubles(), MEBIBYTES="10")
     assert list(grown.failures) == ["test_grows"] and "higher-peak" in grown.failures["test_grows"], grown.text
     assert "run `pytest --cuvet-update-baseline`" in grown.failures["test_grows"]
+
+
+def test_in_pytorch_a_new_leak_fails_and_a_shared_optimizers_state_does_not(tmp_path: Path) -> None:
+    set_up(tmp_path, "pytorch_changes")
+    assert run_pytest(tmp_path, "--cuvet-update-baseline", driver=doubles()).status == 0
+    run = run_pytest(tmp_path, "--cuvet", "-k", "not first", driver=doubles(), LEAK="1")
+    assert list(run.failures) == ["test_steps"] and "error[leak]" in run.failures["test_steps"], run.text

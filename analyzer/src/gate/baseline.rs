@@ -32,6 +32,9 @@ pub struct Baseline {
     /// The program was stopped by a signal, as a server is.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) stopped: bool,
+    /// As in [`Measurement`].
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub(super) optimizer_state: Size,
     /// Highest first, and one of 0 bytes for none. Empty if the trace does not tell.
     #[serde(default, skip_serializing)]
     pub(super) device_peak: Vec<Peak>,
@@ -302,6 +305,7 @@ impl Baseline {
             version: VERSION,
             simulated: report.simulated,
             stopped: measurement.was_stopped,
+            optimizer_state: Size::of(measurement.optimizer_state),
             device_peak: Peak::list(measurement.peaks(Gauge::Device), project),
             pinned_peak: Peak::list(measurement.peaks(Gauge::Pinned), project),
             in_use_peak: Peak::list(measurement.peaks(Gauge::InUse), project),

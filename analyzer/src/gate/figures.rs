@@ -132,6 +132,7 @@ impl Judge<'_> {
         let depends_on_timing = old.device_peak.iter().chain(&new.device_peak).any(|it| it.floor() < it.bytes.0);
         // What PyTorch reserves moves in steps of 20 MiB, so its tensors are judged in its place.
         let is_reserve = gauge == Gauge::Device && !old.in_use_peak.is_empty() && !new.in_use_peak.is_empty();
+        let for_state = new.optimizer_state.0.saturating_sub(old.optimizer_state.0) * u64::from(gauge != Gauge::Pinned);
         let loops = [old, new].map(|it| &it.loops[..]);
         let has_uneven_batches = old.loops.iter().any(|it| it.largest_upload.0 > 0);
         let (old, new) = (of(old), of(new));
@@ -171,7 +172,7 @@ impl Judge<'_> {
             // Once a readback is gone, values are kept in its place.
             let for_fixes =
                 staged.map_or(0, |staged| (before / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
-            let room = for_scalars.max(for_fixes).max(self.measurement.slack);
+            let room = for_scalars.max(for_fixes).max(self.measurement.slack).saturating_add(for_state);
             let for_batches = variation::room_for_batches(gauge, before, loops);
             let [tolerance, with_batches] =
                 [0, for_batches].map(|more| self.config.tolerance.peak(room.saturating_add(more)));

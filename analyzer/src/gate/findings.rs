@@ -289,7 +289,8 @@ pub fn judge(
             }
         };
         let needs_long_loop = finding.level == Level::Warn && finding.details["runs"].as_u64() >= Some(least_runs);
-        let was_unseen = old.is_some_and(|old| old.in_use_peak.is_empty()) && finding.details["resource"] == "tensors";
+        let was_unseen = old.is_some_and(|old| old.in_use_peak.is_empty() && !new.in_use_peak.is_empty())
+            && finding.details["resource"] == "tensors";
         let is_regression = comparison.is_some()
             && !was_unseen
             && (status == Status::Worsened || status == Status::New && !(was_too_short && needs_long_loop));

@@ -5,7 +5,8 @@ use super::help::{self, Help};
 use crate::report::{Report, loops::Usage};
 use crate::{analysis::Analyzer, input::TraceError, words};
 use cuvet_replay::{
-    Account, Activity, Census, Gauge, Holder, Kind, Ledger, Pool, Tallies, Transfers, Unseen, When, by_line_and_size,
+    Account, Activity, Census, Frame, Gauge, Holder, Kind, Ledger, Pool, Tallies, Transfers, Unseen, When,
+    by_line_and_size,
 };
 use cuvet_traces::{Ending, Event, Fact};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,8 @@ pub struct Measurement {
     pub(super) help: &'static Help,
     /// By how much a peak can differ with what an allocator had cached before the section.
     pub(super) slack: u64,
+    /// What a test has left in an optimizer that outlasts it. Only the first test to use that optimizer makes it.
+    pub(super) optimizer_state: u64,
 }
 
 pub(super) struct Peak {
@@ -133,6 +136,7 @@ impl Measurement {
             is_section: false,
             help: &help::FOR_PROGRAM,
             slack: 0,
+            optimizer_state: 0,
         })
     }
 
@@ -163,6 +167,10 @@ impl Measurement {
             large.map(|it| it.count).sum::<u64>().saturating_mul(MIB).min((peak.bytes / 10).max(MIB))
         };
         let slack = in_use.iter().map(slack).max().unwrap_or(0);
+        let is_optimizer = |it: &Frame| it.location.file.as_ref().is_some_and(|it| it.contains("/torch/optim/"));
+        let left = in_use.iter().flat_map(|(_, account)| account.census(When::Now).holders);
+        let state = left.filter(|it| it.first.source.as_ref().is_some_and(|it| it.frames().iter().any(is_optimizer)));
+        let optimizer_state = state.map(|it| it.bytes).fold(0, u64::saturating_add);
 
         let mut report = part.report(&analyzer.rules.options, &[]);
         report.summary.peak_device_bytes.get_or_insert(0);
@@ -185,6 +193,7 @@ impl Measurement {
                 is_section,
                 help,
                 slack,
+                optimizer_state,
             },
             did_work,
         )

@@ -143,6 +143,13 @@ def test_expected_finding() -> None:
 
 
 class TestOfUnittest(unittest.TestCase):
+    def setUp(self) -> None:
+        self.data = allocate(4 * MIB)
+
+    @pytest.mark.cuvet(device="1MiB")
+    def test_set_up_is_a_fixture(self) -> None:
+        launch(self.data)
+
     def test_method(self) -> None:
         read_each_step()  # <- readback-per-run
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import math
+import unittest
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
@@ -20,6 +21,8 @@ from cuvet._command import CommandError, Diagnostic, Frame, Judge, Verdict
 
 __tracebackhide__ = True
 LISTED = 5
+# The judge knows a fixture inside a test by the name of this range.
+FIXTURE = "pytest fixture"
 _VERDICT = pytest.StashKey[Verdict]()
 
 
@@ -70,6 +73,11 @@ class Tests:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        case = getattr(item, "instance", None)
+        # pytest runs these as part of the call.
+        if isinstance(case, unittest.TestCase):
+            for name in ("setUp", "tearDown"):
+                setattr(case, name, cuvet.range(FIXTURE)(getattr(case, name)))
         yield from self._judged(item, "call")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -78,8 +86,8 @@ class Tests:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self) -> Generator[None, object, object]:
-        """A test can ask for a fixture while it runs. The judge knows that by the name of this range."""
-        with cuvet.range("pytest fixture") if self.phase == "call" else nullcontext():
+        """A test can ask for a fixture while it runs."""
+        with cuvet.range(FIXTURE) if self.phase == "call" else nullcontext():
             return (yield)
 
     @pytest.hookimpl(wrapper=True)

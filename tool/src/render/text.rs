@@ -120,7 +120,7 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
     }
     if let Some(window) = report.window {
         let rest = match window.is_recorded {
-            true => "the rest of the run was not recorded".to_owned(),
+            true => "the rest of the run is left out".to_owned(),
             false => format!("{} outside it", count(window.calls_outside, "call is", "calls are")),
         };
         row("window", format!("{}; {rest}", super::time::time(window.duration_ns)));
