@@ -98,6 +98,14 @@ fn no_page_is_protected_beside_code_that_makes_its_own_system_calls_with_buffers
 }
 
 #[test]
+fn a_librarys_own_names_are_not_taken_for_the_c_librarys() {
+    let bench = Bench::with_simulated_driver();
+    bench.library("host/namesakes.c", "libnamesakes.so", &["-DLIBRARY"]);
+    bench.build("host/namesakes.c", "program", &["-fPIC", "./libnamesakes.so"]);
+    assert_eq!(stdout(&bench.cuvet(&["record", "--check-host", "./program"])), "42 7\n");
+}
+
+#[test]
 fn the_variable_turns_it_on_and_nothing_else_does() {
     let (bench, _) = bench("host/races.c", &[]);
     bench.record(&["./program", "read-early", "faulty"]);

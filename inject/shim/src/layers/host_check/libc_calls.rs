@@ -106,7 +106,8 @@ pub fn is_wanted(name: impl Iterator<Item = u8> + Clone) -> bool {
 /// What to give code that asked for `name` and would have got `found`. Another definition than the usual one is kept.
 pub fn wrapper_for(found: usize, name: &CStr) -> usize {
     let Some(&(next, wrapper)) = WRAPPERS.iter().find(|(next, _)| next.name() == name) else { return found };
-    if found == 0 || found != next.address() {
+    let is_libcs = |it: Object| it.has_code_at(found) && system_calls::stands_for_libc(&it);
+    if found == 0 || found != next.address() || !Object::containing(found).is_some_and(is_libcs) {
         return found;
     }
     if matches!(name.to_bytes(), b"free" | b"realloc") && USABLE_SIZE.load(Relaxed) == 0 {

@@ -56,10 +56,21 @@ const RUNTIMES: [&str; 11] = [
 /// These leave buffers with the kernel, or have another process read them.
 const TRANSPORTS: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "libuct", "libfabric", "libgasnet"];
 
+fn is_among(object: &Object, names: &[&str]) -> bool {
+    names.iter().any(|it| object.file_name().starts_with(it.as_bytes()))
+}
+
+/// Whether it is the C library, an allocator or an interposer. Another library may mean anything by `times` or `link`.
+pub fn stands_for_libc(object: &Object) -> bool {
+    is_among(object, &RUNTIMES)
+        || object.relocations(|initial| initial == b'd').any(|it| it.symbol.name == c"dlsym")
+        || object.exports().any(|it| it.name == c"malloc")
+}
+
 /// Whether it can hand memory to the kernel unseen.
 pub fn bypasses_libc(object: &Object) -> bool {
-    let is_among = |names: &[&str]| names.iter().any(|it| object.file_name().starts_with(it.as_bytes()));
     let may_take_buffers = |number: Option<c_long>| number.is_none_or(|it| buffers_of(it).is_some());
     let calls = |code| arch::system_calls(code, |address| stacks::function_around(object, address).is_some());
-    is_among(&TRANSPORTS) || !is_among(&RUNTIMES) && object.code_sections().flat_map(calls).any(may_take_buffers)
+    is_among(object, &TRANSPORTS)
+        || !is_among(object, &RUNTIMES) && object.code_sections().flat_map(calls).any(may_take_buffers)
 }
