@@ -127,11 +127,16 @@ impl Figures {
             spots.push(format!("the accesses in {}{of}{more}: {why}", words::count(*launches, "launch")));
         }
         let mut kernels_by_spot = BTreeMap::<_, Vec<_>>::new();
+        // A phrase that is about one check says so first.
+        let bears = |spot: &&String| match () {
+            _ if spot.starts_with("races") => evidence == Evidence::SharedAccesses,
+            _ if spot.starts_with("reads of unwritten") => evidence == Evidence::KernelReads,
+            _ => true,
+        };
         for kernel in &report.kernels {
-            kernel
-                .blind_spots
-                .iter()
-                .for_each(|spot| kernels_by_spot.entry(spot).or_default().push(kernel.name.clone()));
+            for spot in kernel.blind_spots.iter().filter(bears) {
+                kernels_by_spot.entry(spot).or_default().push(kernel.name.clone());
+            }
         }
         spots.extend(kernels_by_spot.iter().map(|(spot, names)| format!("in {}: {spot}", quoted(names))));
         if evidence == Evidence::KernelAccesses && !self.unjudged.is_empty() {

@@ -59,7 +59,7 @@ pub fn form(tools: &Tools, traits: &Traits) -> (Option<u32>, Vec<&'static str>) 
         blind_spots.extend((is_on && is_blind && !traits.shared.is_empty()).then_some(phrase));
     }
     let has_groups = tools.racecheck && traits.has_named_barriers && !traits.calls_unseen && !traits.shared.is_empty();
-    blind_spots.extend(has_groups.then_some("some races between warps that share a named barrier"));
+    blind_spots.extend(has_groups.then_some("races between two turns of a named barrier"));
     (Some(form), blind_spots)
 }
 
