@@ -1,6 +1,7 @@
 //! Reads what only an object's file has: its sections, and its hidden and local symbols.
 
 use super::Object;
+use super::object::STT_OBJECT;
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr, Elf64_Sym};
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -9,7 +10,6 @@ use std::os::unix::fs::FileExt;
 
 const SHT_SYMTAB: u32 = 2;
 const SHF_EXECINSTR: u64 = 4;
-const STT_OBJECT: u8 = 1;
 const SYMBOLS_AT_ONCE: u64 = 4096;
 
 pub struct SymbolTable {

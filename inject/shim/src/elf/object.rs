@@ -26,6 +26,7 @@ const DT_VERNEED: usize = 0x6fff_fffe;
 const DT_AUXILIARY: usize = 0x7fff_fffd;
 const DT_FILTER: usize = 0x7fff_ffff;
 const STB_WEAK: u8 = 2;
+pub(super) const STT_OBJECT: u8 = 1;
 const STT_FUNC: u8 = 2;
 
 /// glibc has this from 2.35 on.
@@ -56,6 +57,7 @@ pub struct Symbol {
     pub definition: Option<usize>,
     pub weak: bool,
     pub function: bool,
+    pub variable: bool,
     /// The object's own number for the symbol's version; 0 if it has none.
     pub version: u16,
 }
@@ -383,6 +385,7 @@ impl SymbolTables {
             definition: (symbol.st_shndx != 0).then(|| self.base.wrapping_add(symbol.st_value as usize)),
             weak: symbol.st_info >> 4 == STB_WEAK,
             function: symbol.st_info & 0xf == STT_FUNC,
+            variable: symbol.st_info & 0xf == STT_OBJECT,
         }
     }
 }

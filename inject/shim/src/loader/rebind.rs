@@ -3,7 +3,7 @@
 //!
 //! - a library opened with `RTLD_DEEPBIND` binds past the shim, to the driver and to glibc's `dlsym`;
 //! - a weak reference to a function that nothing else defines must stay null;
-//! - a name can mean something else: another interposer, or a library's own variable called `cuInit`.
+//! - a name can mean something else: another interposer, or a library's own variable called `cuInit` or `wait`.
 //!
 //! The shim exports nothing of the libraries above the driver, so here too it rewrites every reference to them, and
 //! the one by which PyTorch's allocator reports its tensors. Under `--check-host` it also rewrites references to
@@ -80,7 +80,7 @@ pub fn rebind_references(object: &Object) {
             || of_pytorch
             || of_libc
             || discovery::is_function_name(name.to_bytes().iter().copied())
-            || taken_over.is_some() && symbol.definition.is_none();
+            || taken_over.is_some() && (symbol.definition.is_none() || symbol.variable);
         let Some(value) = relevant.then(|| object.slot(slot)).flatten() else { continue };
         looked_up = true;
         let lazy = kind == arch::RELOCATION_PLT && object.contains(value) && Some(value) != symbol.definition;
@@ -96,6 +96,8 @@ pub fn rebind_references(object: &Object) {
             libraries::unresolved::remember(name);
         }
         let wanted = match taken_over {
+            Some(_) if symbol.variable && shim.contains(bound) => scope::without_shim(object, &shim, name),
+            Some(_) if symbol.variable => bound,
             Some(next) if bound == next.address() => {
                 shim.exports().find(|ours| ours.name == name).and_then(|ours| ours.definition).unwrap_or(bound)
             }

@@ -58,16 +58,16 @@ wrappers! { call;
     // The numbers of these are how many of the first arguments may be pointers.
     chdir | chmod | chown | lchown | creat | creat64 | mkdir | mkfifo | rmdir | unlink | truncate | truncate64 | open
         | open64 | __open_2 | __open64_2 | access | getcwd | __getcwd_chk | getentropy | gethostname | memfd_create | pipe
-        | pipe2 | poll | __poll_chk | sysinfo | times | uname | wait => call.lending(1);
+        | pipe2 | poll | __poll_chk | sysinfo | times | uname => call.lending(1);
     openat | openat64 | __openat_2 | __openat64_2 | faccessat | mkdirat | unlinkat | link | symlink | rename | readlink
         | __readlink_chk | stat | stat64 | lstat | lstat64 | fstat | fstat64 | statfs | statfs64 | fstatfs | fstatfs64
         | getdents64 | bind | connect | clock_gettime | clock_getres | getitimer | getrlimit | getrlimit64 | setrlimit
-        | setrlimit64 | getrusage | nanosleep | epoll_wait | eventfd_read | waitpid | msgsnd | msgrcv | mq_send
+        | setrlimit64 | getrusage | nanosleep | epoll_wait | eventfd_read | msgsnd | msgrcv | mq_send
         | mq_receive | semop | timerfd_gettime => call.lending(2);
     fstatat | fstatat64 | __xstat | __xstat64 | __lxstat | __lxstat64 | __fxstat | __fxstat64 | readlinkat | accept
         | accept4 | getpeername | getsockname | setitimer | sched_getaffinity | sched_setaffinity | sigtimedwait
-        | sigwaitinfo | waitid | wait3 | mincore | sendfile | sendfile64 | getxattr | setxattr => call.lending(3);
-    statx | renameat | linkat | socketpair | getsockopt | setsockopt | select | epoll_ctl | clock_nanosleep | wait4
+        | sigwaitinfo | mincore | sendfile | sendfile64 | getxattr | setxattr => call.lending(3);
+    statx | renameat | linkat | socketpair | getsockopt | setsockopt | select | epoll_ctl | clock_nanosleep
         | prlimit | prlimit64 | splice | copy_file_range | mq_timedsend | mq_timedreceive | semtimedop
         | timerfd_settime => call.lending(5);
     ioctl | fcntl | fcntl64 | prctl | msgctl | semctl | shmctl => call.repeatable();
