@@ -300,7 +300,12 @@ fn wants_stack(code: u32, op: &Op) -> bool {
 
 /// Records a fact outside any call. Within one, the call's own writer does that.
 pub fn note(fact: Fact) {
-    exclusively(|thread| attach(thread).map(|thread| thread.writer.write_fact(clock::ticks(), fact)));
+    note_at(clock::ticks(), fact);
+}
+
+/// The thread's next call cannot stand before `tick` among the other threads' records.
+pub fn note_at(tick: u64, fact: Fact) {
+    exclusively(|thread| attach(thread).map(|thread| thread.writer.write_fact(tick, fact)));
 }
 
 /// For a callback of the driver's. A thread that has recorded no call keeps nothing, and is left so.

@@ -4,6 +4,7 @@
 use super::super::{STATE, State};
 use crate::hooks::driver::{Outcome, in_context, is_capturing, own};
 use crate::layers::shared::{context_of, mark};
+use crate::spool::clock;
 use crate::{host, recorder};
 use cuvet_traces::CudaErrorKind::{self, NotReady};
 use cuvet_traces::Fact;
@@ -29,11 +30,13 @@ pub struct Launches {
 }
 
 pub fn launch(stream: Option<u64>, submit: impl FnOnce() -> u32) -> u32 {
+    // Another thread may find what the kernel damages, and the launch must stand before that in the trace.
+    let began = super::is_on().then(clock::ticks);
     let code = submit();
-    if let Some(stream) = stream.filter(|_| code == 0 && super::is_on())
+    if let Some((stream, began)) = stream.zip(began).filter(|_| code == 0)
         && let Some(outcome) = host::guarded(|| wait(stream)).flatten()
     {
-        recorder::note(Fact::LaunchWaited { code: outcome.err().map_or(0, CudaErrorKind::code) });
+        recorder::note_at(began, Fact::LaunchWaited { code: outcome.err().map_or(0, CudaErrorKind::code) });
     }
     code
 }
