@@ -135,13 +135,31 @@ fn a_function_that_the_resolver_finds_in_another_library_is_said_to_be_unrecorde
     assert_eq!(bench.recorded().facts("unrecorded")[0]["function"], "cuMemGetInfo");
 }
 
-/// Without the shim, the loader would end this program.
 #[test]
-fn a_linked_call_of_a_function_that_the_driver_lacks_fails_and_is_recorded() {
+fn a_reference_to_a_function_that_the_driver_lacks_fails_as_it_does_alone() {
     let bench = Bench::with_null_driver(&[]);
     bench.library("loading/linked.c", "linked.so", &["-DLACKING", "-lcuda"]);
     bench.build("loading/routes.c", "routes", &[]);
-    assert!(stdout(&bench.record(&["./routes", "lazy", "./linked.so", "main"])).contains("lacking 500"));
+    bench.build("loading/routes.c", "with_driver", &["-Wl,--no-as-needed", "-lcuda"]);
+    for (program, binding) in [("lazy", "-Wl,-z,lazy"), ("now", "-Wl,-z,now")] {
+        let library = format!("./{program}.so");
+        bench.library("loading/linked.c", &library, &["-DLACKING", "-lcuda", binding]);
+        bench.build(
+            "loading/linked.c",
+            program,
+            &["-Dmain=unused", "-w", &library, "-lcuda", "-Wl,--allow-shlib-undefined"],
+        );
+    }
+    let opened = |program, route| [program, route, "./linked.so", "main"];
+    for command in [&["./lazy"][..], &["./now"], &opened("./routes", "lazy"), &opened("./with_driver", "now")] {
+        let (alone, recorded) = (bench.run(command), bench.record(command));
+        let said = |it: &std::process::Output| stdout(it) + &stderr(it);
+        assert!(said(&alone).contains("undefined symbol: cuGraphLaunch"), "{command:?}: {}", said(&alone));
+        assert!(said(&recorded).starts_with(&said(&alone)), "{command:?}: {}", said(&recorded));
+        assert_eq!(recorded.status.code(), alone.status.code(), "{command:?}");
+    }
+    // The loader binds a library that it opens together with the driver before the shim can know that driver.
+    assert!(stdout(&bench.record(&opened("./routes", "now"))).contains("lacking 500"));
     assert_eq!(bench.recorded().calls_of("cuGraphLaunch")[0]["result"], "NotFound");
 }
 

@@ -7,7 +7,7 @@ use crate::host::{SavedErrno, readable_page};
 use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym, c_char, c_int, c_void, dl_phdr_info};
 use std::ffi::CStr;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
 const DT_NEEDED: usize = 1;
 const DT_PLTRELSZ: usize = 2;
@@ -25,6 +25,8 @@ const DT_RELACOUNT: usize = 0x6fff_fff9;
 const DT_VERNEED: usize = 0x6fff_fffe;
 const DT_AUXILIARY: usize = 0x7fff_fffd;
 const DT_FILTER: usize = 0x7fff_ffff;
+const STB_LOCAL: u8 = 0;
+const STB_GLOBAL: u8 = 1;
 const STB_WEAK: u8 = 2;
 pub(super) const STT_OBJECT: u8 = 1;
 const STT_FUNC: u8 = 2;
@@ -218,6 +220,31 @@ impl Object {
         // SAFETY: the indices are below the table's length.
         let symbols = (1..self.symbol_count()).filter_map(move |index| Some(unsafe { tables?.symbol(index) }));
         symbols.filter(|symbol| symbol.definition.is_some())
+    }
+
+    /// Lets the loader bind to those of the object's functions that `is_shown` accepts, and to none that it refuses.
+    /// Only one thread may do this at a time.
+    pub fn show_exports(&self, is_shown: impl Fn(&Symbol) -> Option<bool>) {
+        let (Some(tables), count) = (self.symbol_tables(), self.symbol_count()) else { return };
+        let table = tables.symbols.addr()..tables.symbols.addr() + count * size_of::<Elf64_Sym>();
+        let start = table.start & !(arch::page_size() - 1);
+        let usual = if self.has_code_at(table.start) { libc::PROT_READ | libc::PROT_EXEC } else { libc::PROT_READ };
+        // SAFETY: the pages of the symbol table, which keep the access that they had. The loader ignores a local symbol,
+        // and reads the one byte that says so either before or after it changes.
+        unsafe {
+            if libc::mprotect(start as *mut c_void, table.end - start, usual | libc::PROT_WRITE) != 0 {
+                return;
+            }
+            for index in 1..count {
+                let Some(is_shown) = is_shown(&tables.symbol(index)) else { continue };
+                let info = AtomicU8::from_ptr(&raw mut (*tables.symbols.add(index).cast_mut()).st_info);
+                let wanted = if is_shown { STB_GLOBAL } else { STB_LOCAL } << 4 | STT_FUNC;
+                if info.load(Ordering::Relaxed) != wanted {
+                    info.store(wanted, Ordering::Relaxed);
+                }
+            }
+            libc::mprotect(start as *mut c_void, table.end - start, usual);
+        }
     }
 
     /// The relocations that store the plain address of a symbol whose name begins as `initial` wants. That test

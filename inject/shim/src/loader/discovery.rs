@@ -1,7 +1,7 @@
 //! Finds the real driver: which library it is, and where its functions are.
 
-use super::rebind;
 use super::wrappers::WRAPPERS;
+use super::{rebind, undefined};
 use crate::elf::{Object, scope};
 use crate::hooks::driver::{ADDRESSES, DESCRIPTION, describe, files, is_driver};
 use crate::hooks::{self, Function};
@@ -96,6 +96,7 @@ fn read_files() {
         }
     }
     ADDRESSES.iter().zip(&addresses).for_each(|(slot, &address)| slot.store(address, Ordering::Release));
+    undefined::hide(&addresses);
     for (index, address) in addresses.into_iter().enumerate() {
         TARGETS[index].store(layers::wrap(hooks::FUNCTIONS[index], address), Ordering::Release);
     }

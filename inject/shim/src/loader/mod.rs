@@ -8,6 +8,7 @@ pub mod lifecycle;
 mod lookup;
 mod rebind;
 pub mod sanitizers;
+mod undefined;
 mod wrappers;
 
 pub use rebind::rebind_program;

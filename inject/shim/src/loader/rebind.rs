@@ -2,14 +2,14 @@
 //! in each object as it loads, the references for which that goes wrong:
 //!
 //! - a library opened with `RTLD_DEEPBIND` binds past the shim, to the driver and to glibc's `dlsym`;
-//! - a weak reference to a function that nothing else defines must stay null;
+//! - a weak reference to a function that nothing else defines must stay null, and a strong one must fail;
 //! - a name can mean something else: another interposer, or a library's own variable called `cuInit` or `wait`.
 //!
 //! The shim exports nothing of the libraries above the driver, so here too it rewrites every reference to them, and
 //! the one by which PyTorch's allocator reports its tensors. Under `--check-host` it also rewrites references to
 //! the C library's `read`, `free`, `sigaction` and their kin.
 
-use super::{discovery, lookup};
+use super::{discovery, lookup, undefined};
 use crate::elf::{LinkMap, Object, Relocation, scope};
 use crate::frameworks::pytorch;
 use crate::hooks::driver;
@@ -107,6 +107,9 @@ pub fn rebind_references(object: &Object) {
             None if of_pytorch => pytorch::wrapper_for(bound, name),
             None => {
                 let meant = if shim.contains(bound) { scope::without_shim(object, &shim, name) } else { bound };
+                if meant == 0 && shim.contains(bound) && !symbol.weak && !lazy {
+                    undefined::was_bound(object, name);
+                }
                 if is_driver { meant } else { discovery::wrapper_for(meant, name, recorder::note) }
             }
         };

@@ -11,7 +11,7 @@ use cuvet_traces::{Location, Memory, Node, Release, Subject};
 use std::ffi::{c_char, c_void};
 use std::option::Option::None;
 
-/// Answers, and records, a call from a program that is linked to a function that its driver lacks.
+/// Answers, and records, a call of a function that the driver lacks, from a library that one `dlopen` loaded with it.
 #[cold]
 fn lacking(function: Function) -> u32 {
     const NOT_FOUND: u32 = 500;
