@@ -209,6 +209,12 @@ fn floating_point_counters_are_told_by_their_type_or_their_use() {
         json!([{"name": "sum", "total": 96.0, "elements": {}}, {"name": "sums", "total": -192.0, "elements": {"3": -192.0}}])
     );
     assert!(stdout(&bench.cuvet(&["analyze", "trace.cuvet"])).contains("sums = -192.0: [3] -192.0"));
+
+    let calls = bench.recorded().calls;
+    let start = |call: &Value| call["start_ns"].as_u64().unwrap();
+    let launch = calls.iter().find(|it| it["function"] == "cuLaunchKernel").unwrap();
+    let (_, before) = bench.analyze(&["trace.cuvet", &format!("--until={}ns", start(launch) - start(&calls[0]))]);
+    assert!(!before.to_string().contains("sums"), "{before:#}");
 }
 
 #[test]

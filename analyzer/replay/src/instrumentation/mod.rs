@@ -155,6 +155,7 @@ impl Probes {
             Probe::Warp { kernel, launch, .. }
             | Probe::LaunchRecord { kernel, launch, .. }
             | Probe::Counter { kernel, launch, .. }
+            | Probe::FloatCounter { kernel, launch, .. }
             | Probe::Ended { kernel, launch, .. } => (kernel, Some(launch)),
             Probe::Record { kernel, .. } | Probe::Counts { kernel, .. } | Probe::Sass { kernel, .. } => (kernel, None),
             _ => return false,
