@@ -9,7 +9,8 @@ import pytest
 from cuvet_cli import Command, Json, output, run
 from recordings import CUVET
 
-SOURCE = (Path(__file__).resolve().parent / "project" / "training.py").read_text()
+PROJECT = Path(__file__).resolve().parent / "project"
+TRAINING, SERVING = ((PROJECT / name).read_text() for name in ("training.py", "serving.py"))
 LOGGING = "history.append((step, loss.item()))"
 UPDATE = "optimizer.step()"
 NEXT_LINE = "\n        "
@@ -40,8 +41,7 @@ REGRESSIONS: dict[str, tuple[Edits, set[str]]] = {
 }
 
 
-def check(folder: Path, edits: Edits, *options: str, kernel_us: int = 20) -> Json:
-    source = SOURCE
+def check(folder: Path, edits: Edits, *options: str, kernel_us: int = 20, source: str = TRAINING) -> Json:
     for old, new in edits.items():
         assert old in source
         source = source.replace(old, new)
@@ -89,3 +89,28 @@ def test_running_out_of_memory_fails(tmp_path: Path) -> None:
     edits = {LOGGING: "history.append(torch.empty(1 << 30, device='cuda'))"}
     [finding] = check(tmp_path, edits, "--no-baseline")["findings"]
     assert (finding["rule"], finding["level"], finding["details"]["result"]) == ("failed-call", "deny", "OutOfMemory")
+
+
+@pytest.fixture(scope="module")
+def server_baseline(tmp_path_factory: pytest.TempPathFactory) -> str:
+    folder = tmp_path_factory.mktemp("server")
+    assert check(folder, {}, "--update-baseline", source=SERVING)["findings"] == []
+    return f"--baseline={folder}/cuvet-baseline.toml"
+
+
+@pytest.mark.parametrize(("comment", "expected"), [("Warm up.", set()), ("Try it.", {"sync-per-run"})])
+def test_a_warm_up_may_wait(server_baseline: str, tmp_path: Path, comment: str, expected: set[str]) -> None:
+    early = f"# {comment}\n    for _ in range(20):{NEXT_LINE}next_token(first){NEXT_LINE}torch.cuda.synchronize()"
+    edits = {"for _request": f"{early}\n    for _request"}
+    assert errors(check(tmp_path, edits, server_baseline, source=SERVING)) == expected
+
+
+def test_a_model_that_leaves_the_device_between_requests_fails(server_baseline: str, tmp_path: Path) -> None:
+    edits = {"tokens = [": f"model.cuda(){NEXT_LINE}tokens = [", "print(": f"model.cpu(){NEXT_LINE}print("}
+    [regression] = check(tmp_path, edits, server_baseline, source=SERVING)["gate"]["regressions"]
+    assert [site["location"]["line"] for site in regression["sites"]] == [24, 20]
+
+
+def test_a_readback_after_a_short_inner_loop_is_placed_in_the_outer_one(tmp_path: Path) -> None:
+    [finding] = check(tmp_path, {"12, 8": "12, 3"}, "--no-baseline", source=SERVING)["findings"]
+    assert finding["message"].endswith("the loop at train.py:19, once for every 3 iterations of the loop at train.py:21")

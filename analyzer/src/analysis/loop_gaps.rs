@@ -8,7 +8,7 @@ use cuvet_replay::{Action, LoopKind, Track};
 /// The evidence that it lacks, with the reason.
 pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
     let (it, mut found) = (subject.it, Vec::new());
-    if it.is_start_up || it.kind == LoopKind::Allocating {
+    if subject.is_start_up || it.kind == LoopKind::Allocating {
         return found;
     }
     let (runs, whose) = (subject.nouns().0, subject.whose());

@@ -91,7 +91,7 @@ impl Loops {
             let runs = runs[&(it.thread, Rc::as_ptr(&it.body))];
             let entry = LoopReport { runs, uploaded_once_bytes: once, ..describe(subject) };
             let around = it.interrupts.as_ref().and_then(|body| by_body.get(&Rc::as_ptr(body)));
-            let around = around.filter(|_| !it.is_start_up);
+            let around = around.filter(|_| !subject.is_start_up);
             let outer = subject.outer.as_ref().or(around.and_then(|it| it.outer.as_ref()));
             if let Some((location, runs)) = outer {
                 let outer = outer_loops.entry(Key::of_outer(location)).or_insert_with(|| entry.around(location));
@@ -216,7 +216,7 @@ fn describe(subject: &Subject) -> LoopReport {
     }
     LoopReport {
         name: String::new(),
-        role: if it.is_start_up { LoopRole::StartUp } else { LoopRole::Step },
+        role: if subject.is_start_up { LoopRole::StartUp } else { LoopRole::Step },
         location: subject.location().cloned(),
         parent: None,
         ranges: ranges(subject),
@@ -234,6 +234,7 @@ fn describe(subject: &Subject) -> LoopReport {
             kernels: subject.outline.kernels.clone(),
             sites: sites(subject),
             variation: variation(subject),
+            round_trip: round_trip(subject),
             readback_percent: subject.percent(it.track(Action::Readback).map_or(0, |it| it.hits)),
             signature: subject.outline.signature,
             in_most_runs: per_run(subject, Some(((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10))),
@@ -255,6 +256,19 @@ fn variation(subject: &Subject) -> Variation {
         largest_upload: sum(&uploads, |it| if it.spread() > 0 { it.most } else { 0 }),
         occasional_bytes: sum(&all, |it| it.total).saturating_sub(in_most_runs),
     }
+}
+
+/// Two lines that copy the same several buffers down and up again between some runs, as when a model leaves the device.
+fn round_trip(subject: &Subject) -> Vec<Usage> {
+    let occasional = |action| {
+        let tracks = subject.it.tracks_by_site(action).map(|(_, track)| track);
+        tracks.filter(|it| it.hits >= 2 && it.count.most >= 2 && !subject.is_per_run(it))
+    };
+    let each = |it: &Track| Transfers { count: it.count.most, bytes: it.bytes.most };
+    let pairs = occasional(Action::Readback)
+        .filter_map(|down| Some([down, occasional(Action::Upload).find(|up| each(up) == each(down))?]));
+    let largest = pairs.max_by_key(|[down, _]| down.bytes.total);
+    largest.into_iter().flatten().map(|it| Usage::new(&it.example.site, each(it))).collect()
 }
 
 /// Holds no handle and no count, which change from one recording to the next.

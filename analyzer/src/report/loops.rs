@@ -41,7 +41,7 @@ pub struct LoopReport {
 pub enum LoopRole {
     /// Its runs work on the same memory. Rules, budgets a run and `require_resident` hold for it.
     Step,
-    /// A small loop that is over before the main one is under way, such as an autotuner. It is no error.
+    /// A warm-up, or a small loop that is over before the main one is under way, such as an autotuner. It is no error.
     StartUp,
     /// It holds step loops, as epochs do. It has their worst verdict, and no figures but their launches.
     Outer,
@@ -62,6 +62,8 @@ pub(crate) struct Members {
     /// What 90% of the runs reach.
     pub in_most_runs: PerRun,
     pub variation: Variation,
+    /// A readback and an upload of the same buffers between some runs, or nothing.
+    pub round_trip: Vec<Usage>,
     pub doubts: Vec<Doubt>,
     /// The mean time of a run, and whether device times went into it.
     pub run_nanos: Option<(u64, bool)>,
@@ -263,6 +265,7 @@ impl LoopReport {
         let (own, later) = (&mut self.members, other.members);
         own.loops.extend(later.loops);
         own.variation = own.variation.widest(later.variation);
+        own.round_trip = if own.round_trip.is_empty() { later.round_trip } else { std::mem::take(&mut own.round_trip) };
         own.run_nanos = own.run_nanos.max(later.run_nanos);
         own.doubts = BTreeSet::from_iter(own.doubts.drain(..).chain(later.doubts)).into_iter().collect();
         own.readback_percent = own.readback_percent.zip(later.readback_percent).map(|(a, b)| a.max(b));

@@ -5,9 +5,7 @@ use crate::accounts::{Kind, Ledger};
 use crate::memory::Block;
 use crate::stacks::{Mark, Site, TENSOR_ALLOCATOR};
 use crate::totals::Unseen;
-use cuvet_traces::{Alloc, Call, Memory, Op, Origin};
-
-const OUT_OF_MEMORY: u32 = 2;
+use cuvet_traces::{Alloc, Call, CudaErrorKind, Memory, Op, Origin};
 
 impl Replay {
     /// Without `bytes`, the tensor is freed.
@@ -34,7 +32,14 @@ impl Replay {
         let stack = process.stacks.resolve_quietly(origin.thread, stack);
         let site = &process.site(self.finished_traces + 1, origin, TENSOR_ALLOCATOR.into(), stack);
         let op = Op::Alloc(Alloc { address: 0, bytes, memory: Memory::Device, flags: 0 });
-        let call = &Call { function: TENSOR_ALLOCATOR, start: site.start, duration: 0, code: OUT_OF_MEMORY, stack, op };
+        let call = &Call {
+            function: TENSOR_ALLOCATOR,
+            start: site.start,
+            duration: 0,
+            code: CudaErrorKind::OutOfMemory.code(),
+            stack,
+            op,
+        };
         observer.returned(&Moment { process, site, call }, Some(&Failure::Refusal), &self.ledger);
     }
 }

@@ -1,15 +1,17 @@
-//! Holds peaks and what a run holds against the baseline and the budgets.
+//! Holds what a run holds against the baseline and the budgets.
 
-use super::baseline::{Loop, Peak, SHARE_LIMIT, Share, stem};
+mod peaks;
+
+use super::baseline::{Loop, SHARE_LIMIT, Share, stem};
 use super::config::Setting;
 use super::pairs::{Partner, pair};
-use super::variation;
+use super::variation::LEAST_OCCASIONAL_BYTES;
 use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression, Status};
 use crate::options::quantity::{Size, at_share};
 use crate::report::{LoopReport, Residency, loops::Usage};
 use crate::rules::{readback_per_run, sync_per_run};
 use crate::words;
-use cuvet_replay::{Activity, Gauge, Pool};
+use cuvet_replay::{Activity, Pool};
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
@@ -44,7 +46,7 @@ pub fn judge(
     let with_new_waits = new_waits.filter_map(|it| Some(it.in_loop.as_ref()?.signature)).collect();
     let mut judge = Judge { measurement, config, project, outcome, with_new_waits };
     if let Some(old) = old {
-        judge.all_peaks(old, new);
+        peaks::judge(&mut judge, old, new);
         judge.loops(&old.loops, &new.loops);
     }
     measurement.report.unjudged.iter().for_each(|why| judge.doubt(why.clone()));
@@ -93,121 +95,6 @@ impl Judge<'_> {
         unexplained.into_iter().take(NAMED_SITES).map(contribution).collect()
     }
 
-    fn all_peaks(&mut self, old: &Baseline, new: &Baseline) {
-        let notice = match (old.in_use_peak.is_empty(), new.in_use_peak.is_empty()) {
-            (true, false) => Some(format!(
-                "the baseline was made without tensors, so only what PyTorch reserves is compared, and no leak of \
-                 tensors is new; {}",
-                self.measurement.help.update
-            )),
-            (false, true) => {
-                Some("the baseline has tensors and the trace none, so only device memory is compared".to_owned())
-            }
-            (false, false) => {
-                self.peaks(Gauge::InUse, (old, new), |it| &it.in_use_peak);
-                None
-            }
-            (true, true) => None,
-        };
-        self.outcome.notices.extend(notice);
-        self.peaks(Gauge::Device, (old, new), |it| &it.device_peak);
-        self.peaks(Gauge::Pinned, (old, new), |it| &it.pinned_peak);
-    }
-
-    /// Devices are matched by the order of their peaks, since their ordinals differ from one machine to the next.
-    fn peaks(&mut self, gauge: Gauge, (old, new): (&Baseline, &Baseline), of: fn(&Baseline) -> &[Peak]) {
-        let waits = |it: &Baseline| -> u128 {
-            let each = it.loops.iter().map(|it| {
-                let percent = it.readback_percent.filter(|_| it.waits_per_run <= it.readbacks_per_run);
-                u128::from(it.waits_per_run) * u128::from(percent.unwrap_or(100))
-            });
-            each.sum()
-        };
-        // A copy that no longer waits needs a buffer of its own until it is done, which allocators round up.
-        let copied = |it: &Loop| {
-            let each = it.upload_bytes_per_run.0.saturating_add(it.readback_bytes_per_run.0);
-            each.saturating_mul(it.runs).saturating_mul(2)
-        };
-        let staged = (waits(new) < waits(old)).then(|| new.loops.iter().map(copied).fold(0, u64::saturating_add));
-        let depends_on_timing = old.device_peak.iter().chain(&new.device_peak).any(|it| it.floor() < it.bytes.0);
-        // What PyTorch reserves moves in steps of 20 MiB, so its tensors are judged in its place.
-        let is_reserve = gauge == Gauge::Device && !old.in_use_peak.is_empty() && !new.in_use_peak.is_empty();
-        let for_state = new.optimizer_state.0.saturating_sub(old.optimizer_state.0) * u64::from(gauge != Gauge::Pinned);
-        let loops = [old, new].map(|it| &it.loops[..]);
-        let has_uneven_batches = old.loops.iter().any(|it| it.largest_upload.0 > 0);
-        let (old, new) = (of(old), of(new));
-        let (memory, noun) = match gauge {
-            Gauge::Device => ("device memory", "allocation"),
-            Gauge::Pinned => ("pinned memory", "allocation"),
-            Gauge::InUse => ("memory in use", "tensor"),
-        };
-        let update = self.measurement.help.update;
-        match (old.len(), new.len()) {
-            (0, 0) => return self.outcome.notices.push(format!("neither side tells the peak of {memory}")),
-            (0, _) => return self.doubt(format!("the baseline lacks the peak of {memory}: {update}")),
-            (_, 0) => {
-                return self.doubt(format!("the baseline has a peak of {memory}, and the trace does not tell it"));
-            }
-            (before, now) if before != now => self.outcome.notices.push(format!(
-                "the baseline has {} of {memory} and the trace {now}, so only the highest is compared",
-                words::count(before as u64, "peak")
-            )),
-            _ => {}
-        }
-        let measured = self.measurement.peaks(gauge).unwrap_or_default();
-        let compared = if old.len() == new.len() { old.len() } else { 1 };
-        for (place, (old, new)) in old.iter().zip(new).take(compared).enumerate() {
-            let name = match place {
-                0 => format!("peak {memory}"),
-                _ => format!("peak {memory} (number {} by size)", place + 1),
-            };
-            let (before, now) = (old.bytes.0, new.bytes.0);
-            let for_scalars = match gauge {
-                Gauge::Pinned => 32,
-                Gauge::Device => (before / 100).min(256),
-                // PyTorch hands out a cached block whole if at most this much of it would be left.
-                Gauge::InUse if depends_on_timing || has_uneven_batches => 1 << 20,
-                Gauge::InUse => (before / 100).min(8 * 512),
-            };
-            // Once a readback is gone, values are kept in its place.
-            let for_fixes =
-                staged.map_or(0, |staged| (before / 100).max(512).max(if gauge == Gauge::Pinned { staged } else { 0 }));
-            let room = for_scalars.max(for_fixes).max(self.measurement.slack).saturating_add(for_state);
-            let for_batches = variation::room_for_batches(gauge, before, loops);
-            let [tolerance, with_batches] =
-                [0, for_batches].map(|more| self.config.tolerance.peak(room.saturating_add(more)));
-            let pairs = [(before, now), (old.ceiling(), new.ceiling()), (old.floor(), new.floor())];
-            let amount = |bytes| Some(Amount { count: None, bytes: Some(bytes) });
-            self.outcome.figures.push(Change { name: name.clone(), old: amount(before), new: amount(now) });
-            let span = format!("from {} to {}", words::exact_size(before), words::exact_size(now));
-            if is_reserve {
-                let notice = || format!("{name} rose {span}, with what the allocator keeps in reserve");
-                self.outcome.notices.extend(tolerance.is_exceeded(before, now).then(notice));
-            } else if pairs.iter().all(|&(before, now)| with_batches.is_exceeded(before, now)) {
-                let holders = measured.get(place).map_or(&[][..], |peak| &peak.holders);
-                let held =
-                    |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, noun));
-                self.outcome.regressions.push(Regression {
-                    check: "higher-peak",
-                    message: format!("{name} rose by {}, {span}", words::size(now - before)),
-                    help: self.measurement.help.peak,
-                    limit: Some(before),
-                    figure: Some(now),
-                    sites: self.sites(holders, Some(&old.holders), held),
-                });
-            } else if tolerance.is_exceeded(before, now) {
-                let why = match tolerance.is_exceeded(old.floor(), new.floor()) {
-                    _ if !with_batches.is_exceeded(before, now) => "its batches vary in size",
-                    true => "threads or processes overlapped differently",
-                    false => "a pool grew with the work in flight",
-                };
-                self.outcome.notices.push(format!("{name} rose {span}, but only as {why}"));
-            } else if pairs.iter().all(|&(before, now)| tolerance.is_undercut(before, now)) {
-                self.outcome.improvements.push(format!("{name} fell {span}"));
-            }
-        }
-    }
-
     fn loops(&mut self, old: &[Loop], new: &[Loop]) {
         if new.is_empty() && !old.is_empty() {
             let (runs, update) = (self.config.options().min_runs, self.measurement.help.update);
@@ -220,7 +107,10 @@ impl Judge<'_> {
             partners.iter().filter_map(|it| if let Partner::Same(index) = it { Some(*index) } else { None }).collect();
         for (_, lost) in old.iter().enumerate().filter(|(index, _)| !kept.contains(index)) {
             let function = lost.function.as_ref().map(|it| format!(" in `{it}`")).unwrap_or_default();
-            self.outcome.notices.push(format!("the trace lacks the baseline's loop `{}`{function}", lost.name));
+            self.outcome.notices.push(format!(
+                "the trace lacks the baseline's loop `{}`{function}; if it still runs, as on the CPU, it is not judged",
+                lost.name
+            ));
         }
         let (measurement, regressions) = (self.measurement, self.outcome.regressions.len());
         let mut same = Vec::new();
@@ -234,12 +124,47 @@ impl Judge<'_> {
                 let other = before.map_or("an empty one".to_owned(), |it| format!("`{}`", it.name));
                 self.outcome.notices.push(format!("{} is new, and is compared with {other}", report.title()));
             }
-            same.extend(before.filter(|_| is_same).map(|before| (before, now, report.title())));
+            same.extend(before.filter(|_| is_same).map(|before| (before, now, report)));
             self.one_loop((before, is_same), now, report);
         }
-        self.outcome.notices.extend(variation::occasional_rises(&same));
+        self.occasional_work(&same);
         if self.outcome.regressions[regressions..].iter().all(|it| it.check != "more-launches") {
             self.lost_graphs(old, new);
+        }
+    }
+
+    /// Work outside most runs may grow, so that a checkpoint or a longer validation can be added. A notice says where it
+    /// has doubled. Only a new round trip fails: it computes and saves nothing.
+    fn occasional_work(&mut self, pairs: &[(&Loop, &Loop, &LoopReport)]) {
+        let lengthening = |old: &Loop, new: &Loop| new.runs as f64 / old.runs.max(1) as f64;
+        let least = pairs.iter().map(|(old, new, _)| lengthening(old, new)).fold(f64::INFINITY, f64::min);
+        for (old, new, report) in pairs {
+            let (title, [before, now]) = (report.title(), [old, new].map(|it| it.occasional_bytes.0));
+            if lengthening(old, new) >= 2.0 * least.max(1.0) {
+                let notice = format!("{title} went from {} to {} runs, far more than another loop", old.runs, new.runs);
+                self.outcome.notices.push(notice);
+            }
+            if now as f64 <= 2.0 * before as f64 * lengthening(old, new) {
+                continue;
+            }
+            let was = if before == 0 { "under 1 MiB".to_owned() } else { words::size(before) };
+            let message = format!("the copies between some runs of {title} rose from {was} to {}", words::size(now));
+            // What the baseline copied may be the same round trip, made less often.
+            let round_trip = &report.members.round_trip;
+            if round_trip.first().is_none_or(|it| before.max(LEAST_OCCASIONAL_BYTES) >= 4 * it.total.bytes) {
+                self.outcome.notices.push(message);
+                continue;
+            }
+            let each =
+                |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "copy"));
+            self.outcome.regressions.push(Regression {
+                check: "more-transfers",
+                message: message + ", as the same buffers go to the host and back",
+                help: self.measurement.help.transfers,
+                limit: Some(before),
+                figure: Some(now),
+                sites: self.sites(round_trip, Some(&[]), each),
+            });
         }
     }
 

@@ -15,7 +15,9 @@ pub use pickle::is_pickle;
 use super::Visitor;
 use crate::words;
 use course::{Change, Course, Step};
-use cuvet_traces::{Alloc, Aspect, Call, Event, Fact, Location, Memory, Op, Origin, PoolChange, Release};
+use cuvet_traces::{
+    Alloc, Aspect, Call, CudaErrorKind, Event, Fact, Location, Memory, Op, Origin, PoolChange, Release,
+};
 use layout::{Action, Snapshot};
 use std::io::BufRead;
 use std::ops::ControlFlow::{self, Continue};
@@ -23,7 +25,6 @@ use std::ops::ControlFlow::{self, Continue};
 /// A snapshot names no process and no thread.
 const PROCESS: Origin = Origin { process: 1, pid: 0, thread: 0, tid: 0 };
 /// `cudaErrorMemoryAllocation`.
-const OUT_OF_MEMORY: u32 = 2;
 
 const ONLY_THE_ALLOCATOR: &str = "a memory snapshot has only PyTorch's allocator: no launch, copy or wait, and no \
                                   memory that other code took";
@@ -135,7 +136,9 @@ impl Emitter<'_, '_> {
                 self.pool(PoolChange::TensorAllocated { address, bytes: end - address })
             }
             Change::Free(address) => self.pool(PoolChange::TensorFreed { address }),
-            Change::OutOfMemory { bytes } => self.call("cudaMalloc", OUT_OF_MEMORY, malloc(0, bytes)),
+            Change::OutOfMemory { bytes } => {
+                self.call("cudaMalloc", CudaErrorKind::OutOfMemory.code(), malloc(0, bytes))
+            }
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod per_run;
 pub mod place;
 mod pytorch;
 mod test_cases;
+mod warm_up;
 
 pub use pytorch::{Operation, advice};
 
@@ -26,6 +27,8 @@ pub struct Subject<'a> {
     pub outline: Rc<Outline<'a>>,
     /// The loop around it, with its runs, if the source shows one.
     pub outer: Option<(Location, u64)>,
+    /// It is listed, and not judged.
+    pub is_start_up: bool,
 }
 
 /// What all the loops with one body share.
@@ -44,12 +47,19 @@ pub fn of(process: &Process) -> Vec<Subject<'_>> {
     let subject = |it| {
         let it: &Loop = it;
         let outline = outlines.entry(Rc::as_ptr(&it.body)).or_insert_with(|| Outline::of(process, &it.body).into());
-        Subject { process, it, outline: outline.clone(), outer: outer_loop(process, it, outline) }
+        Subject {
+            process,
+            it,
+            outline: outline.clone(),
+            outer: outer_loop(process, it, outline),
+            is_start_up: it.is_start_up,
+        }
     };
     let is_judged =
         |it: &&Loop| it.kind != LoopKind::Allocating || !(process.lacks_arguments || grows_segment(process, it));
     let mut all = Vec::from_iter(process.loops.all().iter().filter(is_judged).map(subject));
     all.retain(|it| it.is_marked() || !test_cases::is_harness(it));
+    warm_up::mark(&mut all);
     all.sort_by_key(|subject| Reverse(subject.it.launches.total));
     all
 }
@@ -62,12 +72,16 @@ fn grows_segment(process: &Process, it: &Loop) -> bool {
 
 /// A call between two runs is either in the loop itself, as a log line is, or in a loop around it.
 fn outer_loop(process: &Process, it: &Loop, outline: &Outline) -> Option<(Location, u64)> {
-    let own = outline.place.as_ref()?;
-    let around = it.interruptions.iter().filter_map(|(site, times)| {
-        let place = place::of(it.body.sites.iter().chain([site]), !process.lacks_arguments)?;
-        (place.is_header && place.location != own.location).then_some((place.location, times + 1))
-    });
+    let around = it.interruptions.iter();
+    let around = around.filter_map(|(site, times)| Some((outer_loop_of(site, process, it, outline)?, times + 1)));
     around.max_by_key(|&(_, runs)| runs)
+}
+
+/// The header of the loop that holds this call, if that is one around `it`.
+fn outer_loop_of(site: &Site, process: &Process, it: &Loop, outline: &Outline) -> Option<Location> {
+    let own = outline.place.as_ref()?;
+    let place = place::of(it.body.sites.iter().chain([site]), !process.lacks_arguments)?;
+    (place.is_header && place.location != own.location).then_some(place.location)
 }
 
 impl<'a> Outline<'a> {

@@ -22,7 +22,7 @@ pub struct Cause<'a> {
 /// By call site or, if no site has the action often enough alone, from all sites together.
 pub fn causes<'a>(subject: &'a Subject, action: Action) -> Vec<Cause<'a>> {
     let it = subject.it;
-    let is_judged = !it.is_start_up && it.kind != LoopKind::Allocating;
+    let is_judged = !subject.is_start_up && it.kind != LoopKind::Allocating;
     let Some(all) = it.track(action).filter(|_| is_judged && subject.has_per_run(action)) else { return Vec::new() };
     let by_site = it.tracks_by_site(action).filter(|(_, track)| subject.is_per_run(track));
     let mut found = Vec::from_iter(by_site.map(|(site, track)| Cause { subject, track, site: Some(site) }));
@@ -82,10 +82,21 @@ impl<'a> Cause<'a> {
     /// Such as "every iteration of the loop at train.py:31".
     pub fn when(&self) -> String {
         let (noun, whose) = (self.subject.nouns().0, self.subject.whose());
-        match self.subject.percent(self.track.hits) {
-            None => format!("every {noun} {whose}"),
-            Some(percent) => format!("{percent}% of the {noun}s {whose}"),
+        match (self.subject.percent(self.track.hits), self.outer_loop()) {
+            (None, _) => format!("every {noun} {whose}"),
+            (_, Some(outer)) => {
+                let each = (self.subject.it.runs + self.track.hits / 2) / self.track.hits;
+                format!("the loop at {}, once for every {each} {noun}s {whose}", words::file_and_line(&outer))
+            }
+            (Some(percent), None) => format!("{percent}% of the {noun}s {whose}"),
         }
+    }
+
+    /// The loop that its line is in, if that is one around the judged loop.
+    fn outer_loop(&self) -> Option<Location> {
+        let Subject { process, it, outline, .. } = self.subject;
+        self.site.filter(|_| !self.subject.is_marked())?;
+        super::outer_loop_of(&self.example().site, process, it, outline)
     }
 
     /// `each` is what a run holds, such as "2 copies and 8 B".

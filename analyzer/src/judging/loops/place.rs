@@ -25,6 +25,8 @@ pub struct Place {
     pub callers: u64,
     /// The source shows that only a test runner repeats it: its runs are the cases of one test.
     pub is_test_runner: bool,
+    /// Its header, the comment above that, or a function around it calls it a warm-up.
+    pub is_called_warm_up: bool,
 }
 
 /// With `has_call_lines`, a frame's line is that of its call. A profiler gives the line where the function begins.
@@ -53,7 +55,9 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
         let location = first.at_line(header.or(first.line));
         let own = common[..depth].iter().filter(|(_, frame)| frame.is_own);
         let callers = FxBuildHasher.hash_one(Vec::from_iter(own.map(|(_, frame)| &frame.location.function)));
-        Place { location, is_header: header.is_some(), depth, callers, is_test_runner: false }
+        let is_called_warm_up =
+            common[..=depth].iter().any(|(_, frame)| frame.is_own && says_warm_up(&frame.location.function));
+        Place { location, is_header: header.is_some(), depth, callers, is_test_runner: false, is_called_warm_up }
     };
     let own_above = |depth: usize| common[..=depth].iter().rposition(|(_, frame)| frame.is_own);
     // A thread pool's loop has no frame of the program above it.
@@ -68,9 +72,11 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
         if frame.is_own || !file.contains("/torch/") || file.ends_with("lbfgs.py") {
             let (first, text) = (lines.keys().next().map_or(0, |&it| it as usize), text_until_last(file, lines));
             has_source &= text.is_some();
-            if let Some(header) = text.and_then(|text| header_in(&text, first)) {
+            if let Some((header, text)) = text.and_then(|text| Some((header_in(&text, first)?, text))) {
                 let own = nearest_own(depth);
-                return Some(place(own, (own == depth).then_some(header as u32 + 1)));
+                let mut place = place(own, (own == depth).then_some(header as u32 + 1));
+                place.is_called_warm_up |= heads_warm_up(&text[..=header]);
+                return Some(place);
             }
         }
     }
@@ -79,6 +85,18 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
 
 pub fn is_test_runner(frame: &Frame) -> bool {
     !frame.is_own && frame.location.file.as_ref().is_some_and(|file| TEST_RUNNERS.iter().any(|it| file.contains(it)))
+}
+
+pub fn says_warm_up(text: &str) -> bool {
+    text.to_lowercase().replace(['_', '-', ' '], "").contains("warmup")
+}
+
+/// Of the header that ends these lines. `range(warmup + steps)` and `range(warmup, steps)` hold the real work.
+fn heads_warm_up(lines: &[String]) -> bool {
+    let Some((header, before)) = lines.split_last() else { return false };
+    let is_comment = |line: &&String| ["#", "//", "/*"].iter().any(|it| line.trim_start().starts_with(it));
+    let has_second_bound = header.replace("++", "").contains(['+', ',']);
+    says_warm_up(header) && !has_second_bound || before.iter().rev().take_while(is_comment).any(|it| says_warm_up(it))
 }
 
 /// `None` if an edit since the recording has changed all these lines, and so may have moved them.
@@ -120,4 +138,13 @@ fn the_header_is_the_innermost_that_holds_all_the_lines() {
     let header = |first: usize, last: usize| header_in(&lines[..last], first).map(|index| index + 1);
     assert_eq!([header(6, 6), header(6, 8), header(3, 8), header(6, 9)], [Some(3), Some(3), Some(3), Some(2)]);
     assert_eq!([header(9, 9), header(6, 10), header(10, 10)], [Some(2), None, None]);
+}
+
+#[test]
+fn a_warm_up_is_named_by_its_header_or_its_comment() {
+    let heads = |text: &str| heads_warm_up(&Vec::from_iter(text.lines().map(str::to_owned)));
+    assert!(heads("for _ in range(args.warmup):") && heads("for (int i = 0; i < WARM_UP; i++) {"));
+    assert!(heads("  # Warm up the caches.\n  for _ in range(10):") && heads("for _ in range(10):  # warm-up"));
+    assert!(!heads("for _ in range(warmup + steps):") && !heads("for _ in range(warmup, steps):"));
+    assert!(!heads("warm_up()\nfor _ in range(steps):"));
 }

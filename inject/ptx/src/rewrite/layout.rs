@@ -131,7 +131,7 @@ pub mod region {
     pub const CHECKS_RACES: u32 = 0x100;
     pub const CHECKS_WRITES: u32 = 0x200;
     /// For each warp a u32. Its upper half is the latest epoch in which it may have handed memory over without a barrier
-    /// of the block. The lower has a bit for each named barrier that it used then, or all of them after a fence.
+    /// of the block. The lower has a bit for each named barrier that it used then.
     pub const WARPS: usize = 16;
     /// Racecheck's state of each thread.
     pub const THREADS: usize = WARPS + 32 * 4;
