@@ -151,16 +151,24 @@ fn a_reference_to_a_function_that_the_driver_lacks_fails_as_it_does_alone() {
         );
     }
     let opened = |program, route| [program, route, "./linked.so", "main"];
-    for command in [&["./lazy"][..], &["./now"], &opened("./routes", "lazy"), &opened("./with_driver", "now")] {
+    let opened = [opened("./routes", "lazy"), opened("./routes", "now"), opened("./with_driver", "now")];
+    for command in [&["./lazy"][..], &["./now"]].into_iter().chain(opened.iter().map(|it| &it[..])) {
         let (alone, recorded) = (bench.run(command), bench.record(command));
         let said = |it: &std::process::Output| stdout(it) + &stderr(it);
         assert!(said(&alone).contains("undefined symbol: cuGraphLaunch"), "{command:?}: {}", said(&alone));
         assert!(said(&recorded).starts_with(&said(&alone)), "{command:?}: {}", said(&recorded));
         assert_eq!(recorded.status.code(), alone.status.code(), "{command:?}");
     }
-    // The loader binds a library that it opens together with the driver before the shim can know that driver.
-    assert!(stdout(&bench.record(&opened("./routes", "now"))).contains("lacking 500"));
-    assert_eq!(bench.recorded().calls_of("cuGraphLaunch")[0]["result"], "NotFound");
+}
+
+#[test]
+fn a_library_without_start_up_code_is_recorded_though_it_brings_the_driver() {
+    let bench = Bench::with_null_driver(&[]);
+    bench.library("loading/linked.c", "bare.so", &["-nostartfiles", "-Wl,-z,now", "-Dmain=inner", "-w", "-lcuda"]);
+    std::fs::write(bench.path("outer.c"), "int inner(void); int main(void) { inner(); }").unwrap();
+    bench.library(bench.path("outer.c").to_str().unwrap(), "outer.so", &["./bare.so"]);
+    bench.build("loading/routes.c", "routes", &[]);
+    assert_one_init(&bench, &["./routes", "now", "./outer.so", "main"]);
 }
 
 #[test]

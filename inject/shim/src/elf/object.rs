@@ -164,6 +164,10 @@ impl Object {
         self.path().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
+    pub fn needs(&self, soname: &CStr) -> bool {
+        self.names(DT_NEEDED).any(|name| name == soname)
+    }
+
     /// The loaded objects that it links to directly, or is a filter of.
     pub fn dependencies(&self) -> impl Iterator<Item = Object> {
         let names = [DT_NEEDED, DT_AUXILIARY, DT_FILTER].into_iter().flat_map(|tag| self.names(tag));

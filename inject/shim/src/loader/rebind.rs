@@ -2,6 +2,7 @@
 //! in each object as it loads, the references for which that goes wrong:
 //!
 //! - a library opened with `RTLD_DEEPBIND` binds past the shim, to the driver and to glibc's `dlsym`;
+//! - a library that is loaded together with the driver binds to that, since the exports are hidden until then;
 //! - a weak reference to a function that nothing else defines must stay null, and a strong one must fail;
 //! - a name can mean something else: another interposer, or a library's own variable called `cuInit` or `wait`.
 //!
@@ -32,6 +33,7 @@ extern "C" fn object_loaded(caller: usize) {
 pub fn rebind_program() {
     lookup::prepare_dlerror();
     Object::program().into_iter().for_each(rebind);
+    undefined::hide_all_unless_driver_is_loaded();
 }
 
 /// Catches a library that was linked without start-up code, when the program looks up one of its symbols.
@@ -51,9 +53,30 @@ pub unsafe fn object_used(handle: *mut c_void) {
 fn rebind(object: Object) {
     if driver::is_driver(&object) {
         discovery::loaded(&object);
+        rebind_silent_clients(&object);
     }
     host_check::object_loaded(&object);
     rebind_references(&object);
+}
+
+/// A library that was loaded with the driver may be bound straight to it, and have no start-up code that says so.
+fn rebind_silent_clients(driver: &Object) {
+    let mut clients = Vec::new();
+    Object::find(|it| {
+        let is_client = !it.announces_itself() || driver.soname().is_some_and(|name| it.needs(name));
+        clients.extend(is_client.then_some(*it));
+        false
+    });
+    let calls_hook =
+        |it: &Object| it.relocations(|initial| initial == b'_').any(|it| it.symbol.name == c"__gmon_start__");
+    let has_driver_calls = |it: &Object| {
+        it.relocations(|initial| initial == b'c')
+            .any(|it| discovery::is_function_name(it.symbol.name.to_bytes().iter().copied()))
+    };
+    clients
+        .iter()
+        .filter(|it| has_driver_calls(it) && !(it.announces_itself() && calls_hook(it)))
+        .for_each(rebind_references);
 }
 
 pub fn rebind_references(object: &Object) {

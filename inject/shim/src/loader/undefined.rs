@@ -2,10 +2,19 @@
 
 use super::wrappers::WRAPPERS;
 use crate::elf::Object;
+use crate::hooks::{self, driver};
 use crate::spool::process;
 use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering};
+
+/// One `dlopen` may load a library together with the driver, and binds it before the shim hears of either. So until there
+/// is a driver, the loader must not find the shim's functions at all.
+pub fn hide_all_unless_driver_is_loaded() {
+    if Object::find(driver::is_driver).is_none() {
+        hide(&[0; hooks::COUNT]);
+    }
+}
 
 /// From now on the loader itself refuses the functions whose address in the driver is 0.
 pub fn hide(addresses: &[usize]) {
@@ -17,7 +26,7 @@ pub fn hide(addresses: &[usize]) {
 }
 
 /// For a reference that was bound to the shim before the driver was known. If it is in the program or a library of its
-/// start-up, this ends the process with the loader's words. A `dlopen` that is under way can no longer be made to fail.
+/// start-up, this ends the process with the loader's words.
 pub fn was_bound(object: &Object, name: &CStr) {
     let mut initial = Vec::from_iter(Object::program());
     let mut done = 0;

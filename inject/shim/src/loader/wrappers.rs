@@ -11,7 +11,7 @@ use cuvet_traces::{Location, Memory, Node, Release, Subject};
 use std::ffi::{c_char, c_void};
 use std::option::Option::None;
 
-/// Answers, and records, a call of a function that the driver lacks, from a library that one `dlopen` loaded with it.
+/// Answers, and records, a call of a function that the driver lacks, from a library that was bound for an earlier driver.
 #[cold]
 fn lacking(function: Function) -> u32 {
     const NOT_FOUND: u32 = 500;
