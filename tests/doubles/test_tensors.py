@@ -42,6 +42,11 @@ def test_peak_and_findings(recording: Recording) -> None:
     assert not [limit for limit in recording.report["limits"] if "tensors" in limit]
 
 
+@on("tensors-graphed_callables-async")
+def test_graphs_with_their_own_allocations_raise_no_alarm(recording: Recording) -> None:
+    assert recording.findings() == set()
+
+
 @on("tensors-graph_trees" + WITHOUT_STACKS)
 def test_graph_trees_raise_no_alarm_without_stacks(recording: Recording) -> None:
     assert (recording.findings(), peak(recording.report)) == (set(), recording.torchs_peak)

@@ -112,6 +112,15 @@ def graph_trees() -> None:
 
 
 @case
+def graphed_callables() -> None:
+    model = mlp()
+    graphed = torch.cuda.make_graphed_callables(model, (batch()[0],))
+    step = trainer(graphed)
+    for _ in range(STEPS):
+        step(*batch())
+
+
+@case
 def profiled() -> None:
     """PyTorch's profiler still hears of each tensor."""
     torch.ones(1, device="cuda")

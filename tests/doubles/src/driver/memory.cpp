@@ -3,6 +3,8 @@
 #include "address_space.h"
 #include "timeline.h"
 #include <array>
+#include <mutex>
+#include <set>
 
 using address_space::Kind;
 using address_space::Region;
@@ -14,7 +16,14 @@ namespace {
 
 std::array<CUmemPoolHandle_st, settings::MAX_DEVICES> default_pools;
 
+// An allocation node's addresses are its graph's, freed or not. No other allocation gets them.
+std::mutex graph_memory_mutex;
+std::set<CUdeviceptr> graph_memory;
+
 CUresult release(CUdeviceptr address) {
+    if (const std::scoped_lock lock(graph_memory_mutex); graph_memory.contains(address)) {
+        return CUDA_SUCCESS;
+    }
     const std::optional<Region> region = address_space::remove(address, Kind::Device);
     if (!region) {
         return address == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -73,7 +82,14 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned) { return cuMemAlloc(address, bytes); }
 
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream) { return cuMemAlloc(address, bytes); }
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+    const CUresult result = cuMemAlloc(address, bytes);
+    if (result == CUDA_SUCCESS && timeline::capture_of(stream).graph != nullptr) {
+        const std::scoped_lock lock(graph_memory_mutex);
+        graph_memory.insert(*address);
+    }
+    return result;
+}
 
 CUresult cuMemFree(CUdeviceptr address) {
     timeline::wait_for_device(current_device());
