@@ -105,6 +105,15 @@ def test_a_warm_up_may_wait(server_baseline: str, tmp_path: Path, comment: str, 
     assert errors(check(tmp_path, edits, server_baseline, source=SERVING)) == expected
 
 
+def test_a_new_warm_up_is_not_taken_for_the_loop_that_it_precedes(tmp_path: Path) -> None:
+    loop = "for _request in range(REQUESTS):"
+    source = SERVING[: SERVING.index(loop)] + f"for _ in range(40):{NEXT_LINE}next_token(first)\n\n\nserve()\n"
+    check(tmp_path, {}, "--update-baseline", source=source)
+    warm_up = f"for _warmup in range(10):{NEXT_LINE}next_token(first){NEXT_LINE}torch.cuda.synchronize()"
+    edits = {"next_token(first)": "next_token(first + 1 + 1 + 1 + 1)", "for _ in": f"{warm_up}\n    for _ in"}
+    assert errors(check(tmp_path, edits, source=source)) == {"more-launches"}
+
+
 def test_a_model_that_leaves_the_device_between_requests_fails(server_baseline: str, tmp_path: Path) -> None:
     edits = {"tokens = [": f"model.cuda(){NEXT_LINE}tokens = [", "print(": f"model.cpu(){NEXT_LINE}print("}
     [regression] = check(tmp_path, edits, server_baseline, source=SERVING)["gate"]["regressions"]
@@ -114,3 +123,16 @@ def test_a_model_that_leaves_the_device_between_requests_fails(server_baseline: 
 def test_a_readback_after_a_short_inner_loop_is_placed_in_the_outer_one(tmp_path: Path) -> None:
     [finding] = check(tmp_path, {"12, 8": "12, 3"}, "--no-baseline", source=SERVING)["findings"]
     assert finding["message"].endswith("the loop at train.py:19, once for every 3 iterations of the loop at train.py:21")
+
+
+def test_a_warm_up_is_still_judged_for_readbacks(server_baseline: str, tmp_path: Path) -> None:
+    edits = {"for _request": f"for _ in range(20):  # warm-up{NEXT_LINE}next_token(first).item()\n    for _request"}
+    assert "readback-per-run" in errors(check(tmp_path, edits, server_baseline, source=SERVING))
+
+
+def test_a_checkpoint_that_is_reloaded_is_no_step_but_a_round_trip(tmp_path: Path) -> None:
+    save = "if step % 10 == 9:\n            state = {key: it.cpu() for key, it in model.state_dict().items()}"
+    wider = {"256": "1024"}
+    assert check(tmp_path, {**wider, LOGGING: save}, "--update-baseline")["findings"] == []
+    report = check(tmp_path, {**wider, LOGGING: f"{save}\n            model.load_state_dict(state)"})
+    assert (errors(report), [it["runs"] for it in report["loops"]]) == ({"more-transfers"}, [40])

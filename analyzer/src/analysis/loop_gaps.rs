@@ -8,12 +8,15 @@ use cuvet_replay::{Action, LoopKind, Track};
 /// The evidence that it lacks, with the reason.
 pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
     let (it, mut found) = (subject.it, Vec::new());
-    if subject.is_start_up || it.kind == LoopKind::Allocating {
+    if it.is_start_up || it.kind == LoopKind::Allocating {
         return found;
     }
     let (runs, whose) = (subject.nouns().0, subject.whose());
+    if subject.is_warm_up {
+        found.push((Evidence::Syncs, format!("the waits in the {runs}s {whose}, which the program calls a warm-up")));
+    }
     if !subject.outlasts_warm_up() {
-        let has_wait = subject.has_per_run(Action::Sync) && !subject.has_per_run(Action::AwaitedReadback);
+        let has_wait = subject.only_syncs() && !subject.is_warm_up;
         let lacks = [(Evidence::Syncs, has_wait), (Evidence::Growth, it.grows_to_its_end())]
             .into_iter()
             .filter(|(_, is_so)| *is_so);

@@ -91,7 +91,7 @@ impl Loops {
             let runs = runs[&(it.thread, Rc::as_ptr(&it.body))];
             let entry = LoopReport { runs, uploaded_once_bytes: once, ..describe(subject) };
             let around = it.interrupts.as_ref().and_then(|body| by_body.get(&Rc::as_ptr(body)));
-            let around = around.filter(|_| !subject.is_start_up);
+            let around = around.filter(|_| !it.is_start_up);
             let outer = subject.outer.as_ref().or(around.and_then(|it| it.outer.as_ref()));
             if let Some((location, runs)) = outer {
                 let outer = outer_loops.entry(Key::of_outer(location)).or_insert_with(|| entry.around(location));
@@ -191,7 +191,7 @@ fn per_run(subject: &Subject, runs: Option<u64>) -> PerRun {
         repeated_uploads: (repeated.count > 0 || transfers(Action::UndecidedUpload).count == 0).then_some(repeated),
         readbacks: transfers(Action::Readback),
         allocations: Allocations { count, bytes: (count == 0 || bytes > 0).then_some(bytes) },
-        waits: transfers(Action::Stall).count.max(is_held_up.into()),
+        waits: if subject.is_warm_up { 0 } else { transfers(Action::Stall).count.max(is_held_up.into()) },
     }
 }
 
@@ -214,9 +214,10 @@ fn describe(subject: &Subject) -> LoopReport {
             (run.readbacks, run.waits) = Default::default();
         }
     }
+    let round_trip = round_trip(subject);
     LoopReport {
         name: String::new(),
-        role: if subject.is_start_up { LoopRole::StartUp } else { LoopRole::Step },
+        role: if it.is_start_up { LoopRole::StartUp } else { LoopRole::Step },
         location: subject.location().cloned(),
         parent: None,
         ranges: ranges(subject),
@@ -233,8 +234,8 @@ fn describe(subject: &Subject) -> LoopReport {
             loops: Vec::from_iter(it.body.sites.first().map(|site| (site.trace, process.number, it.number))),
             kernels: subject.outline.kernels.clone(),
             sites: sites(subject),
-            variation: variation(subject),
-            round_trip: round_trip(subject),
+            variation: variation(subject, &round_trip),
+            round_trip,
             readback_percent: subject.percent(it.track(Action::Readback).map_or(0, |it| it.hits)),
             signature: subject.outline.signature,
             in_most_runs: per_run(subject, Some(((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10))),
@@ -242,7 +243,7 @@ fn describe(subject: &Subject) -> LoopReport {
     }
 }
 
-fn variation(subject: &Subject) -> Variation {
+fn variation(subject: &Subject, round_trip: &[Usage]) -> Variation {
     let actions = [Action::Upload, Action::Readback];
     let [uploads, readbacks] =
         actions.map(|action| Vec::from_iter(causes(subject, action).iter().map(|it| &it.track.bytes)));
@@ -255,6 +256,7 @@ fn variation(subject: &Subject) -> Variation {
         readback_spread: sum(&readbacks, Series::spread),
         largest_upload: sum(&uploads, |it| if it.spread() > 0 { it.most } else { 0 }),
         occasional_bytes: sum(&all, |it| it.total).saturating_sub(in_most_runs),
+        round_trip_bytes: round_trip.first().map_or(0, |it| it.total.bytes),
     }
 }
 

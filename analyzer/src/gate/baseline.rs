@@ -82,7 +82,7 @@ pub(super) struct Loop {
     pub readback_percent: Option<u8>,
     pub waits_per_run: u64,
     pub allocations_per_run: u64,
-    /// These four are as in [`Variation`](crate::report::loops::Variation).
+    /// These five are as in [`Variation`](crate::report::loops::Variation).
     #[serde(default, skip_serializing_if = "Size::is_zero")]
     pub upload_spread: Size,
     #[serde(default, skip_serializing_if = "Size::is_zero")]
@@ -91,6 +91,8 @@ pub(super) struct Loop {
     pub largest_upload: Size,
     #[serde(default, skip_serializing_if = "Size::is_zero")]
     pub occasional_bytes: Size,
+    #[serde(default, skip_serializing_if = "Size::is_zero")]
+    pub round_trip_bytes: Size,
     #[serde(default, skip_serializing)]
     pub upload_sites: Vec<Share>,
     #[serde(default, skip_serializing)]
@@ -282,6 +284,7 @@ impl Loop {
             occasional_bytes: Size::of(
                 Some(varies.occasional_bytes).filter(|&it| it >= LEAST_OCCASIONAL_BYTES).unwrap_or(0),
             ),
+            round_trip_bytes: Size::of(varies.round_trip_bytes),
             upload_sites: sites(Activity::Uploads, each.uploads.count),
             readback_sites: sites(Activity::Readbacks, each.readbacks.count),
         }

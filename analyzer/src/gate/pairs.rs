@@ -22,8 +22,9 @@ pub enum Partner {
 pub fn pair(old: &[Loop], new: &[Loop]) -> Vec<Partner> {
     type Key = fn(&Loop) -> Option<u64>;
     let by_function: Key = |it| Some(FxBuildHasher.hash_one(it.function.as_ref()?));
-    let tests: [(Key, bool); 6] = [
-        (|it| Some(FxBuildHasher.hash_one((&it.name, &it.function, figures(it)))), true),
+    let tests: [(Key, bool); 7] = [
+        (|it| Some(FxBuildHasher.hash_one((stem(&it.name), &it.function, it.code.as_ref()?, figures(it)))), true),
+        (|it| Some(FxBuildHasher.hash_one((stem(&it.name), &it.function, it.code.as_ref()?))), true),
         (|it| Some(FxBuildHasher.hash_one((stem(&it.name), &it.function, figures(it)))), true),
         (|it| Some(FxBuildHasher.hash_one((stem(&it.name), &it.function))), true),
         (by_function, true),

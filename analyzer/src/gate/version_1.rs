@@ -150,6 +150,8 @@ impl OldLoops<'_> {
             readbacks_per_run,
             readback_bytes_per_run,
             readback_percent: new.readback_percent,
+            occasional_bytes: new.occasional_bytes,
+            round_trip_bytes: new.round_trip_bytes,
             // Waits were counted otherwise. A new one is still a new finding.
             waits_per_run: new.waits_per_run,
             launches_per_run: same.map_or(new.launches_per_run, |it| {

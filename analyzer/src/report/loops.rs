@@ -41,7 +41,7 @@ pub struct LoopReport {
 pub enum LoopRole {
     /// Its runs work on the same memory. Rules, budgets a run and `require_resident` hold for it.
     Step,
-    /// A warm-up, or a small loop that is over before the main one is under way, such as an autotuner. It is no error.
+    /// A small loop that is over before the main one is under way, such as an autotuner. It is no error.
     StartUp,
     /// It holds step loops, as epochs do. It has their worst verdict, and no figures but their launches.
     Outer,
@@ -79,6 +79,8 @@ pub(crate) struct Variation {
     pub largest_upload: u64,
     /// What the other sites copy in all.
     pub occasional_bytes: u64,
+    /// What goes to the host and back each time, of that.
+    pub round_trip_bytes: u64,
 }
 
 impl Variation {
@@ -88,6 +90,7 @@ impl Variation {
             readback_spread: self.readback_spread.max(other.readback_spread),
             largest_upload: self.largest_upload.max(other.largest_upload),
             occasional_bytes: self.occasional_bytes.max(other.occasional_bytes),
+            round_trip_bytes: self.round_trip_bytes.max(other.round_trip_bytes),
         }
     }
 }

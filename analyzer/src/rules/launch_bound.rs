@@ -52,7 +52,7 @@ impl Judge for State {
         let (it, launchables) = (subject.it, &subject.process.launchables);
         let stalls = it.track(Action::Stall).map_or(0, |it| it.count.total);
         let has_many = it.launches.total >= LEAST_LAUNCHES.max(stalls.saturating_mul(LEAST_BETWEEN_WAITS));
-        if !has_many || subject.is_start_up || it.kind == LoopKind::Allocating {
+        if !has_many || it.is_start_up || it.kind == LoopKind::Allocating {
             return;
         }
         let mut kernels = it.body.launches.iter().filter(|(_, id, _)| launchables[*id].graph_kernels.is_none());

@@ -81,7 +81,7 @@ pub fn undecided(subject: &Subject) -> Vec<String> {
 /// With those that are [`undecided`].
 pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
     let is_judged =
-        subject.outlasts_warm_up() && !subject.is_start_up && !subject.may_grow_by_layer() && !fills_pool(subject);
+        subject.outlasts_warm_up() && !subject.it.is_start_up && !subject.may_grow_by_layer() && !fills_pool(subject);
     let trends = subject.it.trends(subject.settings()).filter(|_| is_judged);
     let mut leaks: Vec<_> = trends.map(|(resource, trend)| Leak { subject, resource, trend }).collect();
     let is_pooled =

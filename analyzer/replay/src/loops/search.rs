@@ -152,6 +152,10 @@ impl Sequence<'_, '_> {
         let (recurrences, has_hand_off) = (self.recurrences(&both), self.has_hand_off(&run));
         let (mut candidates, mut found) = (Candidates::of(self, recurrences, &both), Inside::Nothing);
         while let Some(inner) = candidates.next(self, Likeness::Kernels) {
+            // The outer anchor may stand in a burst of copies, whose two halves are then no repeat inside the run.
+            if inner.by_length(50).is_some_and(|index| self.work(&inner.span(index)) >= self.work(&run)) {
+                continue;
+            }
             let (mut runs, coverage, work) = (self.runs_within(&inner, &run), self.coverage(&inner), self.work(&both));
             let count = runs.len();
             runs.truncate(SAMPLED_RUNS);

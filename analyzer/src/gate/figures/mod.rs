@@ -5,7 +5,6 @@ mod peaks;
 use super::baseline::{Loop, SHARE_LIMIT, Share, stem};
 use super::config::Setting;
 use super::pairs::{Partner, pair};
-use super::variation::LEAST_OCCASIONAL_BYTES;
 use super::{Amount, Baseline, Change, Config, Contribution, Measurement, Outcome, Project, Regression, Status};
 use crate::options::quantity::{Size, at_share};
 use crate::report::{LoopReport, Residency, loops::Usage};
@@ -18,6 +17,8 @@ use std::cmp::Reverse;
 const NAMED_SITES: usize = 5;
 /// Keeping a value on the device in place of reading it back takes a few launches.
 const LAUNCHES_FOR_A_WAIT: u64 = 3;
+/// Less may be a few metrics that the host works on.
+const LEAST_ROUND_TRIP_BYTES: u64 = 1 << 20;
 const BUDGET_HELP: &str = "do less of it in each run, or raise the budget in cuvet.toml";
 const RESIDENT_HELP: &str = "keep the loop's data on the device, or drop `require_resident` from cuvet.toml";
 
@@ -144,28 +145,34 @@ impl Judge<'_> {
                 let notice = format!("{title} went from {} to {} runs, far more than another loop", old.runs, new.runs);
                 self.outcome.notices.push(notice);
             }
-            if now as f64 <= 2.0 * before as f64 * lengthening(old, new) {
-                continue;
+            if !self.fails_round_trip(old, new, report) && now as f64 > 2.0 * before as f64 * lengthening(old, new) {
+                let was = if before == 0 { "under 1 MiB".to_owned() } else { words::size(before) };
+                let notice = format!("the copies between some runs of {title} rose from {was} to {}", words::size(now));
+                self.outcome.notices.push(notice);
             }
-            let was = if before == 0 { "under 1 MiB".to_owned() } else { words::size(before) };
-            let message = format!("the copies between some runs of {title} rose from {was} to {}", words::size(now));
-            // What the baseline copied may be the same round trip, made less often.
-            let round_trip = &report.members.round_trip;
-            if round_trip.first().is_none_or(|it| before.max(LEAST_OCCASIONAL_BYTES) >= 4 * it.total.bytes) {
-                self.outcome.notices.push(message);
-                continue;
-            }
-            let each =
-                |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "copy"));
-            self.outcome.regressions.push(Regression {
-                check: "more-transfers",
-                message: message + ", as the same buffers go to the host and back",
-                help: self.measurement.help.transfers,
-                limit: Some(before),
-                figure: Some(now),
-                sites: self.sites(round_trip, Some(&[]), each),
-            });
         }
+    }
+
+    fn fails_round_trip(&mut self, old: &Loop, new: &Loop, report: &LoopReport) -> bool {
+        // A loop of a few runs may have too few round trips to show one, and then has their bytes among the others.
+        let [before, now] = [old, new].map(|it| it.round_trip_bytes.0);
+        let may_be_known = before > 0 || 2 * old.runs <= new.runs && old.occasional_bytes.0 >= now;
+        let is_new = now >= LEAST_ROUND_TRIP_BYTES && !may_be_known;
+        let each = |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "copy"));
+        let regression = is_new.then(|| Regression {
+            check: "more-transfers",
+            message: format!(
+                "{} now goes to the host and back between some runs of {}",
+                words::size(now),
+                report.title()
+            ),
+            help: self.measurement.help.transfers,
+            limit: Some(before),
+            figure: Some(now),
+            sites: self.sites(&report.members.round_trip, Some(&[]), each),
+        });
+        self.outcome.regressions.extend(regression);
+        is_new
     }
 
     /// Without the graph that held a whole step, a repeat inside that step can be what counts as a run. Only the totals

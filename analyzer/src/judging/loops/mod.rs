@@ -27,8 +27,8 @@ pub struct Subject<'a> {
     pub outline: Rc<Outline<'a>>,
     /// The loop around it, with its runs, if the source shows one.
     pub outer: Option<(Location, u64)>,
-    /// It is listed, and not judged.
-    pub is_start_up: bool,
+    /// The program calls it so, and a later loop does the same work. Its waits for the device are meant.
+    pub is_warm_up: bool,
 }
 
 /// What all the loops with one body share.
@@ -47,13 +47,7 @@ pub fn of(process: &Process) -> Vec<Subject<'_>> {
     let subject = |it| {
         let it: &Loop = it;
         let outline = outlines.entry(Rc::as_ptr(&it.body)).or_insert_with(|| Outline::of(process, &it.body).into());
-        Subject {
-            process,
-            it,
-            outline: outline.clone(),
-            outer: outer_loop(process, it, outline),
-            is_start_up: it.is_start_up,
-        }
+        Subject { process, it, outline: outline.clone(), outer: outer_loop(process, it, outline), is_warm_up: false }
     };
     let is_judged =
         |it: &&Loop| it.kind != LoopKind::Allocating || !(process.lacks_arguments || grows_segment(process, it));
@@ -156,6 +150,11 @@ impl<'a> Subject<'a> {
 
     pub fn has_per_run(&self, action: Action) -> bool {
         self.it.track(action).is_some_and(|track| self.is_per_run(track))
+    }
+
+    /// Whether its runs wait for the device, and for no readback.
+    pub fn only_syncs(&self) -> bool {
+        self.has_per_run(Action::Sync) && !self.has_per_run(Action::AwaitedReadback)
     }
 
     /// In a profiler's trace, the layers of one forward pass look like a loop too. Those never hear from the host.

@@ -22,7 +22,8 @@ pub struct Cause<'a> {
 /// By call site or, if no site has the action often enough alone, from all sites together.
 pub fn causes<'a>(subject: &'a Subject, action: Action) -> Vec<Cause<'a>> {
     let it = subject.it;
-    let is_judged = !subject.is_start_up && it.kind != LoopKind::Allocating;
+    let is_judged =
+        !it.is_start_up && it.kind != LoopKind::Allocating && !(subject.is_warm_up && action == Action::Sync);
     let Some(all) = it.track(action).filter(|_| is_judged && subject.has_per_run(action)) else { return Vec::new() };
     let by_site = it.tracks_by_site(action).filter(|(_, track)| subject.is_per_run(track));
     let mut found = Vec::from_iter(by_site.map(|(site, track)| Cause { subject, track, site: Some(site) }));

@@ -87,16 +87,19 @@ pub fn is_test_runner(frame: &Frame) -> bool {
     !frame.is_own && frame.location.file.as_ref().is_some_and(|file| TEST_RUNNERS.iter().any(|it| file.contains(it)))
 }
 
+/// A learning rate's warm-up is real work.
 pub fn says_warm_up(text: &str) -> bool {
-    text.to_lowercase().replace(['_', '-', ' '], "").contains("warmup")
+    let text = text.to_lowercase();
+    let mut words = text.split(|it: char| !it.is_alphabetic());
+    text.replace(['_', '-', ' '], "").contains("warmup")
+        && !words.any(|it| ["lr", "learning", "schedule", "scheduler", "after"].contains(&it))
 }
 
-/// Of the header that ends these lines. `range(warmup + steps)` and `range(warmup, steps)` hold the real work.
+/// Of the header that ends these lines.
 fn heads_warm_up(lines: &[String]) -> bool {
     let Some((header, before)) = lines.split_last() else { return false };
     let is_comment = |line: &&String| ["#", "//", "/*"].iter().any(|it| line.trim_start().starts_with(it));
-    let has_second_bound = header.replace("++", "").contains(['+', ',']);
-    says_warm_up(header) && !has_second_bound || before.iter().rev().take_while(is_comment).any(|it| says_warm_up(it))
+    says_warm_up(header) || before.iter().rev().take_while(is_comment).any(|it| says_warm_up(it))
 }
 
 /// `None` if an edit since the recording has changed all these lines, and so may have moved them.
@@ -143,8 +146,8 @@ fn the_header_is_the_innermost_that_holds_all_the_lines() {
 #[test]
 fn a_warm_up_is_named_by_its_header_or_its_comment() {
     let heads = |text: &str| heads_warm_up(&Vec::from_iter(text.lines().map(str::to_owned)));
-    assert!(heads("for _ in range(args.warmup):") && heads("for (int i = 0; i < WARM_UP; i++) {"));
+    assert!(heads("for _ in range(0, args.warmup):") && heads("for (int i = 0; i < WARM_UP; i++) {"));
     assert!(heads("  # Warm up the caches.\n  for _ in range(10):") && heads("for _ in range(10):  # warm-up"));
-    assert!(!heads("for _ in range(warmup + steps):") && !heads("for _ in range(warmup, steps):"));
+    assert!(!heads("# Train, with LR warmup\nfor _ in range(10):") && !heads("for _ in range(9):  # after warm-up"));
     assert!(!heads("warm_up()\nfor _ in range(steps):"));
 }

@@ -114,6 +114,7 @@ pub fn advice(
 ) -> Option<&'static str> {
     use Operation::*;
     let operation = Operation::of(finding)?;
+    let calls_forward = |it: &Location| is_in(it, "nn/modules/module.py") && it.function.ends_with("_call_impl");
     let inside = |part: &str| library.and_then(|it| it.file.as_ref()).is_some_and(|file| file.contains(part));
     let passes = |name: &str| finding.stack.iter().any(|it| it.function.contains(name));
     let is_copy = matches!(operation, Method("to" | "cuda" | "cpu" | "copy_" | "tolist" | "numpy"))
@@ -125,7 +126,7 @@ pub fn advice(
         Condition if inside("transformers/trainer.py") => NAN_FILTER,
         _ if is_copy && !reads_back && inside("accelerate/") => TRAINER_UPLOAD,
         _ if is_copy && !reads_back && is_pinned => NON_BLOCKING,
-        _ if is_copy && !reads_back && finding.stack.iter().any(|it| is_in(it, "nn/modules/module.py")) => IN_FORWARD,
+        _ if is_copy && !reads_back && finding.stack.iter().any(calls_forward) => IN_FORWARD,
         _ if is_copy && !reads_back => PIN,
         _ if library.is_some() && !inside("torch/") => IN_LIBRARY,
         Backward(_) => BACKWARD,

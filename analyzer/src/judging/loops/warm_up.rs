@@ -14,8 +14,8 @@ pub fn mark(all: &mut [Subject]) {
     order.sort_by_key(|&at| (all[at].it.thread, all[at].it.first_run));
     for (rank, &at) in order.iter().enumerate() {
         let mut followers = order[rank + 1..].iter().take(FOLLOWER_LIMIT).map(|&later| &all[later]);
-        let is_warm_up = is_called_so(&all[at]) && followers.any(|later| rehearses(&all[at], later));
-        all[at].is_start_up |= is_warm_up;
+        let it = &all[at];
+        all[at].is_warm_up = is_called_so(it) && it.only_syncs() && followers.any(|later| rehearses(it, later));
     }
 }
 
@@ -24,12 +24,10 @@ fn is_called_so(subject: &Subject) -> bool {
         || subject.it.ranges.iter().any(|it| says_warm_up(it))
 }
 
-/// Whether a later loop does the same work, and is judged for it.
+/// Whether a later loop does the same work.
 fn rehearses(early: &Subject, later: &Subject) -> bool {
     let (own, theirs) =
         (&early.outline.kernels, FxHashSet::from_iter(later.outline.kernels.iter().map(|it| &it.symbol)));
     later.it.thread == early.it.thread
-        && !is_called_so(later)
-        && early.it.runs <= 2 * later.it.runs
         && 10 * own.iter().filter(|it| theirs.contains(&it.symbol)).count() >= 9 * own.len()
 }
