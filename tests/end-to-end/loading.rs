@@ -169,6 +169,14 @@ fn a_library_without_start_up_code_is_recorded_though_it_brings_the_driver() {
     bench.library(bench.path("outer.c").to_str().unwrap(), "outer.so", &["./bare.so"]);
     bench.build("loading/routes.c", "routes", &[]);
     assert_one_init(&bench, &["./routes", "now", "./outer.so", "main"]);
+
+    // This one does not ask for the driver, and so starts before it.
+    let early = "int cuInit(int); __attribute__((constructor)) int inner(void) { return cuInit(7); }";
+    std::fs::write(bench.path("early.c"), early).unwrap();
+    bench.library(bench.path("early.c").to_str().unwrap(), "bare.so", &["-nostartfiles"]);
+    bench.library(bench.path("outer.c").to_str().unwrap(), "outer.so", &["-Wl,--no-as-needed", "-lcuda", "./bare.so"]);
+    bench.record_unchanged(&["./routes", "now", "./outer.so", "main"]);
+    assert!(!bench.recorded().is_complete());
 }
 
 #[test]

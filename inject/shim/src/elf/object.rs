@@ -19,6 +19,7 @@ const DT_RELASZ: usize = 8;
 const DT_INIT: usize = 12;
 const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
+const DT_INIT_ARRAY: usize = 25;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
@@ -211,6 +212,10 @@ impl Object {
     /// Whether the object has the start-up code that calls [`object_loaded`](super::object_loaded).
     pub fn announces_itself(&self) -> bool {
         self.entry(DT_INIT).is_some()
+    }
+
+    pub fn has_constructors(&self) -> bool {
+        self.announces_itself() || self.entry(DT_INIT_ARRAY).is_some()
     }
 
     /// A place in the object's code for [`arch::look_up_from`].

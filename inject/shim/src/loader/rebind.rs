@@ -17,6 +17,7 @@ use crate::hooks::driver;
 use crate::layers::host_check::{self, libc_calls};
 use crate::loader::lifecycle;
 use crate::{arch, host, libraries, recorder, settings};
+use cuvet_traces::Fact;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -61,22 +62,26 @@ fn rebind(object: Object) {
 
 /// A library that was loaded with the driver may be bound straight to it, and have no start-up code that says so.
 fn rebind_silent_clients(driver: &Object) {
+    let needs_driver = |it: &Object| driver.soname().is_some_and(|name| it.needs(name));
     let mut clients = Vec::new();
     Object::find(|it| {
-        let is_client = !it.announces_itself() || driver.soname().is_some_and(|name| it.needs(name));
-        clients.extend(is_client.then_some(*it));
+        clients.extend((!it.announces_itself() || needs_driver(it)).then_some(*it));
         false
     });
-    let calls_hook =
-        |it: &Object| it.relocations(|initial| initial == b'_').any(|it| it.symbol.name == c"__gmon_start__");
-    let has_driver_calls = |it: &Object| {
-        it.relocations(|initial| initial == b'c')
-            .any(|it| discovery::is_function_name(it.symbol.name.to_bytes().iter().copied()))
-    };
-    clients
-        .iter()
-        .filter(|it| has_driver_calls(it) && !(it.announces_itself() && calls_hook(it)))
-        .for_each(rebind_references);
+    for client in &clients {
+        let mut others = client.relocations(|initial| initial == b'_');
+        let is_silent = !client.announces_itself() || others.all(|it| it.symbol.name != c"__gmon_start__");
+        let mut calls = client.relocations(|initial| initial == b'c').filter(Relocation::is_reference);
+        if is_silent && calls.any(|it| client.slot(it.slot).is_some_and(|bound| driver.has_code_at(bound))) {
+            // Only a library that needs the driver is sure to start after it.
+            if client.has_constructors() && !needs_driver(client) && client.base() != driver.base() {
+                let reason =
+                    "the constructors of a library without start-up code may have called the driver past the shim";
+                recorder::note(Fact::Gap { reason });
+            }
+            rebind_references(client);
+        }
+    }
 }
 
 pub fn rebind_references(object: &Object) {
