@@ -118,6 +118,11 @@ def graphed_callables() -> None:
     step = trainer(graphed)
     for _ in range(STEPS):
         step(*batch())
+    # Python frees this as it shuts down, on a stream that has not waited for its use.
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        kept.append(torch.ones(256, device="cuda"))
+    torch.cuda.current_stream().wait_stream(side)
+    kept[0].add_(1)
 
 
 @case

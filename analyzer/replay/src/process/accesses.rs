@@ -113,6 +113,11 @@ impl Process {
         if seeds_graph(race.earlier) && seeds_graph(race.later) {
             return;
         }
+        // Python drops what is left when it shuts down, and no later work can take that memory.
+        let is_at_shutdown = || race.later.site.source.as_ref().is_some_and(|it| it.is_inside("Py_Finalize"));
+        if matches!(race.later.act, Act::Free) && is_at_shutdown() {
+            return;
+        }
         let is_kernel = |it: &Use| matches!(it.act, Act::Argument { .. } | Act::Allocate);
         let is_of_work = !matches!(race.later.act, Act::Free) && (is_kernel(race.earlier) || is_kernel(race.later));
         if let Some((earlier, later)) = race.earlier.position.zip(race.later.position).filter(|_| is_of_work) {

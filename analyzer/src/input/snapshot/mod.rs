@@ -24,8 +24,6 @@ use std::ops::ControlFlow::{self, Continue};
 
 /// A snapshot names no process and no thread.
 const PROCESS: Origin = Origin { process: 1, pid: 0, thread: 0, tid: 0 };
-/// `cudaErrorMemoryAllocation`.
-
 const ONLY_THE_ALLOCATOR: &str = "a memory snapshot has only PyTorch's allocator: no launch, copy or wait, and no \
                                   memory that other code took";
 const EMPTY: &str = "is a PyTorch memory snapshot that holds no memory and no history; dump it after the program has \
