@@ -118,9 +118,8 @@ impl Catalog {
         is_taken: &mut [bool],
     ) {
         let (it, first) = (&mut self.loops[place], sequence.events[run.span.start]);
-        let skipped = if run.holds_loop() { run.extra() } else { run.span.end..run.span.end };
         let (mut threads, mut last) = (Vec::new(), first);
-        for position in (run.span.start..skipped.start).chain(skipped.end..run.span.end) {
+        for position in run.own_spans().flatten() {
             let Some(is_taken) = is_taken.get_mut(position) else { break };
             (*is_taken, last) = (true, sequence.events[position]);
             it.add(last);

@@ -21,8 +21,8 @@ pub struct Execution {
 
 pub struct RunSpan {
     pub span: Span,
-    /// Where it has more than a typical run, and whether another loop runs there. Few of a short loop's many do.
-    extra: Option<Box<(Span, bool)>>,
+    /// Where it has more than a typical run, and where other loops run in that. Few of a short loop's many do.
+    extra: Option<Box<(Span, Vec<Span>)>>,
 }
 
 impl RunSpan {
@@ -30,9 +30,15 @@ impl RunSpan {
         self.extra.as_ref().map_or(self.span.end..self.span.end, |it| it.0.clone())
     }
 
-    /// The rest of `extra` then belongs to neither loop.
     pub fn holds_loop(&self) -> bool {
-        self.extra.as_ref().is_some_and(|it| it.1)
+        self.extra.as_ref().is_some_and(|it| !it.1.is_empty())
+    }
+
+    /// Its parts around the loops inside it.
+    pub fn own_spans(&self) -> impl Iterator<Item = Span> {
+        let inner = self.extra.as_ref().map_or(&[][..], |it| &it.1);
+        let starts = [self.span.start].into_iter().chain(inner.iter().map(|it| it.end));
+        starts.zip(inner.iter().map(|it| it.start).chain([self.span.end])).map(|(start, end)| start..end)
     }
 }
 
@@ -62,11 +68,14 @@ impl Sequence<'_, '_> {
                 if runs.len() >= self.settings.min_len() {
                     let (first, last) = (&runs[0].span, &runs[runs.len() - 1].span);
                     pending.extend([span.start..first.start, last.end..span.end].map(|rest| (rest, within, depth)));
+                    if within.is_some_and(|(outer, _)| self.is_part_of(&execution, &found[outer])) {
+                        continue;
+                    }
                     let extras =
                         runs.iter().enumerate().filter(|(_, run)| self.may_hold_loop(&run.extra(), &execution));
                     pending.extend(extras.map(|(at, run)| (run.extra(), Some((found.len(), at)), depth + 1)));
                     if let Some(extra) = within.and_then(|(outer, run)| found[outer].runs[run].extra.as_mut()) {
-                        extra.1 = true;
+                        extra.1.insert(extra.1.partition_point(|it| it.start < first.start), first.start..last.end);
                     }
                     found.push(Execution { interrupts: within.map(|(outer, _)| outer), ..execution });
                     continue;
@@ -87,6 +96,15 @@ impl Sequence<'_, '_> {
                 let own: FxHashSet<_> = self.sites_in(of.typical.clone()).collect();
                 self.sites_in(extra.clone()).any(|site| !own.contains(&site))
             })
+    }
+
+    /// Whether it repeats what each of the outer runs does. Runs that differ early, as those that accumulate gradients
+    /// do, have their layers in their extra part.
+    fn is_part_of(&self, inner: &Execution, outer: &Execution) -> bool {
+        self.events[inner.typical.start].site.source.as_ref().is_some_and(|it| it.has_lines) && {
+            let [own, outers] = [inner, outer].map(|it| FxHashSet::from_iter(self.sites_in(it.typical.clone())));
+            2 * own.intersection(&outers).count() > own.len()
+        }
     }
 
     pub fn sites_in(&self, span: Span) -> impl Iterator<Item = u32> {
@@ -199,7 +217,7 @@ impl Sequence<'_, '_> {
             let extra = (pair[1] - pair[0] != typical.len()).then(|| {
                 let mut allowance = whole.clone();
                 let start = pair[0] + self.reach(pair[0]..pair[1], &mut allowance);
-                Box::new((start..pair[1] - self.reach((start..pair[1]).rev(), &mut allowance), false))
+                Box::new((start..pair[1] - self.reach((start..pair[1]).rev(), &mut allowance), Vec::new()))
             });
             RunSpan { span: pair[0]..pair[1], extra }
         };

@@ -95,9 +95,13 @@ impl Sequence<'_, '_> {
         {
             let coverage = self.coverage(&repeats);
             candidates.exclude(&repeats);
+            // A cache that grows in the first few steps recurs too, and must not end the search for those steps.
+            let is_slight =
+                !are_steps && repeats.starts.len() < self.settings.min_len() && 2 * coverage < self.work(span);
+            let settled = if is_slight { 0 } else { coverage };
             // Of equals the last, so that thousands of them are not peeled off one at a time.
             if largest.as_ref().is_some_and(|(known, _)| *known > coverage) {
-                covered += coverage;
+                covered += settled;
                 continue;
             }
             let found = match are_steps {
@@ -105,7 +109,7 @@ impl Sequence<'_, '_> {
                 false => self.innermost_steps(repeats),
             };
             if found.nature != Nature::Parts {
-                (largest, covered) = (Some((coverage, found)), covered + coverage);
+                (largest, covered) = (Some((coverage, found)), covered + settled);
             }
         }
         let (_, found) = largest?;
