@@ -122,7 +122,9 @@ def test_a_model_that_leaves_the_device_between_requests_fails(server_baseline: 
 
 def test_a_readback_after_a_short_inner_loop_is_placed_in_the_outer_one(tmp_path: Path) -> None:
     [finding] = check(tmp_path, {"12, 8": "12, 3"}, "--no-baseline", source=SERVING)["findings"]
-    assert finding["message"].endswith("the loop at train.py:19, once for every 3 iterations of the loop at train.py:21")
+    assert finding["message"].endswith(
+        "the loop at train.py:19, once for every 3 iterations of the loop at train.py:21"
+    )
 
 
 def test_a_warm_up_is_still_judged_for_readbacks(server_baseline: str, tmp_path: Path) -> None:
@@ -136,3 +138,21 @@ def test_a_checkpoint_that_is_reloaded_is_no_step_but_a_round_trip(tmp_path: Pat
     assert check(tmp_path, {**wider, LOGGING: save}, "--update-baseline")["findings"] == []
     report = check(tmp_path, {**wider, LOGGING: f"{save}\n            model.load_state_dict(state)"})
     assert (errors(report), [it["runs"] for it in report["loops"]]) == ({"more-transfers"}, [40])
+
+
+def test_one_more_call_of_a_library_loop_passes_and_a_new_cause_in_it_is_blamed_alone(tmp_path: Path) -> None:
+    library = tmp_path / "site-packages/evaluation.py"
+    library.parent.mkdir()
+    loop = "def evaluate(model, x):\n    for _ in range(20):\n        y = model(x).sum()\n        y.item()\n"
+    library.write_text(loop)
+    call = "evaluation.evaluate(model, x)\n"
+    setup = "import sys\nsys.path.append('site-packages')\nimport evaluation\nx = torch.ones(256).cuda()\n"
+    source = SERVING[: SERVING.index("def next_token")] + setup + call
+    check(tmp_path, {}, "--update-baseline", source=source)
+    assert errors(check(tmp_path, {call: f"{call}x.relu_().cpu()\n{call}"}, source=source)) == set()
+    library.write_text(loop + "        y.tolist()\n")
+    findings = check(tmp_path, {}, source=source)["findings"]
+    assert {it["details"]["operation"]: it["status"] for it in findings} == {
+        ".item()": "known",
+        ".tolist()": "worsened",
+    }

@@ -5,10 +5,11 @@ use super::config::Setting;
 use super::moves::{self, Index};
 use super::{Baseline, Config, Outcome, Project, Status, variation};
 use crate::options::quantity::{Size, at_share};
-use crate::report::{Finding, Level, Report};
+use crate::report::{Finding, Level, Related, Report};
 use crate::rules::{RULES, over_budget, range_budget, stream_race};
 use crate::words;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A budget holds whatever the baseline says.
@@ -93,10 +94,21 @@ impl Known {
 pub fn known(findings: &[Finding], reduced: &[Known], config: &Config, project: &Project) -> Vec<Known> {
     let mut groups = BTreeMap::<_, (Known, BTreeSet<_>)>::new();
     let is_kept = |it: &Finding| !NEVER_KNOWN.contains(&it.rule) && !is_advice(it.rule) && !config.excuses(it, project);
-    for (finding, one) in findings.iter().zip(reduced).filter(|(it, _)| is_kept(it)) {
+    let mut kept = Vec::from_iter(findings.iter().zip(reduced).filter(|(it, _)| is_kept(it)));
+    kept.sort_by_key(|(_, one)| Reverse((one.per_run, one.bytes_per_run.map(|it| it.0))));
+    let mut library_causes = FxHashSet::default();
+    for (finding, one) in kept {
         let site = one.lines.first().copied().ok_or(finding.details["kernel"].as_str());
         let key = (finding.rule, one.kind.clone(), one.file.clone(), one.function.clone());
-        let group = groups.entry(key).and_modify(|(all, _)| all.absorb(one));
+        // One line of a library counts once. One more evaluation makes no run slower, and a loop's own figures tell if
+        // it gets there more often.
+        let in_library = finding.related.iter().find(|it| it.role == Related::IN_LIBRARY && one.per_run.is_some());
+        let cause = in_library.map(|it| (key.clone(), &it.location.file, it.location.line));
+        let once = match cause.is_some_and(|it| !library_causes.insert(it)) {
+            true => &Known { per_run: None, bytes_per_run: None, ..one.clone() },
+            false => one,
+        };
+        let group = groups.entry(key).and_modify(|(all, _)| all.absorb(once));
         group.or_insert_with(|| (one.clone(), BTreeSet::new())).1.insert(site);
     }
     let finish = |(mut known, sites): (Known, BTreeSet<_>)| {
@@ -131,8 +143,22 @@ impl<'a> Side<'a> {
 enum Standing {
     New,
     Known,
-    /// With a note, and the lines that are not to blame if there is a new one.
-    Worsened(String, FxHashSet<String>, FxHashSet<u32>),
+    Worsened(String, Blameless),
+}
+
+/// What the baseline had at a place that has become worse, where something new there is to blame.
+struct Blameless {
+    code: FxHashSet<String>,
+    lines: FxHashSet<u32>,
+    calls: Vec<String>,
+}
+
+impl Blameless {
+    fn holds(&self, one: &Known) -> bool {
+        one.code.iter().any(|it| self.code.contains(it))
+            || one.lines.iter().any(|it| self.lines.contains(it))
+            || one.calls.iter().any(|it| self.calls.contains(it))
+    }
 }
 
 struct Comparison<'a> {
@@ -207,7 +233,9 @@ impl<'a> Comparison<'a> {
         if new.sites <= old.sites || new.code.iter().all(|it| code.contains(it)) {
             code.clear();
         }
-        Standing::Worsened(note, code, lines)
+        // One line may reach many calls in a library.
+        let has_new_call = code.is_empty() && lines.is_empty() && new.calls.iter().any(|it| !old.calls.contains(it));
+        Standing::Worsened(note, Blameless { code, lines, calls: if has_new_call { old.calls } else { Vec::new() } })
     }
 
     /// A finding that has been allowed is still there, and so may one whose rule could not see all of the trace.
@@ -280,8 +308,7 @@ pub fn judge(
             match standing.or_insert_with(|| comparison.map_or(Standing::New, |it| it.standing(one))) {
                 Standing::New => Status::New,
                 Standing::Known => Status::Known,
-                Standing::Worsened(_, code, _) if one.code.iter().any(|it| code.contains(it)) => Status::Known,
-                Standing::Worsened(_, _, lines) if one.lines.iter().any(|it| lines.contains(it)) => Status::Known,
+                Standing::Worsened(_, blameless) if blameless.holds(one) => Status::Known,
                 Standing::Worsened(note, ..) => {
                     finding.notes.push(note.clone());
                     Status::Worsened

@@ -96,6 +96,7 @@ const BACKWARD: &str = "this operator's backward formula reads from the device; 
 const SCALER: &str = "`GradScaler.step` reads whether the gradients overflowed; make the optimizer with `fused=True`, which \
                       checks that on the device, or use bfloat16, which needs no scaler";
 const OPTIMIZER: &str = "make the optimizer with `fused=True` or `capturable=True`, which keep its state on the device";
+const LOGGING: &str = "Trainer reads the loss and the gradient norm for each log line; raise `logging_steps`";
 const NAN_FILTER: &str = "Trainer tests each loss for NaN on the host; set `logging_nan_inf_filter=False` in \
                           `TrainingArguments`";
 const TRAINER_UPLOAD: &str = "set `accelerator_config={\"non_blocking\": True}` in `TrainingArguments`, and keep \
@@ -124,6 +125,7 @@ pub fn advice(
         _ if inside("torch/optim/lbfgs.py") => IN_LIBRARY,
         _ if inside("torch/optim/") && reads_back => OPTIMIZER,
         Condition if inside("transformers/trainer.py") => NAN_FILTER,
+        _ if library.is_some_and(|it| it.function == "_maybe_log_save_evaluate") => LOGGING,
         _ if is_copy && !reads_back && inside("accelerate/") => TRAINER_UPLOAD,
         _ if is_copy && !reads_back && is_pinned => NON_BLOCKING,
         _ if is_copy && !reads_back && finding.stack.iter().any(calls_forward) => IN_FORWARD,
