@@ -6,7 +6,7 @@ use super::moves::{self, Index};
 use super::{Baseline, Config, Outcome, Project, Status, variation};
 use crate::options::quantity::{Size, at_share};
 use crate::report::{Finding, Level, Related, Report};
-use crate::rules::{RULES, over_budget, range_budget, stream_race};
+use crate::rules::{RULES, over_budget, range_budget, readback_per_run, stream_race, sync_per_run};
 use crate::words;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -24,7 +24,21 @@ pub fn is_advice(rule: &str) -> bool {
 
 /// Each finding, as the baseline would have it.
 pub fn reduce(report: &Report, project: &Project) -> Vec<Known> {
-    report.findings.iter().map(|it| reduce_one(it, project)).collect()
+    let mut all = Vec::from_iter(report.findings.iter().map(|it| reduce_one(it, project)));
+    // A function's waits at one line of a library count once. One more evaluation makes no run slower, and a loop's own
+    // figures tell if it gets there more often.
+    let is_wait = |it: &Finding| [readback_per_run::RULE.name, sync_per_run::RULE.name].contains(&it.rule);
+    let mut waits = Vec::from_iter(report.findings.iter().zip(&mut all).filter(|(it, _)| is_wait(it)));
+    waits.sort_by_key(|(_, one)| Reverse((one.per_run, one.bytes_per_run.map(|it| it.0))));
+    let mut counted = FxHashSet::default();
+    for (finding, one) in waits {
+        let Some(inner) = finding.related.iter().find(|it| it.role == Related::IN_LIBRARY) else { continue };
+        let place = (one.file.clone(), one.function.clone());
+        if !counted.insert((finding.rule, place, &inner.location.file, inner.location.line)) {
+            (one.per_run, one.bytes_per_run) = (Some(0), None);
+        }
+    }
+    all
 }
 
 fn reduce_one(finding: &Finding, project: &Project) -> Known {
@@ -94,21 +108,10 @@ impl Known {
 pub fn known(findings: &[Finding], reduced: &[Known], config: &Config, project: &Project) -> Vec<Known> {
     let mut groups = BTreeMap::<_, (Known, BTreeSet<_>)>::new();
     let is_kept = |it: &Finding| !NEVER_KNOWN.contains(&it.rule) && !is_advice(it.rule) && !config.excuses(it, project);
-    let mut kept = Vec::from_iter(findings.iter().zip(reduced).filter(|(it, _)| is_kept(it)));
-    kept.sort_by_key(|(_, one)| Reverse((one.per_run, one.bytes_per_run.map(|it| it.0))));
-    let mut library_causes = FxHashSet::default();
-    for (finding, one) in kept {
+    for (finding, one) in findings.iter().zip(reduced).filter(|(it, _)| is_kept(it)) {
         let site = one.lines.first().copied().ok_or(finding.details["kernel"].as_str());
         let key = (finding.rule, one.kind.clone(), one.file.clone(), one.function.clone());
-        // One line of a library counts once. One more evaluation makes no run slower, and a loop's own figures tell if
-        // it gets there more often.
-        let in_library = finding.related.iter().find(|it| it.role == Related::IN_LIBRARY && one.per_run.is_some());
-        let cause = in_library.map(|it| (key.clone(), &it.location.file, it.location.line));
-        let once = match cause.is_some_and(|it| !library_causes.insert(it)) {
-            true => &Known { per_run: None, bytes_per_run: None, ..one.clone() },
-            false => one,
-        };
-        let group = groups.entry(key).and_modify(|(all, _)| all.absorb(once));
+        let group = groups.entry(key).and_modify(|(all, _)| all.absorb(one));
         group.or_insert_with(|| (one.clone(), BTreeSet::new())).1.insert(site);
     }
     let finish = |(mut known, sites): (Known, BTreeSet<_>)| {
