@@ -45,7 +45,8 @@
 //! scheduler takes to part them, in a run of 22 ms; `--cpu-time` leaves that out.
 //!
 //! - `analyze` has 100 ns for a call under its target. Decoding runs on a thread of its own, and replay takes over 300.
-//!   So the target needs a replay that skips a repeated step whole.
+//!   By callgrind a call takes 3,400 instructions in all, spread over many functions. So the target needs a replay that
+//!   skips a repeated step whole.
 //! - Large tables outgrow the processor's caches. On a million allocations `analyze` runs 11.2 times the instructions
 //!   of a tenth; the rest is waiting for memory.
 //! - Packing keeps one chunk of up to 2 MiB for each thread that was running at the time, and about 200 bytes for each
