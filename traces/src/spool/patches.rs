@@ -12,6 +12,8 @@ use crate::Launch;
 const SLOTS: usize = 64;
 /// A patch is a list of blocks of this size, each after its u16 number. The parameters' last may be shorter.
 const BLOCK: usize = 32;
+/// How many blocks are compared at once.
+const STRETCH: usize = 16;
 
 /// What the shim keeps for one thread. It may start anew at any time.
 #[derive(Default)]
@@ -33,19 +35,16 @@ impl Patcher {
             *kernel = launch.function;
             new.clone_into(base);
         } else {
-            let ((old_blocks, old_rest), (blocks, rest)) = (base.as_chunks_mut::<BLOCK>(), new.as_chunks::<BLOCK>());
-            let mut change = |number: usize, old: &mut [u8], new: &[u8]| {
-                old.copy_from_slice(new);
-                self.patch.extend((number as u16).to_le_bytes());
-                self.patch.extend(new);
-            };
-            for (number, (old, new)) in
-                old_blocks.iter_mut().zip(blocks).enumerate().filter(|(_, (old, new))| old != new)
-            {
-                change(number, old, new);
-            }
-            if old_rest != rest {
-                change(blocks.len(), old_rest, rest);
+            // Long stretches stay the same, and the C library compares those fastest.
+            let stretches = base.chunks_mut(STRETCH * BLOCK).zip(new.chunks(STRETCH * BLOCK));
+            for (first, (old, new)) in (0usize..).step_by(STRETCH).zip(stretches).filter(|(_, (old, new))| old != new) {
+                for (number, (old, new)) in (first..).zip(old.chunks_mut(BLOCK).zip(new.chunks(BLOCK))) {
+                    if old != new {
+                        old.copy_from_slice(new);
+                        self.patch.extend((number as u16).to_le_bytes());
+                        self.patch.extend(new);
+                    }
+                }
             }
         }
         let launch = Launch { parameters: if is_whole { new } else { &self.patch }, ..launch };
