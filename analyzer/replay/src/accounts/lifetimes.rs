@@ -115,22 +115,27 @@ impl Lifetimes {
         self.hidden = self.current.number;
     }
 
-    #[inline]
+    #[inline(always)]
     fn touch(&mut self, address: u64, is_certain: bool) {
         if !(self.bounds.0..self.bounds.1).contains(&address) {
             return;
         }
         let hash = (address / SMALLEST_FOLLOWED).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS);
         let recent = &mut self.recent[hash as usize];
-        if self.slots[*recent as usize].as_ref().is_none_or(|it| !(it.addresses.0..it.addresses.1).contains(&address)) {
-            let Some((_, &slot)) = self.by_address.containing(address) else { return };
-            *recent = slot as u32;
-        }
-        let is_stale = |it: &&mut Lifetime| !is_certain && (address as u32) < SMALL_NUMBER && address != it.addresses.0;
-        let Some(it) = self.slots[*recent as usize].as_mut().filter(|it| !is_stale(it)) else { return };
-        it.is_used |= is_certain;
-        if it.last.replace(self.current).is_none() {
-            it.before_first = (self.previous, self.hidden > it.born);
+        let it = match &mut self.slots[*recent as usize] {
+            Some(it) if (it.addresses.0..it.addresses.1).contains(&address) => it,
+            _ => {
+                let Some((_, &slot)) = self.by_address.containing(address) else { return };
+                *recent = slot as u32;
+                let Some(it) = &mut self.slots[slot] else { return };
+                it
+            }
+        };
+        if is_certain || address as u32 >= SMALL_NUMBER || address == it.addresses.0 {
+            it.is_used |= is_certain;
+            if it.last.replace(self.current).is_none() {
+                it.before_first = (self.previous, self.hidden > it.born);
+            }
         }
     }
 

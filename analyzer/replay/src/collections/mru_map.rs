@@ -60,6 +60,14 @@ impl<K: Copy + Eq + Hash, V> MruMap<K, V> {
         self.map.insert_full(key, make()).0
     }
 
+    pub fn insert(&mut self, key: K, value: V) {
+        self.map.insert(key, value);
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
     pub fn remove(&mut self, key: K) -> Option<V> {
         self.map.swap_remove(&key)
     }

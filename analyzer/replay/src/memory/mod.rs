@@ -19,12 +19,11 @@ pub(crate) use tensors::*;
 pub use unwritten::*;
 
 use crate::accounts::{Account, AccountId, Charge, Kind, Ledger, LeftAtExit, Pool, Stake};
-use crate::collections::SortedMap;
 use crate::objects::ContextId;
 use crate::stacks::Site;
 use crate::uses::UnfinishedAllocations;
 use cuvet_traces::Location;
-use cuvet_traces::interval_map::{Interval, IntervalMap};
+use cuvet_traces::interval_map::{Interval, IntervalMap, SortedMap};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -128,7 +127,16 @@ impl Memory {
 
     /// The last block that starts at or before `address`.
     pub fn live_below(&self, address: u64) -> Option<&Rc<Block>> {
-        self.live.at_or_below(address)
+        self.live.at_or_below(address).map(|it| &it.1)
+    }
+
+    /// Those that start at or after `address`, in order.
+    fn live_from(&self, address: u64) -> impl Iterator<Item = &Rc<Block>> {
+        self.live.iter_from(address).map(|it| &it.1)
+    }
+
+    fn live_above(&self, address: u64) -> Option<&Rc<Block>> {
+        self.live.at_or_above(address).map(|it| &it.1)
     }
 
     /// Those that touch these addresses, from the last to the first.
@@ -158,7 +166,7 @@ impl Memory {
 
     /// The live and freed blocks on either side of `address`.
     pub fn blocks_near(&self, address: u64) -> impl Iterator<Item = &Block> {
-        let live = self.live_below(address).into_iter().chain(self.live.at_or_above(address));
+        let live = self.live_below(address).into_iter().chain(self.live_above(address));
         let freed = self.freed.at_or_below(address).into_iter().chain(self.freed.at_or_above(address));
         live.map(Rc::as_ref).chain(freed.map(|(_, it)| &*it.block))
     }
@@ -223,7 +231,7 @@ impl Memory {
         let mut end = block.end();
         while block.kind == Kind::Mapping
             && end < limit
-            && let Some(next) = self.live.at_or_above(end).filter(|it| (it.start, it.kind) == (end, Kind::Mapping))
+            && let Some(next) = self.live_above(end).filter(|it| (it.start, it.kind) == (end, Kind::Mapping))
         {
             end = next.end();
         }
@@ -243,7 +251,7 @@ impl Memory {
             self.release(old, site, ledger);
         }
         // A block of unknown size may reach as far as the next one.
-        let next = || self.live.at_or_above(end).map_or(u64::MAX, |it| it.start);
+        let next = || self.live_above(end).map_or(u64::MAX, |it| it.start);
         self.forget_freed(start, if bytes == 0 { next() } else { end });
     }
 
@@ -301,7 +309,7 @@ impl Memory {
     pub(crate) fn unmap(&mut self, start: u64, bytes: u64, site: &Site, ledger: &mut Ledger) {
         let end = start.saturating_add(bytes);
         let mut from = start;
-        while let Some(live) = self.live.at_or_above(from).filter(|it| it.start < end) {
+        while let Some(live) = self.live_above(from).filter(|it| it.start < end) {
             from = live.start + 1;
             if live.kind == Kind::Mapping {
                 self.release(live.start, site, ledger);
@@ -311,7 +319,7 @@ impl Memory {
 
     pub(crate) fn release_context(&mut self, context: ContextId, site: &Site, ledger: &mut Ledger) {
         if self.blocks_of_context.remove(&context).is_some_and(|count| count > 0) {
-            let owned = self.live.values().filter(|live| live.context() == Some(context));
+            let owned = self.live_from(0).filter(|live| live.context() == Some(context));
             for start in owned.map(|it| it.start).collect::<Vec<_>>() {
                 self.release(start, site, ledger);
             }
@@ -411,7 +419,7 @@ impl Memory {
     pub(crate) fn end(mut self, ledger: &mut Ledger, left: &mut LeftAtExit) {
         self.levels.into_values().for_each(|charge| ledger.refund(charge));
         self.heaps.remove((0, u64::MAX), ledger);
-        let charges = (self.live.values().filter_map(|live| live.take_charge()))
+        let charges = (self.live.iter_from(0).filter_map(|(_, live)| live.take_charge()))
             .chain(self.physical.into_values().filter_map(|physical| physical.charge))
             .chain(self.arrays.into_values().map(|(_, charge)| charge));
         for charge in charges {

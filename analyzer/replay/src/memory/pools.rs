@@ -231,8 +231,8 @@ impl Memory {
     }
 
     fn book_regions(&self, heaps: &mut Heaps, addresses: Interval, ledger: &mut Ledger) {
-        for (_, heap) in heaps.0.overlapping_mut(addresses) {
-            for ((start, end), Region { block, charge, .. }) in heap.regions.overlapping_mut(addresses) {
+        heaps.0.change_overlapping(addresses, |_, heap| {
+            heap.regions.change_overlapping(addresses, |(start, end), Region { block, charge, .. }| {
                 if let Some(behind) = self.live_at(start).filter(|_| charge.is_none()).and_then(|it| self.stake_of(it))
                 {
                     let made = ledger.charge(behind.account, (block.kind, block.bytes, true), &block.made);
@@ -243,9 +243,9 @@ impl Memory {
                         ledger.make_idle(charge.stake(), offsets(&inner.block, block));
                     }
                 }
-            }
+            });
             self.book_regions(&mut heap.inner, addresses, ledger);
-        }
+        });
     }
 }
 

@@ -27,8 +27,8 @@ struct Primary {
 #[derive(Default)]
 pub struct Contexts {
     pub device_count: Option<i32>,
-    all: FxHashMap<ContextId, Context>,
-    handles: FxHashMap<u64, ContextId>,
+    all: MruMap<ContextId, Context>,
+    handles: MruMap<u64, ContextId>,
     primaries: FxHashMap<i32, Primary>,
     /// Handles, since a primary context's stays current while the context is reset.
     stacks: MruMap<u32, Vec<u64>>,
@@ -41,7 +41,7 @@ const STACK_LIMIT: usize = 1 << 12;
 
 impl Contexts {
     pub fn current(&self, thread: u32) -> ContextId {
-        self.top(thread).and_then(|handle| self.handles.get(&handle)).copied().unwrap_or_default()
+        self.top(thread).and_then(|handle| self.handles.get(handle)).copied().unwrap_or_default()
     }
 
     /// A handle of 0 is the current context.
@@ -50,13 +50,13 @@ impl Contexts {
     }
 
     pub fn device(&self, id: ContextId) -> i32 {
-        self.all.get(&id).map_or(0, |context| context.device)
+        self.all.get(id).map_or(0, |context| context.device)
     }
 
     /// The context that owns what the thread allocates, and its device.
     pub fn memory_owner(&self, thread: u32) -> (ContextId, i32) {
         let id = self.current(thread);
-        let context = self.all.get(&id).copied().unwrap_or_default();
+        let context = self.all.get(id).copied().unwrap_or_default();
         let primary = self.primaries.get(&context.device).filter(|_| context.green);
         (primary.map_or(id, |primary| primary.id), context.device)
     }
@@ -72,7 +72,7 @@ impl Contexts {
 
     /// A context may have been made through the driver's private tables.
     fn adopt(&mut self, handle: u64) -> ContextId {
-        self.handles.get(&handle).copied().unwrap_or_else(|| self.create(handle, 0, false))
+        self.handles.get(handle).copied().unwrap_or_else(|| self.create(handle, 0, false))
     }
 
     pub fn convert_green(&mut self, green: u64, handle: u64) {
@@ -81,15 +81,15 @@ impl Contexts {
     }
 
     pub fn set_device(&mut self, id: ContextId, device: i32) {
-        self.all.entry(id).or_default().device = device;
+        self.all.get_or_default(id).device = device;
     }
 
     pub fn destroy(&mut self, thread: u32, handle: u64) -> Option<ContextId> {
         if self.top(thread) == Some(handle) {
             self.pop(thread);
         }
-        let id = self.handles.remove(&handle)?;
-        self.all.remove(&id);
+        let id = self.handles.remove(handle)?;
+        self.all.remove(id);
         self.greens.retain(|&green| green != id);
         Some(id)
     }
@@ -101,7 +101,7 @@ impl Contexts {
             return;
         }
         // A primary context that was in use before its first retain has a reference that the trace does not show.
-        let references = 1 + u64::from(self.handles.contains_key(&handle));
+        let references = 1 + u64::from(self.handles.get(handle).is_some());
         let id = self.adopt(handle);
         self.set_device(id, device);
         self.primaries.insert(device, Primary { id, references });

@@ -14,7 +14,7 @@ impl Process {
     }
 
     /// A word that is known to be a pointer of the latest work.
-    #[inline]
+    #[inline(always)]
     pub(super) fn uses_argument(&self, step: &mut Step, address: u64) {
         if let Some(lifetimes) = step.ledger.lifetimes.get_mut(self.number) {
             lifetimes.confirm(address);

@@ -229,7 +229,7 @@ impl Streams {
         self.destroy(handle);
         let id = self.add(context, blocking);
         self.streams[id.0].name = StreamName::Handle(handle);
-        *self.handles.get_or_default(handle) = id;
+        self.handles.insert(handle, id);
         id
     }
 

@@ -23,11 +23,11 @@ impl Guard {
         // Another context of the device may still have access.
         let others = self.grants.iter().filter(|it| (it.owner, it.device) == (grant.owner, grant.device));
         let flags = others.map(|it| it.flags).max().unwrap_or(0);
-        for (_, mapping) in self.mappings.overlapping_mut((0, u64::MAX)) {
+        self.mappings.change_overlapping((0, u64::MAX), |_, mapping| {
             if mapping.owner == grant.owner && mapping.is_mapped() {
                 mapping.admit(grant.device, flags, grant.visitor);
             }
-        }
+        });
     }
 }
 

@@ -89,9 +89,7 @@ impl State {
         let mut gone = Vec::from_iter(owned.map(|it| it.start));
         gone.extend(guard.leaving.extract_if(.., |(marker, _)| marker.context == context).map(|(_, start)| start));
         gone.into_iter().for_each(|start| guard.unmap(start));
-        for (_, mapping) in guard.mappings.overlapping_mut((0, u64::MAX)) {
-            mapping.visitors.retain(|&visitor| visitor != context);
-        }
+        guard.mappings.change_overlapping((0, u64::MAX), |_, it| it.visitors.retain(|&visitor| visitor != context));
         guard.grants.retain(|grant| grant.owner != Owner::Context(context) && grant.visitor != Some(context));
         guard.tensors.retain(|_, tensor| tensor.context != context);
         guard.postponed.retain(|block| block.context != context);

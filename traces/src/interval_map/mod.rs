@@ -1,13 +1,19 @@
 //! The map behind every look-up by address. No look-up allocates.
 
-use std::collections::BTreeMap;
+mod sorted_map;
+
+pub use sorted_map::SortedMap;
 
 /// The first address, and the one after the last.
 pub type Interval = (u64, u64);
 
 /// Values by intervals that do not overlap. Without values it is a set of addresses.
-#[derive(Clone, Debug, PartialEq)]
-pub struct IntervalMap<V = ()>(BTreeMap<u64, (u64, V)>);
+#[derive(Clone, Debug)]
+pub struct IntervalMap<V = ()> {
+    /// By start: the end, and the value.
+    entries: SortedMap<(u64, V)>,
+    len: usize,
+}
 
 impl<V> Default for IntervalMap<V> {
     fn default() -> Self {
@@ -15,60 +21,76 @@ impl<V> Default for IntervalMap<V> {
     }
 }
 
-fn entry<'a, V>((&start, (end, value)): (&u64, &'a (u64, V))) -> (Interval, &'a V) {
-    ((start, *end), value)
+impl<V: PartialEq> PartialEq for IntervalMap<V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
 }
 
-fn entry_mut<'a, V>((&start, (end, value)): (&u64, &'a mut (u64, V))) -> (Interval, &'a mut V) {
-    ((start, *end), value)
+fn entry<V>((start, (end, value)): &(u64, (u64, V))) -> (Interval, &V) {
+    ((*start, *end), value)
 }
 
 impl<V> IntervalMap<V> {
     pub const fn new() -> Self {
-        Self(BTreeMap::new())
+        Self { entries: SortedMap::new(), len: 0 }
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.len
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len == 0
     }
 
     /// Replaces only an entry with the same start, and gives it. [`evict`](Self::evict) clears the way of others.
     pub fn insert(&mut self, (start, end): Interval, value: V) -> Option<(Interval, V)> {
-        self.0.insert(start, (end, value)).map(|(end, value)| ((start, end), value))
+        let replaced = self.entries.insert(start, (end, value));
+        self.len += usize::from(replaced.is_none());
+        replaced.map(|(end, value)| ((start, end), value))
     }
 
     pub fn remove(&mut self, start: u64) -> Option<(Interval, V)> {
-        self.0.remove(&start).map(|(end, value)| ((start, end), value))
+        let (end, value) = self.entries.remove(start)?;
+        self.len -= 1;
+        Some(((start, end), value))
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(Interval, &mut V) -> bool) {
-        self.0.retain(|&start, (end, value)| keep((start, *end), value));
+        self.entries.retain(&mut |start, (end, value)| {
+            let is_kept = keep((start, *end), value);
+            self.len -= usize::from(!is_kept);
+            is_kept
+        });
     }
 
     /// The entry that starts at `start`.
     pub fn get(&self, start: u64) -> Option<(Interval, &V)> {
-        self.0.get_key_value(&start).map(entry)
+        self.at_or_below(start).filter(|(found, _)| found.0 == start)
     }
 
     pub fn get_mut(&mut self, start: u64) -> Option<&mut V> {
-        self.0.get_mut(&start).map(|(_, value)| value)
+        self.at_or_below_mut(start).filter(|(found, _)| found.0 == start).map(|(_, value)| value)
     }
 
+    #[inline]
     pub fn containing(&self, address: u64) -> Option<(Interval, &V)> {
-        self.at_or_below(address).filter(|((_, end), _)| address < *end)
+        if self.is_empty() { None } else { self.at_or_below(address).filter(|((_, end), _)| address < *end) }
     }
 
     pub fn containing_mut(&mut self, address: u64) -> Option<(Interval, &mut V)> {
-        self.0.range_mut(..=address).next_back().map(entry_mut).filter(|((_, end), _)| address < *end)
+        self.at_or_below_mut(address).filter(|((_, end), _)| address < *end)
     }
 
     /// The last entry that starts at or below `address`.
+    #[inline]
     pub fn at_or_below(&self, address: u64) -> Option<(Interval, &V)> {
-        self.0.range(..=address).next_back().map(entry)
+        self.entries.at_or_below(address).map(entry)
+    }
+
+    fn at_or_below_mut(&mut self, address: u64) -> Option<(Interval, &mut V)> {
+        self.entries.at_or_below_mut(address).map(|(start, (end, value))| ((start, *end), value))
     }
 
     /// The last entry that starts below `address`.
@@ -78,11 +100,12 @@ impl<V> IntervalMap<V> {
 
     /// The first entry that starts at or above `address`.
     pub fn at_or_above(&self, address: u64) -> Option<(Interval, &V)> {
-        self.0.range(address..).next().map(entry)
+        self.entries.at_or_above(address).map(entry)
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Interval, &V)> {
-        self.0.iter().map(entry)
+    /// From the first to the last.
+    pub fn iter(&self) -> impl Iterator<Item = (Interval, &V)> {
+        self.entries.iter_from(0).map(entry)
     }
 
     pub fn intervals(&self) -> impl Iterator<Item = Interval> {
@@ -91,17 +114,22 @@ impl<V> IntervalMap<V> {
 
     /// From the first to the last.
     pub fn starting_in(&self, (start, end): Interval) -> impl Iterator<Item = (Interval, &V)> {
-        self.0.range(start..end.max(start)).map(entry)
+        self.entries.iter_from(start).map(entry).take_while(move |(found, _)| found.0 < end)
     }
 
     /// From the last to the first.
-    pub fn overlapping(&self, (start, end): Interval) -> impl Iterator<Item = (Interval, &V)> {
-        self.0.range(..end).rev().map(entry).take_while(move |(found, _)| found.1 > start)
+    pub fn overlapping(&self, (start, mut end): Interval) -> impl Iterator<Item = (Interval, &V)> {
+        std::iter::from_fn(move || self.below(end).filter(|(found, _)| found.1 > start).inspect(|it| end = it.0.0))
     }
 
-    /// From the last to the first.
-    pub fn overlapping_mut(&mut self, (start, end): Interval) -> impl Iterator<Item = (Interval, &mut V)> {
-        self.0.range_mut(..end).rev().map(entry_mut).take_while(move |(found, _)| found.1 > start)
+    /// As [`overlapping`](Self::overlapping).
+    pub fn change_overlapping(&mut self, (start, mut end): Interval, mut change: impl FnMut(Interval, &mut V)) {
+        while let Some((found, value)) =
+            end.checked_sub(1).and_then(|last| self.at_or_below_mut(last)).filter(|(found, _)| found.1 > start)
+        {
+            change(found, value);
+            end = found.0;
+        }
     }
 
     /// Removes the whole of the last entry that overlaps `interval`.

@@ -1,23 +1,28 @@
 //! A B+ tree for millions of addresses. Where they come in order, `BTreeMap` leaves its nodes half empty and takes
-//! 40 bytes for each; this takes 18, and is half as deep.
+//! 40 bytes for each; this takes 18, is half as deep, and finds the key below an address sooner.
 
 const FANOUT: usize = 32;
 
 /// A child's key is the least one in it, and no child is empty.
-pub(crate) enum SortedMap<V> {
+#[derive(Clone, Debug)]
+pub enum SortedMap<V> {
     Leaf(Vec<(u64, V)>),
     Branch(Vec<(u64, Self)>),
 }
 
 impl<V> Default for SortedMap<V> {
     fn default() -> Self {
-        Self::Leaf(Vec::new())
+        Self::new()
     }
 }
 
-/// How many keys are at most `key`. Unlike a binary search, it waits for all of a node's cache lines at once.
+/// How many keys are at most `key`.
 #[inline(always)]
 fn rank<T>(entries: &[(u64, T)], key: u64) -> usize {
+    if size_of::<T>() > size_of::<u64>() {
+        return entries.partition_point(|it| it.0 <= key);
+    }
+    // Small entries come in millions. Unlike a binary search, this waits for all of a node's cache lines at once.
     let start = 4 * entries.as_chunks::<4>().0.iter().filter(|four| four[3].0 <= key).count();
     start + entries[start..].iter().take(3).filter(|it| it.0 <= key).count()
 }
@@ -37,27 +42,59 @@ fn insert_at<T>(entries: &mut Vec<(u64, T)>, index: usize, entry: (u64, T)) -> O
 }
 
 impl<V> SortedMap<V> {
-    pub fn at_or_below(&self, key: u64) -> Option<&V> {
-        match self {
-            Self::Leaf(entries) => Some(&entries[..rank(entries, key)].last()?.1),
-            Self::Branch(children) => children[..rank(children, key)].last()?.1.at_or_below(key),
+    pub const fn new() -> Self {
+        Self::Leaf(Vec::new())
+    }
+
+    #[inline]
+    pub fn at_or_below(&self, key: u64) -> Option<&(u64, V)> {
+        let mut node = self;
+        loop {
+            match node {
+                Self::Leaf(entries) => return entries[..rank(entries, key)].last(),
+                Self::Branch(children) => node = &children[..rank(children, key)].last()?.1,
+            }
         }
     }
 
-    pub fn at_or_above(&self, key: u64) -> Option<&V> {
+    pub fn at_or_below_mut(&mut self, key: u64) -> Option<(u64, &mut V)> {
+        fn last<T>(entries: &mut [(u64, T)], key: u64) -> Option<(u64, &mut T)> {
+            let (found, value) = &mut entries[rank(entries, key).checked_sub(1)?];
+            Some((*found, value))
+        }
         match self {
-            Self::Leaf(entries) => Some(&entries.get(entries.partition_point(|it| it.0 < key))?.1),
+            Self::Leaf(entries) => last(entries, key),
+            Self::Branch(children) => last(children, key)?.1.at_or_below_mut(key),
+        }
+    }
+
+    pub fn at_or_above(&self, key: u64) -> Option<&(u64, V)> {
+        match self {
+            Self::Leaf(entries) => entries.get(entries.partition_point(|it| it.0 < key)),
             Self::Branch(children) => {
                 children[rank(children, key).saturating_sub(1)..].iter().find_map(|it| it.1.at_or_above(key))
             }
         }
     }
 
+    /// By rising key, from `key` on.
+    pub fn iter_from(&self, key: u64) -> impl Iterator<Item = &(u64, V)> {
+        std::iter::successors(self.at_or_above(key), |it| self.at_or_above(it.0.checked_add(1)?))
+    }
+
     /// By rising key.
-    pub fn values(&self) -> Box<dyn Iterator<Item = &V> + '_> {
+    pub fn retain(&mut self, keep: &mut impl FnMut(u64, &mut V) -> bool) {
         match self {
-            Self::Leaf(entries) => Box::new(entries.iter().map(|it| &it.1)),
-            Self::Branch(children) => Box::new(children.iter().flat_map(|it| it.1.values())),
+            Self::Leaf(entries) => entries.retain_mut(|(key, value)| keep(*key, value)),
+            Self::Branch(children) => {
+                children.retain_mut(|(least, child)| {
+                    child.retain(keep);
+                    child.least().map(|key| *least = key).is_some()
+                });
+                if children.is_empty() {
+                    *self = Self::new();
+                }
+            }
         }
     }
 
@@ -68,19 +105,22 @@ impl<V> SortedMap<V> {
         }
     }
 
-    pub fn insert(&mut self, key: u64, value: V) {
-        if let Some(upper) = self.insert_or_split(key, value) {
+    /// Gives the value that it replaces.
+    pub fn insert(&mut self, key: u64, value: V) -> Option<V> {
+        let mut replaced = None;
+        if let Some(upper) = self.insert_or_split(key, value, &mut replaced) {
             let halves = [std::mem::take(self), upper].into_iter();
             *self = Self::Branch(halves.filter_map(|it| Some((it.least()?, it))).collect());
         }
+        replaced
     }
 
-    fn insert_or_split(&mut self, key: u64, value: V) -> Option<Self> {
+    fn insert_or_split(&mut self, key: u64, value: V, replaced: &mut Option<V>) -> Option<Self> {
         match self {
             Self::Leaf(entries) => {
                 let index = rank(entries, key);
                 if let Some(known) = entries[..index].last_mut().filter(|it| it.0 == key) {
-                    known.1 = value;
+                    *replaced = Some(std::mem::replace(&mut known.1, value));
                     return None;
                 }
                 insert_at(entries, index, (key, value)).map(Self::Leaf)
@@ -89,7 +129,7 @@ impl<V> SortedMap<V> {
                 let index = rank(children, key).saturating_sub(1);
                 let (least, child) = &mut children[index];
                 *least = key.min(*least);
-                let upper = child.insert_or_split(key, value)?;
+                let upper = child.insert_or_split(key, value, replaced)?;
                 insert_at(children, index + 1, (upper.least()?, upper)).map(Self::Branch)
             }
         }
@@ -124,14 +164,20 @@ fn it_answers_as_a_btree_map_does() {
     for (step, (key, adds)) in ordered(true).chain(scattered.clone()).chain(ordered(false)).chain(scattered).enumerate()
     {
         if adds {
-            map.insert(key, step);
-            model.insert(key, step);
+            assert_eq!(map.insert(key, step), model.insert(key, step));
         } else {
             assert_eq!(map.remove(key), model.remove(&key));
         }
         let key = random.u64(..4100);
-        assert_eq!(map.at_or_below(key), model.range(..=key).next_back().map(|it| it.1));
-        assert_eq!(map.at_or_above(key), model.range(key..).next().map(|it| it.1));
+        if step % 3001 == 3000 {
+            let keeps = |at: u64| !at.is_multiple_of(7) && at.abs_diff(key) > 300;
+            map.retain(&mut |at, _| keeps(at));
+            model.retain(|&at, _| keeps(at));
+        }
+        let below = model.range(..=key).next_back().map(|(&key, &value)| (key, value));
+        assert_eq!(map.at_or_below(key).copied(), below);
+        assert_eq!(map.at_or_below_mut(key).map(|(key, value)| (key, *value)), below);
+        assert_eq!(map.at_or_above(key).copied(), model.range(key..).next().map(|(&key, &value)| (key, value)));
     }
-    assert!(map.values().eq(model.values()));
+    assert!(map.iter_from(0).copied().eq(model));
 }
