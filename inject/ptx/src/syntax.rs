@@ -103,6 +103,13 @@ pub struct Operand<'a> {
     pub span: Span,
 }
 
+impl Operand<'_> {
+    /// A vector's elements, or the operand itself.
+    pub(crate) fn parts(&self) -> &[Self] {
+        if let OperandKind::Vector(parts) = &self.kind { parts } else { std::slice::from_ref(self) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum OperandKind<'a> {
     /// A register, variable, label or function, with its component if it has one: `%tid.x`.

@@ -2,7 +2,7 @@
 //!
 //! The cubin has two DWARF line tables over its machine code: one of source lines, and one of lines of that PTX.
 
-use crate::syntax::{Block, Function, Instruction, Item, Operand, OperandKind, Statement};
+use crate::syntax::{Block, Function, Instruction, Item, Operand, Statement};
 use gimli::{DebugLine, DebugLineOffset, EndianSlice, LittleEndian};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -93,10 +93,7 @@ pub(super) fn restore(ptx: &str, source_table: &[u8], ptx_table: &[u8]) -> Optio
 /// pieces, which first set each result by a `mov`. Gives by how many lines that has moved the last instruction.
 fn drift(ptx: &str, instructions: &[&Instruction]) -> u64 {
     let Some((load, before)) = instructions.split_last() else { return 0 };
-    let results = match load.operands.first() {
-        Some(Operand { kind: OperandKind::Vector(parts), .. }) => &parts[..],
-        other => other.map_or(&[][..], std::slice::from_ref),
-    };
+    let results = load.operands.first().map_or(&[][..], Operand::parts);
     let sets_result = |it: &&&Instruction| {
         it.opcode == "mov"
             && it.operands.first().is_some_and(|set| results.iter().any(|result| result.kind == set.kind))

@@ -45,10 +45,7 @@ impl<'m> Racecheck<'m> {
     /// Sets `%__cuvet_hash` from what a store writes. A copy's source stands for its value.
     fn hash(&self, step: &Step) -> String {
         let Instruction { opcode, modifiers, operands, .. } = step.instruction;
-        let values = match operands.get(1) {
-            Some(Operand { kind: OperandKind::Vector(parts), .. }) => &parts[..],
-            other => other.map_or(&[][..], std::slice::from_ref),
-        };
+        let values = operands.get(1).map_or(&[][..], Operand::parts);
         let bytes = modifiers.iter().rev().find_map(|it| type_size(it)).filter(|_| *opcode == "st").unwrap_or(8);
         let mask = u64::MAX >> (64 - 8 * bytes.clamp(1, 8));
         let load = |value: &Operand| match value.kind {

@@ -50,11 +50,6 @@ fn low(bits: u32) -> u64 {
     !u64::MAX.unbounded_shl(bits)
 }
 
-/// A vector's elements, or the operand itself.
-pub fn parts<'o, 'm>(operand: &'o Operand<'m>) -> &'o [Operand<'m>] {
-    if let OperandKind::Vector(parts) = &operand.kind { parts } else { std::slice::from_ref(operand) }
-}
-
 /// Exact within a basic block, and between blocks without regard to which follows which.
 #[derive(Default)]
 pub struct Demands {
@@ -98,7 +93,7 @@ impl Demands {
             self.results.insert((instruction.span.start, id), demand);
         }
         for (position, operand) in instruction.operands.iter().enumerate().skip(usize::from(!results.is_empty())) {
-            for (index, part) in parts(operand).iter().enumerate() {
+            for (index, part) in operand.parts().iter().enumerate() {
                 let demand = self.on_source(step, position, index).unwrap_or(Demand::COMPUTED);
                 for name in names(part) {
                     if let Some(Symbol::Register { id, bytes }) = step.symbol(name) {
@@ -147,7 +142,7 @@ impl Demands {
         Some(match (step.instruction.opcode, position) {
             ("st", 1) => Demand::COPIED.before_extending(bits, false),
             ("mov", 1) if bits <= 64 => {
-                let (results, each) = (parts(&operands[0]), bits / parts(&operands[1]).len() as u32);
+                let (results, each) = (operands[0].parts(), bits / operands[1].parts().len() as u32);
                 let placed = results.iter().zip(0..).map(|(part, at)| {
                     let width = bits / results.len() as u32;
                     self.on(step, part).map(|mask| (mask & low(width)) << (at * width))

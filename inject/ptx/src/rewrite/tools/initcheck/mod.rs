@@ -13,7 +13,7 @@ use crate::rewrite::body::{Body, Step};
 use crate::rewrite::layout::fault;
 use crate::rewrite::outline::Outline;
 use crate::rewrite::probe::{AccessPoint, Probe, Surroundings};
-use demand::{Demand, Demands, parts};
+use demand::{Demand, Demands};
 use std::collections::HashMap;
 
 /// The flags of an access's form, besides [`fault::SHARED`].
@@ -80,7 +80,7 @@ fn bytes_demanded(step: &Step, access: &Access, demands: &Demands) -> Demand {
     if instruction.opcode == "cp" {
         return Demand::COPIED;
     }
-    let (results, bytes) = (parts(&instruction.operands[0]), access.bytes.min(u32::BITS) as usize);
+    let (results, bytes) = (instruction.operands[0].parts(), access.bytes.min(u32::BITS) as usize);
     let each = (bytes / results.len().max(1)).max(1);
     let is_signed = instruction.modifiers.iter().any(|it| matches!(*it, "s8" | "s16" | "s32"));
     let of_byte = |byte: usize| {
