@@ -6,7 +6,7 @@ use crate::device::{MEMORY_BYTES, ordinal};
 use crate::driver::{Driver, Handle};
 use crate::error::{Error, Result, valid};
 use crate::export::exports;
-use crate::ffi::Out;
+use crate::ffi::{Out, OutAny};
 use crate::work::Work;
 
 const ATTACH_GLOBAL: u32 = 1;
@@ -128,6 +128,19 @@ exports!(
     #[export(cuMemAdvise = 8000)]
     fn advise_device(gpu: &mut Driver, address: u64, len: u64, advice: u32, device: i32) -> Result {
         advise(gpu, address, len, advice, location_of(device))
+    }
+
+    #[export(cuMemRangeGetAttribute = 8000)]
+    fn range_attribute(
+        gpu: &mut Driver,
+        _out: OutAny,
+        _size: usize,
+        _attribute: u32,
+        address: u64,
+        len: u64,
+    ) -> Result {
+        gpu.check_managed(address, len)?;
+        Err(Error::NOT_SUPPORTED.because("hints about managed memory are not kept"))
     }
 
     #[export(cuMemPrefetchAsync_v2 / cuMemPrefetchAsync_v2_ptsz = 12020)]

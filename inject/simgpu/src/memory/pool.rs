@@ -74,6 +74,10 @@ impl Driver {
     }
 }
 
+fn refuse_sharing() -> Result {
+    Err(Error::NOT_SUPPORTED.because("pools that can be exported are not simulated"))
+}
+
 exports!(
     #[export(cuMemAllocFromPoolAsync / cuMemAllocFromPoolAsync_ptsz = 11020)]
     fn allocate_from(gpu: &mut Driver, out: Out<u64>, len: u64, handle: Handle, stream: Handle) -> Result {
@@ -124,7 +128,7 @@ exports!(
         let properties = properties.get()?;
         valid(properties.kind == PINNED_TYPE)?;
         if properties.handle_types != 0 {
-            return Err(Error::NOT_SUPPORTED.because("pools that can be exported are not simulated"));
+            return refuse_sharing();
         }
         out.set_with(|| Ok(gpu.pools.add(Pool::new(properties.location.device()?, properties.max_bytes))))
     }
@@ -158,6 +162,27 @@ exports!(
         valid(gpu.live_pool(handle)?.device == ordinal)?;
         gpu.devices[ordinal].current_pool = handle;
         Ok(())
+    }
+
+    /// UCX's CUDA module loads only on a driver that has these four.
+    #[export(cuMemPoolExportToShareableHandle = 11020)]
+    fn export(gpu: &mut Driver, _out: OutAny, handle: Handle, _handle_type: u32, _flags: u64) -> Result {
+        gpu.live_pool(handle).and_then(|_| refuse_sharing())
+    }
+
+    #[export(cuMemPoolImportFromShareableHandle = 11020)]
+    fn import(_gpu: &mut Driver, _out: Out<Handle>, _shared: usize, _handle_type: u32, _flags: u64) -> Result {
+        refuse_sharing()
+    }
+
+    #[export(cuMemPoolExportPointer = 11020)]
+    fn export_pointer(_gpu: &mut Driver, _out: OutAny, _address: u64) -> Result {
+        refuse_sharing()
+    }
+
+    #[export(cuMemPoolImportPointer = 11020)]
+    fn import_pointer(gpu: &mut Driver, _out: Out<u64>, handle: Handle, _shared: In<u8>) -> Result {
+        gpu.live_pool(handle).and_then(|_| refuse_sharing())
     }
 
     #[export(cuMemPoolTrimTo = 11020)]
