@@ -13,8 +13,8 @@ def next_token(token: torch.Tensor) -> torch.Tensor:
     return model(embed(token)).argmax(-1)
 
 
-@torch.no_grad()
 def serve() -> None:
+    torch.set_grad_enabled(False)
     first = torch.zeros(1, dtype=torch.long, device="cuda")
     for _request in range(REQUESTS):
         tokens = [first.clone()]
