@@ -156,3 +156,65 @@ def test_one_more_call_of_a_library_loop_passes_and_a_new_cause_in_it_is_blamed_
         ".item()": "known",
         ".tolist()": "worsened",
     }
+
+
+def accumulating(period: int, batches: int, with_step: str = "pass") -> str:
+    """The training program with no logging, gradient accumulation, and clipping that uploads a table in each step."""
+    step = f"if step % {period} == {period - 1}:"
+    clipping = "nn.utils.clip_grad_norm_(model.parameters(), 1.0)"
+    update = f"{NEXT_LINE}    ".join([step, clipping, UPDATE, "optimizer.zero_grad()", with_step])
+    source = TRAINING.replace("optimizer.zero_grad()", "pass").replace(LOGGING, "pass")
+    return source.replace(UPDATE, update).replace("1280", str(32 * batches))
+
+
+@pytest.mark.parametrize("batches", [48, 50])
+def test_accumulation_is_judged_alike_whatever_the_number_of_batches(tmp_path: Path, batches: int) -> None:
+    check(tmp_path, {}, "--update-baseline", source=accumulating(4, batches))
+    assert errors(check(tmp_path, {}, source=accumulating(4, 100))) == set()
+    assert errors(check(tmp_path, {}, source=accumulating(4, 98))) == set()
+
+
+@pytest.mark.parametrize("period", [4, 5])
+def test_a_slower_optimizer_step_fails_under_accumulation(tmp_path: Path, period: int) -> None:
+    source = accumulating(period, 80)
+    check(tmp_path, {}, "--update-baseline", source=source)
+    [regression] = check(tmp_path, {"fused=True": "foreach=False"}, source=source)["gate"]["regressions"]
+    lines = [source.splitlines()[site["location"]["line"] - 1].strip() for site in regression["sites"]]
+    assert regression["check"] == "more-launches"
+    assert lines[0] == UPDATE
+
+
+def test_a_wait_in_each_rare_step_of_the_optimizer_is_admitted(tmp_path: Path) -> None:
+    source = accumulating(8, 80, "loss.item()")
+    report = check(tmp_path, {}, "--no-baseline", source=source)
+    [why] = [it["why"] for it in report["not_checked"] if it["rule"] == "readback-per-run"]
+    assert report["findings"] == []
+    assert "one in 8 iterations" in why
+    assert why.endswith("to 12")
+    (tmp_path / "cuvet.toml").write_text("loop.per_run_percent = 12")
+    [finding] = check(tmp_path, {}, "--no-baseline", source=source)["findings"]
+    assert finding["details"]["operation"] == ".item()"
+
+
+def test_tokens_are_steps_though_their_cache_grows(tmp_path: Path) -> None:
+    token = "h = embed(tokens[-1]); cache = torch.cat([cache, h]); tokens.append((h @ cache.T @ cache).argmax(-1))"
+    edits = {"tokens = [first.clone()]": "tokens, cache = [first], embed(first)", "12, 8": "12, 16"}
+    report = check(tmp_path, {**edits, "tokens.append(next_token(tokens[-1]))": token}, "--no-baseline", source=SERVING)
+    assert report["findings"] == []
+    assert [it["runs"] for it in report["loops"] if it["role"] == "step"] == [12 * 16]
+
+
+def test_a_small_round_trip_does_not_excuse_the_model_s(tmp_path: Path) -> None:
+    small = "if step % 10 == 9:\n            pair = [it.cpu() for it in (x.cuda(), y.cuda())]"
+    small += "\n            pair = [it.cuda() for it in pair]"
+    edits = {"256": "1024", LOGGING: small}
+    check(tmp_path, edits, "--update-baseline")
+    assert "round_trip_bytes" in (tmp_path / "cuvet-baseline.toml").read_text()
+    edits[LOGGING] += "\n            model.cpu()\n            model.cuda()"
+    assert "more-transfers" in errors(check(tmp_path, edits))
+
+
+def test_a_warm_up_of_the_learning_rate_may_not_wait(server_baseline: str, tmp_path: Path) -> None:
+    lines = ["for i in range(warmup := 20):", "lr = i / warmup", "next_token(first)", "torch.cuda.synchronize()"]
+    edits = {"for _request": f"{NEXT_LINE.join(lines)}\n    for _request"}
+    assert errors(check(tmp_path, edits, server_baseline, source=SERVING)) == {"sync-per-run"}

@@ -28,6 +28,8 @@ pub enum Action {
     Stall,
     Allocation,
     Free,
+    /// A run's first launch from an optimizer.
+    OptimizerStep,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

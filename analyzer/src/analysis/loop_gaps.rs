@@ -1,8 +1,9 @@
 //! What the rules on loops leave open in one loop, for `not_checked`.
 
 use crate::judging::Evidence;
-use crate::judging::loops::{Subject, place};
+use crate::judging::loops::{Accumulation, Subject, place};
 use crate::rules::leak;
+use crate::words;
 use cuvet_replay::{Action, LoopKind, Track};
 
 /// The evidence that it lacks, with the reason.
@@ -34,6 +35,16 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
             );
             found.push((evidence, why));
         }
+        if let Some((period, track)) = in_each_optimizer_step(subject, action) {
+            let place = track.example.site.source.as_ref().and_then(|it| it.location());
+            let place = place.map(|it| format!(" at {}", words::file_and_line(&it))).unwrap_or_default();
+            let why = format!(
+                "the {noun}{place}, which come with each step of the optimizer: that is only one in {period} \
+                 {runs}s {whose}. To judge them, set `--per-run-percent` or `loop.per_run_percent` to {}",
+                (100 / period).max(1)
+            );
+            found.push((evidence, why));
+        }
     }
     found.extend(leak::undecided(subject).into_iter().map(|why| (Evidence::Growth, why)));
     if it.has_untracked_sites() {
@@ -43,16 +54,23 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
     found
 }
 
+/// A line that has the action as often as the optimizer steps, if that is too rare to be per run, and how rare.
+fn in_each_optimizer_step<'a>(subject: &Subject<'a>, action: Action) -> Option<(u64, &'a Track)> {
+    let Accumulation { optimizer, period } = subject.accumulation()?;
+    // The last step may be cut off.
+    let is_as_often = |it: &&Track| it.hits >= 2 && it.hits.abs_diff(optimizer.hits) <= 1 && !subject.is_per_run(it);
+    Some((period, subject.it.tracks_by_site(action).map(|(_, track)| track).find(is_as_often)?))
+}
+
 /// Whether something that is too rare for the loop's runs could be in each iteration of a loop around it.
 fn may_be_per_step(subject: &Subject, track: &Track) -> bool {
     let (it, site) = (subject.it, &track.example.site);
     let is_recurring = !subject.is_per_run(track) && track.hits + 1 >= subject.settings().min_runs.max(3);
-    // Whatever holds a backward pass is a step.
-    let has_backward_pass = || it.body.sites.iter().any(|other| other.origin.thread != it.body.sites[0].origin.thread);
     // A log line under an `if` stands in the loop's own body.
     let is_in_body = || {
         let around = place::of(it.body.sites.iter().chain([site]), !subject.process.lacks_arguments);
         around.zip(subject.location()).is_some_and(|(around, own)| around.is_header && around.location == *own)
     };
-    is_recurring && !subject.is_marked() && (it.thread.is_none() || !has_backward_pass()) && !is_in_body()
+    // Whatever holds a backward pass is a step.
+    is_recurring && !subject.is_marked() && (it.thread.is_none() || !subject.has_backward_pass()) && !is_in_body()
 }

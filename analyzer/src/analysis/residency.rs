@@ -175,7 +175,7 @@ fn uploaded_in_runs(subject: &Subject) -> u64 {
 fn per_run(subject: &Subject, runs: Option<u64>) -> PerRun {
     let it = subject.it;
     let quorum = |track| runs.unwrap_or_else(|| subject.quorum_of(track));
-    let runs = runs.unwrap_or(subject.quorum());
+    let work = |series: &Series| runs.map_or_else(|| subject.work_per_run(series), |runs| series.reached_by(runs));
     let transfers = |action| {
         let figure = |series: fn(&Track) -> &Series| it.track(action).map_or(0, |it| series(it).reached_by(quorum(it)));
         Transfers { count: figure(|it| &it.count), bytes: figure(|it| &it.bytes) }
@@ -185,8 +185,8 @@ fn per_run(subject: &Subject, runs: Option<u64>) -> PerRun {
     let repeated = transfers(Action::RepeatedUpload);
     let is_held_up = [Action::AwaitedReadback, Action::Sync].into_iter().any(|it| transfers(it).count > 0);
     PerRun {
-        launches: it.launches.reached_by(runs),
-        kernels: it.kernels.reached_by(runs),
+        launches: work(&it.launches),
+        kernels: work(&it.kernels),
         uploads: transfers(Action::Upload),
         repeated_uploads: (repeated.count > 0 || transfers(Action::UndecidedUpload).count == 0).then_some(repeated),
         readbacks: transfers(Action::Readback),
@@ -292,11 +292,19 @@ fn ranges(subject: &Subject) -> Vec<String> {
 
 /// Who is behind the figures of a run.
 fn sites(subject: &Subject) -> Vec<(Activity, Usage)> {
+    // By line: the launches of a typical run, and of one that steps the optimizer.
     let mut launches = IndexMap::new();
     for (site, _, count) in &subject.it.body.launches {
-        launches.entry(site.key()).or_insert_with(|| Usage::new(site, Transfers::default())).total.count += count;
+        launches.entry(site.key()).or_insert((site, 0, 0)).1 += count;
     }
-    let mut sites = Vec::from_iter(launches.into_values().map(|it| (Activity::Launches, it)));
+    let accumulation = subject.accumulation();
+    for site in subject.it.launches_with_optimizer.iter().filter(|_| accumulation.is_some()) {
+        launches.entry(site.key()).or_insert((site, 0, 0)).2 += 1;
+    }
+    let mut sites = Vec::from_iter(launches.into_values().map(|(site, usual, with_step)| {
+        let count = accumulation.map_or(usual, |it| it.spread(usual, with_step));
+        (Activity::Launches, Usage::new(site, Transfers { count, bytes: 0 }))
+    }));
     for (activity, action) in [
         (Activity::Uploads, Action::Upload),
         (Activity::Readbacks, Action::Readback),

@@ -147,7 +147,7 @@ pub(crate) struct InLoop {
 }
 
 /// What a run holds. Each figure is the most that `per_run_percent` of the runs reach, so neither set-up nor the
-/// number of runs changes it.
+/// number of runs changes it. With gradient accumulation, the optimizer's launches are spread over the runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PerRun {

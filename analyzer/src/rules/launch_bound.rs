@@ -69,7 +69,7 @@ impl Judge for State {
 fn describe(subject: &Subject, site: &Site, prediction: &Prediction) -> Finding {
     let (it, (noun, run)) = (subject.it, subject.nouns());
     let message = format!("the GPU waits for the host's launches in the {noun}s {}", subject.whose());
-    let (launches, mean) = (it.launches.reached_by(subject.quorum()), prediction.busy_nanos / prediction.operations);
+    let (launches, mean) = (subject.launches_per_run(), prediction.busy_nanos / prediction.operations);
     let each =
         format!("{} a {run}, whose work takes {} on average", words::count(launches, "launch"), words::time(mean));
     let is_pytorchs = subject.process.memory.has_tensors()

@@ -71,7 +71,7 @@ fn describe(cause: &per_run::Cause, reads_back: bool, is_copy: bool) -> Finding 
         false => (format!("the host waits for the device in {}", cause.when()), HELP),
     };
     let notes = vec![cause.runs_note(&words::count(cause.count_per_run(), "wait"))];
-    let details = json!({"spans_with_wait": cause.track.hits, "launches_per_run": cause.launches_per_run()});
+    let details = json!({"spans_with_wait": cause.track.hits, "launches_per_run": cause.subject.launches_per_run()});
     let mut found = finding(&RULE, &cause.example().site, message, notes, help, details);
     cause.name_operation(&mut found, false);
     let (mut found, subject) = (cause.complete("waits_per_run", found), cause.subject);

@@ -130,6 +130,10 @@ impl Catalog {
         if let Some(event) = sequence.events[run.extra()].iter().find(|it| it.is_launch() || it.holds_up_host()) {
             it.note_interruption(event);
         }
+        if it.optimizer_in_this_run().is_some_and(|it| it.hits == 2 && it.runs.0 + 1 < it.runs.1) {
+            let launches = run.own_spans().flat_map(|span| &sequence.events[span]).filter(|it| it.is_launch());
+            it.launches_with_optimizer = launches.map(|it| it.site.clone()).collect();
+        }
         // The next run of a short thread's loop is another thread's, and may have begun at any time.
         let end = end.filter(|_| !run.holds_loop() && key.0.is_some());
         it.end_run(end);

@@ -7,8 +7,8 @@ use super::growth::{Growth, Trend};
 use super::tensors::{KeptTensors, Pile};
 use crate::actions::{Action, Occurrence, Tally};
 use crate::objects::Resource;
-use crate::stacks::Site;
 use crate::stacks::range_names::narrow;
+use crate::stacks::{Mark, Site};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
@@ -181,6 +181,8 @@ pub struct Loop {
     pub(super) run_start: Option<u64>,
     pub launches: Series,
     pub kernels: Series,
+    /// If only some runs step an optimizer, each launch of the second that does. The first makes the optimizer's state.
+    pub launches_with_optimizer: Vec<Site>,
     /// Those that every run begins in.
     pub ranges: Vec<String>,
     /// It is over before its thread's main loop is under way.
@@ -223,6 +225,10 @@ impl Loop {
                 if self.launches.current == 0 {
                     self.note_ranges(&event.site);
                 }
+                if event.site.has(Mark::Optimizer) && self.optimizer_in_this_run().is_none() {
+                    let (site, tally) = (event.site.clone(), Tally::once(0, 0));
+                    self.add_action(Action::OptimizerStep, &Occurrence { site, tally, wait: None });
+                }
                 self.launches.add(1);
                 self.kernels.add((*kernels).into());
             }
@@ -232,6 +238,10 @@ impl Loop {
             What::Readback(action, occurrence, _) => self.add_action(*action, occurrence),
             What::Change(change) => self.growth.entry(change.resource).or_default().add(change, &event.site),
         }
+    }
+
+    pub(super) fn optimizer_in_this_run(&self) -> Option<&Track> {
+        self.track(Action::OptimizerStep).filter(|it| it.runs.1 == self.runs)
     }
 
     fn begin_run(&mut self, site: &Site) {

@@ -25,10 +25,12 @@ pub enum Mark {
     GraphTrees,
     /// Where PyTorch sets the random seed and offset of a graph, before a capture or a replay.
     GraphSeeding,
+    /// The `step()` of any PyTorch optimizer.
+    Optimizer,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Marks(u8);
+pub(super) struct Marks(u16);
 
 impl Marks {
     /// Those that one frame gives. `function` may be a profiler's name for an operator.
@@ -45,8 +47,9 @@ impl Marks {
             (Autotuner, ownership::is_autotuner(file, function)),
             (GraphTrees, file.ends_with("torch/_inductor/cudagraph_trees.py")),
             (GraphSeeding, file.ends_with("torch/cuda/graphs.py") && ends(&["capture_begin", "replay"])),
+            (Optimizer, function == "wrapper" && file.ends_with("torch/optim/optimizer.py")),
         ];
-        Self(all.into_iter().map(|(mark, is_so)| u8::from(is_so) << mark as u8).sum())
+        Self(all.into_iter().map(|(mark, is_so)| u16::from(is_so) << mark as u8).sum())
     }
 
     #[inline]

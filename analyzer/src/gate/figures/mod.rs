@@ -156,7 +156,7 @@ impl Judge<'_> {
     fn fails_round_trip(&mut self, old: &Loop, new: &Loop, report: &LoopReport) -> bool {
         // A loop of a few runs may have too few round trips to show one, and then has their bytes among the others.
         let [before, now] = [old, new].map(|it| it.round_trip_bytes.0);
-        let may_be_known = before > 0 || 2 * old.runs <= new.runs && old.occasional_bytes.0 >= now;
+        let may_be_known = before.saturating_mul(2) >= now || 2 * old.runs <= new.runs && old.occasional_bytes.0 >= now;
         let is_new = now >= LEAST_ROUND_TRIP_BYTES && !may_be_known;
         let each = |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, "copy"));
         let regression = is_new.then(|| Regression {

@@ -1,5 +1,6 @@
 //! What the rules on loops have in common: each loop's name and place, and what counts as per run in it.
 
+mod accumulation;
 pub mod gain;
 pub mod per_run;
 pub mod place;
@@ -7,11 +8,12 @@ mod pytorch;
 mod test_cases;
 mod warm_up;
 
+pub use accumulation::Accumulation;
 pub use pytorch::{Operation, advice};
 
 use crate::report::loops::LoopKernel;
 use crate::words;
-use cuvet_replay::{Action, Body, Launchable, Location, Loop, LoopKind, LoopSettings, Process, Site, Track};
+use cuvet_replay::{Action, Body, Launchable, Location, Loop, LoopKind, LoopSettings, Process, Series, Site, Track};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::cmp::Reverse;
@@ -120,18 +122,45 @@ impl<'a> Subject<'a> {
         self.outline.place.as_ref().map(|it| &it.location)
     }
 
+    /// How many runs must reach a figure for it to be per run.
     pub fn quorum(&self) -> u64 {
-        self.settings().quorum(self.it.runs)
+        let usual = self.settings().quorum(self.it.runs);
+        self.accumulation().map_or(usual, |it| self.by_period(usual, it.optimizer))
     }
 
-    /// How many runs must have this track's action. One in every fourth run is a quarter, however the loop's length divides.
+    /// How many runs must have this track's action.
     pub fn quorum_of(&self, track: &Track) -> u64 {
+        self.by_period(self.quorum(), track)
+    }
+
+    /// One in every fourth run is a quarter, however the loop's length divides.
+    fn by_period(&self, quorum: u64, track: &Track) -> u64 {
         let settings = self.settings();
         match track.period(self.it.runs).filter(|_| track.hits >= settings.min_runs) {
-            Some(period) if period * u64::from(settings.percent) <= 100 => self.quorum().min(track.hits),
-            Some(_) => self.quorum().max(track.hits + 1),
-            None => self.quorum(),
+            Some(period) if period * u64::from(settings.percent) <= 100 => quorum.min(track.hits),
+            Some(_) => quorum.max(track.hits + 1),
+            None => quorum,
         }
+    }
+
+    /// Whether a typical run hands work to another thread, as to autograd's.
+    pub fn has_backward_pass(&self) -> bool {
+        let sites = &self.it.body.sites;
+        sites.iter().any(|it| it.origin.thread != sites[0].origin.thread)
+    }
+
+    pub fn accumulation(&self) -> Option<Accumulation<'a>> {
+        Accumulation::of(self.it).filter(|_| self.has_backward_pass())
+    }
+
+    pub fn launches_per_run(&self) -> u64 {
+        self.work_per_run(&self.it.launches)
+    }
+
+    /// Of its launches or its kernels.
+    pub fn work_per_run(&self, work: &Series) -> u64 {
+        self.accumulation()
+            .map_or_else(|| work.reached_by(self.quorum()), |it| it.share(work, self.it, self.settings()))
     }
 
     pub fn is_per_run(&self, track: &Track) -> bool {
@@ -160,11 +189,9 @@ impl<'a> Subject<'a> {
     /// In a profiler's trace, the layers of one forward pass look like a loop too. Those never hear from the host.
     pub fn may_be_layers(&self) -> bool {
         let exchanges = [Action::Upload, Action::Readback, Action::Sync, Action::Free];
-        let sites = &self.it.body.sites;
-        let has_hand_off = sites.iter().any(|it| it.origin.thread != sites[0].origin.thread);
         self.process.lacks_arguments
             && !self.is_marked()
-            && !has_hand_off
+            && !self.has_backward_pass()
             && !exchanges.into_iter().any(|it| self.has_per_run(it))
     }
 

@@ -50,10 +50,6 @@ impl<'a> Cause<'a> {
         self.track.bytes.reached_by(self.subject.quorum_of(self.track))
     }
 
-    pub fn launches_per_run(&self) -> u64 {
-        self.subject.it.launches.reached_by(self.subject.quorum())
-    }
-
     /// If a run is mostly one thing many times over, and nothing tells whether that is layers or steps: how many times.
     /// Of steps, the action would be in too few.
     pub fn unclear_repeats(&self) -> Option<u64> {
@@ -103,7 +99,7 @@ impl<'a> Cause<'a> {
     /// `each` is what a run holds, such as "2 copies and 8 B".
     pub fn runs_note(&self, each: &str) -> String {
         let (hits, runs, (_, noun)) = (self.track.hits, self.subject.it.runs, self.subject.nouns());
-        let launches = words::count(self.launches_per_run(), "launch");
+        let launches = words::count(self.subject.launches_per_run(), "launch");
         let how_often = if hits + 1 >= runs { format!("a {noun}") } else { format!("in {hits} of them") };
         format!("{runs} {noun}s, with {each} {how_often}, and {launches} from one {noun} to the next")
     }

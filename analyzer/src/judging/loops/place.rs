@@ -75,7 +75,8 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
             if let Some((header, text)) = text.and_then(|text| Some((header_in(&text, first)?, text))) {
                 let own = nearest_own(depth);
                 let mut place = place(own, (own == depth).then_some(header as u32 + 1));
-                place.is_called_warm_up |= heads_warm_up(&text[..=header]);
+                place.is_called_warm_up |=
+                    heads_warm_up(&text[..=header]) && !text[header..].iter().any(|it| ramps_rate(it));
                 return Some(place);
             }
         }
@@ -87,12 +88,21 @@ pub fn is_test_runner(frame: &Frame) -> bool {
     !frame.is_own && frame.location.file.as_ref().is_some_and(|file| TEST_RUNNERS.iter().any(|it| file.contains(it)))
 }
 
-/// A learning rate's warm-up is real work.
 pub fn says_warm_up(text: &str) -> bool {
-    let text = text.to_lowercase();
-    let mut words = text.split(|it: char| !it.is_alphabetic());
-    text.replace(['_', '-', ' '], "").contains("warmup")
-        && !words.any(|it| ["lr", "learning", "schedule", "scheduler", "after"].contains(&it))
+    mentions_warm_up(text) && !ramps_rate(text) && !has_word(text, &["after"])
+}
+
+/// A learning rate's warm-up is real work.
+fn ramps_rate(text: &str) -> bool {
+    mentions_warm_up(text) && has_word(text, &["lr", "learning", "schedule", "scheduler"])
+}
+
+fn mentions_warm_up(text: &str) -> bool {
+    text.to_lowercase().replace(['_', '-', ' '], "").contains("warmup")
+}
+
+fn has_word(text: &str, words: &[&str]) -> bool {
+    text.to_lowercase().split(|it: char| !it.is_alphabetic()).any(|it| words.contains(&it))
 }
 
 /// Of the header that ends these lines.
