@@ -16,13 +16,13 @@ impl<V> Default for SortedMap<V> {
     }
 }
 
-/// How many keys are at most `key`.
+/// How many keys are at most `key`, in a node of a map to `V`.
 #[inline(always)]
-fn rank<T>(entries: &[(u64, T)], key: u64) -> usize {
-    if size_of::<T>() > size_of::<u64>() {
+fn rank<V>(entries: &[(u64, impl Sized)], key: u64) -> usize {
+    if size_of::<V>() > size_of::<u64>() {
         return entries.partition_point(|it| it.0 <= key);
     }
-    // Small entries come in millions. Unlike a binary search, this waits for all of a node's cache lines at once.
+    // Small values come in millions. Unlike a binary search, this waits for all of a node's cache lines at once.
     let start = 4 * entries.as_chunks::<4>().0.iter().filter(|four| four[3].0 <= key).count();
     start + entries[start..].iter().take(3).filter(|it| it.0 <= key).count()
 }
@@ -51,20 +51,22 @@ impl<V> SortedMap<V> {
         let mut node = self;
         loop {
             match node {
-                Self::Leaf(entries) => return entries[..rank(entries, key)].last(),
-                Self::Branch(children) => node = &children[..rank(children, key)].last()?.1,
+                Self::Leaf(entries) => return entries[..rank::<V>(entries, key)].last(),
+                Self::Branch(children) => node = &children[..rank::<V>(children, key)].last()?.1,
             }
         }
     }
 
     pub fn at_or_below_mut(&mut self, key: u64) -> Option<(u64, &mut V)> {
-        fn last<T>(entries: &mut [(u64, T)], key: u64) -> Option<(u64, &mut T)> {
-            let (found, value) = &mut entries[rank(entries, key).checked_sub(1)?];
-            Some((*found, value))
-        }
         match self {
-            Self::Leaf(entries) => last(entries, key),
-            Self::Branch(children) => last(children, key)?.1.at_or_below_mut(key),
+            Self::Leaf(entries) => {
+                let index = rank::<V>(entries, key).checked_sub(1)?;
+                Some((entries[index].0, &mut entries[index].1))
+            }
+            Self::Branch(children) => {
+                let index = rank::<V>(children, key).checked_sub(1)?;
+                children[index].1.at_or_below_mut(key)
+            }
         }
     }
 
@@ -72,7 +74,7 @@ impl<V> SortedMap<V> {
         match self {
             Self::Leaf(entries) => entries.get(entries.partition_point(|it| it.0 < key)),
             Self::Branch(children) => {
-                children[rank(children, key).saturating_sub(1)..].iter().find_map(|it| it.1.at_or_above(key))
+                children[rank::<V>(children, key).saturating_sub(1)..].iter().find_map(|it| it.1.at_or_above(key))
             }
         }
     }
@@ -118,7 +120,7 @@ impl<V> SortedMap<V> {
     fn insert_or_split(&mut self, key: u64, value: V, replaced: &mut Option<V>) -> Option<Self> {
         match self {
             Self::Leaf(entries) => {
-                let index = rank(entries, key);
+                let index = rank::<V>(entries, key);
                 if let Some(known) = entries[..index].last_mut().filter(|it| it.0 == key) {
                     *replaced = Some(std::mem::replace(&mut known.1, value));
                     return None;
@@ -126,7 +128,7 @@ impl<V> SortedMap<V> {
                 insert_at(entries, index, (key, value)).map(Self::Leaf)
             }
             Self::Branch(children) => {
-                let index = rank(children, key).saturating_sub(1);
+                let index = rank::<V>(children, key).saturating_sub(1);
                 let (least, child) = &mut children[index];
                 *least = key.min(*least);
                 let upper = child.insert_or_split(key, value, replaced)?;
@@ -138,11 +140,11 @@ impl<V> SortedMap<V> {
     pub fn remove(&mut self, key: u64) -> Option<V> {
         match self {
             Self::Leaf(entries) => {
-                let index = rank(entries, key).checked_sub(1).filter(|&index| entries[index].0 == key)?;
+                let index = rank::<V>(entries, key).checked_sub(1).filter(|&index| entries[index].0 == key)?;
                 Some(entries.remove(index).1)
             }
             Self::Branch(children) => {
-                let index = rank(children, key).checked_sub(1)?;
+                let index = rank::<V>(children, key).checked_sub(1)?;
                 let value = children[index].1.remove(key)?;
                 match children[index].1.least() {
                     Some(least) => children[index].0 = least,
