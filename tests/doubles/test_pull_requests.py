@@ -196,12 +196,29 @@ def test_a_wait_in_each_rare_step_of_the_optimizer_is_admitted(tmp_path: Path) -
     assert finding["details"]["operation"] == ".item()"
 
 
-def test_tokens_are_steps_though_their_cache_grows(tmp_path: Path) -> None:
-    token = "h = embed(tokens[-1]); cache = torch.cat([cache, h]); tokens.append((h @ cache.T @ cache).argmax(-1))"
-    edits = {"tokens = [first.clone()]": "tokens, cache = [first], embed(first)", "12, 8": "12, 16"}
-    report = check(tmp_path, {**edits, "tokens.append(next_token(tokens[-1]))": token}, "--no-baseline", source=SERVING)
-    assert report["findings"] == []
-    assert [it["runs"] for it in report["loops"] if it["role"] == "step"] == [12 * 16]
+@pytest.mark.parametrize(("layers", "tokens"), [(1, 16), (4, 8), (12, 32)])
+@pytest.mark.parametrize(("read", "expected"), [("", set()), (".item()", {"readback-per-run"})])
+def test_tokens_are_steps_though_their_cache_grows(
+    tmp_path: Path, layers: int, tokens: int, read: str, expected: set[str]
+) -> None:
+    # The softmax takes another kernel each time that the cache has doubled.
+    token = [
+        "h = embed(tokens[-1])",
+        "for at, layer in enumerate(layers):",
+        "    cache[at] = torch.cat([cache[at], h]) if len(tokens) > 1 else h",
+        "    h = layer((h @ cache[at].T).softmax(-1) @ cache[at])",
+        "tokens.append(model(h).argmax(-1))",
+        f"tokens[-1]{read}",
+    ]
+    layer = "nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 256)).cuda()"
+    edits = {
+        "12, 8": f"8, {tokens}\nlayers, cache = [{layer} for _ in range({layers})], {{}}",
+        "tokens.append(next_token(tokens[-1]))": f"{NEXT_LINE}    ".join(token),
+    }
+    report = check(tmp_path, edits, "--no-baseline", source=SERVING)
+    assert errors(report) == expected
+    [runs] = [it["runs"] for it in report["loops"] if it["role"] == "step"]
+    assert 8 * tokens - 1 <= runs <= 8 * tokens
 
 
 def test_a_small_round_trip_does_not_excuse_the_model_s(tmp_path: Path) -> None:

@@ -46,14 +46,9 @@ impl<'a> Lifetimes<'a> {
         &self.addresses[event.addresses.start as usize..event.addresses.end as usize]
     }
 
-    /// For each of those addresses.
-    fn births_of(&self, event: &Event) -> &'a [u32] {
-        &self.births[event.addresses.start as usize..event.addresses.end as usize]
-    }
-
     /// The tensors and blocks that it names, each known by the call that made it.
     fn objects_of(&self, event: &Event) -> impl Iterator<Item = u32> {
-        self.births_of(event).iter().copied().filter(|&it| it != 0)
+        self.births[event.addresses.start as usize..event.addresses.end as usize].iter().copied().filter(|&it| it != 0)
     }
 
     fn of(&self, address: u32) -> Lifetime {
@@ -93,11 +88,6 @@ impl<'a> Lifetimes<'a> {
         // The newest block or two are a leaking loop's working memory.
         (taken > 0 && blocks.len() > 4).then(|| used() > 2.max(blocks.len() / 5))
     }
-}
-
-/// A birth is the low half of a call's number.
-fn precedes(birth: u32, call: u64) -> bool {
-    birth.wrapping_sub(call as u32).cast_signed() < 0
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -189,7 +179,7 @@ impl Sequence<'_, '_> {
     fn own_weights_and_carried(&self, runs: &[Span], start: u64) -> [usize; 3] {
         let (mut own, mut weights, mut carried) = (0, 0, 0);
         for (object, count) in self.runs_by_object(runs.iter().cloned()) {
-            match (precedes(object, start), count) {
+            match (object.wrapping_sub(start as u32).cast_signed() < 0, count) {
                 (true, _) if 2 * count > runs.len() => weights += count,
                 (true, ..=2) => own += 1,
                 (true, _) => {}
@@ -225,19 +215,7 @@ impl Sequence<'_, '_> {
         let next: FxHashSet<_> = self.events[next.clone()].iter().flat_map(|it| self.lifetimes.named_by(it)).collect();
         let own = private.iter().filter(|address| next.contains(address)).count();
         let outnumbers_weights = own >= constant || own > constant - alternating;
-        let are_parts = own >= 2 && outnumbers_weights && 8 * own >= total && !self.make_their_own(runs, &private);
-        if are_parts { Nature::Parts } else { Nature::Steps }
-    }
-
-    /// Whether at most half of the runs have older memory among their `private` addresses. A cache that grows with each
-    /// token has a new address in each too, and the allocator gives the next request the same ones.
-    fn make_their_own(&self, runs: &[Span], private: &[u32]) -> bool {
-        let (start, private) = (self.events[runs[0].start].site.number, FxHashSet::from_iter(private));
-        let has_older = |event: &&Event| {
-            let mut named = self.lifetimes.named_by(event).iter().zip(self.lifetimes.births_of(event));
-            named.any(|(address, &birth)| private.contains(address) && (birth == 0 || precedes(birth, start)))
-        };
-        2 * runs.iter().filter(|&run| self.events[run.clone()].iter().any(has_older)).count() <= runs.len()
+        if own >= 2 && outnumbers_weights && 8 * own >= total { Nature::Parts } else { Nature::Steps }
     }
 
     /// Whether the rest of `outer` runs a model of its own, and does not only report on the `inner` runs.

@@ -166,6 +166,9 @@ impl Sequence<'_, '_> {
             let Some(sample) = runs.get(count.min(SAMPLED_RUNS).saturating_sub(1) / 2).filter(|_| count > 1) else {
                 continue;
             };
+            if self.is_variant(inner.anchor, sample, &both) {
+                continue;
+            }
             let is_training =
                 has_hand_off && 4 * runs.iter().filter(|it| self.has_hand_off(it)).count() > 3 * runs.len();
             // A few iterations of something small, such as a normalization, do not make the step around them rare.
@@ -200,6 +203,15 @@ impl Sequence<'_, '_> {
         found
     }
 
+    /// Whether the anchor's site launches other kernels in `outer` but not in this `inner` run, which has other sites to
+    /// go by. A library picks a kernel by a size, such as that of a growing cache, so that one is in only some repeats.
+    fn is_variant(&self, anchor: u32, inner: &Span, outer: &Span) -> bool {
+        let site = self.sites[anchor as usize];
+        let is_other = |&symbol: &u32| symbol != anchor && self.sites[symbol as usize] == site;
+        let has_other = |span: &Span| self.symbols[span.clone()].iter().any(is_other);
+        !has_other(inner) && self.sites_in(inner.clone()).any(|it| it != site) && has_other(outer)
+    }
+
     /// The regular spans that begin in `run`. The last has no end of its own, and is taken to be as long as the usual.
     fn runs_within(&self, inner: &Repeats, run: &Span) -> Vec<Span> {
         let usual = inner.by_length(50).map_or(0, |index| inner.span(index).len());
@@ -217,7 +229,7 @@ impl Sequence<'_, '_> {
     /// Whether the runs are a detail of a step that runs a model and takes in the data, as a metric's classes are.
     fn is_minor(&self, runs: &[Span], count: usize, outer: &Span) -> bool {
         let each = self.work(&runs[0]);
-        let rest = self.work(outer).saturating_sub(count * each);
+        let rest = self.work(outer).saturating_sub(runs.iter().map(|run| self.work(run)).sum());
         let uploads = |run: &Span| self.events[run.clone()].iter().any(|it| it.action() == Some(Action::Upload));
         (count < FEW_STEPS && rest >= each || 2 * rest >= count * each)
             && count == runs.len()
