@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -69,9 +70,23 @@ def compile_cases(cases: Sequence[Case], scratch: Path) -> list[Row]:
     return [attempt(case, check) for case in cases]
 
 
-def run_cases(chosen: Sequence[Case], earlier: Mapping[str, Row], scratch: Path, options: argparse.Namespace) -> bool:
+def stop_on_signals() -> None:
+    """Python runs handlers on the main thread, which sleeps on if another thread takes the signal."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
     for ending in (signal.SIGALRM, signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda *_: stop_all())
+        signal.signal(ending, lambda *_: None)
+
+    def wait_and_stop() -> None:
+        os.read(reader, 1)
+        stop_all()
+
+    threading.Thread(target=wait_and_stop, daemon=True).start()
+
+
+def run_cases(chosen: Sequence[Case], earlier: Mapping[str, Row], scratch: Path, options: argparse.Namespace) -> bool:
+    stop_on_signals()
     signal.alarm(options.seconds)
     cases = schedule.to_run(chosen, earlier, options.resume, options.rerun_failed)
     shown = [case for case in CASES if case in chosen or case in cases]
