@@ -164,7 +164,8 @@ def accumulating(period: int, batches: int, with_step: str = "pass") -> str:
     clipping = "nn.utils.clip_grad_norm_(model.parameters(), 1.0)"
     update = f"{NEXT_LINE}    ".join([step, clipping, UPDATE, "optimizer.zero_grad()", with_step])
     source = TRAINING.replace("optimizer.zero_grad()", "pass").replace(LOGGING, "pass")
-    return source.replace(UPDATE, update).replace("1280", str(32 * batches))
+    loader = "DataLoader(data, batch_size=32, num_workers=0, pin_memory=True)"
+    return source.replace(UPDATE, update).replace(loader, f"[[it.pin_memory() for it in data[:32]]] * {batches}")
 
 
 @pytest.mark.parametrize("batches", [48, 50])
@@ -172,6 +173,14 @@ def test_accumulation_is_judged_alike_whatever_the_number_of_batches(tmp_path: P
     check(tmp_path, {}, "--update-baseline", source=accumulating(4, batches))
     assert errors(check(tmp_path, {}, source=accumulating(4, 100))) == set()
     assert errors(check(tmp_path, {}, source=accumulating(4, 98))) == set()
+
+
+@pytest.mark.parametrize(("period", "batches"), [(2, 24), (4, 8)])
+def test_a_heavy_optimizer_is_counted_alike_in_a_short_loop(tmp_path: Path, period: int, batches: int) -> None:
+    edits = {"fused=True": "foreach=False", "nn.utils.clip_grad_norm_(model.parameters(), 1.0)": "pass"}
+    report = check(tmp_path, edits, "--update-baseline", source=accumulating(period, batches))
+    assert [it["runs"] for it in report["loops"]] == [batches]
+    assert errors(check(tmp_path, edits, source=accumulating(period, 40))) == set()
 
 
 @pytest.mark.parametrize("period", [4, 5])
@@ -190,8 +199,7 @@ def test_a_wait_in_each_rare_step_of_the_optimizer_is_admitted(tmp_path: Path) -
     [why] = [it["why"] for it in report["not_checked"] if it["rule"] == "readback-per-run"]
     assert report["findings"] == []
     assert "one in 8 iterations" in why
-    assert why.endswith("to 12")
-    (tmp_path / "cuvet.toml").write_text("loop.per_run_percent = 12")
+    (tmp_path / "cuvet.toml").write_text(f"loop.per_run_percent = {why.split()[-1]}")
     [finding] = check(tmp_path, {}, "--no-baseline", source=source)["findings"]
     assert finding["details"]["operation"] == ".item()"
 

@@ -38,10 +38,14 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
         if let Some((period, track)) = in_each_optimizer_step(subject, action) {
             let place = track.example.site.source.as_ref().and_then(|it| it.location());
             let place = place.map(|it| format!(" at {}", words::file_and_line(&it))).unwrap_or_default();
+            let least = subject.settings().min_runs;
+            let way_out = match (100 * track.hits / it.runs).min(100 / period) {
+                _ if track.hits < least => format!("record more than {least} such steps"),
+                percent => format!("set `--per-run-percent` or `loop.per_run_percent` to {}", percent.max(1)),
+            };
             let why = format!(
                 "the {noun}{place}, which come with each step of the optimizer: that is only one in {period} \
-                 {runs}s {whose}. To judge them, set `--per-run-percent` or `loop.per_run_percent` to {}",
-                (100 / period).max(1)
+                 {runs}s {whose}. To judge them, {way_out}"
             );
             found.push((evidence, why));
         }

@@ -164,15 +164,16 @@ impl<'a, 'b> Sequence<'a, 'b> {
     /// Whether each span's work is like that of the one before.
     fn compare(&mut self, spans: impl Iterator<Item = Span>, likeness: Likeness) -> Vec<bool> {
         self.scratch.clock += 1;
-        let (mut previous, mut previous_span) = ([0; 2], 0..0);
+        let (mut previous, mut previous_span, mut earlier_span) = ([0; 2], 0..0, 0..0);
         let is_like_previous = |span: Span| {
+            let earlier = std::mem::replace(&mut earlier_span, previous_span.clone());
             // Most runs are just like the one before.
             if self.symbols[std::mem::replace(&mut previous_span, span.clone())] == self.symbols[span.clone()] {
                 return previous[1] > 0;
             }
             self.scratch.clock += 1;
             let (mut distinct, mut common, clock) = ([0; 2], [0; 2], self.scratch.clock);
-            for position in span {
+            for position in span.clone() {
                 if self.is_work(position) {
                     let symbol = self.symbols[position] as usize;
                     for (table, key) in [(0, symbol), (1, self.sites[symbol] as usize)] {
@@ -183,8 +184,13 @@ impl<'a, 'b> Sequence<'a, 'b> {
                 }
             }
             let [kernels, sites] = [0, 1].map(|table| distinct[table].max(previous[table]));
+            // With two micro-batches to a step, every second run has the optimizer's sites as well.
+            let takes_turns = common[1] == distinct[1].min(previous[1])
+                && self.work(&earlier) == self.work(&span)
+                && self.has_hand_off(&span);
             previous = distinct;
-            3 * common[1] >= 2 * sites && (likeness == Likeness::Sites || 2 * common[0] >= kernels) && common[1] > 0
+            let is_alike = 3 * common[1] >= 2 * sites && (likeness == Likeness::Sites || 2 * common[0] >= kernels);
+            (is_alike || takes_turns) && common[1] > 0
         };
         spans.map(is_like_previous).collect()
     }

@@ -13,8 +13,8 @@ impl<'a> Accumulation<'a> {
     pub(super) fn of(it: &'a Loop) -> Option<Self> {
         let optimizer = it.track(Action::OptimizerStep)?;
         let (runs, gaps) = (optimizer.runs.1 - optimizer.runs.0, optimizer.hits - 1);
-        // An epoch may end with a shorter stretch.
-        let period = (runs + gaps / 2).checked_div(gaps)?;
+        // An epoch may end with a shorter stretch. A short loop may have only one step.
+        let period = (runs + gaps / 2).checked_div(gaps).unwrap_or(optimizer.runs.0 + 1);
         (period > 1).then_some(Self { optimizer, period })
     }
 
@@ -23,7 +23,7 @@ impl<'a> Accumulation<'a> {
     pub(super) fn share(self, work: &Series, of: &Loop, settings: LoopSettings) -> u64 {
         let steps = self.optimizer.hits;
         // The first step also makes the optimizer's state.
-        let with_step = work.reached_by(settings.quorum(steps).max(2));
+        let with_step = work.reached_by(settings.quorum(steps).max(2).min(steps));
         self.spread(work.reached_by(steps + settings.quorum(of.runs - steps)), with_step)
     }
 
