@@ -168,7 +168,7 @@ def accumulating(period: int, batches: int, with_step: str = "pass") -> str:
     return source.replace(UPDATE, update).replace(loader, f"[[it.pin_memory() for it in data[:32]]] * {batches}")
 
 
-@pytest.mark.parametrize("batches", [48, 50])
+@pytest.mark.parametrize("batches", [8, 50])
 def test_accumulation_is_judged_alike_whatever_the_number_of_batches(tmp_path: Path, batches: int) -> None:
     check(tmp_path, {}, "--update-baseline", source=accumulating(4, batches))
     assert errors(check(tmp_path, {}, source=accumulating(4, 100))) == set()
@@ -227,6 +227,37 @@ def test_tokens_are_steps_though_their_cache_grows(
     assert errors(report) == expected
     [runs] = [it["runs"] for it in report["loops"] if it["role"] == "step"]
     assert 8 * tokens - 1 <= runs <= 8 * tokens
+
+
+WHOLE_SEQUENCE = """
+h = embed(tokens[-1])
+for layer in layers:
+    q, k, v = layer(h).chunk(3, -1)
+    h = h + (q @ k.transpose(1, 2)).softmax(-1) @ v
+tokens = [torch.cat([tokens[-1], model(h[:, -1]).argmax(-1, keepdim=True)], 1)]
+"""
+BEAMS = """
+h = embed(tokens[-1][:, -1:])
+for at, layer in enumerate(layers):
+    q, k, v = layer(h).chunk(3, -1)
+    cache[at] = torch.cat([cache[at], k], 1) if tokens[-1].shape[1] > 4 else k
+    h = h + (q @ cache[at].transpose(1, 2)).softmax(-1) @ cache[at]
+best = model(h[:, -1]).view(-1).topk(3).indices
+cache.update({at: it[best // 100] for at, it in cache.items()})
+tokens = [torch.cat([tokens[-1][best // 100], (best % 100)[:, None]], 1)]
+"""
+
+
+@pytest.mark.parametrize(("token", "rows", "tokens"), [(WHOLE_SEQUENCE, 1, 20), (BEAMS, 3, 40)], ids=["whole", "beams"])
+def test_each_token_is_a_run_though_its_kernels_vary(tmp_path: Path, token: str, rows: int, tokens: int) -> None:
+    edits = {
+        "12, 8": f"6, {tokens}\nlayers, cache = [nn.Linear(256, 768).cuda() for _ in range(2)], {{}}",
+        "torch.zeros(1,": f"torch.zeros({rows}, 4,",
+        "tokens.append(next_token(tokens[-1]))": token.strip().replace("\n", f"{NEXT_LINE}    "),
+    }
+    report = check(tmp_path, edits, "--no-baseline", source=SERVING)
+    assert errors(report) == set()
+    assert max(it["runs"] for it in report["loops"] if it["role"] == "step") >= 6 * tokens - 1
 
 
 def test_a_small_round_trip_does_not_excuse_the_model_s(tmp_path: Path) -> None:

@@ -236,6 +236,7 @@ fn describe(subject: &Subject) -> LoopReport {
             sites: sites(subject),
             variation: variation(subject, &round_trip),
             round_trip,
+            accumulation: subject.accumulation().map(|it| it.period),
             readback_percent: subject.percent(it.track(Action::Readback).map_or(0, |it| it.hits)),
             signature: subject.outline.signature,
             in_most_runs: per_run(subject, Some(((it.runs - u64::from(!subject.is_marked())) * 9).div_ceil(10))),

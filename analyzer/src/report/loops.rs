@@ -61,6 +61,8 @@ pub(crate) struct Members {
     pub signature: u64,
     /// What 90% of the runs reach.
     pub in_most_runs: PerRun,
+    /// With gradient accumulation, how many runs there are for each step of the optimizer.
+    pub accumulation: Option<u64>,
     pub variation: Variation,
     /// A readback and an upload of the same buffers between some runs, or nothing.
     pub round_trip: Vec<Usage>,

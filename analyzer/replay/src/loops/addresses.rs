@@ -46,9 +46,14 @@ impl<'a> Lifetimes<'a> {
         &self.addresses[event.addresses.start as usize..event.addresses.end as usize]
     }
 
+    /// For each of those addresses.
+    fn births_of(&self, event: &Event) -> &'a [u32] {
+        &self.births[event.addresses.start as usize..event.addresses.end as usize]
+    }
+
     /// The tensors and blocks that it names, each known by the call that made it.
     fn objects_of(&self, event: &Event) -> impl Iterator<Item = u32> {
-        self.births[event.addresses.start as usize..event.addresses.end as usize].iter().copied().filter(|&it| it != 0)
+        self.births_of(event).iter().copied().filter(|&it| it != 0)
     }
 
     fn of(&self, address: u32) -> Lifetime {
@@ -88,6 +93,11 @@ impl<'a> Lifetimes<'a> {
         // The newest block or two are a leaking loop's working memory.
         (taken > 0 && blocks.len() > 4).then(|| used() > 2.max(blocks.len() / 5))
     }
+}
+
+/// A birth is the low half of a call's number.
+fn precedes(birth: u32, call: u64) -> bool {
+    birth.wrapping_sub(call as u32).cast_signed() < 0
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -179,7 +189,7 @@ impl Sequence<'_, '_> {
     fn own_weights_and_carried(&self, runs: &[Span], start: u64) -> [usize; 3] {
         let (mut own, mut weights, mut carried) = (0, 0, 0);
         for (object, count) in self.runs_by_object(runs.iter().cloned()) {
-            match (object.wrapping_sub(start as u32).cast_signed() < 0, count) {
+            match (precedes(object, start), count) {
                 (true, _) if 2 * count > runs.len() => weights += count,
                 (true, ..=2) => own += 1,
                 (true, _) => {}
@@ -215,7 +225,21 @@ impl Sequence<'_, '_> {
         let next: FxHashSet<_> = self.events[next.clone()].iter().flat_map(|it| self.lifetimes.named_by(it)).collect();
         let own = private.iter().filter(|address| next.contains(address)).count();
         let outnumbers_weights = own >= constant || own > constant - alternating;
-        if own >= 2 && outnumbers_weights && 8 * own >= total { Nature::Parts } else { Nature::Steps }
+        let are_parts = own >= 2 && outnumbers_weights && 8 * own >= total && !self.make_their_own(runs, &private);
+        if are_parts { Nature::Parts } else { Nature::Steps }
+    }
+
+    /// Whether at most half of the runs have older memory among their `private` addresses. A cache that grows with each
+    /// token has a new address in each too, and the allocator gives the next request the same ones.
+    fn make_their_own(&self, runs: &[Span], private: &[u32]) -> bool {
+        let (start, private) = (self.events[runs[0].start].site.number, FxHashSet::from_iter(private));
+        let has_older = |event: &&Event| {
+            let mut named = self.lifetimes.named_by(event).iter().zip(self.lifetimes.births_of(event));
+            // A copy's memory has no known birth. A launch's has none if it is idle, and so the word is stale.
+            let is_older = |birth| if birth == 0 { !event.is_launch() } else { precedes(birth, start) };
+            named.any(|(address, &birth)| private.contains(address) && is_older(birth))
+        };
+        2 * runs.iter().filter(|&run| self.events[run.clone()].iter().any(has_older)).count() <= runs.len()
     }
 
     /// Whether the rest of `outer` runs a model of its own, and does not only report on the `inner` runs.

@@ -6,7 +6,7 @@
 use super::addresses::Nature;
 use super::sequence::{Likeness, Recurrence, Repeats, Sequence, Span};
 use crate::actions::Action;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
 /// How many runs are compared to tell steps from parts.
@@ -229,7 +229,13 @@ impl Sequence<'_, '_> {
     /// Whether the runs are a detail of a step that runs a model and takes in the data, as a metric's classes are.
     fn is_minor(&self, runs: &[Span], count: usize, outer: &Span) -> bool {
         let each = self.work(&runs[0]);
-        let rest = self.work(outer).saturating_sub(runs.iter().map(|run| self.work(run)).sum());
+        // With lines, more of the runs' own sites are more such runs, which lack only the anchor.
+        let has_lines = self.events[runs[0].start].site.source.as_ref().is_some_and(|it| it.has_lines);
+        let own = FxHashSet::from_iter(runs.iter().flat_map(|run| self.sites_in(run.clone())));
+        let rest = match has_lines {
+            true => self.sites_in(outer.clone()).filter(|site| !own.contains(site)).count(),
+            false => self.work(outer).saturating_sub(runs.iter().map(|run| self.work(run)).sum()),
+        };
         let uploads = |run: &Span| self.events[run.clone()].iter().any(|it| it.action() == Some(Action::Upload));
         (count < FEW_STEPS && rest >= each || 2 * rest >= count * each)
             && count == runs.len()

@@ -258,6 +258,7 @@ impl Judge<'_> {
     ) -> Option<(&'static str, &'static str)> {
         let help = self.measurement.help;
         match (activity, old) {
+            (Activity::Uploads, Some(old)) if self.lacks_optimizer_steps(old, new, report) => None,
             (Activity::Readbacks, _) | (Activity::Uploads, Some(_)) => Some(("more-transfers", help.transfers)),
             (Activity::Launches, Some(old)) => {
                 let for_fixes = old.waits_per_run.saturating_sub(new.waits_per_run).saturating_mul(LAUNCHES_FOR_A_WAIT);
@@ -273,6 +274,14 @@ impl Judge<'_> {
             }
             _ => None,
         }
+    }
+
+    /// Whether only the optimizer's steps upload more, and the baseline had too few of them for that to be per run.
+    fn lacks_optimizer_steps(&self, old: &Loop, new: &Loop, report: &LoopReport) -> bool {
+        let (usual, least) = (report.members.in_most_runs.uploads, self.config.options().min_runs);
+        report.members.accumulation.is_some_and(|period| old.runs / period <= least && old.runs < new.runs)
+            && usual.count <= old.uploads_per_run
+            && usual.bytes <= old.upload_bytes_per_run.0
     }
 
     fn run_sites(&self, activity: Activity, of: &LoopReport, known: Option<&[Share]>) -> Vec<Contribution> {
