@@ -22,6 +22,7 @@ fn each_race_is_found_and_its_twin_is_wholly_judged() {
     let cases = [
         ("write-write", "overwrite", ["writes", "writes"]),
         ("same-offset", "overwrite", ["writes", "writes"]),
+        ("later-threads", "overwrite", ["writes", "writes"]),
         ("read-in-structure", "overwrite", ["writes", "reads"]),
         ("write-after-loop", "overwrite", ["writes", "reads"]),
         ("chosen-buffer", "overwrite", ["writes", "writes"]),
@@ -75,6 +76,16 @@ fn correct_sharing_is_no_race_and_what_is_not_decided_is_said() {
         // Around the deep flag, it is a memset and a copy whose order is unknown.
         let unjudged = u64::from(admitted.is_some() && case != "deep-flag");
         assert_eq!(report["summary"]["unjudged_launches"], unjudged, "{case}");
+    }
+}
+
+#[test]
+fn a_pointer_that_its_kernel_does_not_follow_is_no_fault() {
+    let bench = bench();
+    for case in ["dummy-race", "freed-dummy", "freed-alternative"] {
+        let report = report(&bench, &[case]);
+        assert_eq!(report["findings"], json!([]), "{case}");
+        assert!(report["not_checked"].to_string().contains("it may be a dummy"), "{case}: {report:#}");
     }
 }
 

@@ -15,8 +15,8 @@ pub struct KernelCode {
     pub pointers: Vec<PointerUse>,
     /// Each refers only to those before it.
     pub terms: Vec<Term>,
-    /// Some of what the grid's first thread does.
-    pub accesses: Vec<FirstAccess>,
+    /// Some of what a thread does.
+    pub accesses: Vec<ThreadAccess>,
 }
 
 /// Eight bytes of the parameters that are added into an address.
@@ -31,7 +31,7 @@ pub struct PointerUse {
 
 /// `condition` and `address` are places in [`KernelCode::terms`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FirstAccess {
+pub struct ThreadAccess {
     /// The access is made if this is 1, and may be otherwise.
     pub condition: u32,
     pub address: u32,
@@ -42,7 +42,7 @@ pub struct FirstAccess {
     pub reads_earlier_value: bool,
 }
 
-/// An integer that the first thread computes.
+/// An integer that a thread computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -59,6 +59,10 @@ pub enum Term {
     Operation(Operation, u32, u32),
     /// The second if the first is 1, and else the third.
     Choice(u32, u32, u32),
+    /// The thread's place along an axis of [`Self::Size`].
+    Index(u8),
+    /// Its place in its warp.
+    Lane,
 }
 
 /// Its operands are the low `bits` of two terms.

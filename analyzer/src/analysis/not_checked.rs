@@ -177,9 +177,9 @@ fn explain(unseen: Unseen) -> Option<(Evidence, &'static str)> {
             Evidence::LibraryFunctions,
             "a library's call that an exception or a `longjmp` left: the driver calls after it were taken for the library's",
         ),
-        Unseen::EndPointer => (
+        Unseen::UncertainPointer => (
             Evidence::KernelArguments,
-            "a kernel argument that may mean the end of one allocation, or a whole pool, and not the memory that starts there",
+            "a kernel argument that is a fault only if the kernel uses the memory there: it may be a dummy, the end of another allocation, or a whole pool",
         ),
         Unseen::DeviceTimes => (Evidence::DeviceTimes, "the device's idle time, as over 5% of its work has no time"),
         Unseen::OldFrees => (Evidence::FreedMemory, "uses of memory that was freed over 32,768 frees earlier"),

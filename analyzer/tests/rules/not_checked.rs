@@ -62,7 +62,7 @@ fn an_end_pointer_may_hide_a_use_of_the_next_block() {
         is_freed_first.then(|| p.free_async(next, b));
         p.launch("sum", a, &[first, next]);
         (!is_freed_first).then(|| p.free_async(next, b));
-        assert_eq!(admitting(p, "the end of one allocation"), ["illegal-address", "stream-race"]);
+        assert_eq!(admitting(p, "the end of another allocation"), ["illegal-address", "stream-race"]);
     }
 }
 

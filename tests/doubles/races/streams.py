@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 
 import torch
 import torch.nn.functional as F
+import triton
+import triton.language as tl
 from torch import nn
 from torch.cuda._sanitizer import CUDASanitizerErrors
 
@@ -48,6 +50,22 @@ def write_after_read(side: torch.cuda.Stream) -> object:
     with after_main(side):
         a.zero_()  # <-
     return b
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def join(first: tl.tensor, second: tl.tensor, out: tl.tensor, half: tl.tensor) -> None:
+    index = tl.program_id(0) * 128 + tl.arange(0, 128)
+    value = tl.load(first + index, index < half, 0) + tl.load(second + index - half, index >= half, 0)
+    tl.store(out + index, value)
+
+
+@case
+def input_of_later_threads(side: torch.cuda.Stream) -> object:
+    a, b, out = ready(1024), ready(1024), ready(2048)
+    b.mul_(2)
+    with after_main(side):
+        join[(16,)](a, b, out, 1024)  # <-
+    return a, b, out
 
 
 @case

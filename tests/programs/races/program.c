@@ -55,6 +55,7 @@ int main(int argc, char **argv) {
 #define THEN (waits ? order(one, two) : (void)0)
     CASE("write-write") fill(one, a, 0, 0, 64), THEN, fill(two, a, 0, 0, 64);
     CASE("same-offset") fill(one, a, 64, 0, 64), THEN, fill(two, a + 256, 0, 0, 64);
+    CASE("later-threads") cuMemsetD8Async(a, 0, BYTES, one), THEN, fill(two, a, 0, 20, 30);
     CASE("read-in-structure") fill(one, a, 0, 0, 64), THEN, sum(two, a, b, 0);
     CASE("write-after-loop") sum(one, a, b, 0), THEN, sum(two, b, c, 0);
     CASE("chosen-buffer") fill(one, b, 0, 0, 64), THEN, clear_either(two, a, b, 1);
@@ -89,6 +90,9 @@ int main(int argc, char **argv) {
     CASE("stale-field") fill(one, c, 0, 0, 64), sum(two, a, b, c);
     CASE("atomics") launch("count", one, (void *[]){&a}), launch("count", two, (void *[]){&a});
     CASE("variable") fill(one, a, 0, 0, 64), launch("give_turn", one, NULL), launch("await_turn", two, NULL), sum(two, a, b, 0);
+    CASE("dummy-race") cuMemAllocAsync(&later, BYTES, one), order(one, two), fill(two, later, 0, 0, 0), cuMemFreeAsync(later, one);
+    CASE("freed-dummy") cuMemFree_v2(c), fill(one, c, 0, 0, 0);
+    CASE("freed-alternative") cuMemFree_v2(c), clear_either(one, a, c, 2);
     CASE("deep-flag") {
         cuMemsetD8Async(a, 1, BYTES, one), launch("give_flag", one, (void *[]){&b});
         launch("await_flag", two, (void *[]){&b}), cuMemcpyDtoHAsync_v2(pinned, a, BYTES, two);

@@ -20,8 +20,8 @@ pub(crate) const USE_LIMIT: usize = 64;
 pub(crate) struct Lingering {
     pub addresses: Range<u64>,
     pub work: Use,
-    /// Its pointer may have stood for the end of the region before.
-    pub may_be_end: bool,
+    /// Its pointer may have been a dummy, or the end of the region before.
+    pub is_uncertain: bool,
 }
 
 pub(crate) struct Region {
@@ -136,7 +136,7 @@ impl Heap {
             tensor.inspect(|it| it.freed.set(Some(site.number)));
             let uses = block.uses.take();
             let own = uses.latest().filter(|(it, _)| !it.in_graph);
-            let own = own.map(|(work, may_be_end)| Lingering { addresses: start..end, work, may_be_end });
+            let own = own.map(|(work, is_uncertain)| Lingering { addresses: start..end, work, is_uncertain });
             let lingering = own.chain(inherited.into_inner()).take(USE_LIMIT).collect();
             self.vacancies.insert((start, end), Vacancy { block, was_unregistered, lingering });
         }

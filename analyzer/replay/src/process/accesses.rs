@@ -71,12 +71,13 @@ impl Process {
             let unordered = uses.latest().filter(|(earlier, _)| {
                 earlier.precedence(&later, &self.streams, &mut step.totals.doubts) == Precedence::Unordered
             });
-            let worst = unordered
-                .max_by_key(|(it, may_be_end)| (!may_be_end, it.site.number, it.position.map(StreamPosition::stream)));
+            let worst = unordered.max_by_key(|(it, is_uncertain)| {
+                (!is_uncertain, it.site.number, it.position.map(StreamPosition::stream))
+            });
             if let Some((earlier, false)) = &worst {
                 self.show_race(step, &Race { block: &block, earlier, later: &later, overlap: None });
             } else if worst.is_some() {
-                step.totals.unseen.insert(Unseen::EndPointer);
+                step.totals.unseen.insert(Unseen::UncertainPointer);
             }
             self.show_if_unallocated(step, &block, &later);
             self.memory.unfinished_allocations.positions.remove(&address);

@@ -20,11 +20,11 @@ const LAUNCH_LIMIT: usize = 256;
 /// Whether a kernel is certain to write or only to read through a pointer, and what it [`may`] do.
 pub(super) type Intent = (Option<bool>, u8);
 
-impl May {
+impl Operand {
     #[inline(always)]
-    fn bits(self) -> u8 {
+    fn uses(&self) -> u8 {
         const BITS: &[u8; 3] = &[0, may::READ | may::STRAY, may::READ | may::WRITE | may::STRAY];
-        BITS[self as usize]
+        BITS[self.may as usize] | if self.is_idle { may::NOT_USE } else { 0 }
     }
 }
 
@@ -135,7 +135,7 @@ impl Process {
             flags.for_host |= block.is_some_and(|it| it.on_host);
             is_in_doubt |= match block {
                 Some(block) if !may_be_stale && operand.touch.is_none() && !block.is_stream_ordered() => {
-                    self.note_argument(step, argument, block, (None, operand.may.bits()), &mut flags)
+                    self.note_argument(step, argument, block, (None, operand.uses()), &mut flags)
                 }
                 _ => self.show_argument(step, argument, block, &mut flags),
             };
@@ -153,7 +153,7 @@ impl Process {
     /// `block` is the live one that it points into. Gives whether it may race with other work, where that is not certain.
     #[inline(never)]
     fn show_argument(&self, step: &mut Step, argument: Argument, block: Option<&Block>, flags: &mut Flags) -> bool {
-        let (Argument { run, operand, bound }, mut uses) = (argument, argument.operand.may.bits());
+        let (Argument { run, operand, bound }, mut uses) = (argument, argument.operand.uses());
         let is_own = |block: &&Block| bound.is_none_or(|it| it.kind == Kind::Tensor || std::ptr::eq(it, *block));
         let Some(block) = block.filter(is_own) else {
             return self.show_if_stale(step, argument, (None, uses), block.is_some()).unwrap_or(false);
@@ -168,7 +168,7 @@ impl Process {
         let writes = touched.as_ref().map(|it| it.writes);
         let mut is_in_doubt = if block.is_stream_ordered() && may_be_end {
             let work = (&step.site, argument.act(None), run.position, run.in_graph);
-            block.uses.note(work, uses | may::BE_END, &self.streams).is_in_doubt
+            block.uses.note(work, uses | may::NOT_USE, &self.streams).is_in_doubt
         } else {
             let is_in_doubt = self.note_argument(step, argument, block, (writes, uses), flags);
             if block.is_stream_ordered() {
@@ -267,8 +267,8 @@ impl Process {
         let Some(block) = freed.filter(|it| !self.excuses_stale_use(step, it)) else { return is_in_doubt };
         // A node's argument was in the block when the node was made, so it takes a begin pointer to excuse it.
         let may_be_end = !argument.operand.is_inside && self.memory.is_end_pointer(value);
-        if may_be_end && (bound.is_none() || argument.ends_range(&self.memory)) {
-            step.totals.unseen.insert(Unseen::EndPointer);
+        if argument.operand.is_idle || may_be_end && (bound.is_none() || argument.ends_range(&self.memory)) {
+            step.totals.unseen.insert(Unseen::UncertainPointer);
         } else {
             let at = Moment { process: self, site: &step.site, call: step.call };
             step.observer.stale_argument(&at, &Argument { bound, ..argument }, block);

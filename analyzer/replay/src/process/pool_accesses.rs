@@ -65,11 +65,12 @@ impl Process {
             let is_whole = heap.is_given_whole(value);
             let may_be_end = !is_whole && heap.ends_region(argument);
             if let Some(region) = at(&heap.regions, value).filter(|_| !is_whole) {
-                let (used, uses) = (argument.used(&step.site, writes), uses | if may_be_end { may::BE_END } else { 0 });
+                let (used, uses) =
+                    (argument.used(&step.site, writes), uses | if may_be_end { may::NOT_USE } else { 0 });
                 is_in_doubt = Some(self.use_region(step, region, value..region.block.end(), (&used, uses)));
             }
             if is_whole || may_be_end {
-                step.totals.unseen.extend(at(&heap.vacancies, value).map(|_| Unseen::EndPointer));
+                step.totals.unseen.extend(at(&heap.vacancies, value).map(|_| Unseen::UncertainPointer));
                 return (is_in_doubt, None);
             }
             freed = at(&heap.vacancies, value).map(|it| &*it.block);
@@ -84,9 +85,9 @@ impl Process {
     /// Gives whether it may race with other work on the region.
     fn use_region(&self, step: &mut Step, region: &Region, touched: Range<u64>, (later, uses): (&Use, u8)) -> bool {
         let Some(position) = later.position else { return false };
-        let may_be_end = uses & may::BE_END != 0;
+        let is_uncertain = uses & may::NOT_USE != 0;
         let is_touched =
-            |it: &Lingering| may_be_end || it.addresses.start < touched.end && touched.start < it.addresses.end;
+            |it: &Lingering| is_uncertain || it.addresses.start < touched.end && touched.start < it.addresses.end;
         // Two copies or memsets are compared byte by byte, in the driver's block.
         let races = |Lingering { work, .. }: &&Lingering| {
             !matches!((work.act, later.act), (Act::Range(_), Act::Range(_)))
@@ -94,15 +95,15 @@ impl Process {
         };
         let mut inherited = region.inherited.borrow_mut();
         let racing = inherited.iter().filter(|it| is_touched(it)).filter(races);
-        let worst = racing.max_by_key(|it| (!it.may_be_end, it.work.site.number));
-        let is_unsure = worst.is_some_and(|it| may_be_end || it.may_be_end);
+        let worst = racing.max_by_key(|it| (!it.is_uncertain, it.work.site.number));
+        let is_unsure = worst.is_some_and(|it| is_uncertain || it.is_uncertain);
         if let Some(Lingering { work: earlier, .. }) = worst.filter(|_| !is_unsure) {
             self.show_race(step, &Race { block: &region.block, earlier, later, overlap: None });
         }
-        // A possible end pointer stands only for those like it on its stream.
+        // An uncertain use stands only for those like it on its stream.
         let is_alike =
-            |it: &Lingering| it.may_be_end && it.work.position.is_some_and(|it| it.stream() == position.stream());
-        inherited.retain(|it| !if may_be_end { is_alike(it) } else { is_touched(it) });
+            |it: &Lingering| it.is_uncertain && it.work.position.is_some_and(|it| it.stream() == position.stream());
+        inherited.retain(|it| !if is_uncertain { is_alike(it) } else { is_touched(it) });
         region.block.uses.note((&step.site, later.act, position, false), uses, &self.streams).is_in_doubt || is_unsure
     }
 }

@@ -18,8 +18,8 @@ pub enum Unseen {
     Tensors,
     /// A stale pointer into a tensor that has taken a freed one's place looks like a use of that.
     NewerTensors,
-    /// An argument was taken for the end of one block, and would be a fault as the start of the next.
-    EndPointer,
+    /// An argument was taken for a dummy or for the end of one block, and would be a fault if its kernel followed it.
+    UncertainPointer,
     /// More was freed than replay remembers.
     OldFrees,
     /// A graph or a library's call used the memory of a process that declares pools.

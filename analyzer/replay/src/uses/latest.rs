@@ -50,8 +50,8 @@ pub(crate) mod may {
     /// Set a flag there, or wait for one.
     pub const SIGNAL: u8 = 8;
     pub const WAIT: u8 = 16;
-    /// Not use it at all, since its pointer may stand for the end of the block before. That raises doubts, but no race.
-    pub const BE_END: u8 = 32;
+    /// Not use it at all: its pointer may be a dummy, or the end of the block before. That raises doubts, but no race.
+    pub const NOT_USE: u8 = 32;
 }
 
 /// What a use has to do with those of other streams that nothing orders before it.
@@ -104,7 +104,7 @@ impl Details {
 
     #[inline(always)]
     fn stands_for(self, earlier: Self) -> bool {
-        let [own, other] = [self.bits ^ may::BE_END, earlier.bits ^ may::BE_END];
+        let [own, other] = [self.bits ^ may::NOT_USE, earlier.bits ^ may::NOT_USE];
         self.position.stream() == earlier.position.stream() && other & !own & !Self::IN_GRAPH == 0
     }
 }
@@ -143,10 +143,10 @@ pub(crate) struct Taken {
 }
 
 impl Taken {
-    /// They include the latest on each stream. Each comes with whether it has [`may::BE_END`].
+    /// They include the latest on each stream. Each comes with whether it has [`may::NOT_USE`].
     pub fn latest(&self) -> impl Iterator<Item = (Use, bool)> {
         let others = self.more.iter().flat_map(|more| more.latest.values());
-        self.newest.iter().chain(others).map(|(site, details)| (details.at(site), details.bits & may::BE_END != 0))
+        self.newest.iter().chain(others).map(|(site, details)| (details.at(site), details.bits & may::NOT_USE != 0))
     }
 }
 

@@ -30,8 +30,9 @@ rule! {
     /// - A device fault (`IllegalAddress`, `InvalidAddressSpace`), with the launches that can have caused it, and any
     ///   argument that is null, unallocated, or lacks `cuMemSetAccess` or peer access.
     ///
-    /// It ignores a pointer one past a block's end, an unknown address in a call that succeeded, and stale words inside
-    /// a structure unless a fault follows. Outside graphs, a stale pointer to a reused address is not found.
+    /// It ignores a pointer one past a block's end, a dummy that the kernel's PTX skips, an unknown address in a call
+    /// that succeeded, and stale words inside a structure unless a fault follows. Outside graphs, a stale pointer to a
+    /// reused address is not found.
     ///
     /// A bad index inside a kernel shows only if the device faults, or [with an option](crashes.md).
     ///

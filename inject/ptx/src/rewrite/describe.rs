@@ -2,16 +2,16 @@
 
 use super::access::{Access, Effect, Space, accesses, asks_for_order};
 use super::body::{Body, Globals, Step, Symbol, names};
-use super::first_thread::{FirstThread, destinations};
 use super::provenance::{Provenance, Root};
 use super::stores::Stores;
+use super::symbolic::{SymbolicThread, destinations};
 use crate::syntax::{Item, Operand, OperandKind};
-use cuvet_traces::{FirstAccess, KernelCode, PointerUse, Term};
+use cuvet_traces::{KernelCode, PointerUse, Term, ThreadAccess};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-/// An unrolled loop and its remainder each have their own access, and a launch may make only one of them.
-const ACCESSES_OF_A_POINTER: usize = 4;
-/// Each launch of the kernel costs a replay this many steps.
+/// An unrolled loop and its remainder each have their own access, and a thread may make only one of them.
+const ACCESSES_OF_A_POINTER: usize = 8;
+/// Each launch of the kernel costs a replay this many steps for each thread that it samples.
 const MOST_TERMS: usize = 512;
 
 /// Describes the kernel `name` of a module, and gives the offset and size of each of its parameters.
@@ -68,7 +68,7 @@ pub fn describe(source: &str, name: &str) -> Option<(KernelCode, Vec<(usize, usi
     };
     code.pointers = pointers.into_iter().filter_map(pointer).collect();
 
-    let (mut thread, mut counts) = (FirstThread::new(&body, &offsets), HashMap::<_, usize>::new());
+    let (mut thread, mut counts) = (SymbolicThread::new(&body, &offsets), HashMap::<_, usize>::new());
     let found = thread.run(source, &stores, |step, access: &Access| {
         let roots = provenance.of_address(step, access.base).may;
         let count = counts.entry((roots, access.effect == Effect::Write)).or_default();
@@ -79,7 +79,7 @@ pub fn describe(source: &str, name: &str) -> Option<(KernelCode, Vec<(usize, usi
     for access in found {
         let [condition, address] =
             [access.condition, access.address].map(|it| keep(&thread.terms, it, &mut kept, &mut code.terms));
-        code.accesses.push(FirstAccess { condition, address, ..access });
+        code.accesses.push(ThreadAccess { condition, address, ..access });
     }
     Some((code, layout))
 }

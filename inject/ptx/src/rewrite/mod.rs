@@ -5,13 +5,13 @@ mod access;
 mod body;
 mod copy;
 mod describe;
-mod first_thread;
 pub mod layout;
 mod outline;
 mod probe;
 mod products;
 mod provenance;
 mod stores;
+mod symbolic;
 mod tools;
 
 pub use access::{Effect, Space};

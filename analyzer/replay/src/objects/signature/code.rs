@@ -1,7 +1,14 @@
-//! The operands of a kernel whose code is known, from what its first thread does with this launch's parameters.
+//! The operands of a kernel whose code is known, from what some of its threads do with this launch's parameters.
 
 use super::{Addresses, Extent, May, Operand, Reach, Signature, Touch, Writes, word_at};
-use cuvet_traces::{KernelCode, Launch, Operation, Operator, Parameter, Term};
+use cuvet_traces::{KernelCode, Launch, Operation, Operator, Parameter, Term, ThreadAccess};
+
+/// A thread, by how many eighths of the way it is along each axis of its block, and its block along each of the grid.
+pub(super) type Thread = [u64; 2];
+pub(super) const FIRST_THREAD: Thread = [0, 0];
+/// Threads may share the work by their place, as those of a `cat` each take one input.
+const SAMPLED_THREADS: [Thread; 10] =
+    [FIRST_THREAD, [8, 8], [0, 8], [8, 0], [4, 4], [6, 2], [2, 6], [3, 1], [1, 5], [7, 3]];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Value {
@@ -36,6 +43,7 @@ impl Signature {
             };
             pointer.extent = Extent::Unknown;
         }
+        self.roots = roots_of_accesses(code);
         self.code = Some(code.clone());
     }
 
@@ -49,20 +57,24 @@ impl Signature {
     ) -> bool {
         let (first, value_at) =
             (operands.len(), |offset| word_at(launch.parameters, offset).filter(|&it| memory.is_address(it)));
-        operands.extend(self.pointers.iter().filter_map(|it| {
-            Some(Operand { index: it.index, value: value_at(it.offset)?, is_inside: false, may: it.may, touch: None })
+        let (made, idle) = self.sample_accesses(code, launch, memory);
+        operands.extend(self.pointers.iter().filter_map(|pointer| {
+            // A kernel that uses no memory at all stands in for one that does.
+            let is_idle = match code.pointers.iter().position(|it| it.offset as usize == pointer.offset) {
+                Some(place) => place < 64 && idle >> place & 1 == 1,
+                None => code.is_complete && !code.pointers.is_empty(),
+            };
+            Some(Operand { is_idle, ..Operand::new(pointer.index, value_at(pointer.offset)?, pointer.may) })
         }));
         let whole = operands.len();
         operands.extend(code.pointers.iter().filter_map(|it| {
             let index = self.structure_at(it.offset)?;
             let may = if it.may_write || !code.is_complete { May::Write } else { May::Read };
-            Some(Operand { index, value: value_at(it.offset as usize)?, is_inside: false, may, touch: None })
+            Some(Operand::new(index, value_at(it.offset as usize)?, may))
         }));
 
-        let values = self.evaluate(code, launch, memory);
-        let value = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
-        for access in code.accesses.iter().filter(|it| value(it.condition).known().is_some_and(|it| it & 1 == 1)) {
-            let (address, reach) = match value(access.address) {
+        for (access, address) in made {
+            let (address, reach) = match address {
                 Value::Known(address) => (address, Reach::AtLeast(1)),
                 Value::Near(address) => (address, Reach::Somewhere),
                 Value::Field | Value::Unknown => continue,
@@ -73,13 +85,46 @@ impl Signature {
             };
             let touch =
                 Touch::new(address, access.bytes.into(), if access.writes { Writes::Yes } else { Writes::No }, reach);
-            operand.is_inside |= address == operand.value && reach != Reach::Somewhere;
+            operand.is_inside |= reach != Reach::Somewhere
+                && (address == operand.value || memory.room_at(operand.value) > Some(address - operand.value));
             let rank = |it: &Touch| (it.writes == Writes::Yes, it.reach != Reach::Somewhere);
             operand.touch = operand.touch.filter(|old| rank(old) >= rank(&touch)).or(Some(touch));
         }
-        // A field that the first thread does not follow may be one that this launch leaves unset.
+        // A field that no sampled thread follows may be one that this launch leaves unset.
         let unused = operands.extract_if(whole.., |it| it.touch.is_none() && !memory.is_pinned(it.value)).count();
         unused > 0 || !code.is_complete
+    }
+
+    /// The accesses that sampled threads make, each with its address, and the idle pointers: those of which the code
+    /// has accesses, and these threads skip them all. Those have a bit each, by their place in the code's pointers.
+    fn sample_accesses<'c>(
+        &self,
+        code: &'c KernelCode,
+        launch: &Launch,
+        memory: &impl Addresses,
+    ) -> (Vec<(&'c ThreadAccess, Value)>, u64) {
+        // The pointers of reads, and those of writes.
+        let (mut made, mut named, mut used) = (Vec::new(), [0; 2], [0; 2]);
+        for thread in SAMPLED_THREADS {
+            let values = self.evaluate(code, launch, thread, memory);
+            let value = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
+            for (access, &roots) in code.accesses.iter().zip(&self.roots) {
+                let is_made = value(access.condition).known().map(|it| it & 1 == 1);
+                made.extend((is_made == Some(true)).then(|| (access, value(access.address))));
+                named[usize::from(access.writes)] |= roots;
+                used[usize::from(access.writes)] |= match value(access.address) {
+                    _ if is_made == Some(false) => 0,
+                    Value::Known(address) | Value::Near(address) if !roots.is_power_of_two() => {
+                        chosen_root(code, roots, (launch, address), memory).unwrap_or(roots)
+                    }
+                    _ => roots,
+                };
+            }
+            if named[0] & !(used[0] | used[1]) | named[1] & !used[1] == 0 {
+                break;
+            }
+        }
+        (made, (named[0] | named[1]) & !(used[0] | used[1]))
     }
 
     /// The position of the parameter that holds this byte, if that is larger than a word.
@@ -89,7 +134,15 @@ impl Signature {
         self.layout.iter().position(holds)
     }
 
-    pub(super) fn evaluate(&self, code: &KernelCode, launch: &Launch, memory: &impl Addresses) -> Vec<Value> {
+    pub(super) fn evaluate(
+        &self,
+        code: &KernelCode,
+        launch: &Launch,
+        thread: Thread,
+        memory: &impl Addresses,
+    ) -> Vec<Value> {
+        let size = |axis: usize| launch.block.iter().chain(&launch.grid).nth(axis).map(|&it| u64::from(it));
+        let index = |axis| size(axis).map(|size| (size * thread[axis / 3] / 8).min(size.saturating_sub(1)));
         let mut values = Vec::<Value>::with_capacity(code.terms.len());
         for term in &code.terms {
             let at = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
@@ -104,12 +157,11 @@ impl Signature {
                         _ => Value::Field,
                     }
                 }
-                Term::Size(axis) => launch
-                    .block
-                    .iter()
-                    .chain(&launch.grid)
-                    .nth(axis.into())
-                    .map_or(Value::Unknown, |&it| Value::Known(it.into())),
+                Term::Size(axis) => size(axis.into()).map_or(Value::Unknown, Value::Known),
+                Term::Index(axis) => index(axis.into()).map_or(Value::Unknown, Value::Known),
+                Term::Lane => (0..3)
+                    .try_rfold(0, |lane, axis| Some((lane * size(axis)? + index(axis)?) % 32))
+                    .map_or(Value::Unknown, Value::Known),
                 Term::Operation(operation, left, right) => apply(operation, at(left), at(right), memory),
                 Term::Choice(predicate, yes, no) => match at(predicate) {
                     Value::Known(holds) => at([no, yes][holds as usize & 1]),
@@ -121,6 +173,34 @@ impl Signature {
         }
         values
     }
+}
+
+/// For each access, the pointers that are added into its address, a bit each by their place in the code's pointers.
+fn roots_of_accesses(code: &KernelCode) -> Vec<u64> {
+    let at = |roots: &[u64], term: u32| roots.get(term as usize).copied().unwrap_or(0);
+    let mut roots = Vec::new();
+    for term in &code.terms {
+        roots.push(match *term {
+            Term::Parameter { offset, bytes: 8 } => {
+                code.pointers.iter().take(64).position(|it| it.offset == offset).map_or(0, |place| 1 << place)
+            }
+            Term::Operation(_, left, right) | Term::Choice(_, left, right) => at(&roots, left) | at(&roots, right),
+            _ => 0,
+        });
+    }
+    code.accesses.iter().map(|it| at(&roots, it.address)).collect()
+}
+
+/// The one of several roots that an address has come from, as in `flag ? a : b`.
+fn chosen_root(
+    code: &KernelCode,
+    roots: u64,
+    (launch, address): (&Launch, u64),
+    memory: &impl Addresses,
+) -> Option<u64> {
+    let values = (0..64).zip(&code.pointers).filter(|(place, _)| roots >> place & 1 == 1);
+    let values = values.filter_map(|(place, it)| Some((word_at(launch.parameters, it.offset as usize)?, 1 << place)));
+    values.filter(|&(value, _)| value <= address && memory.is_address(value)).max().map(|(_, root)| root)
 }
 
 fn apply(operation: Operation, left: Value, right: Value, memory: &impl Addresses) -> Value {

@@ -1,6 +1,6 @@
 //! What a launch does with the contents of memory: which it is certain to read, and which it may change.
 
-use super::code::Value;
+use super::code::{FIRST_THREAD, Value};
 use super::{Addresses, May, Operand, Reach, Signature, Writes, pytorch, types, word_at};
 use cuvet_traces::{KernelCode, Launch};
 
@@ -111,7 +111,7 @@ impl Signature {
     }
 
     fn accesses(&self, code: &KernelCode, launch: &Launch, memory: &impl Addresses) -> impl Iterator<Item = Access> {
-        let values = self.evaluate(code, launch, memory);
+        let values = self.evaluate(code, launch, FIRST_THREAD, memory);
         code.accesses.iter().filter_map(move |access| {
             let known = |term: u32| values.get(term as usize).copied().and_then(Value::known);
             Some(Access {

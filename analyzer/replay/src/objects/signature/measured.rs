@@ -10,7 +10,7 @@ pub(crate) fn add_measured(footprint: &Footprint, memory: &impl Addresses, opera
         let bytes = end.checked_sub(start).filter(|&bytes| memory.room_at(start) >= Some(bytes))?;
         let (may, writes) = if writes { (May::Write, Writes::Yes) } else { (May::Read, Writes::No) };
         let touch = Some(Touch::new(start, bytes, writes, Reach::Measured { is_solid }));
-        Some(Operand { index: parameter as usize, value: start, is_inside: true, may, touch })
+        Some(Operand::inside(parameter as usize, start, may, touch))
     };
     let measured = Vec::from_iter(footprint.spans.iter().filter_map(operand_of));
     let is_complete = footprint.is_complete && measured.len() == footprint.spans.len();

@@ -24,6 +24,8 @@ pub struct Operand {
     pub value: u64,
     /// Whether it is certain to point into the memory that it stands for, and not just past it.
     pub(crate) is_inside: bool,
+    /// Its kernel seems not to follow it in this launch, as with a dummy for an input that a flag turns off.
+    pub(crate) is_idle: bool,
     pub(crate) may: May,
     pub(crate) touch: Option<Touch>,
 }
@@ -76,6 +78,16 @@ pub(crate) enum Reach {
 }
 
 impl Operand {
+    #[inline(always)]
+    fn new(index: usize, value: u64, may: May) -> Self {
+        Self { index, value, is_inside: false, is_idle: false, may, touch: None }
+    }
+
+    /// One that is certain to point into its memory.
+    fn inside(index: usize, value: u64, may: May, touch: Option<Touch>) -> Self {
+        Self { is_inside: true, touch, ..Self::new(index, value, may) }
+    }
+
     /// A buffer of a library's call.
     pub(crate) fn of_buffer(bytes: Matrix, writes: bool) -> Self {
         let (may, writes) = if writes { (May::Write, Writes::Yes) } else { (May::Read, Writes::No) };
@@ -87,7 +99,7 @@ impl Operand {
         } else {
             Reach::AtLeast(1)
         };
-        Self { index: 0, value: bytes.address, is_inside: true, may, touch: Some(Touch { bytes, writes, reach }) }
+        Self::inside(0, bytes.address, may, Some(Touch { bytes, writes, reach }))
     }
 }
 
@@ -133,6 +145,8 @@ pub(crate) struct Signature {
     has_table: bool,
     has_conventions: bool,
     code: Option<KernelCode>,
+    /// For each of the code's accesses, the pointers that it goes through.
+    roots: Vec<u64>,
     conduct: contents::Conduct,
     /// As [`KernelCode::waits`].
     pub waits: Option<bool>,
@@ -227,7 +241,7 @@ impl Signature {
                 continue;
             }
             let operand =
-                |is_inside, touch| Operand { index: pointer.index, value, is_inside, may: pointer.may, touch };
+                |is_inside, touch| Operand { is_inside, touch, ..Operand::new(pointer.index, value, pointer.may) };
             if matches!(pointer.extent, Extent::Unknown) {
                 push_in_place(operands, || operand(false, None));
             } else {
@@ -276,13 +290,7 @@ impl Signature {
             .peekable();
         let has_any = addresses.peek().is_some();
         let pinned = addresses.find(|&it| memory.is_pinned(it));
-        operands.extend(pinned.map(|value| Operand {
-            index: 0,
-            value,
-            is_inside: false,
-            may: May::Nothing,
-            touch: None,
-        }));
+        operands.extend(pinned.map(|value| Operand::new(0, value, May::Nothing)));
         has_any
     }
 

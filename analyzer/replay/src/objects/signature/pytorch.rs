@@ -228,7 +228,7 @@ impl Lists {
             for &(offset, may, writes) in &self.each {
                 if let Some(value) = word_at(launch.parameters, offset + 8 * slot).filter(|&it| memory.is_address(it)) {
                     let touch = Some(Touch::new(value, 1, writes, Reach::AtLeast(1)));
-                    operands.push(Operand { index: self.index, value, is_inside: true, may, touch });
+                    operands.push(Operand::inside(self.index, value, may, touch));
                     room = room.or_else(|| memory.room_at(value));
                 }
             }

@@ -6,10 +6,10 @@ use super::shadow::{self, Shadow};
 use crate::rewrite::access::{Effect, Space, asks_for_order, is_barrier};
 use crate::rewrite::body::{Body, Step, Symbol, names};
 use crate::rewrite::describe::loop_depths;
-use crate::rewrite::first_thread::destinations;
 use crate::rewrite::layout::race;
 use crate::rewrite::outline::Outline;
 use crate::rewrite::probe::{AccessPoint, Probe, Surroundings};
+use crate::rewrite::symbolic::destinations;
 use crate::syntax::{Guard, Instruction, Operand, OperandKind};
 use crate::type_size;
 

@@ -1,7 +1,7 @@
 //! Works out what becomes of each bit of each register, as a compiler's analysis of demanded bits does.
 
 use crate::rewrite::body::{Body, Step, Symbol, names};
-use crate::rewrite::first_thread::destinations;
+use crate::rewrite::symbolic::destinations;
 use crate::syntax::{Operand, OperandKind};
 use crate::type_size;
 use std::collections::HashMap;

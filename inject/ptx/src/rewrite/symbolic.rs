@@ -1,4 +1,4 @@
-//! Runs a kernel's first thread on symbols, to find accesses that a launch is certain to make.
+//! Runs a kernel's thread on symbols, to find accesses that a launch is certain to make.
 //!
 //! All paths are followed at once, in the order of the text. A loop's body runs once, and what it sets is unknown after.
 
@@ -7,7 +7,7 @@ use super::body::{Body, Step, Symbol, names};
 use super::stores::Stores;
 use crate::syntax::{Operand, OperandKind};
 use crate::type_size;
-use cuvet_traces::{FirstAccess, Operation, Operator, Term};
+use cuvet_traces::{Operation, Operator, Term, ThreadAccess};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The thread is followed no further than this many terms, or this many steps of work.
@@ -32,7 +32,7 @@ struct State {
     registers: Vec<Option<Id>>,
 }
 
-pub struct FirstThread<'a, 'm> {
+pub struct SymbolicThread<'a, 'm> {
     body: &'a Body<'m>,
     /// Of each parameter.
     offsets: &'a [usize],
@@ -44,7 +44,7 @@ pub struct FirstThread<'a, 'm> {
     work: usize,
 }
 
-impl<'a, 'm> FirstThread<'a, 'm> {
+impl<'a, 'm> SymbolicThread<'a, 'm> {
     pub fn new(body: &'a Body<'m>, offsets: &'a [usize]) -> Self {
         let terms = vec![Term::Unknown, Term::Constant(0), Term::Constant(1)];
         let ids = terms.iter().copied().zip(0..).collect();
@@ -66,7 +66,7 @@ impl<'a, 'm> FirstThread<'a, 'm> {
         source: &'m str,
         stores: &Stores<'_, 'm>,
         mut is_wanted: impl FnMut(&Step<'m>, &Access<'m>) -> bool,
-    ) -> Vec<FirstAccess> {
+    ) -> Vec<ThreadAccess> {
         let mut found = Vec::new();
         while let Some((index, mut state)) = self.waiting.pop_first()
             && let Some(step) = self.body.steps.get(index)
@@ -83,7 +83,7 @@ impl<'a, 'm> FirstThread<'a, 'm> {
                 if guard != ZERO && !self.is_unknown(base) && is_wanted(step, &access) {
                     let (offset, reached) =
                         (self.add(Term::Constant(access.offset as u64)), self.reached(&state.paths));
-                    found.push(FirstAccess {
+                    found.push(ThreadAccess {
                         condition: self.logic(Operator::And, reached, guard),
                         address: self.apply(Operator::Add, (64, false), base, offset),
                         bytes: access.bytes,
@@ -260,7 +260,17 @@ impl<'a, 'm> FirstThread<'a, 'm> {
                 };
                 self.apply(operator, kind, left, right)
             }
-            ("bfe", &[ZERO, ..]) => ZERO,
+            ("bfe", &[value, position, length]) => {
+                let (Term::Constant(position), Term::Constant(length @ 1..)) =
+                    (self.terms[position as usize], self.terms[length as usize])
+                else {
+                    return None;
+                };
+                let above = u64::from(bits).checked_sub(position)?.checked_sub(length)?;
+                let [up, down] = [above, above + position].map(|it| self.add(Term::Constant(it)));
+                let at_top = self.apply(ShiftLeft, kind, value, up);
+                self.apply(ShiftRight, kind, at_top, down)
+            }
             _ => return None,
         })
     }
@@ -277,7 +287,9 @@ impl<'a, 'm> FirstThread<'a, 'm> {
         let (register, axis) = name.split_once('.').unwrap_or((name, ""));
         match (step.symbol(name), register, ["x", "y", "z"].iter().position(|it| *it == axis)) {
             (Some(Symbol::Register { id, .. }), ..) => state.registers[id].unwrap_or_else(|| self.unknown()),
-            (None, "%tid" | "%ctaid" | "%laneid", _) => ZERO,
+            (None, "%tid", Some(axis)) => self.add(Term::Index(axis as u8)),
+            (None, "%ctaid", Some(axis)) => self.add(Term::Index(3 + axis as u8)),
+            (None, "%laneid", _) => self.add(Term::Lane),
             (None, "%ntid", Some(axis)) => self.add(Term::Size(axis as u8)),
             (None, "%nctaid", Some(axis)) => self.add(Term::Size(3 + axis as u8)),
             _ => self.unknown(),
@@ -295,11 +307,17 @@ impl<'a, 'm> FirstThread<'a, 'm> {
             (Operator::And, 1) => Some(ONE),
             _ => None,
         };
+        // A pointer plus an unknown index still says which memory it is, and 0 times an unknown stride is 0.
+        let may_tell = bits == 1
+            || (operator, bits) == (Operator::Add, 64)
+            || [(Some(0), None), (None, Some(0))].into_iter().zip([left, right]).any(|((left, right), other)| {
+                !matches!(self.terms[other as usize], Term::Unknown | Term::Constant(_))
+                    && operation.apply(left, right).is_some()
+            });
         match [left, right].map(|it| self.is_unknown(it)) {
             _ if neutral == Some(left) => right,
             _ if neutral == Some(right) => left,
-            // A pointer plus an unknown index still says which memory it is.
-            [true, false] | [false, true] if bits != 1 && (operator, bits) != (Operator::Add, 64) => self.unknown(),
+            [true, false] | [false, true] if !may_tell => self.unknown(),
             [true, true] => self.unknown(),
             _ => self.add(Term::Operation(operation, left, right)),
         }
