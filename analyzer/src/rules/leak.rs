@@ -11,12 +11,13 @@
 //! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.
 //!
 //! Tensors leak if they are still there at the loop's end, and nothing uses them after the next two runs. So a window
-//! of fixed length is no leak, nor a list that is emptied now and then. Each stack that makes tensors is judged apart,
-//! unless a later backward pass reads much of the pile. Its tensors are data if over a quarter of their bytes are read
-//! later. With over a 32nd, not counting the newest, the rest of that line's are not checked.
+//! of fixed length is no leak, nor a list that is emptied now and then. Each stack that makes tensors is judged apart.
+//! Its tensors are data if over a quarter of their bytes are read later. With over a 32nd, not counting the newest, the
+//! rest of that line's are not checked. Neither is what a later backward pass leaves, if it reads much of the pile.
+//! Reads by the backward pass of every later run are no use, since they are what `retain_graph=True` does by mistake.
 
 use crate::judging::prelude::*;
-use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Pile, Resource, Trend};
+use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Pile, Reads, Resource, Trend};
 
 rule! {
     /// Memory or handles keep growing for as long as a loop runs.
@@ -26,10 +27,10 @@ rule! {
     /// Device or pinned memory, contexts, graphs, modules, streams or events that pile up without levelling off before
     /// [the loop](loops.md) ends. What is merely left at exit is only a figure in the summary.
     ///
-    /// In PyTorch it names the line of the tensors that the loop keeps and never uses again. Outputs that you later
-    /// `torch.cat` are no leak, nor are up to 32 scalars an iteration. Results that pile up in pinned tensors are listed
-    /// as not checked, and so are a line's tensors of which you read only a sample. Behind another caching allocator, a small
-    /// leak needs a long run.
+    /// In PyTorch it names the line of the tensors that the loop keeps and never uses again, or of a graph that grows
+    /// under `retain_graph=True`. Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an
+    /// iteration. Results that pile up in pinned tensors are listed as not checked, and so are tensors of which you or
+    /// a later backward pass read only some. Behind another caching allocator, a small leak needs a long run.
     ///
     /// ## Why it matters
     ///
@@ -60,7 +61,7 @@ impl Judge for State {
     }
 
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
-        find(subject).iter().filter(|leak| !leak.is_undecided()).for_each(|leak| leak.record(findings));
+        find(subject).iter().filter(|leak| leak.excuse().is_none()).for_each(|leak| leak.record(findings));
     }
 }
 
@@ -68,52 +69,48 @@ pub struct Leak<'a> {
     subject: &'a Subject<'a>,
     resource: Resource,
     trend: Trend<'a>,
-    /// As [`Pile::is_partly_read`].
-    is_partly_read: bool,
+    reads: Reads,
 }
 
 /// For each growth that only what the trace lacks could tell from a leak, a phrase.
 pub fn undecided(subject: &Subject) -> Vec<String> {
-    let describe = |leak: &Leak, unless: &str| {
-        let Finding { message, notes, location, .. } = leak.describe();
+    let describe = |leak: &Leak| {
+        let (excuse, Finding { message, notes, location, .. }) = (leak.excuse()?, leak.describe());
         let place = location.map(|it| format!(", from {}", words::file_and_line(&it))).unwrap_or_default();
-        format!("{message} ({}{place}): a leak, unless {unless}", notes[0])
+        Some(format!("{message} ({}{place}): a leak, unless {excuse}", notes[0]))
     };
-    let unused = find(subject).into_iter().filter(Leak::is_undecided);
-    let may_leak = |it: &Leak| match it.resource {
+    let may_leak = |it: &&Leak| match it.resource {
         Resource::PinnedBytes => !it.trend.site.is_in_allocator() || it.trend.per_run > HARMLESS_SCALARS,
         // Tensors tell for themselves whether the device's memory leaks.
         resource => resource.is_memory() && !subject.process.memory.has_tensors(),
     };
-    let in_flight = growths(subject).filter(|it| it.may_be_in_flight() && may_leak(it));
-    let excuse = |it: &Leak| match it.is_partly_read {
-        true => "the program has to keep them all for the few that it reads",
-        false => "the program uses or frees that later",
-    };
-    (unused.map(|it| describe(&it, excuse(&it))))
-        .chain(in_flight.map(|it| describe(&it, "it serves the work by which the host got ahead of the device")))
-        .collect()
-}
-
-fn is_judged(subject: &Subject) -> bool {
-    subject.outlasts_warm_up() && !subject.it.is_start_up && !subject.may_grow_by_layer() && !fills_pool(subject)
-}
-
-/// Of what the driver hands out, and the loop neither gives back nor is known to need.
-fn growths<'a>(subject: &'a Subject) -> impl Iterator<Item = Leak<'a>> {
-    let trends = is_judged(subject).then(|| subject.it.trends(subject.settings())).into_iter().flatten();
-    trends.map(|(resource, trend)| Leak { subject, resource, trend, is_partly_read: false }).filter(|it| {
-        // PyTorch's allocators take their events back once those have passed.
-        let is_recycled = it.resource == Resource::Event && it.trend.site.is_in_allocator();
-        !(it.is_given_back() || is_recycled || it.resource.is_memory() && subject.it.builds_data)
-    })
+    let (leaks, in_flight) = growths(subject);
+    leaks.iter().chain(in_flight.iter().filter(may_leak)).filter_map(describe).collect()
 }
 
 /// With those whose later use is [`undecided`].
 pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
-    let mut leaks = Vec::from_iter(growths(subject).filter(|it| !it.may_be_in_flight()));
-    if let Some(pile) = subject.it.pile(subject.settings()).filter(|_| is_judged(subject)) {
-        account_for_tensors(subject, pile, &mut leaks);
+    growths(subject).0
+}
+
+/// What the loop neither gives back nor is known to need. Second come those that [`Leak::may_be_in_flight`].
+fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
+    let it = subject.it;
+    if !subject.outlasts_warm_up() || it.is_start_up || subject.may_grow_by_layer() || fills_pool(subject) {
+        return Default::default();
+    }
+    let all =
+        it.trends(subject.settings()).map(|(resource, trend)| Leak { subject, resource, trend, reads: Reads::None });
+    let kept = all.filter(|leak| {
+        // PyTorch's allocators take their events back once those have passed.
+        let is_recycled = leak.resource == Resource::Event && leak.trend.site.is_in_allocator();
+        !(leak.is_given_back() || is_recycled || leak.resource.is_memory() && it.builds_data)
+    });
+    let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);
+    // Where tensors pile up, they give the true rate and line of the growth that the driver sees.
+    if let Some(Pile { per_run, unused }) = it.pile(subject.settings()) {
+        leaks.retain(|leak| leak.resource != Resource::DeviceBytes || leak.trend.per_run / 4 > per_run);
+        leaks.extend(unused.map(|(trend, reads)| Leak { subject, resource: Resource::TensorBytes, trend, reads }));
     }
     let has = |resource| leaks.iter().any(|leak| leak.resource == resource);
     // What an object was made from, or owns, is part of its leak.
@@ -125,17 +122,7 @@ pub fn find<'a>(subject: &'a Subject) -> Vec<Leak<'a>> {
         Resource::PooledBytes => !contexts && !has_growing_pool,
         _ => !contexts,
     });
-    leaks
-}
-
-/// Where tensors pile up, they give the true rate and line of the growth that the driver sees.
-fn account_for_tensors<'a>(
-    subject: &'a Subject,
-    Pile { per_run, unused, is_partly_read }: Pile<'a>,
-    leaks: &mut Vec<Leak<'a>>,
-) {
-    leaks.retain(|leak| leak.resource != Resource::DeviceBytes || leak.trend.per_run / 4 > per_run);
-    leaks.extend(unused.map(|trend| Leak { subject, resource: Resource::TensorBytes, trend, is_partly_read }));
+    (leaks, in_flight)
 }
 
 /// A loop with no kernel has growth in each run by its making. It is taken to fill a pool, unless it keeps pace with the
@@ -149,13 +136,23 @@ fn fills_pool(subject: &Subject) -> bool {
 }
 
 impl Leak<'_> {
-    /// Programs collect arrays, outputs and timing events for later, and fill pools.
-    fn is_undecided(&self) -> bool {
+    /// What would make it no leak, where the trace cannot tell.
+    fn excuse(&self) -> Option<&'static str> {
+        // Programs collect arrays, outputs and timing events for later, and fill pools.
         let is_frameworks = self.resource.is_memory() && self.trend.site.asker() == Asker::Installed;
-        let is_often_kept = is_frameworks || matches!(self.resource, Resource::TensorBytes | Resource::Event);
-        self.subject.process.window.is_cut && (is_often_kept || self.subject.it.kind == LoopKind::Allocating)
-            || self.takes_results()
-            || self.is_partly_read
+        let is_often_kept = is_frameworks
+            || matches!(self.resource, Resource::TensorBytes | Resource::Event)
+            || self.subject.it.kind == LoopKind::Allocating;
+        match self.reads {
+            Reads::Sample => Some("the program has to keep them all for the few that it reads"),
+            Reads::LaterBackward => Some("autograd keeps them for a later backward pass, or for their gradients"),
+            Reads::EachBackward => None,
+            Reads::None if self.may_be_in_flight() => {
+                Some("it serves the work by which the host got ahead of the device")
+            }
+            Reads::None => (self.subject.process.window.is_cut && is_often_kept || self.takes_results())
+                .then_some("the program uses or frees that later"),
+        }
     }
 
     /// Whether a pool may have grown only because the host got ever further ahead of the device.
@@ -240,7 +237,8 @@ impl Leak<'_> {
         });
         let mut found = finding(&RULE, site, message, notes, &help, details);
         if self.resource == Resource::TensorBytes {
-            found.help = if site.is_in_backward() { GRADIENT_HELP } else { TENSOR_HELP }.to_owned();
+            let of_tensors = if site.is_in_backward() { GRADIENT_HELP } else { TENSOR_HELP };
+            found.help = if self.reads == Reads::EachBackward { GRAPH_HELP } else { of_tensors }.to_owned();
         } else if is_memory && site.is_in_allocator() {
             found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
         }
@@ -250,7 +248,9 @@ impl Leak<'_> {
 
 const TENSOR_HELP: &str = "something keeps a tensor from each run, such as a list or a sum of losses with their graphs; \
                            keep `.detach()`ed scalars, or move what you keep to the CPU";
-const GRADIENT_HELP: &str = "something keeps a gradient from each run; set `.grad = None` or call `zero_grad()` once it \
-                             is no longer needed, or move what you keep to the CPU";
+const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a list or another tensor's `.grad`; \
+                             drop it once it is no longer needed, or move what you keep to the CPU";
+const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \
+                          `detach()` what one run hands to the next, such as a hidden state or a running loss";
 const SEGMENT_HELP: &str =
     "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";

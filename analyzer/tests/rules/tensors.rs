@@ -147,6 +147,37 @@ fn what_a_graph_keeps_is_no_leak_though_its_backward_pass_reads_only_some() {
 }
 
 #[test]
+fn what_outlasts_a_later_backward_pass_unread_is_not_judged() {
+    for is_freed_by_it in [false, true] {
+        let (mut p, [states, others]) = keeping_pairs(["main.py:5:main", "main.py:6:main"]);
+        p.at(BACKWARD).launch("read", 0, &states[1..]);
+        others.into_iter().filter(|_| is_freed_by_it).for_each(|it| free(&mut p, it));
+        p.launch("read", 0, &states[..1]);
+        let report = p.report();
+        assert!(report.findings.is_empty());
+        assert_eq!(format!("{:?}", report.not_checked).contains("unless autograd keeps them"), !is_freed_by_it);
+    }
+}
+
+#[test]
+fn a_graph_that_each_backward_pass_goes_through_again_leaks_but_a_memory_bank_does_not() {
+    let growing = |is_bank: bool| {
+        let (mut p, mut kept) = (Program::new(), Vec::new());
+        let segment = p.alloc(1 << 24);
+        let weights = make(&mut p, segment, 512);
+        for step in 1..=40 {
+            kept.push(make(p.at("main.py:5:main"), segment + (step << 16), 4096));
+            let inputs = &kept[if is_bank { 0 } else { kept.len() - 1 }..];
+            p.at("main.py:7:main").launch("forward", 0, &[&[weights], inputs].concat());
+            p.at(BACKWARD).launch("backward", 0, &[&[weights], &*kept].concat());
+        }
+        p
+    };
+    assert!(growing(false).finds("leak").help.contains("retain_graph=True"));
+    growing(true).finds_nothing();
+}
+
+#[test]
 fn small_tensors_that_are_read_do_not_excuse_large_ones_from_the_same_line() {
     let (mut p, [_, labels]) = keeping_sizes(40, [("main.py:5:main", 32768), ("main.py:5:main", 512)]);
     p.at("main.py:9:main").launch("cat", 0, &labels);
@@ -162,7 +193,7 @@ fn a_tensor_that_is_kept_for_its_gradient_is_no_leak() {
 
 #[test]
 fn gradients_that_pile_up_get_advice_of_their_own() {
-    assert!(keeping_pairs([BACKWARD; 2]).0.finds("leak").help.contains("zero_grad()"));
+    assert!(keeping_pairs([BACKWARD; 2]).0.finds("leak").help.contains("keeps a gradient"));
 }
 
 #[test]

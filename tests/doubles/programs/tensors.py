@@ -32,6 +32,14 @@ def leak_medium() -> None:
     sum_losses(2048)
 
 
+@case
+def retained_graph() -> None:
+    cell, state = nn.GRUCell(64, 64).cuda(), batch()[0]
+    for _ in range(30):
+        state = cell(batch()[0], state)  # <- leak in retained_graph
+        state.square().mean().backward(retain_graph=True)
+
+
 class Raw:
     """Has a tensor's address, and does not keep the tensor."""
 

@@ -22,7 +22,7 @@ pub use catalog::{Body, Run};
 pub use events::Change;
 pub use growth::Trend;
 pub use statistics::{Loop, LoopKind, Series, Track};
-pub use tensors::{HARMLESS_SCALARS, Pile};
+pub use tensors::{HARMLESS_SCALARS, Pile, Reads};
 
 use crate::actions::{Action, Occurrence};
 use crate::collections::push_in_place;

@@ -64,17 +64,27 @@ pub(super) struct KeptTensors {
     first_level: Option<u64>,
     /// These are known once the loop has ended.
     kept: Growth,
-    /// Those that are no data, from lines that the program does not sample.
-    unread: Part,
-    /// With those from the lines that it does. Empty if there are none.
-    partly_read: Part,
+    /// Of those that are no data. Each has fewer of them than the one before, and is more surely a leak.
+    parts: Vec<Part>,
 }
 
-#[derive(Default)]
 struct Part {
     growth: Growth,
     /// Nearly all its bytes are in the smallest blocks.
     are_scalars: bool,
+    reads: Reads,
+}
+
+/// What the program does with a pile of tensors that it has no plain use for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    None,
+    /// They are a graph that grows, and each run's backward pass goes through all of it.
+    EachBackward,
+    /// It reads other tensors from their lines, so it may need to keep them all.
+    Sample,
+    /// A later backward pass reads others and leaves these, so its graph may keep them.
+    LaterBackward,
 }
 
 /// The tensors that a loop piles up.
@@ -82,9 +92,7 @@ pub struct Pile<'a> {
     pub per_run: u64,
     /// Without those that the program uses later, as it does a data set, a cache of keys or the activations of an
     /// unrolled model. A few scalars are none.
-    pub unused: Option<Trend<'a>>,
-    /// The program reads other tensors from the lines of the unused ones, so it may need to keep them all.
-    pub is_partly_read: bool,
+    pub unused: Option<(Trend<'a>, Reads)>,
 }
 
 fn source_of(tensor: &Tensor) -> u64 {
@@ -124,7 +132,7 @@ impl KeptTensors {
         let (mut tensors, released) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.released));
         tensors.retain(|it| it.run + WORKING_RUNS < runs);
         // What is far older than all that a queue has let go is not in that queue.
-        let bounded = sources_with_a_share(&tensors, 2, |tensor| {
+        let bounded = sources_with_a_share(&tensors, 2, |Made { tensor, .. }| {
             let releases = released.get(&source_of(tensor)).filter(|it| it.latest >= last_third);
             releases.is_some_and(|it| tensor.age_at(calls.1) / 2 <= it.longest_life)
         });
@@ -132,32 +140,49 @@ impl KeptTensors {
         self.kept = self.growth_of(&tensors);
 
         let (long, warm_up) = (working_calls(runs, calls), runs / 3);
-        let is_used = |tensor: &Tensor| tensor.age_at(tensor.last_use.get()) > long;
-        let late = since(&tensors, warm_up);
+        let is_used_outside =
+            |Made { tensor, .. }: &Made| tensor.age_at(tensor.uses.get().latest_outside_backward) > long;
+        let is_used_in_backward =
+            |Made { tensor, .. }: &Made| tensor.age_at(tensor.uses.get().latest_in_backward) > long;
+        // The backward pass of each later run goes through it again, and nothing else needs it.
+        let is_retained = |it: &Made| {
+            let uses = it.tensor.uses.get();
+            let is_repeated =
+                uses.count_in_backward >= ((runs - it.run) / 2).max(3) && uses.latest_in_backward <= calls.1;
+            is_repeated && is_used_in_backward(it) && !is_used_outside(it)
+        };
+        let is_backpropagated = |it: &Made| is_used_in_backward(it) && !is_retained(it);
+        let is_used = |it: &Made| is_used_outside(it) || is_backpropagated(it);
         // A graph keeps tensors that its backward pass turns out not to need, and a gradient is kept by its tensor.
-        let is_autograds =
-            |it: &Tensor| it.age_at(it.last_backward_use.get()) > long || it.made.is_in_backward() && is_used(it);
-        if 3 * bytes(late, is_autograds) > bytes(late, |it| !is_used(it)) {
-            return;
-        }
+        let is_autograds = |it: &Made| is_backpropagated(it) || it.tensor.made.is_in_backward() && is_used(it);
+        let late = since(&tensors, warm_up);
+        let unused_bytes = bytes(late, |it| !is_used(it));
+        let is_in_graph = 3 * bytes(late, is_autograds) > unused_bytes;
+        let reads = if 4 * bytes(late, is_retained) > unused_bytes { Reads::EachBackward } else { Reads::None };
         let data = sources_with_a_share(late, 4, is_used);
         // Reading the newest takes only a window.
         let sampled = sampled_lines(&late[..late.partition_point(|it| it.run < runs - runs / 5)], is_used);
+        let backward_end = tensors.iter().map(|it| it.tensor.uses.get().latest_in_backward).max();
         tensors.retain(|it| !data.contains(&source_of(&it.tensor)));
+        if is_in_graph {
+            tensors.retain(|it| it.tensor.freed.get().is_none_or(|freed| Some(freed) > backward_end));
+            self.parts.push(self.part(&tensors, warm_up, Reads::LaterBackward));
+            return;
+        }
         if !sampled.is_empty() {
-            self.partly_read = self.part(&tensors, warm_up);
+            self.parts.push(self.part(&tensors, warm_up, Reads::Sample));
             let mut is_sampled = FxHashMap::default();
             tensors.retain(|Made { tensor, .. }| {
                 !*is_sampled.entry(source_of(tensor)).or_insert_with(|| sampled.contains(&line_of(tensor)))
             });
         }
-        self.unread = self.part(&tensors, warm_up);
+        self.parts.push(self.part(&tensors, warm_up, reads));
     }
 
-    fn part(&self, tensors: &[Made], warm_up: u64) -> Part {
+    fn part(&self, tensors: &[Made], warm_up: u64, reads: Reads) -> Part {
         let late = since(tensors, warm_up);
-        let are_scalars = 4 * bytes(late, |it| it.bytes > SCALAR_BYTES) < bytes(late, |_| true);
-        Part { growth: self.growth_of(tensors), are_scalars }
+        let are_scalars = 4 * bytes(late, |it| it.tensor.bytes > SCALAR_BYTES) < bytes(late, |_| true);
+        Part { growth: self.growth_of(tensors), are_scalars, reads }
     }
 
     fn growth_of(&self, tensors: &[Made]) -> Growth {
@@ -176,11 +201,11 @@ impl KeptTensors {
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {
         let runs = runs.saturating_sub(WORKING_RUNS);
         let Trend { per_run, levels, .. } = self.kept.trend(runs, settings)?;
-        let [unread, partly_read] = [&self.unread, &self.partly_read].map(|part| {
+        let unused = self.parts.iter().rev().find_map(|part| {
             let trend = part.growth.trend(runs, settings)?;
-            (!part.are_scalars || trend.per_run > HARMLESS_SCALARS).then_some(Trend { levels, ..trend })
+            (!part.are_scalars || trend.per_run > HARMLESS_SCALARS).then_some((Trend { levels, ..trend }, part.reads))
         });
-        Some(Pile { per_run, is_partly_read: unread.is_none(), unused: unread.or(partly_read) })
+        Some(Pile { per_run, unused })
     }
 }
 
@@ -192,10 +217,10 @@ fn line_of(tensor: &Tensor) -> Line {
 }
 
 /// One read does not count, since an address that is left over in a kernel's parameters looks like one.
-fn sampled_lines(tensors: &[Made], is_read: impl Fn(&Tensor) -> bool) -> FxHashSet<Line> {
+fn sampled_lines(tensors: &[Made], is_read: impl Fn(&Made) -> bool) -> FxHashSet<Line> {
     let (sources, mut reads) = (sources_with_a_share(tensors, 32, &is_read), FxHashMap::<_, u64>::default());
-    for Made { tensor, .. } in tensors {
-        if is_read(tensor) && sources.contains(&source_of(tensor)) {
+    for made @ Made { tensor, .. } in tensors {
+        if is_read(made) && sources.contains(&source_of(tensor)) {
             *reads.entry(line_of(tensor)).or_default() += 1;
         }
     }
@@ -206,16 +231,16 @@ fn since(tensors: &[Made], run: u64) -> &[Made] {
     &tensors[tensors.partition_point(|it| it.run < run)..]
 }
 
-fn bytes(tensors: &[Made], counts: impl Fn(&Tensor) -> bool) -> u128 {
-    tensors.iter().filter(|it| counts(&it.tensor)).map(|it| u128::from(it.tensor.bytes)).sum()
+fn bytes(tensors: &[Made], counts: impl Fn(&Made) -> bool) -> u128 {
+    tensors.iter().filter(|it| counts(it)).map(|it| u128::from(it.tensor.bytes)).sum()
 }
 
 /// The sources of which over one byte in `parts` is in a tensor that counts.
-fn sources_with_a_share(tensors: &[Made], parts: i128, counts: impl Fn(&Tensor) -> bool) -> FxHashSet<u64> {
+fn sources_with_a_share(tensors: &[Made], parts: i128, counts: impl Fn(&Made) -> bool) -> FxHashSet<u64> {
     let mut balances = FxHashMap::<u64, i128>::default();
-    for Made { tensor, .. } in tensors {
+    for made @ Made { tensor, .. } in tensors {
         *balances.entry(source_of(tensor)).or_default() +=
-            (parts * i128::from(counts(tensor)) - 1) * i128::from(tensor.bytes);
+            (parts * i128::from(counts(made)) - 1) * i128::from(tensor.bytes);
     }
     balances.into_iter().filter(|&(_, balance)| balance > 0).map(|(source, _)| source).collect()
 }

@@ -17,10 +17,16 @@ pub(crate) struct Tensor {
     written_to: Cell<Option<u64>>,
     /// The bytes in the process's other tensors when it was made.
     pub others: u64,
-    /// The latest launch, copy or memset that named it.
-    pub last_use: Cell<u64>,
-    pub last_backward_use: Cell<u64>,
+    pub uses: Cell<TensorUses>,
     pub freed: Cell<Option<u64>>,
+}
+
+/// The launches, copies and memsets that have named a tensor.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct TensorUses {
+    pub latest_outside_backward: u64,
+    pub latest_in_backward: u64,
+    pub count_in_backward: u64,
 }
 
 impl Tensor {
@@ -30,10 +36,14 @@ impl Tensor {
     }
 
     fn note_use(&self, site: &Site) {
-        self.last_use.set(site.number);
+        let mut uses = self.uses.get();
         if site.is_in_backward() {
-            self.last_backward_use.set(site.number);
+            uses.count_in_backward += u64::from(uses.latest_in_backward != site.number);
+            uses.latest_in_backward = site.number;
+        } else {
+            uses.latest_outside_backward = site.number;
         }
+        self.uses.set(uses);
     }
 }
 
@@ -52,9 +62,8 @@ impl Memory {
         if is_for_graph {
             heap.contents = Contents::GraphTensors;
         }
-        let (written_to, last_use, last_backward_use, freed) = Default::default();
-        let tensor =
-            Rc::new(Tensor { made: site.clone(), bytes, written_to, others, last_use, last_backward_use, freed });
+        let (written_to, uses, freed) = Default::default();
+        let tensor = Rc::new(Tensor { made: site.clone(), bytes, written_to, others, uses, freed });
         heap.hand_out(Block::new(site, address, bytes, Kind::Tensor, false), Some(tensor.clone()), ledger);
         self.book_pools((address, end), ledger);
         (self.allocators.reports_tensors, self.tensor_bytes) = (true, others.saturating_add(bytes));
@@ -124,7 +133,7 @@ impl Memory {
     pub(crate) fn result_in_private_pool(&self, address: u64, site: &Site) -> Option<u64> {
         let heap = self.heaps.around(address).find(|heap| heap.contents == Contents::GraphTensors)?;
         let tensor = heap.regions.get(address)?.1.tensor.as_ref()?;
-        (tensor.last_use.get() == 0 && tensor.made.shares_operation(site)).then_some(tensor.bytes)
+        (tensor.uses.get() == TensorUses::default() && tensor.made.shares_operation(site)).then_some(tensor.bytes)
     }
 
     /// Whether that many bytes from `start` are all of an allocation or region. `exact_writer` is the call, if it writes
