@@ -15,7 +15,7 @@ const EXTERNAL: u32 = 1;
 
 impl Process {
     #[inline(always)]
-    pub(super) fn succeed(&mut self, step: &mut Step) {
+    pub(crate) fn succeed(&mut self, step: &mut Step) {
         // The most frequent calls make no handle and no memory.
         match step.call.op {
             Op::Launch(ref launch) => self.launch(step, launch),
@@ -132,7 +132,7 @@ impl Process {
     }
 
     /// From now on calls may be missing: of this function, or of any.
-    pub(super) fn lose_calls(&mut self, function: Option<&str>) {
+    pub(crate) fn lose_calls(&mut self, function: Option<&str>) {
         self.may_lack_objects = true;
         let orders = |name: &str| ["Wait", "Synchronize", "Query", "Record"].iter().any(|verb| name.contains(verb));
         if function.is_none_or(orders) {
@@ -153,7 +153,7 @@ impl Process {
         }
     }
 
-    pub(super) fn run_hidden(&mut self, step: &mut Step, stream: StreamId) {
+    pub(crate) fn run_hidden(&mut self, step: &mut Step, stream: StreamId) {
         step.totals.doubts.insert(Doubt::HiddenOrder);
         // A value write does not say where it goes.
         self.unwritten.forget_all();
@@ -161,12 +161,12 @@ impl Process {
     }
 
     /// The call is one that may wait for the device.
-    pub(super) fn assume_current_idle(&mut self, step: &Step) {
+    pub(crate) fn assume_current_idle(&mut self, step: &Step) {
         let end = self.end_of_context(step.site.origin.thread, 0);
         self.streams.assume(end, Assumption::Waited);
     }
 
-    pub(super) fn end_of_context(&mut self, thread: u32, handle: u64) -> StreamPosition {
+    pub(crate) fn end_of_context(&mut self, thread: u32, handle: u64) -> StreamPosition {
         let context = self.contexts.named(thread, handle);
         for green in self.contexts.greens_of(context) {
             let (join, end) = (self.streams.join(context), self.streams.end_of_context(green));
@@ -176,17 +176,17 @@ impl Process {
     }
 
     #[inline]
-    pub(super) fn stream(&mut self, step: &Step, handle: u64) -> StreamId {
+    pub(crate) fn stream(&mut self, step: &Step, handle: u64) -> StreamId {
         self.stream_of(step.site.origin.thread, handle)
     }
 
     #[inline]
-    pub(super) fn stream_of(&mut self, thread: u32, handle: u64) -> StreamId {
+    pub(crate) fn stream_of(&mut self, thread: u32, handle: u64) -> StreamId {
         let known = if handle > 2 { self.streams.known(handle) } else { None };
         known.unwrap_or_else(|| self.streams.implicit(handle, self.contexts.current(thread), thread))
     }
 
-    pub(super) fn synchronize(&mut self, step: &Step, position: StreamPosition, how: SyncKind) {
+    pub(crate) fn synchronize(&mut self, step: &Step, position: StreamPosition, how: SyncKind) {
         self.streams.finish(position);
         let has_stalled = self.waits.synchronize(&step.site, step.call, how, position, &mut self.streams);
         if self.timeline.is_on() {
@@ -226,12 +226,12 @@ impl Process {
         }
     }
 
-    pub(super) fn record_at(&mut self, step: &Step, event: u64, position: StreamPosition) {
+    pub(crate) fn record_at(&mut self, step: &Step, event: u64, position: StreamPosition) {
         self.streams.record_at(event, position);
         self.streams.event_history.recorded(event, &step.site, position);
     }
 
-    pub(super) fn capture_record(&mut self, graph: GraphId, stream: StreamId, event: u64) {
+    pub(crate) fn capture_record(&mut self, graph: GraphId, stream: StreamId, event: u64) {
         self.graphs.capture_record(graph, stream, event);
         self.streams.events.insert(event, Record::Captured(graph));
     }
@@ -249,7 +249,7 @@ impl Process {
         }
     }
 
-    pub(super) fn wait_at(&mut self, step: &mut Step, stream: StreamId, event: u64) {
+    pub(crate) fn wait_at(&mut self, step: &mut Step, stream: StreamId, event: u64) {
         if self.streams.hidden_events.contains(&event) {
             self.run_hidden(step, stream);
         }
@@ -259,7 +259,7 @@ impl Process {
         self.streams.depend(stream, self.streams.position_of(event));
     }
 
-    pub(super) fn end_context(&mut self, step: &mut Step) {
+    pub(crate) fn end_context(&mut self, step: &mut Step) {
         let ended: Option<ContextId> = match step.call.op {
             Op::ContextDestroy { context } | Op::GreenContextDestroy { green: context } => {
                 self.contexts.destroy(step.site.origin.thread, context)
@@ -278,7 +278,7 @@ impl Process {
         }
     }
 
-    pub(super) fn library_call(&mut self, step: &mut Step, call: &LibraryCall) {
+    pub(crate) fn library_call(&mut self, step: &mut Step, call: &LibraryCall) {
         self.libraries.used.insert(call.library);
         if let LibraryOp::SetWorkspace { workspace, .. } | LibraryOp::Product { workspace: Some(workspace), .. } =
             call.op

@@ -8,7 +8,7 @@ use cuvet_traces::{Node, Op};
 
 impl Process {
     /// There is no `call` if it never returned.
-    pub(super) fn communicate(&mut self, site: &Site, call: Option<&LibraryCall>, observer: &mut dyn Observer) {
+    pub(crate) fn communicate(&mut self, site: &Site, call: Option<&LibraryCall>, observer: &mut dyn Observer) {
         let thread = site.origin.thread;
         let stream = self.communicators.requested_stream(thread).and_then(|handle| match handle {
             2 => Some(self.stream_of(thread, handle)),
@@ -19,7 +19,7 @@ impl Process {
     }
 
     /// Comes after the graphs have seen the call, unless it destroys one.
-    pub(super) fn communicate_by_graph(&mut self, step: &mut Step) {
+    pub(crate) fn communicate_by_graph(&mut self, step: &mut Step) {
         let Self { graphs, communicators, .. } = self;
         match step.call.op {
             Op::GraphInstantiate { exec, graph, .. } | Op::GraphExecUpdate { exec, graph } => {
@@ -38,7 +38,7 @@ impl Process {
         self.show_communication(step.observer);
     }
 
-    pub(super) fn show_communication(&mut self, observer: &mut dyn Observer) {
+    pub(crate) fn show_communication(&mut self, observer: &mut dyn Observer) {
         let mut news = std::mem::take(&mut self.communicators.news);
         for each in news.drain(..) {
             if let Communication::Issued(exchange) = &each {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 impl Replay {
     #[inline(never)]
-    pub(super) fn fact(&mut self, origin: Origin, fact: &Fact, observer: &mut dyn Observer) {
+    pub(crate) fn fact(&mut self, origin: Origin, fact: &Fact, observer: &mut dyn Observer) {
         let totals = &mut self.totals;
         // These can come with every call, and change no caller.
         if !matches!(
@@ -306,7 +306,7 @@ impl Process {
 
     /// Comes after the rules have seen a launch's arguments, which can explain its faults.
     #[cold]
-    pub(super) fn show_due_faults(&mut self, has_ended: bool, observer: &mut dyn Observer) {
+    pub(crate) fn show_due_faults(&mut self, has_ended: bool, observer: &mut dyn Observer) {
         for early in self.probes.take_due(has_ended) {
             let Ok(fault) = Fault::deserialize(&early.fault) else { continue };
             self.show_fault(early.launched.as_deref(), &fault, observer);

@@ -1,37 +1,17 @@
 //! The top layer. It alone dispatches calls and facts, coordinates the subsystems, and speaks to the [`Observer`].
 
-mod accesses;
-mod arguments;
+mod accounting;
 mod calls;
-mod capture_calls;
 mod communication;
-mod counting;
-mod delegated;
-mod device_uses;
 mod facts;
 mod failures;
-mod first_uses;
-mod graph_calls;
-mod host_check;
-mod journal;
-mod lifetimes;
-mod memory_calls;
-mod permissions;
-mod pool_accesses;
-mod sections;
-mod tensors;
-mod timing;
-mod unreturned;
+mod graphs;
+mod memory;
 mod window;
 mod work;
 
-use arguments::*;
-use delegated::*;
-use device_uses::*;
+pub use accounting::*;
 pub use failures::*;
-pub use journal::*;
-pub use permissions::*;
-pub use unreturned::*;
 pub use window::*;
 use work::*;
 
@@ -161,7 +141,7 @@ pub struct Process {
 }
 
 /// What replaying one call needs besides its process.
-struct Step<'a> {
+pub(crate) struct Step<'a> {
     site: Site,
     call: &'a Call<'a>,
     ledger: &'a mut Ledger,

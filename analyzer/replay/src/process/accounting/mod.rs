@@ -1,11 +1,18 @@
 //! Counts what each call does, and tells the loops.
 
-use super::{Observer, Process, Step};
+mod device_uses;
+mod journal;
+mod timing;
+
+pub(crate) use device_uses::*;
+pub use journal::*;
+
 use crate::accounts::{Ledger, Pool};
 use crate::actions::{Action, Occurrence, Tally};
 use crate::loops::{ADDRESS_LIMIT, Change};
 use crate::memory::LivePointer;
 use crate::objects::{LaunchableId, Levels, RESOURCES};
+use crate::process::{Observer, Process, Step};
 use crate::stacks::{Mark, Site};
 use crate::streams::StreamPosition;
 use crate::usage::{Figure, Novelty};
@@ -18,7 +25,7 @@ const SEARCHED_BYTES: usize = 1024;
 impl Process {
     /// The thread whose loop a call is part of.
     #[inline]
-    pub(super) fn thread_for(&self, site: &Site) -> u32 {
+    pub(crate) fn thread_for(&self, site: &Site) -> u32 {
         self.stacks.works_for(site.origin.thread).unwrap_or(site.origin.thread)
     }
 
@@ -31,7 +38,7 @@ impl Process {
 
     /// Passes on the readbacks and syncs that are now known to have held up the host.
     #[inline(always)]
-    pub(super) fn count_waits(&mut self) {
+    pub(crate) fn count_waits(&mut self) {
         if !self.waits.found.is_empty() {
             for (action, occurrence) in mem::take(&mut self.waits.found) {
                 self.loops.act(self.thread_for(&occurrence.site), action, occurrence, (None, None));
@@ -39,7 +46,7 @@ impl Process {
         }
     }
 
-    pub(super) fn count_stall(&mut self, site: &Site) {
+    pub(crate) fn count_stall(&mut self, site: &Site) {
         // A thread that only watches holds nothing up.
         if self.waits.has_launched(site.origin.thread) && self.usage.stall(site) {
             self.tell_loops(Action::Stall, site, Tally::once(0, 0), (None, None));
@@ -48,7 +55,7 @@ impl Process {
 
     /// A graph has no parameters. Its handle stands for the memory that it is bound to.
     #[inline(never)]
-    pub(super) fn count_launch(&mut self, site: &Site, id: LaunchableId, position: StreamPosition, launch: &Launch) {
+    pub(crate) fn count_launch(&mut self, site: &Site, id: LaunchableId, position: StreamPosition, launch: &Launch) {
         let code_id = self.launchables[id].code_id;
         self.waits.launch(site, code_id, position);
         self.count_waits();
@@ -75,7 +82,7 @@ impl Process {
         self.loops.launch((site, self.thread_for(site)), (id, launchable), self.streams.own_stream(position));
     }
 
-    pub(super) fn count_readback(
+    pub(crate) fn count_readback(
         &mut self,
         site: &Site,
         transfer: &Transfer,
@@ -88,7 +95,7 @@ impl Process {
     }
 
     /// With `reads_later`, the source is pinned and the call has returned before the copy is done.
-    pub(super) fn count_upload(&mut self, step: &Step, transfer: &Transfer, bytes: u64, reads_later: bool) {
+    pub(crate) fn count_upload(&mut self, step: &Step, transfer: &Transfer, bytes: u64, reads_later: bool) {
         let (site, context) = (&step.site, self.contexts.current(step.site.origin.thread));
         let novelty = self.usage.upload((site, context), transfer, (bytes, reads_later), &self.memory);
         let tally = Tally::once(bytes, step.call.duration);
@@ -105,13 +112,13 @@ impl Process {
         }
     }
 
-    pub(super) fn count_blocking_upload(&mut self, step: &Step, bytes: u64, is_pinned: bool) {
+    pub(crate) fn count_blocking_upload(&mut self, step: &Step, bytes: u64, is_pinned: bool) {
         let tally = Tally::once(bytes, step.call.duration);
         self.tell_loops(Action::BlockingUpload { is_pinned }, &step.site, tally, (None, None));
     }
 
     /// Comes after a successful call has been replayed, unless it is one of the most frequent.
-    pub(super) fn count_usage(&mut self, step: &Step) {
+    pub(crate) fn count_usage(&mut self, step: &Step) {
         let site = &step.site;
         let (handle, allocated) = match step.call.op {
             Op::HostFunction { .. } | Op::HiddenOrder { .. } => return self.usage.has_hidden_writers = true,
@@ -158,7 +165,7 @@ impl Process {
 
     /// Tells the loops of each resource whose level has moved since the last time.
     #[inline]
-    pub(super) fn count_changes(&mut self, site: &Site, handle: u64, ledger: &Ledger) {
+    pub(crate) fn count_changes(&mut self, site: &Site, handle: u64, ledger: &Ledger) {
         if let Some((earlier, levels)) = self.take_levels(ledger) {
             for (resource, (before, after)) in RESOURCES.into_iter().zip(earlier.into_iter().zip(levels)) {
                 if before != after {
@@ -179,25 +186,25 @@ impl Process {
         })
     }
 
-    pub(super) fn end_step(&mut self, range: u64, time: u64) {
+    pub(crate) fn end_step(&mut self, range: u64, time: u64) {
         if self.loops.is_open_step(range) {
             self.settle_waits();
             self.loops.end_range(range, time);
         }
     }
 
-    pub(super) fn settle_waits(&mut self) {
+    pub(crate) fn settle_waits(&mut self) {
         self.waits.settle();
         self.count_waits();
     }
 
-    pub(super) fn count_submission(&mut self, site: &Site) {
+    pub(crate) fn count_submission(&mut self, site: &Site) {
         self.submissions += 1;
         self.stalls.latest_work = site.start;
         self.ranges.count_work(site);
     }
 
-    pub(super) fn end_range(&mut self, id: u64, ledger: &mut Ledger, observer: &mut dyn Observer) {
+    pub(crate) fn end_range(&mut self, id: u64, ledger: &mut Ledger, observer: &mut dyn Observer) {
         for (watch, marker) in self.ranges.end(id) {
             observer.range_ended(watch, &ledger.peaks_since(marker, &self.memory.accounts));
         }

@@ -1,10 +1,10 @@
 //! Notes the work and the memory changes of each event, for the analyzer's views. Kept only if that asks.
 
-use super::{Process, Replay, Step};
 use crate::instrumentation::Coverage;
 use crate::loops::Run;
 use crate::memory::Direction;
 use crate::objects::{Geometry, LaunchableId};
+use crate::process::{Process, Replay, Step};
 use crate::stacks::Source;
 use crate::uses::bytes_of;
 use cuvet_traces::{Checksum, Launch, Node};
@@ -33,7 +33,7 @@ pub enum Submitted {
 
 impl Step<'_> {
     /// `stream` means nothing for a node of a graph.
-    pub(super) fn note(&mut self, stream: u64, work: impl FnOnce() -> Submitted) {
+    pub(crate) fn note(&mut self, stream: u64, work: impl FnOnce() -> Submitted) {
         if let Some(journal) = &mut self.extras.journal {
             journal.push((stream, work()));
         }
@@ -59,7 +59,7 @@ impl Replay {
 
 impl Process {
     #[inline(always)]
-    pub(super) fn note_kernel(&self, step: &mut Step, kernel: LaunchableId, launch: &Launch, coverage: &Coverage) {
+    pub(crate) fn note_kernel(&self, step: &mut Step, kernel: LaunchableId, launch: &Launch, coverage: &Coverage) {
         step.note(launch.stream, || Submitted::Kernel {
             handle: self.launchables[kernel].handle,
             geometry: launch.into(),

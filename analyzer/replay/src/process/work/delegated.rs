@@ -4,8 +4,8 @@
 //! if it follows that thread's latest launch. That thread has waited for it if it slept until a host function of the
 //! worker's, and either that function woke it or it slept where JAX waits for a value.
 
-use super::Process;
 use crate::actions::{Action, Blocking, Occurrence, Tally};
+use crate::process::Process;
 use crate::stacks::Site;
 use crate::streams::{Precedence, StreamPosition};
 
@@ -15,7 +15,7 @@ const LIMIT: usize = 1024;
 const JAX_ARRAYS: &str = "jax/_src/array.py";
 
 #[derive(Default)]
-pub(super) struct Delegated {
+pub(crate) struct Delegated {
     pub has_host_functions: bool,
     /// The launch that `open` follows.
     launch: u64,
@@ -25,7 +25,7 @@ pub(super) struct Delegated {
 
 impl Process {
     /// The site to count a readback at, if its thread makes it for another.
-    pub(super) fn delegated_site(&mut self, site: &Site, position: StreamPosition, bytes: u64) -> Option<Site> {
+    pub(crate) fn delegated_site(&mut self, site: &Site, position: StreamPosition, bytes: u64) -> Option<Site> {
         let is_worker = self.delegated.has_host_functions && !self.waits.has_launched(site.origin.thread);
         self.streams.own_stream(position).filter(|_| is_worker && !site.is_ignored)?;
         let (launcher, call, launch) = self.waits.latest_launch()?;
@@ -39,7 +39,7 @@ impl Process {
     }
 
     /// Takes a [`Fact::Asleep`](cuvet_traces::Fact::Asleep).
-    pub(super) fn slept(&mut self, tid: u32, stack: u32, was_woken: bool, mut wait_nanos: u64) {
+    pub(crate) fn slept(&mut self, tid: u32, stack: u32, was_woken: bool, mut wait_nanos: u64) {
         let source = self.stacks.get(stack);
         let innermost = source.as_ref().and_then(|it| it.stack().into_iter().next()?.file);
         let is_current = self.waits.latest_launch().is_some_and(|it| (it.0.tid, it.1) == (tid, self.delegated.launch));

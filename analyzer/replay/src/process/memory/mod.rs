@@ -1,16 +1,19 @@
 //! Replays the calls that make and release memory.
 
-use super::{Process, Step};
+mod lifetimes;
+mod tensors;
+
 use crate::accounts::{Charge, Kind, Pool, pool_at};
 use crate::graphs::Work;
 use crate::memory::Block;
 use crate::objects::ContextId;
+use crate::process::{Process, Step};
 use crate::uses::HostGap;
 use cuvet_traces::{Alloc, Location, Memory, Op};
 use std::rc::Rc;
 
 impl Process {
-    pub(super) fn memory_call(&mut self, step: &mut Step) {
+    pub(crate) fn memory_call(&mut self, step: &mut Step) {
         match step.call.op {
             Op::Alloc(alloc) => self.allocate(step, alloc),
             Op::Free { address, stream, .. } => self.free(step, address, stream),
@@ -127,7 +130,7 @@ impl Process {
         }
     }
 
-    pub(super) fn add_block(
+    pub(crate) fn add_block(
         &mut self,
         step: &mut Step,
         address: u64,
@@ -192,7 +195,7 @@ impl Process {
         self.memory.globals.entry(module).or_default().push(block);
     }
 
-    pub(super) fn unload_globals(&mut self, step: &mut Step, module: u64) {
+    pub(crate) fn unload_globals(&mut self, step: &mut Step, module: u64) {
         for block in self.memory.globals.remove(&module).unwrap_or_default() {
             if block.freed().is_none() {
                 self.memory.release(block.start, &step.site, step.ledger);
@@ -217,7 +220,7 @@ impl Process {
         }
     }
 
-    pub(super) fn current_device(&mut self, step: &Step) -> i32 {
+    pub(crate) fn current_device(&mut self, step: &Step) -> i32 {
         self.contexts.memory_owner(step.site.origin.thread).1
     }
 

@@ -1,7 +1,7 @@
 //! The calls that had not returned when a process ended, and what each was waiting for.
 
-use super::{Observer, Process, Replay, Step};
 use crate::objects::LaunchableId;
+use crate::process::{Observer, Process, Replay, Step};
 use crate::stacks::Site;
 use crate::streams::{StreamId, StreamPosition};
 use cuvet_traces::library::Library;
@@ -54,7 +54,7 @@ pub struct Stalls {
     /// When the latest launch, copy, memset or collective began.
     pub latest_work: u64,
     /// The stack and the subject of the next unfinished call.
-    pub(super) pending: (u32, Subject),
+    pub(crate) pending: (u32, Subject),
     gates: BTreeMap<StreamId, Gate>,
     longest: FxHashMap<Option<u64>, u64>,
     longest_wait: u64,
@@ -62,7 +62,7 @@ pub struct Stalls {
 
 impl Stalls {
     #[inline(always)]
-    pub(super) fn see(&mut self, site: &Site, call: &Call) {
+    pub(crate) fn see(&mut self, site: &Site, call: &Call) {
         if call.duration >= NOTABLE_NANOS {
             self.see_long(site, call);
         }
@@ -84,7 +84,7 @@ impl Stalls {
 }
 
 impl Replay {
-    pub(super) fn unreturned(&mut self, origin: Origin, (function, start): (&str, u64), observer: &mut dyn Observer) {
+    pub(crate) fn unreturned(&mut self, origin: Origin, (function, start): (&str, u64), observer: &mut dyn Observer) {
         let (function, process) = (self.callers.intern(function), self.processes.of(origin));
         let (stack, subject) = std::mem::take(&mut process.stalls.pending);
         let stack = process.stacks.resolve(origin.thread, stack);
@@ -109,7 +109,7 @@ impl Replay {
 
 impl Process {
     /// A gate has just been put on the stream.
-    pub(super) fn note_gate(&mut self, step: &Step, stream: StreamId) {
+    pub(crate) fn note_gate(&mut self, step: &Step, stream: StreamId) {
         let has_opened = self.has_opened(stream, &step.site);
         let gate = Gate { site: step.site.clone(), has_opened, position: self.streams.latest(stream) };
         self.stalls.gates.insert(stream, gate);

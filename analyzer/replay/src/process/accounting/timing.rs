@@ -1,7 +1,7 @@
 //! Tells the timeline what each call did to the host's time, and what the device did for it.
 
-use super::{Process, Step};
 use crate::actions::Action;
+use crate::process::{Process, Step};
 use crate::stacks::end_of;
 use crate::streams::{StreamPosition, SyncKind};
 use crate::timing::{Elsewhere, Role, WorkKind};
@@ -14,7 +14,7 @@ const UNSTAGED_BYTES: u64 = 64 << 10;
 impl Process {
     /// Comes after a successful call has been replayed. `before` has the submissions and the latest serial until then.
     #[inline(never)]
-    pub(super) fn time_call(&mut self, step: &Step, before: (u64, u64)) {
+    pub(crate) fn time_call(&mut self, step: &Step, before: (u64, u64)) {
         let activity = &mut self.timeline.activity;
         activity.submits = self.submissions > before.0;
         match step.call.op {
@@ -30,7 +30,7 @@ impl Process {
     }
 
     /// `upload` says whether it is from pageable memory, and is `None` for a readback.
-    pub(super) fn time_copy(&mut self, upload: Option<bool>, bytes: u64) {
+    pub(crate) fn time_copy(&mut self, upload: Option<bool>, bytes: u64) {
         if self.timeline.is_on() {
             let role = |is_pageable| if is_pageable { Role::PageableUpload } else { Role::PinnedUpload };
             self.timeline.activity.role = Some(upload.map_or(Role::Readback, role));
@@ -39,7 +39,7 @@ impl Process {
     }
 
     /// Comes before the readbacks that the wait has covered are counted.
-    pub(super) fn time_wait(&mut self, step: &Step, (position, how): (StreamPosition, SyncKind), has_stalled: bool) {
+    pub(crate) fn time_wait(&mut self, step: &Step, (position, how): (StreamPosition, SyncKind), has_stalled: bool) {
         let is_copy = self.timeline.activity.role.is_some();
         // A thread that launches nothing, such as one that pins batches, holds up no loop.
         if !is_copy && !self.waits.has_launched(step.site.origin.thread) || how != SyncKind::Wait && !has_stalled {
@@ -59,7 +59,7 @@ impl Process {
         }
     }
 
-    pub(super) fn time_execution(&mut self, call: u64, device: i32, time: Range<u64>, work: &Node) {
+    pub(crate) fn time_execution(&mut self, call: u64, device: i32, time: Range<u64>, work: &Node) {
         let name = match work {
             Node::Launch(launch) => self.launchables.known_kernel(launch.function).and_then(|it| it.name.as_deref()),
             _ => None,
@@ -69,7 +69,7 @@ impl Process {
         self.timeline.execution(call, device, time, kind);
     }
 
-    pub(super) fn time_host_work(&mut self, thread: u32, stack: u32, time: Range<u64>) {
+    pub(crate) fn time_host_work(&mut self, thread: u32, stack: u32, time: Range<u64>) {
         if self.waits.has_launched(thread) {
             self.timeline.elsewhere(Elsewhere { time, source: self.stacks.get(stack), ..Elsewhere::default() });
         }

@@ -1,8 +1,14 @@
 //! Replays calls that fail, and follows the errors that stick to a context.
 
-use super::{Moment, Process, Step, Via};
+mod permissions;
+mod unreturned;
+
+pub use permissions::*;
+pub use unreturned::*;
+
 use crate::graphs::Work;
 use crate::objects::{ContextId, LaunchableId};
+use crate::process::{Moment, Process, Step, Via};
 use crate::stacks::Site;
 use crate::streams::{Assumption, Record, StreamPosition};
 use crate::usage::Watch;
@@ -61,7 +67,7 @@ pub struct KernelLimits {
 
 /// What the shim has said about a thread's next call.
 #[derive(Default)]
-pub(super) struct Prelude {
+pub(crate) struct Prelude {
     pub waited: Option<u32>,
     pub limits: Option<KernelLimits>,
     pub log: Vec<String>,
@@ -80,19 +86,19 @@ pub struct Faults {
     pub kernel_limits: Option<KernelLimits>,
     /// What the driver logged during the current call, if that failed.
     pub driver_log: Vec<String>,
-    pub(super) dead: FxHashMap<ContextId, u64>,
+    pub(crate) dead: FxHashMap<ContextId, u64>,
     count: u64,
     /// The latest fault's error, and the process's count of submissions at that time.
     latest: Option<(CudaErrorKind, u64)>,
-    pub(super) latest_device: i32,
+    pub(crate) latest_device: i32,
     /// What was launched last, its end, and the number of the call.
-    pub(super) latest_launch: Option<(LaunchableId, StreamPosition, u64)>,
-    pub(super) preludes: FxHashMap<u32, Prelude>,
+    pub(crate) latest_launch: Option<(LaunchableId, StreamPosition, u64)>,
+    pub(crate) preludes: FxHashMap<u32, Prelude>,
 }
 
 impl Process {
     #[inline(never)]
-    pub(super) fn replay_failure(&mut self, step: &mut Step, watches: &[Watch]) {
+    pub(crate) fn replay_failure(&mut self, step: &mut Step, watches: &[Watch]) {
         let prelude = self.faults.preludes.remove(&step.site.origin.thread).unwrap_or_default();
         (self.faults.driver_log, self.faults.kernel_limits) = (prelude.log, prelude.limits);
         self.note_refused_in_capture(step);
@@ -141,7 +147,7 @@ impl Process {
     }
 
     /// Takes the result of the shim's own wait for the launch that has just been replayed.
-    pub(super) fn launch_waited(&mut self, step: &mut Step, code: u32) {
+    pub(crate) fn launch_waited(&mut self, step: &mut Step, code: u32) {
         let latest = self.faults.latest_launch.filter(|&(_, _, call)| call == step.site.number);
         let Some((launchable, position, _)) = latest else { return };
         let (error, context) = (CudaErrorKind::from_code(code), self.streams.context_of(position.stream()));

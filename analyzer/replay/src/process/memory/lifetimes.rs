@@ -1,11 +1,11 @@
 //! Tells the lifetimes of a process's allocations what its work may use.
 
-use super::{Process, Step};
+use crate::process::{Process, Step};
 
 impl Process {
     /// A copy, a memset or a collective.
     #[inline]
-    pub(super) fn uses(&self, step: &mut Step, addresses: impl IntoIterator<Item = u64>) {
+    pub(crate) fn uses(&self, step: &mut Step, addresses: impl IntoIterator<Item = u64>) {
         if let Some(lifetimes) = step.ledger.lifetimes.get_mut(self.number) {
             lifetimes.submit(step.ledger.in_use.serial);
             addresses.into_iter().for_each(|address| lifetimes.confirm(address));
@@ -14,7 +14,7 @@ impl Process {
 
     /// A kernel whose parameters point into no memory gets at it in some other way.
     #[inline(always)]
-    pub(super) fn kernel_may_use(&self, step: &mut Step) {
+    pub(crate) fn kernel_may_use(&self, step: &mut Step) {
         if let Some(lifetimes) = step.ledger.lifetimes.get_mut(self.number) {
             lifetimes.submit(step.ledger.in_use.serial);
             if self.memory.pointers.is_empty() {
@@ -24,7 +24,7 @@ impl Process {
     }
 
     /// No signature is certain to name all that a kernel uses.
-    pub(super) fn suspect_pointers(&self, step: &mut Step) {
+    pub(crate) fn suspect_pointers(&self, step: &mut Step) {
         if let Some(lifetimes) = step.ledger.lifetimes.get_mut(self.number) {
             self.memory.pointed_at().for_each(|word| lifetimes.suspect(word));
         }

@@ -3,11 +3,11 @@
 //! Any other use counts as a write, since a kernel can keep a pointer for later. So does whatever could write to an
 //! allocation without naming it.
 
-use super::{Moment, Process, Step, Via};
 use crate::accounts::Kind;
 use crate::instrumentation::{Launched, ReadDoubt};
 use crate::memory::{Block, UnwrittenRead};
 use crate::objects::LaunchableId;
+use crate::process::{Moment, Process, Step, Via};
 use crate::stacks::{Mark, ownership};
 use crate::streams::StreamPosition;
 use cuvet_traces::library::{LibraryCall, LibraryOp};
@@ -51,7 +51,7 @@ fn exposes_memory(function: &str) -> bool {
 
 impl Process {
     /// Takes a new block of the driver's, or a new tensor.
-    pub(super) fn begin_unwritten(&mut self, block: &Rc<Block>) {
+    pub(crate) fn begin_unwritten(&mut self, block: &Rc<Block>) {
         self.unwritten.forget(block.interval());
         let is_tensor = block.kind == Kind::Tensor;
         if self.probes.tools.is_some_and(|tools| tools.initcheck) {
@@ -77,7 +77,7 @@ impl Process {
     }
 
     /// Takes any fault that a check has logged.
-    pub(super) fn doubt_about_read(&self, launched: Option<&Launched>, fault: &Fault) -> Option<ReadDoubt> {
+    pub(crate) fn doubt_about_read(&self, launched: Option<&Launched>, fault: &Fault) -> Option<ReadDoubt> {
         let has_other_writers = || {
             let block = self.memory.live_at(fault.address);
             !block.map_or(self.unwritten.exposed_at.is_none(), |it| self.is_private(it))
@@ -92,14 +92,14 @@ impl Process {
         }
     }
 
-    pub(super) fn see_module(&mut self, path: &str) {
+    pub(crate) fn see_module(&mut self, path: &str) {
         if DIRECT_WRITERS.iter().any(|start| ownership::file_name(path).starts_with(start)) {
             self.unwritten.turn_off();
         }
     }
 
     /// Takes a successful call that is no launch.
-    pub(super) fn see_other_writers(&mut self, step: &Step) {
+    pub(crate) fn see_other_writers(&mut self, step: &Step) {
         match step.call.op {
             Op::None | Op::IpcExport { .. } | Op::PhysicalRetain { .. } if exposes_memory(step.call.function) => {
                 self.unwritten.exposed_at = Some(step.site.number);
@@ -111,7 +111,7 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(super) fn first_uses_of_kernel(
+    pub(crate) fn first_uses_of_kernel(
         &mut self,
         step: &mut Step,
         kernel: LaunchableId,
@@ -157,7 +157,7 @@ impl Process {
         words.filter(|_| is_given_any).chain(others).for_each(|address| drop(self.unwritten.take(address)));
     }
 
-    pub(super) fn first_uses_of_copy(&mut self, step: &mut Step, transfer: &Transfer, via: Via) {
+    pub(crate) fn first_uses_of_copy(&mut self, step: &mut Step, transfer: &Transfer, via: Via) {
         let shape = [transfer.width, transfer.height, transfer.depth];
         if self.unwritten.is_empty() || shape.contains(&0) {
             return;
@@ -183,7 +183,7 @@ impl Process {
         }
     }
 
-    pub(super) fn first_use_of_memset(&mut self, memset: &Fill) {
+    pub(crate) fn first_use_of_memset(&mut self, memset: &Fill) {
         let width = memset.width.saturating_mul(memset.element_bytes.into());
         if !self.unwritten.is_empty() && width > 0 && memset.height > 0 {
             self.count_as_written(memset.address, [width, memset.height, 1], [memset.pitch, 0]);
@@ -195,7 +195,7 @@ impl Process {
         self.unwritten.forget((start, steps.into_iter().fold(start, u64::saturating_add)));
     }
 
-    pub(super) fn first_uses_of_library(&mut self, step: &mut Step, call: &LibraryCall, is_accepted: bool) {
+    pub(crate) fn first_uses_of_library(&mut self, step: &mut Step, call: &LibraryCall, is_accepted: bool) {
         let given = self.unwritten.in_library.remove(&step.site.origin.thread);
         let manages = || ["Get", "Set", "Create", "Destroy", "Init"].iter().any(|it| step.call.function.contains(it));
         match &call.op {

@@ -1,11 +1,11 @@
 //! Replays what a kernel does with its pointers, and shows the observer those that are stale.
 
-use super::{Moment, Process, Step};
 use crate::accounts::Kind;
 use crate::graphs::Pointer;
 use crate::libraries::LaunchInside;
 use crate::memory::{Argument, Block, KernelRun, Memory};
 use crate::objects::{Addresses, LaunchEvidence, LaunchableId, May, Operand, Reach, Touch, Writes, add_measured};
+use crate::process::{Moment, Process, Step};
 use crate::stacks::Site;
 use crate::streams::{Doubt, Flags, StreamId, StreamPosition};
 use crate::totals::Unseen;
@@ -18,7 +18,7 @@ use std::rc::Rc;
 const LAUNCH_LIMIT: usize = 256;
 
 /// Whether a kernel is certain to write or only to read through a pointer, and what it [`may`] do.
-pub(super) type Intent = (Option<bool>, u8);
+pub(crate) type Intent = (Option<bool>, u8);
 
 impl Operand {
     #[inline(always)]
@@ -67,7 +67,7 @@ impl Process {
     }
 
     #[inline(never)]
-    pub(super) fn show_arguments(
+    pub(crate) fn show_arguments(
         &mut self,
         step: &mut Step,
         kernel: LaunchableId,
@@ -90,7 +90,7 @@ impl Process {
     }
 
     /// For a graph's node.
-    pub(super) fn bound_operands(
+    pub(crate) fn bound_operands(
         &self,
         captured_at: Option<&Site>,
         kernel: LaunchableId,
@@ -111,7 +111,7 @@ impl Process {
 
     /// Each operand of a graph's node comes with the block that it was in when the node was made.
     #[inline(always)]
-    pub(super) fn run_kernel<'a>(
+    pub(crate) fn run_kernel<'a>(
         &mut self,
         step: &mut Step,
         run: &KernelRun,
@@ -276,7 +276,7 @@ impl Process {
         is_in_doubt
     }
 
-    pub(super) fn launched_in_library(&mut self, step: &Step, stream: StreamId, kernel: LaunchableId) {
+    pub(crate) fn launched_in_library(&mut self, step: &Step, stream: StreamId, kernel: LaunchableId) {
         let node = self.capture_of(stream).and_then(|graph| self.graphs.newest_node(graph));
         let launch = LaunchInside { kernel, position: self.streams.latest(stream), node };
         let launches = self.libraries.launches.entry(step.site.origin.thread).or_default();
@@ -285,7 +285,7 @@ impl Process {
     }
 
     /// Gives the buffers of a library's call to the last kernel that it launched for them.
-    pub(super) fn show_library_operands(&mut self, step: &mut Step, call: &LibraryCall, launches: &[LaunchInside]) {
+    pub(crate) fn show_library_operands(&mut self, step: &mut Step, call: &LibraryCall, launches: &[LaunchInside]) {
         let buffers = self.libraries.take_operands((&step.site, step.call), call);
         if buffers.is_empty() {
             return;

@@ -3,7 +3,9 @@
 //! Calls outside it are replayed like any other, so that objects and memory are right inside it. Their sites say that
 //! they are outside, and they add to no count, loop, time or peak.
 
-use super::{Extras, Observer, Process, Replay};
+mod sections;
+
+use crate::process::{Extras, Observer, Process, Replay};
 use crate::stacks::range_names::{Pattern, stem};
 use crate::timing::Timeline;
 use crate::totals::{EmptyPart, Totals, WindowUse};
@@ -26,7 +28,7 @@ pub struct Selection {
 }
 
 #[derive(Default)]
-pub(super) struct Windows {
+pub(crate) struct Windows {
     pub is_in_use: bool,
     time: Option<Range<u64>>,
     range: Option<Pattern>,
@@ -48,7 +50,7 @@ pub struct Window {
     pub is_cut: bool,
     /// The time of the latest event that was inside.
     pub latest_inside: u64,
-    pub(super) is_unrecorded: bool,
+    pub(crate) is_unrecorded: bool,
     now: u64,
     ranges: FxHashSet<u64>,
     /// The numbers of the calls that were inside.
@@ -85,7 +87,7 @@ impl Replay {
     }
 
     #[inline(never)]
-    pub(super) fn feed_by_window(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
+    pub(crate) fn feed_by_window(&mut self, origin: Origin, event: &Event, observer: &mut dyn Observer) {
         self.windows.is_in_use = true;
         self.totals.window.get_or_insert_default();
         if origin.process == 0 {

@@ -1,8 +1,8 @@
 //! On which devices a process has had a context, and what it has asked of each.
 
-use super::{Process, Step};
 use crate::accounts::Pool;
 use crate::objects::{ContextId, Object, stream_of};
+use crate::process::{Process, Step};
 use crate::stacks::Site;
 use cuvet_traces::Op;
 use std::collections::BTreeMap;
@@ -37,7 +37,7 @@ impl DeviceUse {
 
 impl Process {
     #[inline(always)]
-    pub(super) fn note_work_in(&mut self, context: ContextId) {
+    pub(crate) fn note_work_in(&mut self, context: ContextId) {
         if self.device_uses.latest.replace(context) != Some(context) {
             self.device_uses.has_unplaced_work |= self.handles.of_context(context).is_none();
             self.device_use(self.contexts.device(context)).has_work = true;
@@ -46,7 +46,7 @@ impl Process {
 
     /// A kernel or an event of one context is given to a stream of another, so both devices were meant to work.
     #[inline(always)]
-    pub(super) fn note_crossing(&mut self, (object, handle): (Object, u64), streams: ContextId) {
+    pub(crate) fn note_crossing(&mut self, (object, handle): (Object, u64), streams: ContextId) {
         let own = self.contexts.has_several().then(|| self.handles.get(object, handle)?.context).flatten();
         if let Some(own) = own.filter(|&own| own != streams) {
             [own, streams].into_iter().for_each(|it| self.device_use(self.contexts.device(it)).is_needed = true);
@@ -58,7 +58,7 @@ impl Process {
     }
 
     /// Takes a call that has failed, or any but a kernel's launch once it has been replayed.
-    pub(super) fn follow_devices(&mut self, step: &Step) {
+    pub(crate) fn follow_devices(&mut self, step: &Step) {
         let (op, thread, submissions) = (&step.call.op, step.site.origin.thread, self.submissions);
         let is_done = step.call.code == 0;
         let context_of_stream = |process: &Self| {
@@ -94,7 +94,7 @@ impl Process {
         }
     }
 
-    pub(super) fn note_end_of(&mut self, context: ContextId) {
+    pub(crate) fn note_end_of(&mut self, context: ContextId) {
         for device in self.device_uses.by_device.values_mut() {
             if let Some((_, made, submissions)) = device.live.take_if(|(id, ..)| *id == context)
                 && self.submissions > submissions

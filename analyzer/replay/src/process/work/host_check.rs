@@ -1,14 +1,14 @@
 //! Holds what `--check-host` saw the host do against the order of the streams.
 
-use super::{Observer, Process, Replay, Step};
 use crate::accounts::Kind;
+use crate::process::{Observer, Process, Replay, Step};
 use crate::stacks::Site;
 use crate::streams::StreamPosition;
 use crate::uses::{HostAct, HostGap, HostRace, HostUse, Role, Shape};
 use cuvet_traces::{HostCheck, Origin, Space, Transfer};
 
 impl Replay {
-    pub(super) fn host_check(&mut self, origin: Origin, fact: HostCheck, observer: &mut dyn Observer) {
+    pub(crate) fn host_check(&mut self, origin: Origin, fact: HostCheck, observer: &mut dyn Observer) {
         let (process, gaps) = (self.processes.of(origin), &mut self.totals.host_gaps);
         let mut site =
             |function, stack| process.site(self.finished_traces + 1, origin, self.callers.intern(function), stack);
@@ -50,7 +50,7 @@ impl Process {
     }
 
     /// The memory of a new node is there, whatever had its addresses before.
-    pub(super) fn add_host_node(&mut self, site: &Site, transfer: &Transfer) {
+    pub(crate) fn add_host_node(&mut self, site: &Site, transfer: &Transfer) {
         for place in [transfer.src, transfer.dst] {
             if self.host_uses.is_on && self.memory.live_at(place.address).is_none_or(|it| it.on_host) {
                 let start = place.address.saturating_add(place.offset);
@@ -61,13 +61,13 @@ impl Process {
     }
 
     /// PyTorch's `.to("cpu")` fills a tensor that the program has not seen, so that is no flag which it polls.
-    pub(super) fn fills_new_tensor(&self, site: &Site) -> bool {
+    pub(crate) fn fills_new_tensor(&self, site: &Site) -> bool {
         self.host_uses.is_on && site.source.as_ref().is_some_and(|it| it.is_inside("at::_ops::_to_copy::"))
     }
 
     /// Takes an asynchronous copy that the driver has accepted.
     #[cold]
-    pub(super) fn queue_host_uses(
+    pub(crate) fn queue_host_uses(
         &mut self,
         step: &mut Step,
         copy: &Transfer,

@@ -1,7 +1,7 @@
 //! Sums up a recording section by section, such as one test after the other, while the driver's state carries on.
 
-use super::{Observer, Replay};
 use crate::loops::Loops;
+use crate::process::{Observer, Replay};
 use crate::totals::{Tallies, Totals};
 use crate::usage::Watch;
 use cuvet_traces::{Ending, Origin};

@@ -1,16 +1,16 @@
 //! Which memory each device has been given access to, and so which pointers of a kernel that faulted it cannot follow.
 
-use super::{Process, Step, Suspect};
 use crate::accounts::{Kind, Pool};
 use crate::memory::Block;
 use crate::objects::{LaunchableId, May, Object};
+use crate::process::{Process, Step, Suspect};
 use crate::stacks::Site;
 use cuvet_traces::interval_map::IntervalMap;
 use cuvet_traces::{Launch, Op};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
-pub(super) struct Permissions {
+pub(crate) struct Permissions {
     /// By the device that is given access and the one that has the memory. With the call that took it away again.
     peers: FxHashMap<(i32, i32), Option<Site>>,
     /// The trace does not say to which pool and device.
@@ -31,7 +31,7 @@ pub enum Obstacle<'a> {
 
 impl Process {
     #[inline]
-    pub(super) fn follow_permissions(&mut self, step: &Step) {
+    pub(crate) fn follow_permissions(&mut self, step: &Step) {
         let permissions = &mut self.permissions;
         match step.call.op {
             Op::PeerAccess { context, enable } => {

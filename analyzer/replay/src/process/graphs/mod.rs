@@ -1,10 +1,12 @@
 //! Replays capture, the building of graphs, and their launches.
 
-use super::{Process, Step, Submitted, Via};
+mod captures;
+
 use crate::accounts::{Kind, pool_at};
 use crate::graphs::Work;
 use crate::memory::KernelRun;
 use crate::objects::{Geometry, GraphId, words_of};
+use crate::process::{Process, Step, Submitted, Via};
 use crate::stacks::Site;
 use crate::streams::{Doubt, Signal, StreamId, StreamPosition};
 use crate::totals::Unseen;
@@ -13,11 +15,11 @@ use rustc_hash::FxHasher;
 use std::hash::{Hash, Hasher};
 
 impl Process {
-    pub(super) fn capture_of(&self, stream: StreamId) -> Option<GraphId> {
+    pub(crate) fn capture_of(&self, stream: StreamId) -> Option<GraphId> {
         self.streams.capture_of(stream).filter(|&graph| self.graphs.is_capturing(graph))
     }
 
-    pub(super) fn is_capturing(&self, stream: StreamId) -> bool {
+    pub(crate) fn is_capturing(&self, stream: StreamId) -> bool {
         self.capture_of(stream).is_some()
     }
 
@@ -26,7 +28,7 @@ impl Process {
         handle == 2 || self.streams.known(handle).is_some_and(|stream| self.is_capturing(stream))
     }
 
-    pub(super) fn capture(&mut self, site: &Site, stream: StreamId, work: Work) {
+    pub(crate) fn capture(&mut self, site: &Site, stream: StreamId, work: Work) {
         self.ranges.has_captured = true;
         let note_use = |address| _ = self.memory.note_tensor_use(address, site);
         match &work {
@@ -40,14 +42,14 @@ impl Process {
         }
     }
 
-    pub(super) fn end_capture(&mut self, step: &Step, stream: u64, handle: u64) {
+    pub(crate) fn end_capture(&mut self, step: &Step, stream: u64, handle: u64) {
         let stream = self.stream(step, stream);
         if let Some(graph) = self.capture_of(stream) {
             self.graphs.end_capture(graph, handle);
         }
     }
 
-    pub(super) fn graph_call(&mut self, step: &mut Step) {
+    pub(crate) fn graph_call(&mut self, step: &mut Step) {
         match step.call.op {
             Op::CaptureBegin { stream, graph, ref dependencies, .. } => {
                 let (stream, id) = (self.stream(step, stream), self.graphs.begin_capture(graph));
@@ -131,7 +133,7 @@ impl Process {
     }
 
     /// Makes an executable graph of which the trace gives only the work.
-    pub(super) fn adopt_graph(&mut self, exec: u64, nodes: &[Node]) {
+    pub(crate) fn adopt_graph(&mut self, exec: u64, nodes: &[Node]) {
         const SCRATCH: u64 = u64::MAX;
         self.graphs.create(SCRATCH);
         for node in nodes {
@@ -169,7 +171,7 @@ impl Process {
         }
     }
 
-    pub(super) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream_handle: u64) {
+    pub(crate) fn launch_graph(&mut self, step: &mut Step, handle: u64, stream_handle: u64) {
         let stream = self.stream(step, stream_handle);
         if self.is_capturing(stream) {
             return self.capture(&step.site, stream, Work::Opaque);
@@ -226,7 +228,7 @@ impl Process {
     }
 
     /// Runs a node, or other work that names no memory.
-    pub(super) fn run_work(&mut self, step: &mut Step, position: StreamPosition, work: &Work, in_doubt: bool) {
+    pub(crate) fn run_work(&mut self, step: &mut Step, position: StreamPosition, work: &Work, in_doubt: bool) {
         let stream = position.stream();
         if in_doubt || matches!(work, Work::Opaque) {
             self.unwritten.forget_all();

@@ -1,8 +1,8 @@
 //! Shows the observer the races among the uses of a block, its allocation and its free.
 
-use super::{Moment, Process, Step};
 use crate::accounts::Kind;
 use crate::memory::{Block, Race};
+use crate::process::{Moment, Process, Step};
 use crate::stacks::Mark;
 use crate::streams::{Precedence, StreamPosition};
 use crate::totals::Unseen;
@@ -10,7 +10,7 @@ use crate::uses::{Act, Conflicts, Touched, Use};
 
 impl Process {
     /// Gives whether it may race with other work, where that is not certain.
-    pub(super) fn use_range(&self, step: &mut Step, block: &Block, touched: Touched, later: Use) -> bool {
+    pub(crate) fn use_range(&self, step: &mut Step, block: &Block, touched: Touched, later: Use) -> bool {
         let Some(position) = later.position else { return false };
         let Conflicts { race, is_in_doubt } =
             block.uses.more().ranges.add(touched, (&later, position), &self.streams, &mut step.totals.doubts);
@@ -31,7 +31,7 @@ impl Process {
     }
 
     /// Stream-ordered memory does not exist yet for work that has not waited for its allocation.
-    pub(super) fn show_if_unallocated(&self, step: &mut Step, block: &Block, later: &Use) {
+    pub(crate) fn show_if_unallocated(&self, step: &mut Step, block: &Block, later: &Use) {
         let is_ordered = block.is_stream_ordered() && !step.has_raced;
         let position =
             is_ordered.then(|| self.memory.unfinished_allocations.positions.get(&block.start).copied()).flatten();
@@ -45,7 +45,7 @@ impl Process {
     }
 
     /// Frees a block, at a position of a stream or else at once.
-    pub(super) fn free_block(
+    pub(crate) fn free_block(
         &mut self,
         step: &mut Step,
         address: u64,
@@ -89,7 +89,7 @@ impl Process {
     }
 
     /// Whether a node uses memory that the same launch has freed, and the use is not known to come after the free.
-    pub(super) fn races_with_free_node(&self, step: &mut Step, address: u64, later: Use) -> bool {
+    pub(crate) fn races_with_free_node(&self, step: &mut Step, address: u64, later: Use) -> bool {
         let freed_now = |block: &&std::rc::Rc<Block>| block.freed().is_some_and(|it| it.number == step.site.number);
         let Some(block) = self.memory.freed_at(address).filter(freed_now) else { return false };
         let Some(earlier) = &block.uses.more().free_node.clone() else { return true };
@@ -100,7 +100,7 @@ impl Process {
         precedence != Precedence::Before
     }
 
-    pub(super) fn show_race(&self, step: &mut Step, race: &Race) {
+    pub(crate) fn show_race(&self, step: &mut Step, race: &Race) {
         // PyTorch 2.4 orders none of these fills, and a program can do nothing about that.
         let seeds_graph = |it: &Use| !it.in_graph && it.site.has(Mark::GraphSeeding);
         if seeds_graph(race.earlier) && seeds_graph(race.later) {

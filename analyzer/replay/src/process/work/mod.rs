@@ -1,11 +1,21 @@
 //! Replays launches, copies and memsets, whether a call or a graph makes them.
 
-use super::{Moment, Process, Step, Submitted};
+mod accesses;
+mod arguments;
+mod delegated;
+mod first_uses;
+mod host_check;
+mod pool_accesses;
+
+pub(crate) use arguments::*;
+pub(crate) use delegated::*;
+
 use crate::accounts::Kind;
 use crate::actions::Blocking;
 use crate::graphs::Work;
 use crate::memory::{Access, Block, Bound, Direction, LARGEST_FLAG};
 use crate::objects::{LaunchableId, Object};
+use crate::process::{Moment, Process, Step, Submitted};
 use crate::stacks::Site;
 use crate::streams::{Assumption, Flags, Signal, StreamId, StreamPosition, SyncKind};
 use crate::uses::{Act, Role, Shape, Share, Sharing, Touched, Use, bytes_of, may};
@@ -21,7 +31,7 @@ enum Side {
 
 /// How a copy or memset comes to run.
 #[derive(Clone, Copy)]
-pub(super) enum Via<'a> {
+pub(crate) enum Via<'a> {
     Call(StreamPosition),
     Refused,
     Graph(StreamPosition, &'a [Bound]),
@@ -30,14 +40,14 @@ pub(super) enum Via<'a> {
 }
 
 impl Via<'_> {
-    pub(super) fn position(self) -> Option<StreamPosition> {
+    pub(crate) fn position(self) -> Option<StreamPosition> {
         if let Self::Call(position) | Self::Graph(position, _) = self { Some(position) } else { None }
     }
 }
 
 impl Process {
     #[inline(never)]
-    pub(super) fn launch(&mut self, step: &mut Step, launch: &Launch) {
+    pub(crate) fn launch(&mut self, step: &mut Step, launch: &Launch) {
         let stream = self.stream(step, launch.stream);
         let context = self.streams.context_of(stream);
         self.note_work_in(context);
@@ -78,7 +88,7 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(super) fn submit_launch(
+    pub(crate) fn submit_launch(
         &mut self,
         site: &Site,
         launchable: LaunchableId,
@@ -99,7 +109,7 @@ impl Process {
     }
 
     #[inline(always)]
-    pub(super) fn count_kernel(&mut self, step: &mut Step, kernel: LaunchableId) {
+    pub(crate) fn count_kernel(&mut self, step: &mut Step, kernel: LaunchableId) {
         step.totals.kernels += 1;
         let launchable = &mut self.launchables[kernel];
         if let Some(tallies) = &mut step.extras.tallies {
@@ -113,7 +123,7 @@ impl Process {
         }
     }
 
-    pub(super) fn copy(&mut self, step: &mut Step, transfer: &Transfer) {
+    pub(crate) fn copy(&mut self, step: &mut Step, transfer: &Transfer) {
         let stream = self.stream(step, transfer.stream);
         if self.is_capturing(stream) {
             self.add_host_node(&step.site, transfer);
@@ -159,7 +169,7 @@ impl Process {
         }
     }
 
-    pub(super) fn memset(&mut self, step: &mut Step, memset: &Fill) {
+    pub(crate) fn memset(&mut self, step: &mut Step, memset: &Fill) {
         let stream = self.stream(step, memset.stream);
         if self.is_capturing(stream) {
             return self.capture(&step.site, stream, Work::Memset(*memset, [self.bind(memset.address)]));
@@ -181,7 +191,7 @@ impl Process {
     }
 
     /// Returns whether the call waits for the stream.
-    pub(super) fn run_copy(&mut self, step: &mut Step, transfer: &Transfer, via: Via) -> bool {
+    pub(crate) fn run_copy(&mut self, step: &mut Step, transfer: &Transfer, via: Via) -> bool {
         let shape = [transfer.width, transfer.height, transfer.depth];
         let (from, read) = self.touch(step, Role::Source, &transfer.src, shape, via);
         let (to, written) = self.touch(step, Role::Destination, &transfer.dst, shape, via);
@@ -242,7 +252,7 @@ impl Process {
         blocking != Blocking::LaterWait
     }
 
-    pub(super) fn run_memset(&mut self, step: &mut Step, memset: &Fill, via: Via) {
+    pub(crate) fn run_memset(&mut self, step: &mut Step, memset: &Fill, via: Via) {
         let place = Place { pitch: memset.pitch, ..Place::linear(Space::Device, memset.address) };
         self.usage.sources.written_at(memset.address);
         self.uses(step, [memset.address]);
@@ -336,7 +346,7 @@ impl Process {
         sharing
     }
 
-    pub(super) fn kernel_node(&mut self, launch: &Launch, captured_at: Option<&Site>) -> Work {
+    pub(crate) fn kernel_node(&mut self, launch: &Launch, captured_at: Option<&Site>) -> Work {
         let kernel = self.launchables.kernel(launch.function);
         let (pointers, evidence) = self.bound_operands(captured_at, kernel, launch);
         Work::Launch {
@@ -349,13 +359,13 @@ impl Process {
         }
     }
 
-    pub(super) fn copy_node(&self, transfer: &Transfer) -> Work {
+    pub(crate) fn copy_node(&self, transfer: &Transfer) -> Work {
         let bind = |place: Place| if place.space == Space::Array { None } else { self.bind(place.address) };
         Work::Copy(Box::new(*transfer), [bind(transfer.src), bind(transfer.dst)])
     }
 
     /// Other kinds of memory keep a graph valid by coming back at the same address.
-    pub(super) fn bind(&self, address: u64) -> Bound {
+    pub(crate) fn bind(&self, address: u64) -> Bound {
         let block = self.memory.tensor_at(address).or_else(|| self.memory.live_at(address))?;
         matches!(block.kind, Kind::Device | Kind::Managed | Kind::Pinned | Kind::StreamOrdered | Kind::Tensor)
             .then(|| block.clone())

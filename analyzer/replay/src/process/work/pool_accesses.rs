@@ -6,9 +6,9 @@
 //! A graph's work is not held against earlier regions, nor is any work in a private pool, which keeps serving a graph
 //! the addresses that its capture gave back.
 
-use super::{Intent, Process, Step};
 use crate::accounts::Kind;
 use crate::memory::{Access, Argument, Block, Contents, KernelRun, Lingering, Race, Region, at};
+use crate::process::{Intent, Process, Step};
 use crate::streams::Precedence;
 use crate::totals::Unseen;
 use crate::uses::{Act, Role, Use, may};
@@ -18,7 +18,7 @@ impl Process {
     /// What a stray access is to be judged against in place of the driver's block: the region that it overruns, the
     /// freed region that it is in, or the heap whose free space it is in. Before that comes, if it is in a pool,
     /// whether it may race with other work on its region.
-    pub(super) fn use_pool(&self, step: &mut Step, access: &Access, work: &Use) -> (Option<bool>, Option<&Block>) {
+    pub(crate) fn use_pool(&self, step: &mut Step, access: &Access, work: &Use) -> (Option<bool>, Option<&Block>) {
         let mut is_in_doubt = self.memory.heaps.around(access.start).next().map(|_| false);
         if access.block.is_none() || access.in_graph || self.may_lack_objects {
             return (is_in_doubt, None);
@@ -45,7 +45,7 @@ impl Process {
     }
 
     /// As [`Self::use_pool`], but gives the freed region that the argument points into.
-    pub(super) fn pass_pooled(
+    pub(crate) fn pass_pooled(
         &self,
         step: &mut Step,
         argument: &Argument,

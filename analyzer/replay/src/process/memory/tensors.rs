@@ -1,14 +1,14 @@
 //! Replays what PyTorch's allocator reports. Tensors are no events of the loops, so they cannot change what a run is.
 
-use super::{Failure, Moment, Observer, Process, Replay, Step};
 use crate::accounts::{Kind, Ledger};
 use crate::memory::Block;
+use crate::process::{Failure, Moment, Observer, Process, Replay, Step};
 use crate::stacks::{Mark, Site, TENSOR_ALLOCATOR};
 use cuvet_traces::{Alloc, Call, CudaErrorKind, Memory, Op, Origin};
 
 impl Replay {
     /// Without `bytes`, the tensor is freed.
-    pub(super) fn change_tensor(&mut self, origin: Origin, address: u64, bytes: Option<u64>, stack: u32) {
+    pub(crate) fn change_tensor(&mut self, origin: Origin, address: u64, bytes: Option<u64>, stack: u32) {
         let process = self.processes.of(origin);
         // Before a window the shim holds tensors back, and any thread may write them.
         let stack = match process.window.is_unrecorded {
@@ -26,7 +26,7 @@ impl Replay {
     }
 
     /// Shows it as a failed call. The driver sees only a part of the request, or none.
-    pub(super) fn refuse_tensor(&mut self, origin: Origin, bytes: u64, stack: u32, observer: &mut dyn Observer) {
+    pub(crate) fn refuse_tensor(&mut self, origin: Origin, bytes: u64, stack: u32, observer: &mut dyn Observer) {
         let process = self.processes.of(origin);
         let stack = process.stacks.resolve_quietly(origin.thread, stack);
         let site = &process.site(self.finished_traces + 1, origin, TENSOR_ALLOCATOR.into(), stack);
@@ -46,7 +46,7 @@ impl Replay {
 impl Process {
     /// Whether the call makes or frees one tensor, which PyTorch does not report: with `backend:cudaMallocAsync`, or
     /// with no cache.
-    pub(super) fn is_for_tensor(&self, step: &Step) -> bool {
+    pub(crate) fn is_for_tensor(&self, step: &Step) -> bool {
         match step.call.op {
             Op::Alloc(Alloc { memory: Memory::StreamOrdered { .. }, .. }) | Op::Free { stream: Some(_), .. } => {
                 step.site.is_in_allocator()
@@ -64,7 +64,7 @@ impl Process {
         self.redzones.has_uncached_tensors() && block.kind == Kind::Device && is_allocators()
     }
 
-    pub(super) fn allocate_tensor(&mut self, site: &Site, address: u64, bytes: u64, ledger: &mut Ledger) {
+    pub(crate) fn allocate_tensor(&mut self, site: &Site, address: u64, bytes: u64, ledger: &mut Ledger) {
         // Graph trees also fill their pool before a capture, with its inputs.
         let is_for_graph = self.graphs.is_any_capturing() || site.has(Mark::GraphTrees);
         if let Some(tensor) = self.memory.allocate_tensor((address, bytes), is_for_graph, site, ledger) {
@@ -77,7 +77,7 @@ impl Process {
     }
 
     /// Whether a use of a freed block is not to be taken for a fault.
-    pub(super) fn excuses_stale_use(&self, step: &Step, block: &Block) -> bool {
+    pub(crate) fn excuses_stale_use(&self, step: &Step, block: &Block) -> bool {
         let is_tensor = |_: &_| block.kind == Kind::Tensor || self.is_uncached_tensor(block);
         let Some(freed) = block.freed().filter(is_tensor) else { return false };
         // An operator may drop a temporary just before its launch, since nothing else can take the block meanwhile.

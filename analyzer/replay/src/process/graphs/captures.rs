@@ -1,11 +1,11 @@
 //! Notes what each call has to do with the captures that are under way, and answers questions about graphs.
 
-use super::{Process, Step};
 use crate::accounts::Kind;
 use crate::graphs::{Capture, Effect, Outside, Span, Work, is_about_capture};
 use crate::libraries::LaunchInside;
 use crate::memory::{Block, at};
 use crate::objects::{GraphId, LaunchableId, May, Operand, Reach, Writes, stream_of};
+use crate::process::{Process, Step};
 use crate::stacks::Site;
 use crate::streams::{Record, StreamId, StreamPosition};
 use cuvet_traces::{Alloc, CudaErrorKind, Launch, Memory, Op, Place, Space, Transfer};
@@ -22,7 +22,7 @@ const RELAXED_MODE: u32 = 2;
 impl Process {
     /// Takes a successful call that has been replayed.
     #[inline(never)]
-    pub(super) fn follow_captures(&mut self, step: &Step) {
+    pub(crate) fn follow_captures(&mut self, step: &Step) {
         let Some(stream) = stream_of(&step.call.op).filter(|_| !self.lacks_arguments) else { return };
         if let Op::StreamDestroy { .. } = step.call.op {
             return;
@@ -62,7 +62,7 @@ impl Process {
     }
 
     /// Takes the buffers of a library's call, with the launch that uses them.
-    pub(super) fn follow_library_in_capture<'a>(
+    pub(crate) fn follow_library_in_capture<'a>(
         &mut self,
         step: &Step,
         launch: &LaunchInside,
@@ -76,7 +76,7 @@ impl Process {
     }
 
     /// Takes a call that has failed.
-    pub(super) fn note_refused_in_capture(&mut self, step: &Step) {
+    pub(crate) fn note_refused_in_capture(&mut self, step: &Step) {
         use CudaErrorKind::{StreamCaptureImplicit, StreamCaptureInvalidated};
         self.captures.open.retain(|it| self.graphs.is_capturing(it.graph));
         let (op, error, thread) = (&step.call.op, step.call.result(), step.site.origin.thread);
