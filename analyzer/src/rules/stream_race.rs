@@ -67,9 +67,10 @@ impl Judge for State {
         parties.sort_unstable();
         let cause = ((RULE.name, race.overlap.is_some()), parties);
         // One line of PyTorch's, such as `backward()`, launches many kernels.
-        let lines = [race.earlier, race.later].map(|it| line_of(at, race, it).map(|line| (line.file, line.line)));
-        if let [Some(earlier), Some(later)] = lines {
-            let pair = FxBuildHasher.hash_one(earlier).wrapping_add(FxBuildHasher.hash_one(later));
+        let mut lines = [race.earlier, race.later].map(|it| line_of(at, race, it).map(|line| (line.file, line.line)));
+        lines.sort_unstable();
+        if let [Some(_), Some(_)] = lines {
+            let pair = FxBuildHasher.hash_one(lines);
             let key = (pair, race.overlap.is_some().into());
             self.0.count(at, (key, (cause.0, pair)), findings, || describe(at, race));
         } else {

@@ -5,8 +5,7 @@ use crate::input::api::Api;
 use crate::input::profile::{DeviceRecord, HostCall, Work};
 use crate::words;
 use cuvet_traces::{Alloc, Aspect, Fact, Fill, Launch, Node, Op, Origin, Place, Transfer};
-use rustc_hash::FxHasher;
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::ControlFlow::{self, Continue};
 
 /// Calls of which the file tells too little.
@@ -109,9 +108,9 @@ impl Translator<'_, '_> {
 
     /// Launches that did the same work are taken for launches of one graph.
     fn graph(&mut self, origin: Origin, records: &[DeviceRecord]) -> ControlFlow<(), Op<'static>> {
-        // A sum, since nodes that run side by side start in any order.
+        // A sum, since nodes that run side by side start in any order. Fx hashes of small numbers have equal sums.
         let exec = records.iter().fold(0, |sum: u64, record| {
-            let mut hasher = FxHasher::default();
+            let mut hasher = DefaultHasher::new();
             match record.work {
                 Work::Kernel(kernel) => (0, u64::from(kernel)).hash(&mut hasher),
                 Work::Copy { from, to, bytes } => (1, from as u8, to as u8, bytes).hash(&mut hasher),
