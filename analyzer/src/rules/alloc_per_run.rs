@@ -41,7 +41,11 @@ impl Judge for State {
         for cause in
             per_run::causes(subject, Action::Allocation).into_iter().filter(|it| subject.keeps_allocating(it.track))
         {
-            if subject.outlasts_warm_up() && !super::leak::find(subject).iter().any(|leak| leak.explains(&cause)) {
+            let (it, bytes) = (subject.it, cause.track.bytes.total / subject.it.runs);
+            let is_for_tensors = it.track(Action::Free).is_none()
+                && it.reserves_for_tensors(&cause.example().site, bytes, subject.settings());
+            let is_leak = || super::leak::find(subject).iter().any(|leak| leak.explains(&cause));
+            if subject.outlasts_warm_up() && !is_for_tensors && !is_leak() {
                 let nanos = cause.track.wait_nanos.saturating_add(subject.host_nanos(Action::Free, None));
                 cause.record(&RULE, (Fix::Allocations(cause.site), nanos), findings, || describe(&cause));
             }

@@ -7,6 +7,9 @@
 //! A cache or pool that grows while the host's queries show it getting ever further ahead of the device is listed as not
 //! checked, unless it only holds the few pinned bytes in which PyTorch's operators stage their arguments.
 //!
+//! The blocks that PyTorch's allocator takes for ever more tensors are judged by those tensors. The modules that the CUDA
+//! runtime loads at their first use are no leak.
+//!
 //! The rule is silent about events that the program destroys after the loop, as a benchmark does. Handles count because
 //! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.
 //!
@@ -14,10 +17,10 @@
 //! of fixed length is no leak, nor a list that is emptied now and then. Each stack that makes tensors is judged apart.
 //! Its tensors are data if over a quarter of their bytes are read later. With over a 32nd, not counting the newest, the
 //! rest of that line's are not checked. Neither is what a later backward pass leaves, if it reads much of the pile.
-//! Reads by the backward pass of every later run are no use, since they are what `retain_graph=True` does by mistake.
+//! Repeated reads by later runs' backward passes are no use, unless a last one releases the graph.
 
 use crate::judging::prelude::*;
-use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Pile, Reads, Resource, Trend};
+use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Mark, Pile, Reads, Resource, Trend};
 
 rule! {
     /// Memory or handles keep growing for as long as a loop runs.
@@ -104,7 +107,15 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
     let kept = all.filter(|leak| {
         // PyTorch's allocators take their events back once those have passed.
         let is_recycled = leak.resource == Resource::Event && leak.trend.site.is_in_allocator();
-        !(leak.is_given_back() || is_recycled || leak.resource.is_memory() && it.builds_data)
+        // The runtime loads each of the program's modules when it first needs it.
+        let is_lazy = leak.resource == Resource::Module && leak.trend.site.has(Mark::RuntimeCall);
+        let is_for_tensors = leak.resource == Resource::DeviceBytes
+            && it.reserves_for_tensors(leak.trend.site, leak.trend.per_run, subject.settings());
+        !(leak.is_given_back()
+            || is_recycled
+            || is_lazy
+            || is_for_tensors
+            || leak.resource.is_memory() && it.builds_data)
     });
     let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);
     // Where tensors pile up, they give the true rate and line of the growth that the driver sees.
@@ -251,6 +262,7 @@ const TENSOR_HELP: &str = "something keeps a tensor from each run, such as a lis
 const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a list or another tensor's `.grad`; \
                              drop it once it is no longer needed, or move what you keep to the CPU";
 const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \
-                          `detach()` what one run hands to the next, such as a hidden state or a running loss";
+                          unless you need gradients through all runs, `detach()` what one run hands to the next, \
+                          such as a hidden state or a running loss";
 const SEGMENT_HELP: &str =
     "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";

@@ -171,10 +171,49 @@ fn a_graph_that_each_backward_pass_goes_through_again_leaks_but_a_memory_bank_do
             p.at("main.py:7:main").launch("forward", 0, &[&[weights], inputs].concat());
             p.at(BACKWARD).launch("backward", 0, &[&[weights], &*kept].concat());
         }
-        p
+        (p, kept)
     };
-    assert!(growing(false).finds("leak").help.contains("retain_graph=True"));
-    growing(true).finds_nothing();
+    assert!(growing(false).0.finds("leak").help.contains("retain_graph=True"));
+    growing(true).0.finds_nothing();
+    for frees_graph in [false, true] {
+        let (mut p, kept) = growing(false);
+        for tensor in kept.into_iter().rev() {
+            p.at("main.py:11:main > torch/autograd/__init__.py:1:backward").launch("last", 0, &[tensor]);
+            frees_graph.then(|| free(&mut p, tensor));
+        }
+        assert_eq!(p.report().findings.len(), usize::from(!frees_graph));
+    }
+}
+
+/// Each of 40 steps keeps `count` tensors of 128 KiB, and the allocator takes a segment whenever it is full.
+fn filling_segments(count: u64) -> (Program, Vec<u64>) {
+    let (mut p, mut kept, mut segment) = (Program::new(), Vec::new(), 0);
+    let weights = p.alloc(512);
+    for index in 0..40 * count {
+        if index % 16 == 0 {
+            segment = p.at("main.py:5:main > c10::cuda::CUDACachingAllocator::malloc").alloc(2 << 20);
+        }
+        kept.push(make(p.at("main.py:5:main"), segment + (index % 16 << 17), 1 << 17));
+        p.at(&format!("main.py:{}:main", 6 + index % count)).launch("layer", 0, &[kept[index as usize], weights]);
+    }
+    (p, kept)
+}
+
+#[test]
+fn the_allocators_segments_do_not_cut_the_runs() {
+    for count in 9..16 {
+        let notes = filling_segments(count).0.finds("leak").notes;
+        assert!(notes[0].starts_with("40 runs"), "{notes:?}");
+    }
+}
+
+#[test]
+fn segments_for_tensors_that_the_last_run_releases_are_no_fault() {
+    let (mut p, kept) = filling_segments(12);
+    let (last, earlier) = kept.split_last().unwrap();
+    earlier.iter().for_each(|&it| free(&mut p, it));
+    (6..18).for_each(|line| _ = p.at(&format!("main.py:{line}:main")).launch("layer", 0, &[*last]));
+    p.finds_nothing();
 }
 
 #[test]

@@ -43,7 +43,9 @@ struct Candidates {
 
 impl Candidates {
     fn of(sequence: &Sequence, mut all: Vec<Recurrence>, span: &Span) -> Self {
-        all.retain(|it| it.count >= sequence.settings.min_len().min(3));
+        // A caching allocator grows when it happens to be full, such as in two steps of three.
+        let is_cache = |at: usize| sequence.events[at].site.is_in_allocator() && !sequence.is_work(at);
+        all.retain(|it| it.count >= sequence.settings.min_len().min(3) && !is_cache(it.first));
         all.sort_by_key(|it| (it.count, !sequence.is_work(it.first)));
         let (effort_left, (previous, excluded, run_starts)) = (PASS_LIMIT * span.len(), Default::default());
         Self { all: all.into_iter(), previous, effort_left, excluded, run_starts }

@@ -342,6 +342,13 @@ impl Loop {
         self.tensors.as_ref()?.pile(self.runs, settings)
     }
 
+    /// Whether PyTorch's allocator takes these bytes a run at this site because ever more is in tensors. Whether those
+    /// leak is for [`Self::pile`] to say.
+    pub fn reserves_for_tensors(&self, site: &Site, bytes: u64, settings: Settings) -> bool {
+        let growth = self.tensors.as_ref().and_then(|it| it.peak_growth(self.runs, settings));
+        site.is_in_allocator() && growth.is_some_and(|it| it >= bytes / 4)
+    }
+
     /// The resources that kept growing for as long as the loop ran.
     pub fn trends(&self, settings: Settings) -> impl Iterator<Item = (Resource, Trend<'_>)> {
         self.growth.iter().filter_map(move |(&resource, it)| Some((resource, it.trend(self.runs, settings)?)))

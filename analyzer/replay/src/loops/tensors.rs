@@ -62,6 +62,9 @@ pub(super) struct KeptTensors {
     released: FxHashMap<u64, Releases>,
     /// The bytes in tensors when the loop began.
     first_level: Option<u64>,
+    /// The most bytes that have been in tensors.
+    peak: u64,
+    peaks: Growth,
     /// These are known once the loop has ended.
     kept: Growth,
     /// Of those that are no data. Each has fewer of them than the one before, and is more surely a leak.
@@ -102,11 +105,17 @@ fn source_of(tensor: &Tensor) -> u64 {
 impl KeptTensors {
     pub fn add(&mut self, run: u64, tensors: &[Rc<Tensor>]) {
         self.first_level = self.first_level.or(tensors.first().map(|it| it.others));
+        let level = |it: &Tensor| it.others.saturating_add(it.bytes);
+        if let Some(highest) = tensors.iter().max_by_key(|it| level(it)).filter(|it| level(it) > self.peak) {
+            let (after, before) = (level(highest), std::mem::replace(&mut self.peak, level(highest)));
+            self.peaks.add(&Change { resource: Resource::TensorBytes, before, after, handle: 0 }, &highest.made);
+        }
         self.tensors.extend(tensors.iter().map(|it| Made { run, works_until: u64::MAX, tensor: it.clone() }));
     }
 
     /// `calls` are the loop's first and latest.
     pub fn end_run(&mut self, runs: u64, calls: (u64, u64)) {
+        self.peaks.end_run(runs - 1);
         let working = self.tensors.iter_mut().rev().take_while(|it| it.works_until == u64::MAX);
         // A free may follow the last event of its run, so it takes one more.
         working.filter(|it| it.run + WORKING_RUNS + 1 < runs).for_each(|it| it.works_until = calls.1);
@@ -144,12 +153,14 @@ impl KeptTensors {
             |Made { tensor, .. }: &Made| tensor.age_at(tensor.uses.get().latest_outside_backward) > long;
         let is_used_in_backward =
             |Made { tensor, .. }: &Made| tensor.age_at(tensor.uses.get().latest_in_backward) > long;
-        // The backward pass of each later run goes through it again, and nothing else needs it.
+        let backward_end = tensors.iter().map(|it| it.tensor.uses.get().latest_in_backward).max();
+        let outlasts_backward = |it: &Made| it.tensor.freed.get().is_none_or(|freed| Some(freed) > backward_end);
+        // The backward passes of later runs go through it again and again, and nothing else needs it.
         let is_retained = |it: &Made| {
             let uses = it.tensor.uses.get();
-            let is_repeated =
-                uses.count_in_backward >= ((runs - it.run) / 2).max(3) && uses.latest_in_backward <= calls.1;
-            is_repeated && is_used_in_backward(it) && !is_used_outside(it)
+            let is_repeated = uses.count_in_backward >= ((runs - it.run) / 8).max(3)
+                && uses.first_in_backward.is_some_and(|first| first <= calls.1);
+            is_repeated && is_used_in_backward(it) && !is_used_outside(it) && outlasts_backward(it)
         };
         let is_backpropagated = |it: &Made| is_used_in_backward(it) && !is_retained(it);
         let is_used = |it: &Made| is_used_outside(it) || is_backpropagated(it);
@@ -162,10 +173,9 @@ impl KeptTensors {
         let data = sources_with_a_share(late, 4, is_used);
         // Reading the newest takes only a window.
         let sampled = sampled_lines(&late[..late.partition_point(|it| it.run < runs - runs / 5)], is_used);
-        let backward_end = tensors.iter().map(|it| it.tensor.uses.get().latest_in_backward).max();
         tensors.retain(|it| !data.contains(&source_of(&it.tensor)));
         if is_in_graph {
-            tensors.retain(|it| it.tensor.freed.get().is_none_or(|freed| Some(freed) > backward_end));
+            tensors.retain(outlasts_backward);
             self.parts.push(self.part(&tensors, warm_up, Reads::LaterBackward));
             return;
         }
@@ -196,6 +206,10 @@ impl KeptTensors {
             growth.end_run(of_run[0].run);
         }
         growth
+    }
+
+    pub fn peak_growth(&self, runs: u64, settings: Settings) -> Option<u64> {
+        self.peaks.trend(runs, settings).map(|it| it.per_run)
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {

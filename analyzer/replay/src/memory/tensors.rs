@@ -25,6 +25,7 @@ pub(crate) struct Tensor {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct TensorUses {
     pub latest_outside_backward: u64,
+    pub first_in_backward: Option<u64>,
     pub latest_in_backward: u64,
     pub count_in_backward: u64,
 }
@@ -39,6 +40,7 @@ impl Tensor {
         let mut uses = self.uses.get();
         if site.is_in_backward() {
             uses.count_in_backward += u64::from(uses.latest_in_backward != site.number);
+            uses.first_in_backward.get_or_insert(site.number);
             uses.latest_in_backward = site.number;
         } else {
             uses.latest_outside_backward = site.number;

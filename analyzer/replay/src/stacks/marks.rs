@@ -27,6 +27,8 @@ pub enum Mark {
     GraphSeeding,
     /// The `step()` of any PyTorch optimizer.
     Optimizer,
+    /// A function of the CUDA runtime, unless it is one by which the program asks for a library to be loaded.
+    RuntimeCall,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,6 +50,11 @@ impl Marks {
             (GraphTrees, file.ends_with("torch/_inductor/cudagraph_trees.py")),
             (GraphSeeding, file.ends_with("torch/cuda/graphs.py") && ends(&["capture_begin", "replay"])),
             (Optimizer, function == "wrapper" && file.ends_with("torch/optim/optimizer.py")),
+            (
+                RuntimeCall,
+                ownership::is_named_like_runtime_call(function.trim_start_matches('_'))
+                    && !function.contains("LibraryLoad"),
+            ),
         ];
         Self(all.into_iter().map(|(mark, is_so)| u16::from(is_so) << mark as u8).sum())
     }
