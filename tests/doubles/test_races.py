@@ -73,6 +73,24 @@ def test_a_finding_names_the_wait_that_missed(races: dict[str, Json]) -> None:
     assert why["write_after_read"] is None
 
 
+def test_each_operator_races_on_its_input_and_its_output_and_not_with_itself(tmp_path: Path) -> None:
+    program = PROGRAM.with_name("operators.py")
+    output(run(CUVET.record(tmp_path / "trace", [sys.executable, program])))
+    findings = json.loads(output(run(CUVET.analyze(tmp_path / "trace")), statuses=(1,)))["findings"]
+    races = [it for it in findings if it["rule"] != "sync-per-run"]
+    lines = ["", *program.read_text().splitlines()]
+
+    def pair(finding: Json) -> tuple[str, str]:
+        [earlier] = [it for it in finding["related"] if it["role"] == "used"]
+        return lines[earlier["location"]["line"]], lines[finding["location"]["line"]]
+
+    write, read = (lines[lines.index(it) + 1] for it in lines if it.startswith(("def write(", "def read(")))
+    operators = [it for it in lines if it.startswith("    lambda x:")]
+    readers = [it for it in operators if lines.index(it) < lines.index("WRITERS: list[Operator] = [")]
+    assert len(readers) > 90
+    assert set(map(pair, races)) == {(write, it) for it in readers} | {(it, read) for it in operators}
+
+
 @pytest.mark.parametrize(
     "case", ["experts", "chunks", "chunks_in_a_graph", "rows_within_the_rounding", "racing_bucket"]
 )

@@ -28,7 +28,10 @@ fn each_race_is_found_and_its_twin_is_wholly_judged() {
         ("chosen-buffer", "overwrite", ["writes", "writes"]),
         ("upload", "overwrite", ["writes", "reads"]),
         ("download", "overwrite", ["writes", "reads"]),
-        ("cleared-counter", "overwrite", ["writes", "reads"]),
+        ("cleared-counter", "overwrite", ["writes", "writes"]),
+        ("read-counter", "overwrite", ["writes", "reads"]),
+        ("staged", "overwrite", ["writes", "reads"]),
+        ("shared-code", "overwrite", ["writes", "writes"]),
         ("table", "overwrite", ["writes", "reads"]),
         ("pageable-upload", "overwrite", ["writes", "reads"]),
         ("never-recorded", "overwrite", ["writes", "reads"]),
@@ -58,6 +61,8 @@ fn correct_sharing_is_no_race_and_what_is_not_decided_is_said() {
         ("bounds", undecided),
         ("other-buffer", undecided),
         ("other-rows", undecided),
+        ("polled-counter", undecided),
+        ("nothing-staged", undecided),
         ("readers", decided),
         ("stale-field", decided),
         ("atomics", decided),
@@ -73,9 +78,7 @@ fn correct_sharing_is_no_race_and_what_is_not_decided_is_said() {
             admitted.map(|_| true),
             "{case}: {why:?}"
         );
-        // Around the deep flag, it is a memset and a copy whose order is unknown.
-        let unjudged = u64::from(admitted.is_some() && case != "deep-flag");
-        assert_eq!(report["summary"]["unjudged_launches"], unjudged, "{case}");
+        assert_eq!(report["summary"]["unjudged_launches"], u64::from(admitted.is_some()), "{case}");
     }
 }
 
@@ -106,6 +109,7 @@ fn memcheck_measures_the_bytes_that_each_launch_touches() {
         assert_eq!(measured(&[case, "racy"]), json!([[["stream-race", note]], 0]), "{case}");
         assert_eq!(measured(&[case]), json!([[], 0]), "{case}");
     }
+    assert_eq!(measured(&["read-counter", "racy"])[0][0][0], "stream-race");
     for case in ["offsets", "bounds", "other-buffer", "readers", "stale-field", "atomics"] {
         assert_eq!(measured(&[case]), json!([[], 0]), "{case}");
     }

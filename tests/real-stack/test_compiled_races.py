@@ -8,7 +8,17 @@ from cuvet_cli import Json, output, run
 from stack import PROGRAMS, TOOLKIT, cc, record
 
 TESTS = Path(__file__).parent.parent
-RACY = ["write-write", "same-offset", "read-in-structure", "write-after-loop", "chosen-buffer", "upload", "download"]
+RACY = [
+    "write-write",
+    "same-offset",
+    "later-threads",
+    "read-counter",
+    "read-in-structure",
+    "write-after-loop",
+    "chosen-buffer",
+    "upload",
+    "download",
+]
 RACY += ["cleared-counter", "table"]
 CORRECT = [
     "offsets",

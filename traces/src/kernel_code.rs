@@ -36,10 +36,18 @@ pub struct ThreadAccess {
     pub condition: u32,
     pub address: u32,
     pub bytes: u32,
-    /// An atomic update counts as a read.
-    pub writes: bool,
+    pub effect: Effect,
     /// It uses what the memory held before the launch: no thread can have stored through its pointer yet.
     pub reads_earlier_value: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Read,
+    Write,
+    /// An atomic or a reduction.
+    Update,
 }
 
 /// An integer that a thread computes.

@@ -30,7 +30,7 @@ pub use event::{Aspect, Call, Checksum, Ending, Event, Fact, FrameKind, Origin, 
 #[cfg(feature = "files")]
 pub use files::{ReadError, Redactor, Writer, read, read_opened};
 pub use host_check::HostCheck;
-pub use kernel_code::{KernelCode, Operation, Operator, PointerUse, Term, ThreadAccess};
+pub use kernel_code::{Effect, KernelCode, Operation, Operator, PointerUse, Term, ThreadAccess};
 pub use op::{Alloc, Fill, Launch, Location, Memory, Node, Op, Place, Release, Space, Transfer};
 pub use pool_change::{Heap, PoolChange};
 pub use probe::{Fault, FaultKind, Footprint, Probe, Span, Traffic};

@@ -62,6 +62,9 @@ int main(int argc, char **argv) {
     CASE("upload") cuMemcpyHtoDAsync_v2(a, pinned, BYTES, one), THEN, sum(two, a + 512, b, 0);
     CASE("download") fill(one, a, 0, 0, 64), THEN, cuMemcpyDtoHAsync_v2(pinned, a, BYTES, two);
     CASE("cleared-counter") cuMemsetD8Async(a, 0, 4, one), THEN, launch("count", two, (void *[]){&a});
+    CASE("read-counter") launch("count", one, (void *[]){&a}), THEN, sum(two, a, b, 0);
+    CASE("staged") fill(one, a, 0, 0, 64), THEN, launch("stage", two, (void *[]){&a, &(unsigned){4}});
+    CASE("shared-code") fill(one, b, 0, 0, 64), THEN, launch("clear_both", two, (void *[]){&a, &b});
     CASE("table") cuMemsetD8Async(a, 0, BYTES, one), THEN, launch("gather", two, (void *[]){&a, &b});
     CASE("pageable-upload") cuMemcpyHtoD_v2(a, pageable, BYTES), waits && cuStreamSynchronize(NULL), sum(two, a, b, 0);
     CASE("use-before-allocation") cuMemAllocAsync(&later, BYTES, one), fill(one, c, 0, 0, 1), THEN, fill(two, later, 0, 0, 1);
@@ -86,6 +89,8 @@ int main(int argc, char **argv) {
     CASE("bounds") fill(one, a, 0, 0, 32), fill(two, a, 0, 32, 64);
     CASE("other-buffer") fill(one, b, 0, 0, 64), clear_either(two, a, b, 2);
     CASE("other-rows") cuMemsetD8Async(a, 0, 32, one), launch("gather", two, (void *[]){&a, &b});
+    CASE("polled-counter") launch("count", one, (void *[]){&a}), cuMemcpyDtoHAsync_v2(pinned, a, 4, two);
+    CASE("nothing-staged") fill(one, a, 0, 0, 64), launch("stage", two, (void *[]){&a, &(unsigned){0}});
     CASE("readers") sum(one, a, b, 0), sum(two, a, c, 0);
     CASE("stale-field") fill(one, c, 0, 0, 64), sum(two, a, b, c);
     CASE("atomics") launch("count", one, (void *[]){&a}), launch("count", two, (void *[]){&a});

@@ -73,7 +73,7 @@ impl Argument<'_> {
         let role = match writes {
             Some(true) => Some(Role::Destination),
             // It may write too, as `scatter_` does.
-            Some(false) if self.operand.may != May::Write => Some(Role::Source),
+            Some(false) if matches!(self.operand.may, May::Read | May::Nothing) => Some(Role::Source),
             _ => None,
         };
         Act::Argument { kernel: self.run.kernel, index: self.operand.index, role }

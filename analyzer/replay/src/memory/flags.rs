@@ -1,10 +1,7 @@
 //! Tells the memory that may be a flag, by which work signals the host or another stream.
 
 use super::{Block, Memory};
-use crate::uses::may;
-
-/// A copy or memset of more bytes is taken for data, and not for a flag.
-pub(crate) const LARGEST_FLAG: u64 = 16;
+use crate::uses::{LARGEST_FLAG, may};
 
 /// A pointer with no more of its allocation after it may be to an array of flags, whatever it is given to.
 const LARGEST_FLAG_ARRAY: u64 = 256;

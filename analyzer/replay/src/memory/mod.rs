@@ -13,7 +13,6 @@ mod unwritten;
 pub use access::*;
 pub use allocators::*;
 pub use block::*;
-pub(crate) use flags::*;
 pub(crate) use heaps::*;
 pub(crate) use pointers::*;
 pub(crate) use pools::*;

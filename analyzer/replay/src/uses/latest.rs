@@ -52,6 +52,8 @@ pub(crate) mod may {
     pub const WAIT: u8 = 16;
     /// Not use it at all: its pointer may be a dummy, or the end of the block before. That raises doubts, but no race.
     pub const NOT_USE: u8 = 32;
+    /// Change it by atomics.
+    pub const UPDATE: u8 = 64;
 }
 
 /// What a use has to do with those of other streams that nothing orders before it.
@@ -224,7 +226,9 @@ impl More {
         let others = self.latest.values().map(|it| it.1).take(if self.is_shared { 4 * SHARER_LIMIT } else { 0 });
         let conflicts = others.filter(|it| it.position.stream() != position.stream()).filter_map(|other| {
             let (both, either) = (own & other.bits, own | other.bits);
-            let may_race = both & may::READ != 0 && either & may::WRITE != 0 && either & may::STRAY != 0;
+            let both_use = [own, other.bits].iter().all(|it| it & (may::READ | may::UPDATE) != 0);
+            let may_clash = either & may::WRITE != 0 || (own ^ other.bits) & may::UPDATE != 0;
+            let may_race = both_use && may_clash && either & may::STRAY != 0;
             let may_pair = both & may::SIGNAL != 0 && either & may::WAIT != 0;
             (may_race || may_pair).then_some((other.position, may_race, may_pair))
         });

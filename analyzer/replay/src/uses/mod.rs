@@ -11,3 +11,6 @@ pub use latest::*;
 pub(crate) use ranges::*;
 pub use shape::*;
 pub(crate) use unfinished_allocations::*;
+
+/// A copy or memset of more bytes is taken for data, and not for a flag.
+pub(crate) const LARGEST_FLAG: u64 = 16;

@@ -1,6 +1,6 @@
 //! The bytes of a block that unfinished work is certain to touch, and which of them a later use races with.
 
-use super::{Act, Shape, Use};
+use super::{Act, LARGEST_FLAG, Role, Shape, Use};
 use crate::streams::{Doubt, Precedence, StreamId, StreamPosition, Streams};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -13,6 +13,8 @@ const NEIGHBOUR_LIMIT: usize = 64;
 pub(crate) struct Touched {
     pub shape: Shape,
     pub writes: bool,
+    /// It writes by atomics alone.
+    pub is_atomic: bool,
     pub share: Share,
 }
 
@@ -90,14 +92,19 @@ impl Ranges {
         for (key, (other, earlier)) in self.near(own.shape, true).chain(reads) {
             if earlier.position.is_some_and(|position| streams.is_settled(position)) {
                 replaced.push(*key);
+            } else if own.is_atomic && other.is_atomic {
+                continue;
             } else if let Some(overlap) = own.overlap(other) {
                 match earlier.precedence(later, streams, doubts) {
-                    Precedence::Before if own.writes && own.covers(other) => replaced.push(*key),
+                    Precedence::Before if own.writes && !own.is_atomic && own.covers(other) => replaced.push(*key),
                     Precedence::Before => {}
                     Precedence::Unknown(Doubt::TooTangled) => break,
                     Precedence::Unknown(_) => {
                         conflicts.is_in_doubt |=
                             [earlier, later].iter().any(|it| matches!(it.act, Act::Argument { .. }));
+                    }
+                    Precedence::Unordered if own.may_poll(later, other) || other.may_poll(earlier, &own) => {
+                        conflicts.is_in_doubt = true;
                     }
                     Precedence::Unordered => {
                         conflicts.race = Some((earlier.clone(), overlap));
@@ -153,6 +160,11 @@ impl Touched {
             (_, Share::Ends) => other.overlap(self),
             _ => Some(overlap),
         }
+    }
+
+    /// A small copy may watch a counter that a running kernel advances.
+    fn may_poll(&self, work: &Use, other: &Self) -> bool {
+        other.is_atomic && matches!(work.act, Act::Range(Role::Source)) && self.shape.volume() <= LARGEST_FLAG
     }
 
     fn ends(&self) -> impl Iterator<Item = Self> {

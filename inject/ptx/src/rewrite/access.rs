@@ -3,20 +3,13 @@
 use super::body::{Step, Symbol};
 use crate::syntax::{Instruction, Operand, OperandKind};
 use crate::type_size;
+pub use cuvet_traces::Effect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
     Global,
     Shared,
     Generic,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Read,
-    Write,
-    /// An atomic or a reduction.
-    Update,
 }
 
 #[derive(Clone, Copy)]

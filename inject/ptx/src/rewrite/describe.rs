@@ -71,7 +71,7 @@ pub fn describe(source: &str, name: &str) -> Option<(KernelCode, Vec<(usize, usi
     let (mut thread, mut counts) = (SymbolicThread::new(&body, &offsets), HashMap::<_, usize>::new());
     let found = thread.run(source, &stores, |step, access: &Access| {
         let roots = provenance.of_address(step, access.base).may;
-        let count = counts.entry((roots, access.effect == Effect::Write)).or_default();
+        let count = counts.entry((roots, access.effect)).or_default();
         *count += usize::from(!is_ordered(step));
         roots != 0 && !is_ordered(step) && *count <= ACCESSES_OF_A_POINTER
     });

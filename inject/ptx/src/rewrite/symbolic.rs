@@ -2,10 +2,10 @@
 //!
 //! All paths are followed at once, in the order of the text. A loop's body runs once, and what it sets is unknown after.
 
-use super::access::{Access, Effect, Space, accesses};
+use super::access::{Access, Part, Space, accesses};
 use super::body::{Body, Step, Symbol, names};
 use super::stores::Stores;
-use crate::syntax::{Operand, OperandKind};
+use crate::syntax::{Instruction, Operand, OperandKind};
 use crate::type_size;
 use cuvet_traces::{Operation, Operator, Term, ThreadAccess};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -80,6 +80,7 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
             });
             for access in accesses(source, step).into_iter().flatten().filter(|it| it.space != Space::Shared) {
                 let base = access.base.map_or(UNKNOWN, |name| self.named(&state, step, name));
+                let guard = self.copies_any(&state, step, access.part, guard);
                 if guard != ZERO && !self.is_unknown(base) && is_wanted(step, &access) {
                     let (offset, reached) =
                         (self.add(Term::Constant(access.offset as u64)), self.reached(&state.paths));
@@ -87,7 +88,7 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
                         condition: self.logic(Operator::And, reached, guard),
                         address: self.apply(Operator::Add, (64, false), base, offset),
                         bytes: access.bytes,
-                        writes: access.effect == Effect::Write,
+                        effect: access.effect,
                         reads_earlier_value: stores.reads_earlier_value(index, step, &access),
                     });
                 }
@@ -101,13 +102,29 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
         found
     }
 
+    /// A `cp.async` that is masked off runs all the same, and reads nothing.
+    fn copies_any(&mut self, state: &State, step: &Step<'m>, part: Part, guard: Id) -> Id {
+        let is_empty = match part {
+            Part::Whole => ZERO,
+            Part::Unless(predicate) => self.named(state, step, predicate),
+            Part::Bytes(_) => {
+                let size = step.instruction.operands.get(3).map_or(UNKNOWN, |it| self.operand(state, step, it));
+                self.apply(Operator::Equal, (32, false), size, ZERO)
+            }
+        };
+        let has_bytes = self.not(is_empty);
+        self.logic(Operator::And, guard, has_bytes)
+    }
+
     fn branch(&mut self, state: &mut State, index: usize, guard: Id) {
         let mut taken = State { paths: self.given(&state.paths, guard, true), registers: state.registers.clone() };
         state.paths = self.given(&state.paths, guard, false);
         self.work += state.registers.len();
         let mut target = self.body.target(index).filter(|_| !taken.paths.is_empty());
         // A loop may be entered at its end.
-        if let Some(start) = target.filter(|&it| it <= index && self.has_run[it]) {
+        if let Some(start) = target.filter(|&it| it <= index && self.has_run[it])
+            && self.may_reach(start, index)
+        {
             self.work += index - start;
             let written = self.body.steps[start..=index].iter().flat_map(destinations);
             written.flatten().for_each(|register| taken.registers[register] = Some(self.unknown()));
@@ -116,6 +133,22 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
         if let Some(target) = target {
             self.go_on(target, taken);
         }
+    }
+
+    /// A branch back need not close a loop, since compilers let like branches share their code.
+    fn may_reach(&mut self, first: usize, last: usize) -> bool {
+        let (mut ahead, mut seen) = (vec![first], BTreeSet::new());
+        while let Some(at) = ahead.pop() {
+            let Some(step) = self.body.steps.get(at).filter(|_| seen.insert(at)) else { continue };
+            let Instruction { opcode, guard, .. } = step.instruction;
+            self.work += 1;
+            if at == last || *opcode == "brx" {
+                return true;
+            }
+            ahead.extend(self.body.target(at));
+            ahead.extend((guard.is_some() || !matches!(*opcode, "bra" | "ret" | "exit")).then_some(at + 1));
+        }
+        false
     }
 
     fn go_on(&mut self, index: usize, state: State) {

@@ -1,14 +1,16 @@
 //! The operands of a kernel whose code is known, from what some of its threads do with this launch's parameters.
 
 use super::{Addresses, Extent, May, Operand, Reach, Signature, Touch, Writes, word_at};
-use cuvet_traces::{KernelCode, Launch, Operation, Operator, Parameter, Term, ThreadAccess};
+use cuvet_traces::{Effect, KernelCode, Launch, Operation, Operator, Parameter, Term, ThreadAccess};
 
-/// A thread, by how many eighths of the way it is along each axis of its block, and its block along each of the grid.
-pub(super) type Thread = [u64; 2];
-pub(super) const FIRST_THREAD: Thread = [0, 0];
-/// Threads may share the work by their place, as those of a `cat` each take one input.
-const SAMPLED_THREADS: [Thread; 10] =
-    [FIRST_THREAD, [8, 8], [0, 8], [8, 0], [4, 4], [6, 2], [2, 6], [3, 1], [1, 5], [7, 3]];
+/// Its place along each axis of its block, and its block's along each of the grid.
+pub(super) type Thread = [u64; 6];
+pub(super) const FIRST_THREAD: Thread = [0; 6];
+/// Threads may share the work by their place, as those of a `cat` each take one input. These are sampled besides the
+/// first, in eighths of the way through a block and through the grid.
+const SAMPLED_PLACES: [[u64; 2]; 9] = [[8, 8], [0, 8], [8, 0], [4, 4], [6, 2], [2, 6], [3, 1], [1, 5], [7, 3]];
+/// And so is the first thread of up to this many blocks that the code singles out.
+const MOST_NAMED_BLOCKS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Value {
@@ -38,6 +40,7 @@ impl Signature {
             pointer.may = match used {
                 Some(used) if used.may_write => May::Write,
                 _ if !code.is_complete => pointer.may,
+                Some(used) if used.may_change => May::Update,
                 Some(_) => May::Read,
                 None => May::Nothing,
             };
@@ -69,7 +72,8 @@ impl Signature {
         let whole = operands.len();
         operands.extend(code.pointers.iter().filter_map(|it| {
             let index = self.structure_at(it.offset)?;
-            let may = if it.may_write || !code.is_complete { May::Write } else { May::Read };
+            let at_least = if it.may_change { May::Update } else { May::Read };
+            let may = if it.may_write || !code.is_complete { May::Write } else { at_least };
             Some(Operand::new(index, value_at(it.offset as usize)?, may))
         }));
 
@@ -80,14 +84,20 @@ impl Signature {
                 Value::Field | Value::Unknown => continue,
             };
             let candidates = operands[first..].iter_mut().filter(|it| it.may != May::Nothing && it.value <= address);
-            let Some(operand) = candidates.max_by_key(|it| (it.value, access.writes == (it.may == May::Write))) else {
+            let Some(operand) =
+                candidates.max_by_key(|it| (it.value, (access.effect == Effect::Read) == (it.may == May::Read)))
+            else {
                 continue;
             };
-            let touch =
-                Touch::new(address, access.bytes.into(), if access.writes { Writes::Yes } else { Writes::No }, reach);
+            let writes = match access.effect {
+                Effect::Read => Writes::No,
+                Effect::Write => Writes::Yes,
+                Effect::Update => Writes::Atomically,
+            };
+            let touch = Touch::new(address, access.bytes.into(), writes, reach);
             operand.is_inside |= reach != Reach::Somewhere
                 && (address == operand.value || memory.room_at(operand.value) > Some(address - operand.value));
-            let rank = |it: &Touch| (it.writes == Writes::Yes, it.reach != Reach::Somewhere);
+            let rank = |it: &Touch| (it.writes == Writes::Yes, it.writes != Writes::No, it.reach != Reach::Somewhere);
             operand.touch = operand.touch.filter(|old| rank(old) >= rank(&touch)).or(Some(touch));
         }
         // A field that no sampled thread follows may be one that this launch leaves unset.
@@ -105,14 +115,14 @@ impl Signature {
     ) -> (Vec<(&'c ThreadAccess, Value)>, u64) {
         // The pointers of reads, and those of writes.
         let (mut made, mut named, mut used) = (Vec::new(), [0; 2], [0; 2]);
-        for thread in SAMPLED_THREADS {
-            let values = self.evaluate(code, launch, thread, memory);
+        let (mut values, mut others) = (self.evaluate(code, launch, FIRST_THREAD, memory), None);
+        loop {
             let value = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
             for (access, &roots) in code.accesses.iter().zip(&self.roots) {
                 let is_made = value(access.condition).known().map(|it| it & 1 == 1);
                 made.extend((is_made == Some(true)).then(|| (access, value(access.address))));
-                named[usize::from(access.writes)] |= roots;
-                used[usize::from(access.writes)] |= match value(access.address) {
+                named[usize::from(access.effect != Effect::Read)] |= roots;
+                used[usize::from(access.effect != Effect::Read)] |= match value(access.address) {
                     _ if is_made == Some(false) => 0,
                     Value::Known(address) | Value::Near(address) if !roots.is_power_of_two() => {
                         chosen_root(code, roots, (launch, address), memory).unwrap_or(roots)
@@ -123,6 +133,11 @@ impl Signature {
             if named[0] & !(used[0] | used[1]) | named[1] & !used[1] == 0 {
                 break;
             }
+            let Some(thread) = others.get_or_insert_with(|| other_threads(code, launch, &values).into_iter()).next()
+            else {
+                break;
+            };
+            values = self.evaluate(code, launch, thread, memory);
         }
         (made, (named[0] | named[1]) & !(used[0] | used[1]))
     }
@@ -141,8 +156,8 @@ impl Signature {
         thread: Thread,
         memory: &impl Addresses,
     ) -> Vec<Value> {
-        let size = |axis: usize| launch.block.iter().chain(&launch.grid).nth(axis).map(|&it| u64::from(it));
-        let index = |axis| size(axis).map(|size| (size * thread[axis / 3] / 8).min(size.saturating_sub(1)));
+        let sizes = sizes_of(launch);
+        let [size, index] = [sizes, thread].map(|all| move |axis: usize| all.get(axis).copied());
         let mut values = Vec::<Value>::with_capacity(code.terms.len());
         for term in &code.terms {
             let at = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
@@ -173,6 +188,30 @@ impl Signature {
         }
         values
     }
+}
+
+fn sizes_of(launch: &Launch) -> [u64; 6] {
+    std::array::from_fn(|axis| [launch.block, launch.grid][axis / 3][axis % 3].into())
+}
+
+/// `values` are those of the first thread. A fused `_foreach` kernel compares its block's index with where each
+/// tensor's blocks end.
+fn other_threads(code: &KernelCode, launch: &Launch, values: &[Value]) -> Vec<Thread> {
+    let sizes = sizes_of(launch);
+    let spread = SAMPLED_PLACES.map(|eighths| {
+        std::array::from_fn(|axis| (sizes[axis] * eighths[axis / 3] / 8).min(sizes[axis].saturating_sub(1)))
+    });
+    let is_block = |term: u32| code.terms.get(term as usize) == Some(&Term::Index(3));
+    let named = code.terms.iter().filter_map(|term| match *term {
+        Term::Operation(Operation { operator: operator @ (Operator::Less | Operator::Equal), .. }, left, right) => {
+            let bound = values.get(if is_block(left) { right } else { left } as usize)?.known()?;
+            let is_after = operator == Operator::Less && is_block(right);
+            (is_block(left) || is_block(right)).then(|| bound.wrapping_add(is_after.into()))
+        }
+        _ => None,
+    });
+    let named = named.filter(|&it| it < sizes[3]).take(MOST_NAMED_BLOCKS).map(|block| [0, 0, 0, block, 0, 0]);
+    spread.into_iter().chain(named).collect()
 }
 
 /// For each access, the pointers that are added into its address, a bit each by their place in the code's pointers.

@@ -86,7 +86,7 @@ impl Signature {
             let near = Vec::from_iter(pointers.filter(|&(_, it)| is_within(it.min(address), it.max(address), memory)));
             // A store through another pointer into the allocation may come first.
             let (own, _) = near.first().filter(|_| near.len() == 1 || near.iter().all(|it| !it.0.may_change))?;
-            Some((self.parameter_at(own.offset)?, address))
+            Some((self.parameter_at(own.offset as usize)?, address))
         };
         reads.filter_map(through_one_pointer).collect()
     }
@@ -101,13 +101,9 @@ impl Signature {
                 .iter()
                 .filter_map(|it| Some((word_at(launch.parameters, it.offset as usize)?, it.offset)));
             let (value, offset) = all.filter(|&(value, _)| address.wrapping_sub(value) < NEAR).max()?;
-            Some((self.parameter_at(offset)?, value))
+            Some((self.parameter_at(offset as usize)?, value))
         };
         self.accesses(code, launch, memory).filter(|it| it.is_certain).filter_map(pointer).collect()
-    }
-
-    fn parameter_at(&self, offset: u32) -> Option<usize> {
-        self.layout.iter().rposition(|it| it.offset <= offset)
     }
 
     fn accesses(&self, code: &KernelCode, launch: &Launch, memory: &impl Addresses) -> impl Iterator<Item = Access> {

@@ -12,10 +12,14 @@ pub(crate) fn add_measured(footprint: &Footprint, memory: &impl Addresses, opera
         let touch = Some(Touch::new(start, bytes, writes, Reach::Measured { is_solid }));
         Some(Operand::inside(parameter as usize, start, may, touch))
     };
-    let measured = Vec::from_iter(footprint.spans.iter().filter_map(operand_of));
+    let mut measured = Vec::from_iter(footprint.spans.iter().filter_map(operand_of));
     let is_complete = footprint.is_complete && measured.len() == footprint.spans.len();
+    // Memcheck counts an atomic as a read, so there the code says more.
+    let is_atomic = |it: &Operand| it.may == May::Update || it.touch.is_some_and(|it| it.writes == Writes::Atomically);
+    measured
+        .retain(|span| span.may == May::Write || !operands.iter().any(|it| it.index == span.index && is_atomic(it)));
     if is_complete {
-        operands.iter_mut().for_each(|it| (it.may, it.touch) = (May::Nothing, None));
+        operands.iter_mut().filter(|it| !is_atomic(it)).for_each(|it| (it.may, it.touch) = (May::Nothing, None));
     }
     operands.splice(..0, measured);
     is_complete

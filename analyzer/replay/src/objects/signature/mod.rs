@@ -1,7 +1,7 @@
 //! Which words of a kernel's parameters are pointers, and what a launch does with each.
 //!
 //! A word is a pointer only on evidence: it is a whole parameter, or the kernel's code, its C++ signature or its
-//! framework's convention says so. Structures are never scanned, since their unused bytes hold stale addresses.
+//! framework's convention says so. Structures are never scanned blindly, since unused bytes hold stale addresses.
 
 mod code;
 mod contents;
@@ -44,6 +44,8 @@ pub(crate) struct LaunchEvidence {
 pub(crate) enum May {
     Nothing,
     Read,
+    /// Change it by atomics, and read it.
+    Update,
     Write,
 }
 
@@ -60,6 +62,8 @@ pub(crate) enum Writes {
     /// It reads them, if it does no more.
     No,
     Yes,
+    /// That is no race with other atomics.
+    Atomically,
     /// If nothing has used the allocation yet, it is the kernel's output.
     IfFresh,
 }
@@ -86,6 +90,11 @@ impl Operand {
     /// One that is certain to point into its memory.
     fn inside(index: usize, value: u64, may: May, touch: Option<Touch>) -> Self {
         Self { is_inside: true, touch, ..Self::new(index, value, may) }
+    }
+
+    /// A word of a structure that is the address of a tensor which the launch's operator has just made.
+    pub(crate) fn of_result(index: usize, value: u64) -> Self {
+        Self::inside(index, value, May::Write, Some(Touch::new(value, 1, Writes::IfFresh, Reach::Somewhere)))
     }
 
     /// A buffer of a library's call.
@@ -175,6 +184,7 @@ impl Signature {
         let opaque = layout.iter().filter(|it| it.size > 8).map(bytes_of).collect();
         let mut signature = Self { layout: layout.into(), pointers: whole.collect(), opaque, ..Self::default() };
         let Some(name) = name.filter(|it| it.starts_with("_Z")) else { return signature };
+        signature.learn_attention(name);
         let types = types::of_parameters(name).filter(|types| types.len() == layout.len());
         for ((index, parameter), kind) in layout.iter().enumerate().zip(types.iter().flatten()) {
             signature.learn_type(index, bytes_of(parameter), kind);
@@ -268,6 +278,10 @@ impl Signature {
     #[inline(always)]
     pub fn names_all_pointers(&self, parameters: &[u8], memory: &impl Addresses) -> bool {
         self.has_conventions && self.code.is_none() && self.is_understood(parameters, memory)
+    }
+
+    pub fn parameter_at(&self, offset: usize) -> Option<usize> {
+        self.layout.iter().rposition(|it| it.offset as usize <= offset)
     }
 
     pub fn may_point(&self, offset: usize, launch: &Launch) -> bool {

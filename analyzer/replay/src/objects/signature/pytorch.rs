@@ -11,9 +11,25 @@ const CHUNK_ELEMENTS: u64 = 1 << 16;
 const LIST_CAPACITIES: [[usize; 5]; 2] = [[110, 64, 48, 36, 30], [770, 448, 336, 252, 210]];
 const LONE_LIST_WITH_SCALARS: [usize; 2] = [96, 672];
 
+/// The indexing kernels whose lambda begins with the strides of its operands: a part of the name, how many strides
+/// there are, and how far behind those the pointers of the output and of the inputs are.
+const INDEXING_LAMBDAS: [(&str, usize, usize, &[usize]); 7] = [
+    ("_cuda_scatter_gather_internal_kernel", 3, 24, &[0, 48]),
+    ("_cuda_scatter_fill_internal_kernel", 2, 24, &[0]),
+    ("index_copy_kernel_impl", 3, 0, &[8, 16]),
+    ("index_fill_kernel_impl", 2, 0, &[8]),
+    ("flip_kernel_impl", 2, 0, &[8]),
+    ("11take_kernel", 2, 0, &[8, 432]),
+    ("10put_kernel", 2, 432, &[0, 8]),
+];
+/// Those of FlashAttention and of the memory-efficient attention whose parameters begin with query, key and value.
+const ATTENTION: [&str; 5] =
+    ["16flash_fwd_kernel", "24flash_fwd_splitkv_kernel", "flash_bwd_dq_dk_dv_loop", "fmha_cutlassF_", "fmha_cutlassB_"];
+
 pub fn is_kernel(mangled: &str) -> bool {
-    mangled.starts_with("_ZN2at")
-        || mangled.starts_with("_ZN") && ["_SoftMax_cu_", "2at6native"].iter().any(|it| mangled.contains(it))
+    ["_ZN2at", "_ZN14at_cuda_detail"].iter().any(|it| mangled.starts_with(it))
+        || mangled.starts_with("_ZN")
+            && ["_SoftMax_cu_", "_Indexing_cu_", "2at6native"].iter().any(|it| mangled.contains(it))
 }
 
 /// An operand of an elementwise kernel, whose first parameter counts the elements.
@@ -54,10 +70,13 @@ impl Signature {
                 let each = vec![(bytes.start, May::Read, Writes::No)];
                 self.describe_parameter(index, bytes, []);
                 self.lists = Some(Lists { index, each, capacity: bytes.len() / 8, element_bytes: None });
+            } else if template.ends_with("::TensorSizeStride") {
+                self.describe_parameter(index, bytes, []);
             } else if template.ends_with("ListMetadata") {
                 self.learn_lists(bytes, kind, kinds.and_then(|it| it.get(1)).map_or("", String::as_str));
             }
         }
+        self.learn_only_output(kinds.unwrap_or_default());
         let is = |kernel: &str| name.contains(&format!("{}{kernel}I", kernel.len()));
         let functor = kinds.and_then(|it| it.get(1)).map_or("", String::as_str);
         let (output, input) = ((May::Write, Writes::Yes), (May::Read, Writes::No));
@@ -104,6 +123,23 @@ impl Signature {
                 // The indices come after those.
                 self.opaque.push(lambda.start + strides_bytes(3) + 16..lambda.end);
             }
+            [_, lambda] if is("index_elementwise_kernel") || is("_scatter_gather_elementwise_kernel") => {
+                if let Some(&(_, strides, written, read)) = INDEXING_LAMBDAS.iter().find(|it| name.contains(it.0)) {
+                    let all = [(written, output)].into_iter().chain(read.iter().map(|&at| (at, input)));
+                    let first = lambda.start + strides_bytes(strides);
+                    let all =
+                        Vec::from_iter(all.map(|(at, (may, writes))| (first + at, may, writes, Extent::Somewhere)));
+                    if all.iter().all(|it| it.0 < lambda.end) {
+                        self.describe_parameter(1, lambda, all);
+                    }
+                }
+            }
+            // Its inputs are not `const`.
+            [_, _, _, ..] if is("vectorized_gather_kernel") => {
+                for (pointer, role) in self.pointers.iter_mut().zip([output, input, input]) {
+                    (pointer.may, pointer.writes) = role;
+                }
+            }
             [.., lambda] if is("distribution_elementwise_grid_stride_kernel") => {
                 let strides = Some(strides_bytes(1)).filter(|&it| it < lambda.len()).unwrap_or(0);
                 self.describe_parameter(
@@ -122,6 +158,32 @@ impl Signature {
                 self.opaque.extend(name.contains("WelfordOps").then_some(reduction.end - 48..reduction.end - 40));
             }
             _ => {}
+        }
+    }
+
+    /// A kernel writes something, so where its inputs are `const`, one pointer that is not is its output.
+    fn learn_only_output(&mut self, kinds: &[String]) {
+        let has_inputs = self.lists.is_some() || self.pointers.iter().any(|it| it.may == May::Read);
+        let is_reference = |it: &Pointer| kinds.get(it.index).is_some_and(|kind| kind.ends_with('&'));
+        let mut others = self.pointers.iter_mut().filter(|it| it.may == May::Write && !is_reference(it));
+        if let (Some(only), None) = (others.next(), others.next())
+            && only.writes == Writes::IfFresh
+            && has_inputs
+            && self.opaque.is_empty()
+            && !self.has_table
+        {
+            only.writes = Writes::Yes;
+        }
+    }
+
+    pub(super) fn learn_attention(&mut self, name: &str) {
+        if let [parameters] = self.opaque.clone().as_slice()
+            && self.layout.len() == 1
+            && ATTENTION.iter().any(|it| name.contains(it))
+        {
+            let inputs = (0..3).map(|at| (parameters.start + 8 * at, May::Read, Writes::No, Extent::Somewhere));
+            self.describe_parameter(0, parameters, inputs);
+            self.opaque.push(parameters.start + 24..parameters.end);
         }
     }
 

@@ -8,7 +8,8 @@ pub fn of_parameters(mangled: &str) -> Option<Vec<String>> {
     // Substitutions can double a name's length with each few bytes.
     let mut text = Bounded(String::new());
     symbol.structured_demangle(&mut text, &cpp_demangle::DemangleOptions::new()).ok()?;
-    Some(last_list(&text.0).into_iter().map(String::from).collect())
+    // An empty parameter pack leaves an empty item.
+    Some(last_list(&text.0).into_iter().filter(|it| !it.is_empty()).map(String::from).collect())
 }
 
 struct Bounded(String);
@@ -67,6 +68,7 @@ pub fn is_integer(kind: &str) -> bool {
 fn a_list_is_split_at_its_own_commas() {
     let parameters = of_parameters("_Z5scaleISt5arrayIPKfLm2EEEvT_Pfl").unwrap();
     assert_eq!(parameters[1..], ["float*", "long"]);
+    assert_eq!(of_parameters("_Z4zeroIfJEEvPT_DpT0_").unwrap(), ["float*"]);
     assert_eq!(target_of_array(&parameters[0]), Some("float const"));
     assert_eq!(last_list("f<a>(g(x, y)::{lambda(int)#1}, b<c, d>)"), ["g(x, y)::{lambda(int)#1}", "b<c, d>"]);
     assert_eq!([last_list(""), last_list("float"), last_list("a)")], [[""; 0]; 3]);

@@ -215,7 +215,7 @@ impl Process {
         let effect = match operand.may {
             _ if changes || operand.touch.is_some_and(|it| it.writes == Writes::Yes) => Effect::Writes,
             May::Write => Effect::Unknown,
-            May::Read | May::Nothing => Effect::Reads,
+            May::Update | May::Read | May::Nothing => Effect::Reads,
         };
         let known = operand.touch.filter(|it| it.reach != Reach::Somewhere && it.bytes.address == operand.value);
         let bytes = known.and_then(|it| it.bytes.size).map_or(1, |[row, ..]| row);

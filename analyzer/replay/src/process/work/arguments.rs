@@ -3,7 +3,7 @@
 use crate::accounts::Kind;
 use crate::graphs::Pointer;
 use crate::libraries::LaunchInside;
-use crate::memory::{Argument, Block, KernelRun, Memory};
+use crate::memory::{Argument, Block, KernelRun, LivePointer, Memory};
 use crate::objects::{Addresses, LaunchEvidence, LaunchableId, May, Operand, Reach, Touch, Writes, add_measured};
 use crate::process::{Moment, Process, Step};
 use crate::stacks::Site;
@@ -23,7 +23,8 @@ pub(crate) type Intent = (Option<bool>, u8);
 impl Operand {
     #[inline(always)]
     fn uses(&self) -> u8 {
-        const BITS: &[u8; 3] = &[0, may::READ | may::STRAY, may::READ | may::WRITE | may::STRAY];
+        const BITS: &[u8; 4] =
+            &[0, may::READ | may::STRAY, may::UPDATE | may::STRAY, may::READ | may::WRITE | may::STRAY];
         BITS[self.may as usize] | if self.is_idle { may::NOT_USE } else { 0 }
     }
 }
@@ -80,6 +81,9 @@ impl Process {
         if let Some(footprint) = self.probes.take_footprint().filter(|_| step.site.inside.is_none()) {
             evidence.hides_pointers &= !add_measured(&footprint, &self.memory, &mut operands);
         }
+        if evidence.hides_pointers && step.site.inside.is_none() {
+            self.add_results(&step.site, kernel, &mut operands);
+        }
         // Otherwise the words are just the operands.
         if evidence.hides_pointers || operands.len() != self.memory.pointers.len() {
             self.suspect_pointers(step);
@@ -87,6 +91,19 @@ impl Process {
         let run = KernelRun { kernel, parameters: launch.parameters, position, in_graph: false, evidence };
         self.run_kernel(step, &run, operands.iter().map(|it| (it, None)));
         self.launchables.operands = operands;
+    }
+
+    /// An operator writes the tensors that it makes, so the address of one is an output wherever it stands.
+    #[inline(never)]
+    fn add_results(&self, site: &Site, kernel: LaunchableId, operands: &mut Vec<Operand>) {
+        for &LivePointer { offset, address, .. } in &self.memory.pointers {
+            let is_result =
+                |it: &Rc<Block>| it.start == address && it.uses.is_empty() && site.shares_operation(&it.made);
+            if self.memory.tensor_at(address).is_some_and(is_result) && operands.iter().all(|it| it.value != address) {
+                let index = self.launchables[kernel].parameters.as_ref().and_then(|it| it.parameter_at(offset));
+                operands.extend(index.map(|index| Operand::of_result(index, address)));
+            }
+        }
     }
 
     /// For a graph's node.
@@ -100,7 +117,9 @@ impl Process {
         let evidence = self.operands(is_in_library, (kernel, launch), &InGraph(&self.memory), &mut operands);
         // By the time of a launch, nothing shows which node was the first to use a tensor.
         for operand in operands.iter_mut().filter(|it| it.is_inside) {
-            if operand.touch.is_some_and(|it| it.writes == Writes::IfFresh)
+            if operand
+                .touch
+                .is_some_and(|it| matches!(it.writes, Writes::Yes | Writes::IfFresh) && it.reach == Reach::Somewhere)
                 && let Some(bytes) = captured_at.and_then(|it| self.memory.result_in_private_pool(operand.value, it))
             {
                 operand.touch = Some(Touch::new(operand.value, 1, Writes::Yes, Reach::AtLeast(bytes)));
@@ -223,7 +242,8 @@ impl Process {
             && owner.uses.is_empty()
             && !argument.run.in_graph
             && !self.memory.is_in_private_pool(start);
-        let writes = touch.writes == Writes::Yes || touch.writes == Writes::IfFresh && is_fresh;
+        let is_atomic = touch.writes == Writes::Atomically;
+        let writes = is_atomic || touch.writes == Writes::Yes || touch.writes == Writes::IfFresh && is_fresh;
         let [pitch, slice_pitch] = touch.bytes.pitches;
         // The matrices of a batch may be interleaved, or all be one.
         let shape = Shape::new(start, size, pitch, slice_pitch)
@@ -231,6 +251,7 @@ impl Process {
         // An operator writes all of a result that it makes itself, but maybe only a part of one from `torch.empty`.
         let is_result = is_fresh
             && writes
+            && !is_atomic
             && argument.operand.is_inside
             && owner.kind == Kind::Tensor
             && site.shares_operation(&owner.made);
@@ -242,7 +263,7 @@ impl Process {
             Reach::AtLeast(bytes) => (shape, share(bytes)),
             _ => (shape, share(shape.volume())),
         };
-        Some(Touched { shape, writes, share })
+        Some(Touched { shape, writes, is_atomic, share })
     }
 
     /// If the pointer is in a pool, gives whether it may race with other work on its region.

@@ -13,12 +13,12 @@ pub(crate) use delegated::*;
 use crate::accounts::Kind;
 use crate::actions::Blocking;
 use crate::graphs::Work;
-use crate::memory::{Access, Block, Bound, Direction, LARGEST_FLAG};
+use crate::memory::{Access, Block, Bound, Direction};
 use crate::objects::{LaunchableId, Object};
 use crate::process::{Moment, Process, Step, Submitted};
 use crate::stacks::Site;
 use crate::streams::{Assumption, Flags, Signal, StreamId, StreamPosition, SyncKind};
-use crate::uses::{Act, Role, Shape, Share, Sharing, Touched, Use, bytes_of, may};
+use crate::uses::{Act, LARGEST_FLAG, Role, Shape, Share, Sharing, Touched, Use, bytes_of, may};
 use cuvet_traces::{Fill, Launch, Place, Space, Transfer};
 use std::rc::Rc;
 
@@ -341,7 +341,7 @@ impl Process {
             let (owner, exact_writer) =
                 (self.memory.region_at(shape.start).unwrap_or(block), writes.then_some(&step.site));
             let share = Share::of(self.memory.is_all_of(owner, (shape.start, shape.volume()), exact_writer));
-            sharing.may_overlap = self.use_range(step, block, Touched { shape, writes, share }, used);
+            sharing.may_overlap = self.use_range(step, block, Touched { shape, writes, is_atomic: false, share }, used);
         }
         sharing
     }
