@@ -193,7 +193,7 @@ fn filling_segments(count: u64) -> (Program, Vec<u64>) {
         if index % 16 == 0 {
             segment = p.at("main.py:5:main > c10::cuda::CUDACachingAllocator::malloc").alloc(2 << 20);
         }
-        kept.push(make(p.at("main.py:5:main"), segment + (index % 16 << 17), 1 << 17));
+        kept.push(make(p.at("main.py:5:main"), segment + ((index % 16) << 17), 1 << 17));
         p.at(&format!("main.py:{}:main", 6 + index % count)).launch("layer", 0, &[kept[index as usize], weights]);
     }
     (p, kept)
@@ -212,7 +212,7 @@ fn segments_for_tensors_that_the_last_run_releases_are_no_fault() {
     let (mut p, kept) = filling_segments(12);
     let (last, earlier) = kept.split_last().unwrap();
     earlier.iter().for_each(|&it| free(&mut p, it));
-    (6..18).for_each(|line| _ = p.at(&format!("main.py:{line}:main")).launch("layer", 0, &[*last]));
+    (6..18).for_each(|line| p.at(&format!("main.py:{line}:main")).launch("layer", 0, &[*last]));
     p.finds_nothing();
 }
 
