@@ -7,13 +7,14 @@
 //! A cache or pool that grows while the host's queries show it getting ever further ahead of the device is listed as not
 //! checked, unless it only holds the few pinned bytes in which PyTorch's operators stage their arguments.
 //!
-//! The blocks that PyTorch's allocator takes for ever more tensors are judged by those tensors. The modules that the CUDA
+//! The blocks that PyTorch's allocator takes for ever more tensors are judged by those tensors, or else
+//! not checked. The modules that the CUDA
 //! runtime loads at their first use are no leak.
 //!
 //! The rule is silent about events that the program destroys after the loop, as a benchmark does. Handles count because
 //! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.
 //!
-//! Tensors leak if they are still there at the loop's end, and nothing uses them after the next two runs. So a window
+//! Tensors leak if they are still there at the loop's end, and nothing uses them after the next few runs. So a window
 //! of fixed length is no leak, nor a list that is emptied now and then. Each stack that makes tensors is judged apart.
 //! Its tensors are data if over a quarter of their bytes are read later. With over a 32nd, not counting the newest, the
 //! rest of that line's are not checked. Neither is what a later backward pass leaves, if it reads much of the pile.
@@ -109,13 +110,7 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
         let is_recycled = leak.resource == Resource::Event && leak.trend.site.is_in_allocator();
         // The runtime loads each of the program's modules when it first needs it.
         let is_lazy = leak.resource == Resource::Module && leak.trend.site.has(Mark::RuntimeCall);
-        let is_for_tensors = leak.resource == Resource::DeviceBytes
-            && it.reserves_for_tensors(leak.trend.site, leak.trend.per_run, subject.settings());
-        !(leak.is_given_back()
-            || is_recycled
-            || is_lazy
-            || is_for_tensors
-            || leak.resource.is_memory() && it.builds_data)
+        !(leak.is_given_back() || is_recycled || is_lazy || leak.resource.is_memory() && it.builds_data)
     });
     let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);
     // Where tensors pile up, they give the true rate and line of the growth that the driver sees.
@@ -158,12 +153,19 @@ impl Leak<'_> {
             Reads::Sample => Some("the program has to keep them all for the few that it reads"),
             Reads::LaterBackward => Some("autograd keeps them for a later backward pass, or for their gradients"),
             Reads::EachBackward => None,
+            Reads::None if self.is_for_tensors() => Some("the program needs ever more memory in tensors"),
             Reads::None if self.may_be_in_flight() => {
                 Some("it serves the work by which the host got ahead of the device")
             }
             Reads::None => (self.subject.process.window.is_cut && is_often_kept || self.takes_results())
                 .then_some("the program uses or frees that later"),
         }
+    }
+
+    fn is_for_tensors(&self) -> bool {
+        let Trend { site, per_run, .. } = self.trend;
+        self.resource == Resource::DeviceBytes
+            && self.subject.it.reserves_for_tensors(site, per_run, self.subject.settings())
     }
 
     /// Whether a pool may have grown only because the host got ever further ahead of the device.

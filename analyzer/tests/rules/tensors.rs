@@ -43,7 +43,7 @@ fn an_address_that_is_left_in_an_unused_slot_of_a_concatenation_is_no_use() {
             |p, tensor| {
                 kept.push(tensor);
                 let function = p.kernel(CAT, &[8, 16]);
-                let parameters = &bytes(&[tensor, tensor, kept[kept.len().saturating_sub(6)]]);
+                let parameters = &bytes(&[tensor, tensor, kept[kept.len().saturating_sub(12)]]);
                 let launch = Launch { function, grid: [1, rows, 1], parameters, ..Launch::default() };
                 p.call("cuLaunchKernel", Op::Launch(launch));
             },
@@ -51,6 +51,20 @@ fn an_address_that_is_left_in_an_unused_slot_of_a_concatenation_is_no_use() {
     };
     concatenating(1).finds("leak");
     concatenating(2).finds_nothing();
+}
+
+#[test]
+fn a_reverse_iterator_is_no_pointer_into_the_tensor_behind_its_own() {
+    let passing_end = |kernel| {
+        let mut p = Program::new();
+        let segment = p.alloc(1 << 20);
+        let [_, behind] = [0, 512].map(|offset| make(&mut p, segment + offset, 512));
+        free(&mut p, behind);
+        p.launch(kernel, 0, &[behind]);
+        p
+    };
+    passing_end("_Z4scanSt16reverse_iteratorIPlE").finds_nothing();
+    passing_end("_Z4scanPl").finds("illegal-address");
 }
 
 #[test]
@@ -113,6 +127,32 @@ fn a_window_does_not_hide_what_else_keeps_its_tensors() {
     };
     windowed(|step| step % 3 == 0).finds("leak");
     windowed(|_| false).finds_nothing();
+}
+
+#[test]
+fn a_queue_that_is_emptied_too_slowly_leaks_at_its_net_rate() {
+    let (mut p, mut queue) = (Program::new(), std::collections::VecDeque::new());
+    let segment = p.alloc(1 << 24);
+    let weights = make(&mut p, segment, 512);
+    for step in 1..=100 {
+        queue.push_back(make(p.at("main.py:5:main"), segment + (step << 16), 32768));
+        p.launch("forward", 0, &[queue[queue.len() - 1], weights]);
+        (step > 8 && step % 2 == 0).then(|| free(&mut p, queue.pop_front().unwrap()));
+    }
+    let growth = p.finds("leak").details["growth_per_run"].as_u64().unwrap();
+    assert!(growth.abs_diff(16384) < 1024, "{growth}");
+}
+
+#[test]
+fn batches_that_are_fetched_ahead_and_then_kept_leak() {
+    let mut p = Program::new();
+    let segment = p.alloc(1 << 24);
+    let weights = make(&mut p, segment, 512);
+    for step in 1..=60u64 {
+        make(p.thread(2).at("main.py:3:load"), segment + (step << 16), 32768);
+        p.thread(1).at("main.py:7:main").launch("forward", 0, &[segment + (step.saturating_sub(4) << 16), weights]);
+    }
+    p.finds("leak");
 }
 
 fn keeping_pairs(stacks: [&str; 2]) -> (Program, [Vec<u64>; 2]) {

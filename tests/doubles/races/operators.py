@@ -162,6 +162,7 @@ WRITERS: list[Operator] = [
     lambda x: torch._foreach_lerp_([x], [OTHER], 0.1),
     lambda x: torch._foreach_addcdiv_([x], [OTHER], [OTHER], 1),
     lambda x: torch._foreach_zero_([x]),
+    lambda x: torch._foreach_mul_([x], ROW[0]),
     lambda x: torch.softmax(OTHER, -1, out=x),
     lambda x: torch.cumsum(OTHER, 1, out=x),
     lambda x: torch.cat([OTHER[:128], OTHER[128:]], out=x),
@@ -202,10 +203,12 @@ def try_reader(reader: Operator) -> None:
 
 def try_writer(writer: Operator) -> None:
     side_by_side(writer, lambda x, _: read(x))
-    side_by_side(lambda x: writer(x[0]), lambda x, _: (writer(x[1]), x[1] * 2), 2)
+    side_by_side(lambda x: writer(x[0]), lambda x, _: (writer(x[1]), x[1] * 2, read_inputs()), 2)
 
 
 for each in READERS:
     try_reader(each)
 for each in WRITERS:
     try_writer(each)
+# Its kernel takes the unwritten result as an input too, and does not read it.
+torch.quantize_per_channel(OTHER, ROW, ROWS, 0, torch.qint8).dequantize()

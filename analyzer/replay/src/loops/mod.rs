@@ -141,9 +141,9 @@ impl Loops {
     }
 
     /// It goes with the thread's next event, and has no part in the search.
-    pub(crate) fn make_tensor(&mut self, thread: u32, tensor: Rc<Tensor>) {
+    pub(crate) fn make_tensor(&mut self, thread: u32, tensor: Rc<Tensor>, is_from_loader: bool) {
         if !tensor.made.is_ignored {
-            self.new_tensors.add(thread, tensor);
+            self.new_tensors.add(thread, tensor, is_from_loader);
         }
     }
 
@@ -165,7 +165,7 @@ impl Loops {
         if self.window.len() >= WINDOW.max(WINDOW_PER_SYMBOL * self.symbols.sites.len()) {
             self.search_window(false);
         }
-        let (symbol, tensors) = (self.symbols.of(site, subject), self.new_tensors.take(thread));
+        let (symbol, tensors) = (self.symbols.of(site, subject), self.new_tensors.take(thread, site));
         let (site, addresses) = (site.clone(), self.named()..self.addresses.len() as u32);
         self.is_mixed |= self.window.last().is_some_and(|it| !it.leads_to(thread, &site));
         push_in_place(&mut self.window, || Event { site, what: what(), symbol, thread, addresses, tensors });

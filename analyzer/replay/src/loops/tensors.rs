@@ -8,11 +8,17 @@ use super::events::Change;
 use super::growth::{Growth, Trend};
 use crate::memory::Tensor;
 use crate::objects::Resource;
+use crate::stacks::Site;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::VecDeque;
 use std::rc::Rc;
 
 /// A tensor may be used or freed this many runs after the one that made it, as a loss that is logged late is.
 const WORKING_RUNS: u64 = 2;
+/// In a long loop, it may be used this many runs later, as a batch is that a thread has fetched ahead.
+const LONGEST_LAG: u64 = 8;
+/// How many such batches wait at most.
+const FETCHED_LIMIT: usize = 64;
 /// The size of the allocator's smallest block, which a scalar takes.
 const SCALAR_BYTES: u64 = 512;
 /// How many bytes of scalars a run may keep.
@@ -20,11 +26,19 @@ pub const HARMLESS_SCALARS: u64 = 32 * SCALAR_BYTES;
 
 /// What each thread has made since its latest event.
 #[derive(Default)]
-pub(super) struct NewTensors(FxHashMap<u32, Vec<Rc<Tensor>>>);
+pub(super) struct NewTensors {
+    by_thread: FxHashMap<u32, Vec<Rc<Tensor>>>,
+    /// The newest from threads that only load data. Each goes with the first other thread to use it.
+    fetched: VecDeque<Rc<Tensor>>,
+}
 
 impl NewTensors {
-    pub fn add(&mut self, thread: u32, tensor: Rc<Tensor>) {
-        let made = self.0.entry(thread).or_default();
+    pub fn add(&mut self, thread: u32, tensor: Rc<Tensor>, is_from_loader: bool) {
+        if is_from_loader {
+            self.fetched.drain(..self.fetched.len().saturating_sub(FETCHED_LIMIT));
+            self.fetched.push_back(tensor.clone());
+        }
+        let made = self.by_thread.entry(thread).or_default();
         if made.len() == made.capacity() {
             made.retain(|it| it.freed.get().is_none());
             made.reserve(made.len());
@@ -33,8 +47,22 @@ impl NewTensors {
     }
 
     #[inline(always)]
-    pub fn take(&mut self, thread: u32) -> Option<Rc<Vec<Rc<Tensor>>>> {
-        if self.0.is_empty() { None } else { self.0.remove(&thread).map(Rc::new) }
+    pub fn take(&mut self, thread: u32, site: &Site) -> Option<Rc<Vec<Rc<Tensor>>>> {
+        if !self.fetched.is_empty() {
+            self.hand_over(thread, site);
+        }
+        if self.by_thread.is_empty() { None } else { self.by_thread.remove(&thread).map(Rc::new) }
+    }
+
+    #[inline(never)]
+    fn hand_over(&mut self, thread: u32, site: &Site) {
+        self.fetched.retain(|it| {
+            let is_taken = it.uses.get().latest_outside_backward == site.number && it.made.origin.thread != thread;
+            if is_taken {
+                self.by_thread.entry(thread).or_default().push(it.clone());
+            }
+            !is_taken && it.freed.get().is_none()
+        });
     }
 }
 
@@ -48,9 +76,29 @@ struct Made {
 /// How the loop has freed tensors of one source that it had kept for long, as a queue or a window does.
 #[derive(Default)]
 struct Releases {
+    first: Option<u64>,
     latest: u64,
     /// In calls.
     longest_life: u64,
+    bytes: u128,
+    /// Of those that it held at the first.
+    early_bytes: u128,
+}
+
+impl Releases {
+    fn add(&mut self, tensor: &Tensor, freed: u64) {
+        (self.latest, self.longest_life) = (freed.max(self.latest), tensor.age_at(freed).max(self.longest_life));
+        self.bytes += u128::from(tensor.bytes);
+        self.early_bytes +=
+            u128::from(tensor.bytes) * u128::from(tensor.made.number < *self.first.get_or_insert(freed));
+    }
+
+    /// Whether far more was waiting at the latest release than at the first. `kept` have not been released.
+    fn lag_behind(&self, kept: &[&Tensor]) -> bool {
+        let held_at =
+            |call| kept.iter().filter(|it| it.made.number < call).map(|it| u128::from(it.bytes)).sum::<u128>();
+        held_at(self.latest) > (2 * (self.early_bytes + held_at(self.first.unwrap_or(0)))).max(self.bytes / 8)
+    }
 }
 
 #[derive(Default)]
@@ -67,6 +115,8 @@ pub(super) struct KeptTensors {
     peaks: Growth,
     /// These are known once the loop has ended.
     kept: Growth,
+    /// A queue is emptied more slowly than it is filled, so the pile grows by less than each run adds.
+    has_backlog: bool,
     /// Of those that are no data. Each has fewer of them than the one before, and is more surely a leak.
     parts: Vec<Part>,
 }
@@ -128,8 +178,7 @@ impl KeptTensors {
         self.tensors.retain(|Made { works_until, tensor, .. }| {
             let Some(freed) = tensor.freed.get().filter(|&freed| freed < latest_call) else { return true };
             if freed > *works_until {
-                let Releases { latest, longest_life } = self.released.entry(source_of(tensor)).or_default();
-                (*latest, *longest_life) = (freed.max(*latest), tensor.age_at(freed).max(*longest_life));
+                self.released.entry(source_of(tensor)).or_default().add(tensor, freed);
             }
             false
         });
@@ -138,14 +187,23 @@ impl KeptTensors {
 
     pub fn end(&mut self, runs: u64, calls: (u64, u64), last_third: u64) {
         self.sweep(calls.1);
-        let (mut tensors, released) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.released));
+        let (mut tensors, mut released) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.released));
         tensors.retain(|it| it.run + WORKING_RUNS < runs);
+        let mut queued = FxHashMap::<u64, Vec<&Tensor>>::default();
+        for Made { tensor, .. } in tensors.iter().filter(|it| released.contains_key(&source_of(&it.tensor))) {
+            queued.entry(source_of(tensor)).or_default().push(tensor);
+        }
+        self.has_backlog =
+            released.extract_if(|source, it| queued.get(source).is_some_and(|all| it.lag_behind(all))).count() > 0;
         // What is far older than all that a queue has let go is not in that queue.
         let bounded = sources_with_a_share(&tensors, 2, |Made { tensor, .. }| {
             let releases = released.get(&source_of(tensor)).filter(|it| it.latest >= last_third);
             releases.is_some_and(|it| tensor.age_at(calls.1) / 2 <= it.longest_life)
         });
-        tensors.retain(|it| !bounded.contains(&source_of(&it.tensor)));
+        // What only the last few runs have left may still be at work.
+        let older = tensors.iter().take_while(|it| it.run + lag(runs) < runs);
+        let piling = FxHashSet::from_iter(older.map(|it| source_of(&it.tensor)).filter(|it| !bounded.contains(it)));
+        tensors.retain(|it| piling.contains(&source_of(&it.tensor)));
         self.kept = self.growth_of(&tensors);
 
         let (long, warm_up) = (working_calls(runs, calls), runs / 3);
@@ -213,11 +271,13 @@ impl KeptTensors {
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {
+        let net = self.peak_growth(runs, settings).filter(|_| self.has_backlog).unwrap_or(u64::MAX);
         let runs = runs.saturating_sub(WORKING_RUNS);
         let Trend { per_run, levels, .. } = self.kept.trend(runs, settings)?;
         let unused = self.parts.iter().rev().find_map(|part| {
             let trend = part.growth.trend(runs, settings)?;
-            (!part.are_scalars || trend.per_run > HARMLESS_SCALARS).then_some((Trend { levels, ..trend }, part.reads))
+            (!part.are_scalars || trend.per_run > HARMLESS_SCALARS)
+                .then_some((Trend { levels, per_run: trend.per_run.min(net), ..trend }, part.reads))
         });
         Some(Pile { per_run, unused })
     }
@@ -260,5 +320,9 @@ fn sources_with_a_share(tensors: &[Made], parts: i128, counts: impl Fn(&Made) ->
 }
 
 fn working_calls(runs: u64, (first, latest): (u64, u64)) -> u64 {
-    latest.saturating_sub(first).div_ceil(runs.max(1)).saturating_mul(WORKING_RUNS)
+    latest.saturating_sub(first).div_ceil(runs.max(1)).saturating_mul(lag(runs))
+}
+
+fn lag(runs: u64) -> u64 {
+    (runs / 5).clamp(WORKING_RUNS, LONGEST_LAG)
 }

@@ -95,6 +95,7 @@ const BACKWARD: &str = "this operator's backward formula reads from the device; 
                         operator, or give it a backward function of your own";
 const SCALER: &str = "`GradScaler.step` reads whether the gradients overflowed; make the optimizer with `fused=True`, which \
                       checks that on the device, or use bfloat16, which needs no scaler";
+const SCALE: &str = "`GradScaler.get_scale` reads the scale from the device; call it only every so many steps";
 const OPTIMIZER: &str = "make the optimizer with `fused=True` or `capturable=True`, which keep its state on the device";
 const LOGGING: &str = "Trainer reads the loss and the gradient norm for each log line; raise `logging_steps`";
 const NAN_FILTER: &str = "Trainer tests each loss for NaN on the host; set `logging_nan_inf_filter=False` in \
@@ -121,6 +122,7 @@ pub fn advice(
     let is_copy = matches!(operation, Method("to" | "cuda" | "cpu" | "copy_" | "tolist" | "numpy"))
         || matches!(operation, Operator("aten::to" | "aten::copy_"));
     Some(match operation {
+        _ if inside("grad_scaler.py") && library.is_some_and(|it| it.function.ends_with("get_scale")) => SCALE,
         _ if inside("grad_scaler.py") => SCALER,
         _ if inside("torch/optim/lbfgs.py") => IN_LIBRARY,
         _ if inside("torch/optim/") && reads_back => OPTIMIZER,

@@ -7,7 +7,8 @@ use cuvet_traces::{KernelCode, Launch};
 /// A smaller word that is added into an address is an offset.
 const LEAST_POINTER: u64 = 1 << 32;
 /// PyTorch's kernels that only pass an input on, or may pass over it. Correct programs give them empty tensors.
-const MOVING: [&str; 5] = ["addr_kernel", "copy_kernel", "where_kernel", "masked_fill", "index_elementwise_kernel"];
+const MOVING: [&str; 6] =
+    ["addr_kernel", "quantize_tensor", "copy_kernel", "where_kernel", "masked_fill", "index_elementwise_kernel"];
 
 /// What PyTorch's conventions say of one of its kernels.
 #[derive(Clone, Copy, Default)]

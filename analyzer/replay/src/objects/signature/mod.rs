@@ -209,6 +209,10 @@ impl Signature {
         } else if let Some(target) = types::target_of_array(kind) {
             let offsets = bytes.clone().step_by(8).map(|offset| (offset, may(target), Writes::No, Extent::Unknown));
             self.describe_parameter(index, &bytes, offsets);
+        } else if types::is_reverse_iterator(kind) {
+            // It holds the end of its array, which may be the start of any other.
+            self.describe_parameter(index, &bytes, []);
+            self.opaque.push(bytes);
         } else if types::is_number(kind) {
             self.pointers.iter_mut().filter(|it| it.index == index).for_each(|it| it.may = May::Nothing);
             self.integers.extend(types::is_integer(kind).then_some(bytes));

@@ -163,7 +163,10 @@ impl Signature {
 
     /// A kernel writes something, so where its inputs are `const`, one pointer that is not is its output.
     fn learn_only_output(&mut self, kinds: &[String]) {
-        let has_inputs = self.lists.is_some() || self.pointers.iter().any(|it| it.may == May::Read);
+        let has_inputs = match &self.lists {
+            Some(lists) => lists.each.iter().all(|&(_, may, _)| may == May::Read),
+            None => self.pointers.iter().any(|it| it.may == May::Read),
+        };
         let is_reference = |it: &Pointer| kinds.get(it.index).is_some_and(|kind| kind.ends_with('&'));
         let mut others = self.pointers.iter_mut().filter(|it| it.may == May::Write && !is_reference(it));
         if let (Some(only), None) = (others.next(), others.next())

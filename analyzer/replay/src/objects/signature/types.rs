@@ -50,6 +50,10 @@ pub fn target_of_array(kind: &str) -> Option<&str> {
     target_of(last_list(kind).first().filter(|_| is_array)?)
 }
 
+pub fn is_reverse_iterator(kind: &str) -> bool {
+    kind.split('<').next().is_some_and(|it| it.ends_with("reverse_iterator"))
+}
+
 pub fn is_const(kind: &str) -> bool {
     kind.ends_with(" const")
 }

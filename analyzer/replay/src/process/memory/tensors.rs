@@ -68,7 +68,9 @@ impl Process {
         // Graph trees also fill their pool before a capture, with its inputs.
         let is_for_graph = self.graphs.is_any_capturing() || site.has(Mark::GraphTrees);
         if let Some(tensor) = self.memory.allocate_tensor((address, bytes), is_for_graph, site, ledger) {
-            self.loops.make_tensor(self.thread_for(site), tensor);
+            let thread = self.thread_for(site);
+            let is_from_loader = self.faults.latest_launch.is_some() && !self.waits.has_launched(thread);
+            self.loops.make_tensor(thread, tensor, is_from_loader);
         }
         match self.memory.tensor_at(address).cloned() {
             Some(tensor) => self.begin_unwritten(&tensor),
