@@ -11,6 +11,7 @@ mod catalog;
 mod events;
 mod growth;
 mod marked;
+mod new_tensors;
 mod runs;
 mod search;
 mod sequence;
@@ -81,7 +82,7 @@ pub struct Loops {
     scratch: sequence::Scratch,
     catalog: Catalog,
     marked: marked::Marked,
-    new_tensors: tensors::NewTensors,
+    new_tensors: new_tensors::NewTensors,
     /// Most launches of a full window were in no loop.
     pub(crate) has_unexplained_window: bool,
 }

@@ -8,63 +8,17 @@ use super::events::Change;
 use super::growth::{Growth, Trend};
 use crate::memory::Tensor;
 use crate::objects::Resource;
-use crate::stacks::Site;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::VecDeque;
 use std::rc::Rc;
 
 /// A tensor may be used or freed this many runs after the one that made it, as a loss that is logged late is.
 const WORKING_RUNS: u64 = 2;
 /// In a long loop, it may be used this many runs later, as a batch is that a thread has fetched ahead.
 const LONGEST_LAG: u64 = 8;
-/// How many such batches wait at most.
-const FETCHED_LIMIT: usize = 64;
 /// The size of the allocator's smallest block, which a scalar takes.
 const SCALAR_BYTES: u64 = 512;
 /// How many bytes of scalars a run may keep.
 pub const HARMLESS_SCALARS: u64 = 32 * SCALAR_BYTES;
-
-/// What each thread has made since its latest event.
-#[derive(Default)]
-pub(super) struct NewTensors {
-    by_thread: FxHashMap<u32, Vec<Rc<Tensor>>>,
-    /// The newest from threads that only load data. Each goes with the first other thread to use it.
-    fetched: VecDeque<Rc<Tensor>>,
-}
-
-impl NewTensors {
-    pub fn add(&mut self, thread: u32, tensor: Rc<Tensor>, is_from_loader: bool) {
-        if is_from_loader {
-            self.fetched.drain(..self.fetched.len().saturating_sub(FETCHED_LIMIT));
-            self.fetched.push_back(tensor.clone());
-        }
-        let made = self.by_thread.entry(thread).or_default();
-        if made.len() == made.capacity() {
-            made.retain(|it| it.freed.get().is_none());
-            made.reserve(made.len());
-        }
-        made.push(tensor);
-    }
-
-    #[inline(always)]
-    pub fn take(&mut self, thread: u32, site: &Site) -> Option<Rc<Vec<Rc<Tensor>>>> {
-        if !self.fetched.is_empty() {
-            self.hand_over(thread, site);
-        }
-        if self.by_thread.is_empty() { None } else { self.by_thread.remove(&thread).map(Rc::new) }
-    }
-
-    #[inline(never)]
-    fn hand_over(&mut self, thread: u32, site: &Site) {
-        self.fetched.retain(|it| {
-            let is_taken = it.uses.get().latest_outside_backward == site.number && it.made.origin.thread != thread;
-            if is_taken {
-                self.by_thread.entry(thread).or_default().push(it.clone());
-            }
-            !is_taken && it.freed.get().is_none()
-        });
-    }
-}
 
 struct Made {
     run: u64,

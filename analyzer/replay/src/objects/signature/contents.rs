@@ -1,6 +1,6 @@
 //! What a launch does with the contents of memory: which it is certain to read, and which it may change.
 
-use super::code::{FIRST_THREAD, Value};
+use super::threads::{FIRST_THREAD, Value};
 use super::{Addresses, May, Operand, Reach, Signature, Writes, pytorch, types, word_at};
 use cuvet_traces::{KernelCode, Launch};
 

@@ -7,6 +7,7 @@ mod code;
 mod contents;
 mod measured;
 mod pytorch;
+mod threads;
 mod types;
 
 pub(crate) use measured::add_measured;
