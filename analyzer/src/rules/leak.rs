@@ -103,8 +103,11 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
     if !subject.outlasts_warm_up() || it.is_start_up || subject.may_grow_by_layer() || fills_pool(subject) {
         return Default::default();
     }
-    let all =
-        it.trends(subject.settings()).map(|(resource, trend)| Leak { subject, resource, trend, reads: Reads::None });
+    let all = it.trends(subject.settings()).map(|(resource, trend)| {
+        let is_for_tensors =
+            resource == Resource::DeviceBytes && it.reserves_for_tensors(trend.site, trend.per_run, subject.settings());
+        Leak { subject, resource, trend, reads: if is_for_tensors { Reads::All } else { Reads::None } }
+    });
     let kept = all.filter(|leak| {
         // PyTorch's allocators take their events back once those have passed.
         let is_recycled = leak.resource == Resource::Event && leak.trend.site.is_in_allocator();
@@ -117,6 +120,10 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
     if let Some(Pile { per_run, unused }) = it.pile(subject.settings()) {
         leaks.retain(|leak| leak.resource != Resource::DeviceBytes || leak.trend.per_run / 4 > per_run);
         leaks.extend(unused.map(|(trend, reads)| Leak { subject, resource: Resource::TensorBytes, trend, reads }));
+    } else if it.track(Action::Free).is_some() && leaks.iter().all(|leak| leak.resource != Resource::DeviceBytes) {
+        // The allocator empties its cache when the device is full, which hides the growth from the driver.
+        let peak = it.tensor_peak(subject.settings());
+        leaks.extend(peak.map(|trend| Leak { subject, resource: Resource::TensorBytes, trend, reads: Reads::All }));
     }
     let has = |resource| leaks.iter().any(|leak| leak.resource == resource);
     // What an object was made from, or owns, is part of its leak.
@@ -153,19 +160,13 @@ impl Leak<'_> {
             Reads::Sample => Some("the program has to keep them all for the few that it reads"),
             Reads::LaterBackward => Some("autograd keeps them for a later backward pass, or for their gradients"),
             Reads::EachBackward => None,
-            Reads::None if self.is_for_tensors() => Some("the program needs ever more memory in tensors"),
+            Reads::All => Some("the program needs ever more memory in tensors"),
             Reads::None if self.may_be_in_flight() => {
                 Some("it serves the work by which the host got ahead of the device")
             }
             Reads::None => (self.subject.process.window.is_cut && is_often_kept || self.takes_results())
                 .then_some("the program uses or frees that later"),
         }
-    }
-
-    fn is_for_tensors(&self) -> bool {
-        let Trend { site, per_run, .. } = self.trend;
-        self.resource == Resource::DeviceBytes
-            && self.subject.it.reserves_for_tensors(site, per_run, self.subject.settings())
     }
 
     /// Whether a pool may have grown only because the host got ever further ahead of the device.

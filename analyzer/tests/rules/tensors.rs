@@ -90,6 +90,22 @@ fn a_tensor_that_is_replaced_by_a_larger_one_is_no_leak() {
 }
 
 #[test]
+fn growing_tensors_are_not_passed_because_the_cache_is_emptied() {
+    let (mut p, mut held) = (Program::new(), None);
+    let weights = p.alloc(512);
+    for step in 1..=40 {
+        let segment = p.alloc(1 << 20);
+        let tensor = make(&mut p, segment, step << 12);
+        p.launch("append", 0, &[tensor, weights]);
+        if let Some(older) = held.replace(tensor) {
+            free(&mut p, older);
+            p.free(older);
+        }
+    }
+    assert!(format!("{:?}", p.report().not_checked).contains("needs ever more memory in tensors"));
+}
+
+#[test]
 fn tensors_that_are_freed_after_the_loop_leak_unless_they_are_used() {
     for is_used in [false, true] {
         let mut kept = Vec::new();

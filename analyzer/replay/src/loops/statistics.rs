@@ -345,8 +345,12 @@ impl Loop {
     /// Whether PyTorch's allocator takes these bytes a run at this site because ever more is in tensors. Whether those
     /// leak is for [`Self::pile`] to say.
     pub fn reserves_for_tensors(&self, site: &Site, bytes: u64, settings: Settings) -> bool {
-        let growth = self.tensors.as_ref().and_then(|it| it.peak_growth(self.runs, settings));
-        site.is_in_allocator() && growth.is_some_and(|it| it >= bytes / 4)
+        site.is_in_allocator() && self.tensor_peak(settings).is_some_and(|it| it.per_run >= bytes / 4)
+    }
+
+    /// How the most bytes in tensors kept growing.
+    pub fn tensor_peak(&self, settings: Settings) -> Option<Trend<'_>> {
+        self.tensors.as_ref()?.peak_growth(self.runs, settings)
     }
 
     /// The resources that kept growing for as long as the loop ran.

@@ -92,6 +92,8 @@ pub enum Reads {
     Sample,
     /// A later backward pass reads others and leaves these, so its graph may keep them.
     LaterBackward,
+    /// No tensor is known to be kept in vain, but ever more bytes are in use.
+    All,
 }
 
 /// The tensors that a loop piles up.
@@ -220,12 +222,12 @@ impl KeptTensors {
         growth
     }
 
-    pub fn peak_growth(&self, runs: u64, settings: Settings) -> Option<u64> {
-        self.peaks.trend(runs, settings).map(|it| it.per_run)
+    pub fn peak_growth(&self, runs: u64, settings: Settings) -> Option<Trend<'_>> {
+        self.peaks.trend(runs, settings)
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {
-        let net = self.peak_growth(runs, settings).filter(|_| self.has_backlog).unwrap_or(u64::MAX);
+        let net = self.peak_growth(runs, settings).filter(|_| self.has_backlog).map_or(u64::MAX, |it| it.per_run);
         let runs = runs.saturating_sub(WORKING_RUNS);
         let Trend { per_run, levels, .. } = self.kept.trend(runs, settings)?;
         let unused = self.parts.iter().rev().find_map(|part| {
