@@ -1,6 +1,7 @@
 """PyTorch's tensors: the peak against PyTorch's own, leaks, stale uses, budgets and the gate.
 
-With `DOUBLES_TORCH` set, `-k "tensors and not every_program"` runs on an older release.
+With `DOUBLES_TORCH` set, `-k "tensors and not every_program and not collected"` runs on an older release, whose
+`save_on_cpu` waits for each copy.
 """
 
 import importlib.util

@@ -40,9 +40,11 @@ impl Signature {
         // The pointers of reads, and those of writes.
         let (mut made, mut named, mut used) = (Vec::new(), [0; 2], [0; 2]);
         let (mut values, mut others) = (self.evaluate(code, launch, FIRST_THREAD, memory), None);
+        let mut pending = None;
         loop {
             let value = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
-            for (access, &roots) in code.accesses.iter().zip(&self.roots) {
+            let is_pending = |&(_, roots): &(_, &u64)| pending.is_none_or(|it: u64| it & roots != 0);
+            for (access, &roots) in code.accesses.iter().zip(&self.roots).filter(is_pending) {
                 let is_made = value(access.condition).known().map(|it| it & 1 == 1);
                 made.extend((is_made == Some(true)).then(|| (access, value(access.address))));
                 named[usize::from(access.effect != Effect::Read)] |= roots;
@@ -54,7 +56,7 @@ impl Signature {
                     _ => roots,
                 };
             }
-            if named[0] & !(used[0] | used[1]) | named[1] & !used[1] == 0 {
+            if *pending.insert(named[0] & !(used[0] | used[1]) | named[1] & !used[1]) == 0 {
                 break;
             }
             let Some(thread) = others.get_or_insert_with(|| other_threads(code, launch, &values).into_iter()).next()
