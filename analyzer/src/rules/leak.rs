@@ -7,9 +7,8 @@
 //! A cache or pool that grows while the host's queries show it getting ever further ahead of the device is listed as not
 //! checked, unless it only holds the few pinned bytes in which PyTorch's operators stage their arguments.
 //!
-//! The blocks that PyTorch's allocator takes for ever more tensors are judged by those tensors, or else
-//! not checked. The modules that the CUDA
-//! runtime loads at their first use are no leak.
+//! The blocks that PyTorch's allocator takes for ever more tensors are judged by those tensors, or else not checked.
+//! The modules that the CUDA runtime loads at their first use are no leak.
 //!
 //! The rule is silent about events that the program destroys after the loop, as a benchmark does. Handles count because
 //! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.

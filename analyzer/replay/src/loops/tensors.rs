@@ -227,7 +227,8 @@ impl KeptTensors {
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {
-        let net = self.peak_growth(runs, settings).filter(|_| self.has_backlog).map_or(u64::MAX, |it| it.per_run);
+        let peak = if self.has_backlog { self.peak_growth(runs, settings) } else { None };
+        let net = peak.map_or(u64::MAX, |it| it.per_run);
         let runs = runs.saturating_sub(WORKING_RUNS);
         let Trend { per_run, levels, .. } = self.kept.trend(runs, settings)?;
         let unused = self.parts.iter().rev().find_map(|part| {

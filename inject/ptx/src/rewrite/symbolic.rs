@@ -340,13 +340,12 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
             (Operator::And, 1) => Some(ONE),
             _ => None,
         };
+        let may_be_zero = |id: Id| !matches!(self.terms[id as usize], Term::Unknown | Term::Constant(_));
         // A pointer plus an unknown index still says which memory it is, and 0 times an unknown stride is 0.
         let may_tell = bits == 1
             || (operator, bits) == (Operator::Add, 64)
-            || [(Some(0), None), (None, Some(0))].into_iter().zip([left, right]).any(|((left, right), other)| {
-                !matches!(self.terms[other as usize], Term::Unknown | Term::Constant(_))
-                    && operation.apply(left, right).is_some()
-            });
+            || may_be_zero(left) && operation.apply(Some(0), None).is_some()
+            || may_be_zero(right) && operation.apply(None, Some(0)).is_some();
         match [left, right].map(|it| self.is_unknown(it)) {
             _ if neutral == Some(left) => right,
             _ if neutral == Some(right) => left,

@@ -2,7 +2,17 @@
 
 use super::threads::{Value, roots_of_accesses};
 use super::{Addresses, Extent, May, Operand, Reach, Signature, Touch, Writes, word_at};
-use cuvet_traces::{Effect, KernelCode, Launch};
+use cuvet_traces::{Effect, KernelCode, Launch, PointerUse};
+
+impl May {
+    fn of(used: &PointerUse) -> Self {
+        match used {
+            PointerUse { may_write: true, .. } => Self::Write,
+            PointerUse { may_change: true, .. } => Self::Update,
+            _ => Self::Read,
+        }
+    }
+}
 
 impl Signature {
     pub fn learn_code(&mut self, code: &KernelCode) {
@@ -14,11 +24,9 @@ impl Signature {
         for pointer in &mut self.pointers {
             let used = code.pointers.iter().find(|it| it.offset as usize == pointer.offset);
             pointer.may = match used {
-                Some(used) if used.may_write => May::Write,
-                _ if !code.is_complete => pointer.may,
-                Some(used) if used.may_change => May::Update,
-                Some(_) => May::Read,
-                None => May::Nothing,
+                Some(used) if used.may_write || code.is_complete => May::of(used),
+                None if code.is_complete => May::Nothing,
+                _ => pointer.may,
             };
             pointer.extent = Extent::Unknown;
         }
@@ -48,8 +56,7 @@ impl Signature {
         let whole = operands.len();
         operands.extend(code.pointers.iter().filter_map(|it| {
             let index = self.structure_at(it.offset)?;
-            let at_least = if it.may_change { May::Update } else { May::Read };
-            let may = if it.may_write || !code.is_complete { May::Write } else { at_least };
+            let may = if code.is_complete { May::of(it) } else { May::Write };
             Some(Operand::new(index, value_at(it.offset as usize)?, may))
         }));
 
