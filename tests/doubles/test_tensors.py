@@ -33,7 +33,7 @@ def peak(report: Json) -> int:
 
 @on(*CASES)
 def test_every_program_has_pytorchs_peak(recording: Recording) -> None:
-    assert peak(recording.report) == recording.torchs_peak
+    assert peak(recording.report) == recording.report["summary"]["peak_tensor_bytes"] == recording.torchs_peak
 
 
 @on(*TRAINING, "ddp-fsdp", *COMPILED, *OWN, *OTHER_ALLOCATORS)

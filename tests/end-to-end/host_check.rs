@@ -93,6 +93,9 @@ fn no_page_is_protected_beside_code_that_makes_its_own_system_calls_with_buffers
             assert_eq!(is_blamed("libown.so"), takes_buffers, "{number} {optimization}");
         }
     }
+    // PyTorch 2.11 has such a wrapper, which it uses for no buffer.
+    bench.library(SOURCE, "libown.so", &["-DLIBRARY", "-DNUMBER=number", "-DXNNPACK", "-O2", "-s"]);
+    assert!(!is_blamed("libown.so"));
     bench.build(SOURCE, "program", &["-DNUMBER=SYS_read", "-O2", "-lcuda"]);
     assert!(is_blamed("the program"));
 }

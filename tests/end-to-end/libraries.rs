@@ -100,13 +100,13 @@ fn dump_gives_the_librarys_own_status_and_the_driver_calls_inside() {
         assert!(bench.cuvet(&["record", "--libraries", list, "--", "./faults", "short-buffer"]).status.success());
         assert_eq!(library_calls(&bench).len(), expected, "{list}");
     }
-    let by_flag = bench.cuvet(&["record", "--libraries", "nccl,cudnn", "--", "true"]);
+    let by_flag = bench.cuvet(&["record", "--libraries", "nccl,cufft", "--", "true"]);
     let mut by_variable = bench.command(crate::harness::CUVET);
-    by_variable.env("CUVET_LIBRARIES", "cudnn").args(["record", "--", "true"]);
-    let preloaded = bench.preloaded("./faults").env("CUVET_LIBRARIES", "cudnn").arg("status").output().unwrap();
+    by_variable.env("CUVET_LIBRARIES", "cufft").args(["record", "--", "true"]);
+    let preloaded = bench.preloaded("./faults").env("CUVET_LIBRARIES", "cufft").arg("status").output().unwrap();
     for (output, code) in [(by_flag, 2), (by_variable.output().unwrap(), 2), (preloaded, 0)] {
         assert_eq!(output.status.code(), Some(code));
-        assert_eq!(stderr(&output).matches("`cudnn` is no library that cuvet records").count(), 1);
+        assert_eq!(stderr(&output).matches("`cufft` is no library that cuvet records").count(), 1);
     }
 }
 

@@ -34,6 +34,14 @@ fn a_write_past_each_kind_of_allocation_is_one_finding_and_its_twin_none() {
 }
 
 #[test]
+fn a_canary_stays_read_when_the_driver_has_ended_before_its_context() {
+    let (printed, errors, report) =
+        guarded(&with_program("guarded"), &[], &["env", "RELEASE_AT_EXIT=1", "./guarded", "plain"]);
+    assert!(printed.ends_with("4\n"), "{printed}");
+    assert_eq!((errors, blind_spots(&report)), (vec![], vec![]));
+}
+
+#[test]
 fn suspects_are_the_launches_since_the_last_clean_check_and_the_one_given_the_block_is_first() {
     let (_, errors, _) = guarded(&with_program("guarded"), &[], &["./guarded", "suspects", "faulty"]);
     let suspects = errors[0]["details"]["suspects"].as_array().unwrap();

@@ -56,10 +56,12 @@ from pathlib import Path
 
 import host_races
 import inside_kernels as inside
+import machine
 import pytorch_programs
 import tools
 from checks import (
     Check,
+    MissingError,
     agrees_with_profiler,
     blames,
     calls,
@@ -76,7 +78,7 @@ from checks import (
 from gains import predicts
 from overhead import slows_by_at_most
 from questions import asks, asks_if_it_runs, function_is_refused, recording_works, sizes_are_unrounded
-from trial import Procedure
+from trial import Procedure, Trial
 
 SOURCES = Path(__file__).parent / "programs"
 
@@ -97,7 +99,8 @@ class Program:
     """The pattern that finds the scenarios' names in the source, where each of them is a case."""
 
     def listed(self) -> list[str]:
-        return re.findall(self.listing, (SOURCES / self.source).read_text()) if self.listing else []
+        names = re.findall(self.listing, (SOURCES / self.source).read_text()) if self.listing else []
+        return [name.replace("_", "-") for name in names] if self.modules else names
 
     @property
     def is_twin(self) -> bool:
@@ -176,9 +179,12 @@ class Case:
     @property
     def runs_alone(self) -> bool:
         # A timed case needs a quiet machine, and memcheck leaves a misaligned access to fault the device.
-        if self.is_timed or (self.procedure and self.scenario.startswith("misaligned")):
+        # `figures` reads the whole device's free memory.
+        if self.is_timed or (self.procedure and self.scenario.startswith(("misaligned", "figures"))):
             return True
         # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
+        if self.name in ("cupy/use-after-free", "triton/use-after-free"):
+            return True
         return self.scenario == "device-fault" or (self.scenario, self.finding) == ("faulty", ILLEGAL)
 
 
@@ -249,6 +255,7 @@ PROGRAMS = {
     "nvcc": Program("runtime_cases.cu", prerequisites=[RUNTIME]),
     "nvcc-per-thread": Program("runtime_cases.cu", nvcc_flags=["--default-stream=per-thread"], prerequisites=[RUNTIME]),
     "torch": Program("torch_cases.py", ["torch"], env=NCCL, prerequisites=[TORCH]),
+    "models": Program("torch_models.py", ["torch"], prerequisites=[TORCH], listing=r"def case_(\w+)\("),
     "gains": Program("torch_gains.py", ["torch"], env={"DOUBLES_KERNEL_US": "500"}, prerequisites=[TORCH]),
     "cupy": Program("cupy_cases.py", ["cupy"], prerequisites=["cupy/records"]),
     "triton": Program("triton_cases.py", ["triton", "torch"], prerequisites=["triton/records"]),
@@ -275,7 +282,7 @@ PROGRAMS = {
     "initcheck": in_c("unwritten.c", TABLE_ROW, MEMCHECK),
     "redzone/driver": in_c("guarded.c", r"TWIN\((\w+)\)", DRIVER),
     "guard/driver": in_c("guard_pages.c", r"TWIN\((\w+)\)", DRIVER),
-    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!importer|full)(\w+)\)", DRIVER),
+    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!importer|full|peer)(\w+)\)", DRIVER),
     "guard/torch": Program("torch_cases.py", ["torch"], prerequisites=[TORCH]),
     "redzone/cubin": Program("kernel_faults.cu", prerequisites=[RUNTIME]),
     **{
@@ -303,6 +310,15 @@ def asking(number: int, program: str, scenario: str, label: str, check: Check, e
 
 def each_scenario(program: str, procedure: Procedure) -> list[Case]:
     return [Case(program, scenario, procedure=procedure) for scenario in PROGRAMS[program].listed()]
+
+
+def with_two_devices(procedure: Procedure) -> Procedure:
+    def checked(trial: Trial) -> str:
+        if not trial.driver and machine.device_count() < 2:
+            raise MissingError("it needs two devices")
+        return procedure(trial)
+
+    return checked
 
 
 def planted_fault(scenario: str) -> Case:
@@ -385,6 +401,7 @@ CASES = [
     Case("torch", "use-after-free", ILLEGAL),
     Case("torch", "device-fault", ILLEGAL, [blames("wild_store")]),
     Case("torch", "over-budget", OVER_BUDGET),
+    *(Case("models", name) for name in PROGRAMS["models"].listed()),
     #
     Case("cupy", "clean", None, [describes_every_launch]),
     Case("cupy", "overrun", env=CUPY_PTX, label="memcheck", procedure=inside.finds()),
@@ -457,6 +474,7 @@ CASES = [
     Case("redzone/cubin", "overrun-store", procedure=inside.redzone_finds_without_ptx),
     *each_scenario("guard/driver", inside.guard_finds("probe")),
     *each_scenario("guard/unseen", inside.guard_leaves_alone),
+    Case("guard/unseen", "peer", procedure=with_two_devices(inside.guard_leaves_alone)),
     Case("guard/torch", "kernel-overrun", procedure=inside.guard_finds("elementwise_kernel")),
     Case("guard/torch", "graphed-training", procedure=inside.guard_leaves_alone),
     *each_scenario("host/races", host_races.finds),

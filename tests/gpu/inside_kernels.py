@@ -137,7 +137,8 @@ def guard_finds(kernel: str) -> Procedure:
 
     def procedure(trial: Trial) -> str:
         unguarded = [it["why"] for it in _correct(trial, GUARD)["not_checked"] if it["why"].startswith("the guard")]
-        require(not unguarded, f"not checked: {unguarded}")
+        # PyTorch reads a number back through pinned memory.
+        require(all("pinned memory" in why for why in unguarded), f"not checked: {unguarded}")
         finding = _the_fault(_faulty(trial, GUARD))
         require(finding["details"].get("pinned"), f"the fault is not pinned on a launch: {finding['message']}")
         given = finding["details"]["given"]

@@ -1,7 +1,7 @@
 """Runs the PyTorch programs of tests/doubles, and compares the calls that they make with those on the doubles.
 
-A case passes if it gives the findings that its source marks, at their lines, and no other error. cuDNN is off, and DDP
-and FSDP have one rank. `syncs.jsonl` beside the trace has the waits that PyTorch itself reported.
+A case passes if it gives the findings that its source marks, at their lines, no other error, and PyTorch's own peak.
+cuDNN is off, and DDP and FSDP have one rank. `syncs.jsonl` beside the trace has the waits that PyTorch itself reported.
 
 The doubles' counts are in `tests/gpu/doubles-calls/`, for the pinned PyTorch and for 2.11; any other version is
 compared with the newest. Those for 2.11 come from doubles that `tests/doubles/build` made for that version, with an
@@ -19,20 +19,21 @@ DOUBLES = Path(__file__).resolve().parents[1] / "doubles"
 sys.path.append(str(DOUBLES))
 
 import program_cases  # noqa: E402
-from checks import all_hold, has_evidence, judge_findings  # noqa: E402
+from checks import all_hold, has_evidence, judge_findings, require  # noqa: E402
 from cuvet_cli import CommandError, Json, OutOfTimeError, output  # noqa: E402
 from trial import Procedure, Trial  # noqa: E402
 
 CASES = program_cases.CASES
 # For each version of PyTorch and each case, how often it called each function of the driver on the doubles.
 ON_DOUBLES = Path(__file__).with_name("doubles-calls")
-CALLS = "calls.json"
+CALLS, PEAKS = "calls.json", "peaks.txt"
 
 # As on the doubles, cuDNN is off, and the calls at which PyTorch itself reports a wait go to a file.
 ENV = {
     "PYTHONPATH": str(DOUBLES / "startup"),
     "PYTHONWARNINGS": "always:called a synchronizing CUDA operation",
     "CUVET_TEST_SYNCS": "syncs.jsonl",
+    "CUVET_TEST_PEAKS": PEAKS,
     "DDP_RANKS": "1",
     "HF_HUB_OFFLINE": "1",
 }
@@ -123,6 +124,12 @@ def _compare_calls(name: str, trial: Trial) -> str:
     return difference(calls, stored) if stored else f"{stored_file().name} lacks this case"
 
 
+def _has_pytorchs_peak(report: Json, trial: Trial) -> str:
+    seen, own = report["summary"]["peak_tensor_bytes"], max(map(int, (trial.folder / PEAKS).read_text().split()))
+    require(seen == own, f"the peak in tensors is {seen} B, and PyTorch's own {own} B")
+    return ""
+
+
 def _at(rule: str, line: program_cases.Line) -> str:
     return f"{rule} at {line}"
 
@@ -140,6 +147,7 @@ def gives_its_marked_findings(name: str) -> Procedure:
         report, marked = trial.report(), {_at(rule, line) for rule, line in CASES[name].findings()}
         return all_hold(
             lambda: judge_findings(report, marked, describe=_rule_and_line),
+            lambda: _has_pytorchs_peak(report, trial),
             lambda: _compare_calls(name, trial),
             lambda: has_evidence(report),
         )

@@ -157,6 +157,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case], dict[str, Row]]:
     parser = argparse.ArgumentParser(prog="tests/gpu/run", description=__doc__)
     add = parser.add_argument
     add("patterns", nargs="*", metavar="PATTERN", help="run only the matching cases, such as 'torch/*'")
+    add("--skip", action="append", default=[], metavar="PATTERN", help="leave out the matching cases; may be repeated")
     add("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
     add("--seconds", type=int, default=540, help="stop after this long, with the results so far; default: 540")
     add("--resume", action="store_true", help="run only the cases that earlier runs did not finish")
@@ -179,7 +180,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case], dict[str, Row]]:
     if min(options.jobs, options.seconds) < 1:
         parser.error("--jobs and --seconds must be at least 1")
     names = [case.name for case in CASES]
-    for pattern in options.patterns:
+    for pattern in options.patterns + options.skip:
         if not fnmatch.filter(names, pattern):
             parser.error(f"no case matches {pattern!r}; the cases are {', '.join(names)}")
     if not options.compile_only:
@@ -191,6 +192,7 @@ def parse_options() -> tuple[argparse.Namespace, list[Case], dict[str, Row]]:
     if options.driver not in (None, "sim"):
         options.driver = str(Path(options.driver).absolute())
     chosen = [case for case in CASES if any(fnmatch.fnmatch(case.name, p) for p in options.patterns or ["*"])]
+    chosen = [case for case in chosen if not any(fnmatch.fnmatch(case.name, p) for p in options.skip)]
     chosen = [case for case in chosen if case.part in (options.part or PARTS)]
     if not chosen:
         parser.error(f"no case of {' or '.join(options.part)} matches the patterns")

@@ -9,7 +9,7 @@ from cuvet_cli import output, run
 from stack import PROGRAMS, STACK, TOOLKIT
 
 _ROOTS = [STACK / "cublas/nvidia/cu13", STACK / "cusparse/nvidia/cu13", STACK / "cutensor/cutensor"]
-_ROOTS += [STACK / "nccl/nvidia/nccl", TOOLKIT]
+_ROOTS += [STACK / "nccl/nvidia/nccl", STACK / "cudnn/nvidia/cudnn", TOOLKIT]
 INCLUDE = [f"-I{folder}" for folder in (PROGRAMS, *(root / "include" for root in _ROOTS))]
 FOLDERS = [root / "lib" for root in _ROOTS]
 
@@ -19,6 +19,7 @@ SONAMES = {
     "cusparse": ["libcusparse.so.12"],
     "cutensor": ["libcutensor.so.2"],
     "nccl": ["libnccl.so.2"],
+    "cudnn": ["libcudnn.so.9"],
 }
 STATUS_TYPES = {
     "nvrtc": "nvrtcResult",
@@ -26,6 +27,7 @@ STATUS_TYPES = {
     "cusparse": "cusparseStatus_t",
     "cutensor": "cutensorStatus_t",
     "nccl": "ncclResult_t",
+    "cudnn": "cudnnStatus_t",
 }
 FUNCTION = rf"(?:{'|'.join(SONAMES)})[A-Z]\w*"
 TABLE = Path(__file__).parents[2] / "inject/shim/src/libraries/table.rs"

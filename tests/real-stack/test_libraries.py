@@ -1,4 +1,4 @@
-"""NVRTC, cuBLAS, cuSPARSE, cuTENSOR and NCCL: the table against their headers, and the real ones with no device."""
+"""The recorded libraries: the table against their headers, and the real ones with no device."""
 
 import re
 import sys
@@ -21,9 +21,9 @@ MEANINGS = {
     "Address": r"(void|float|double|__half|cuComplex|cuDoubleComplex)\*",
     "Size": "size_t|uint64_t",
     "Count": "int|int64_t",
-    "i64": "long long( int)?",
-    "Any": r".*\*|cublasLt(MatmulDesc|MatrixLayout)_t|cusparseSpS[VM]Descr_t",
-    "i32": r"int|cudaDataType|\w+(Operation|Alg|DataType|RedOp|Attribute)_t",
+    "i64": "long long( int)?|int64_t",
+    "Any": r".*\*|cublasLt(MatmulDesc|MatrixLayout)_t|cusparseSpS[VM]Descr_t|cudnn\w*(Handle|Descriptor)_t",
+    "i32": r"int|cudaDataType|\w+(Operation|Alg|DataType|RedOp|Attribute)_t|cudnn\w+(Algo|Mode|Ops|Name|Type)_t",
 }
 # Where types cannot tell two parameters apart, the header's name must.
 NAMES = {
@@ -40,6 +40,14 @@ NAMES = {
     **{f"stride_{it.lower()}": f"stride{it}" for it in "ABC"},
     **{f"type_{it.lower()}": f"{it}type" for it in "ABC"},
     "batch": "batchCount",
+    **{name: f"{name}(Data)?" for name in ["dx", "dy"]},
+    **{name: name for name in ["hx", "hy", "cx", "cy", "dhx", "dhy", "dcx", "dcy"]},
+    "weights": "weightSpace",
+    "d_weights": "dweightSpace",
+    "d_scale": "dBnScaleData",
+    "d_bias": "dBnBiasData",
+    "mean": "(estimated|resultRunning)Mean",
+    "saved_mean": "(saved|resultSave)Mean",
 }
 # Only cudarc declares these, of older and newer releases.
 NOT_IN_THESE_HEADERS = {"cusparseCreateCooAoS", "ncclCommGrow"}
@@ -54,7 +62,8 @@ def test_each_decoded_signature_is_the_headers() -> None:
         NOT_IN_THESE_HEADERS
     )
     for function in checked:
-        declared = [parameter for parameter in prototypes()[function].parameters if parameter[0] != "ncclUniqueId"]
+        # These two are not passed as integers are.
+        declared = [it for it in prototypes()[function].parameters if it[0] not in ("ncclUniqueId", "double")]
         assert len(signatures[function]) <= len(declared), function
         for (kind, name), (its_kind, its_name) in zip(signatures[function], declared, strict=False):
             assert re.fullmatch(MEANINGS[kind], its_kind), (function, name, its_kind)
@@ -114,7 +123,7 @@ def test_every_function_gets_its_arguments_and_result_unchanged_and_is_recorded(
 
 def test_each_status_has_the_headers_name(tmp_path: Path) -> None:
     echoes = {"nvrtc": "nvrtcVersion", "cutensor": "cutensorLoggerSetLevel", "nccl": "ncclGetVersion"}
-    echoes |= {"cublas": "cublasGetProperty", "cusparse": "cusparseGetProperty"}
+    echoes |= {"cublas": "cublasGetProperty", "cusparse": "cusparseGetProperty", "cudnn": "cudnnGetProperty"}
     statuses = [(it, *status) for it, kind in STATUS_TYPES.items() for status in headers.enumerators(kind).items()]
     mocks = {library: f"int {function}(int status) {{ return status; }}" for library, function in echoes.items()}
     main = "".join(f"int {echoes[library]}(int); {echoes[library]}({code});\n" for library, _, code in statuses)
@@ -148,6 +157,22 @@ def test_a_products_buffers_come_from_cublaslts_own_descriptors(tmp_path: Path) 
         [a, b, [0x30000, *batched], [0x50000, None, [0, 0]], [0x60000, None, [0, 0]], [0x40000, *batched]],
         [],
     ]
+
+
+def test_a_variant_packs_tensors_are_taken_as_the_real_cudnn_accepts_them(tmp_path: Path) -> None:
+    (source := tmp_path / "pack.c").write_text("""#include <cudnn.h>
+        int main(void) {
+            cudnnBackendDescriptor_t pack;
+            void *tensors[] = {(void *)256, 0, (void *)768};
+            return cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack) ||
+                cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, tensors) ||
+                cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, tensors);
+        }""")
+    real = headers.real_file("libcudnn.so.9")
+    recording = record(tmp_path, [cc(tmp_path / "pack", *headers.INCLUDE, source, real, f"-Wl,-rpath,{real.parent}")])
+    assert output(recording.program) == ""
+    calls = [call for call in recording.calls() if call["function"] == "cudnnBackendSetAttribute"]
+    assert [(call["args"] or {}).get("addresses") for call in calls] == [[256, 768], None]
 
 
 @pytest.mark.parametrize("has_driver", [True, False])

@@ -1,7 +1,7 @@
 //! The libraries' objects, and which of their calls each thread is inside.
 
 use crate::memory::{Block, Memory};
-use crate::objects::{ContextId, Contexts, GraphId, LaunchableId, May, Operand};
+use crate::objects::{ContextId, Contexts, GraphId, LaunchableId, May, Operand, Reach, Touch, Writes};
 use crate::stacks::{Inside, Site, end_of};
 use crate::streams::StreamPosition;
 use cuvet_traces::library::{
@@ -11,7 +11,7 @@ use cuvet_traces::{Call, Origin};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::rc::Rc;
 
-/// Beyond this many, destroyed objects, workspace sizes and a group's buffers are forgotten.
+/// Beyond this many, destroyed objects, workspace sizes, variant packs and a group's buffers are forgotten.
 const HISTORY: usize = 1 << 14;
 
 /// One generation of a handle, plan, descriptor, communicator or program.
@@ -69,6 +69,8 @@ pub struct Libraries {
     /// By thread.
     pub(crate) inside: FxHashMap<u32, Rc<Inside>>,
     pub(crate) launches: FxHashMap<u32, Vec<LaunchInside>>,
+    /// The number of the latest call that launched a kernel. A library's call counts once it has returned.
+    pub(crate) latest_work: u64,
     groups: FxHashMap<u32, Group>,
     /// Whether it has communicators on several devices.
     pub(crate) spans_devices: bool,
@@ -76,6 +78,7 @@ pub struct Libraries {
     lives: FxHashMap<(Library, LibraryObject, u64), LibraryLife>,
     sweep_at: usize,
     needs: FxHashMap<Task, (u64, Site)>,
+    packs: FxHashMap<u64, Vec<u64>>,
     /// Those that may have made objects that the trace does not show.
     pub may_lack_objects: FxHashSet<Library>,
     /// Those that have been called.
@@ -116,13 +119,42 @@ impl Libraries {
         }
     }
 
+    /// The addresses of the tensors that cuDNN's work reads, those that it writes, and those of which that is unknown.
+    pub fn tensors_of<'a>(&'a self, op: &'a LibraryOp) -> [&'a [u64]; 3] {
+        match op {
+            LibraryOp::Tensors { inputs, outputs } => [inputs, outputs, &[]],
+            LibraryOp::RunPack { pack } => [&[], &[], self.packs.get(pack).map_or(&[], Vec::as_slice)],
+            _ => [&[]; 3],
+        }
+    }
+
     /// The buffers that the device begins to use with this call. Comes before [`Self::follow`].
-    pub(crate) fn take_operands(&mut self, (site, outer): (&Site, &Call), call: &LibraryCall) -> Vec<StreamOperand> {
+    pub(crate) fn take_operands(
+        &mut self,
+        (site, outer): (&Site, &Call),
+        call: &LibraryCall,
+        memory: &Memory,
+    ) -> Vec<StreamOperand> {
         let thread = site.origin.thread;
         match call.op {
             LibraryOp::Product { ref matrices, .. } => {
                 let used = matrices.iter().enumerate().filter(|(_, it)| it.size.is_none() || it.extent().is_some());
                 used.map(|(at, &matrix)| (None, Operand::of_buffer(matrix, at + 1 == matrices.len()))).collect()
+            }
+            LibraryOp::Tensors { .. } | LibraryOp::RunPack { .. } => {
+                let [inputs, outputs, others] = self.tensors_of(&call.op);
+                let start = |address, writes| Operand::of_buffer(Matrix { address, ..Matrix::default() }, writes);
+                // Nothing has written what the operator has made since the latest work, so that is its result.
+                let is_new = |it: &&Rc<Block>| it.made.number >= self.latest_work && site.shares_operation(&it.made);
+                let result = |address| {
+                    let tensor = memory.tensor_at(address).filter(|it| it.start == address).filter(is_new)?;
+                    let touch = Touch::new(address, 1, Writes::Yes, Reach::AtLeast(tensor.bytes));
+                    Some(Operand { touch: Some(touch), ..start(address, true) })
+                };
+                let outputs = outputs.iter().map(|&it| result(it).unwrap_or(start(it, true)));
+                let others =
+                    others.iter().map(|&it| result(it).unwrap_or(Operand { may: May::Write, ..start(it, false) }));
+                inputs.iter().map(|&it| start(it, false)).chain(outputs).chain(others).map(|it| (None, it)).collect()
             }
             LibraryOp::Collective { communicator, stream, send, receive } => {
                 let matrix = |buffer: Buffer| {
@@ -265,6 +297,12 @@ impl Libraries {
                 if self.need(&task).is_none_or(|(least, _)| bytes < *least) {
                     self.needs.insert(task, (bytes, site.clone()));
                 }
+            }
+            LibraryOp::SetPack { pack, ref addresses } => {
+                if self.packs.len() >= HISTORY {
+                    self.packs.clear();
+                }
+                addresses.clone_into(self.packs.entry(pack).or_default());
             }
             LibraryOp::GroupStart => self.groups.entry(site.origin.thread).or_default().depth += 1,
             LibraryOp::GroupEnd => match self.groups.get_mut(&site.origin.thread) {

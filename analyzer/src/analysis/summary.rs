@@ -13,6 +13,7 @@ use cuvet_traces::Aspect;
 pub struct Peaks {
     pub device: u64,
     pub pinned: u64,
+    tensors: u64,
     in_use: Option<PeakUse>,
 }
 
@@ -23,12 +24,14 @@ impl Peaks {
             accounts.map(Account::peak_bytes).max().unwrap_or(0)
         };
         let in_use = ledger.accounts.iter().map(|account| peak::of(account, totals)).fold(None, peak::higher);
-        Self { device: peak(false), pinned: peak(true), in_use }
+        let tensors = ledger.accounts.iter().map(Account::peak_tensor_bytes).max().unwrap_or(0);
+        Self { device: peak(false), pinned: peak(true), tensors, in_use }
     }
 
     pub fn merge(self, later: Self) -> Self {
         let in_use = peak::higher(self.in_use, later.in_use);
-        Self { device: self.device.max(later.device), pinned: self.pinned.max(later.pinned), in_use }
+        let (device, pinned) = (self.device.max(later.device), self.pinned.max(later.pinned));
+        Self { device, pinned, tensors: self.tensors.max(later.tensors), in_use }
     }
 }
 
@@ -50,6 +53,7 @@ pub fn report(totals: Totals, probes: &Figures, peaks: Peaks, options: &Options,
         peak_device_bytes: peak(peaks.device, Aspect::DeviceMemory),
         peak_pinned_bytes: peak(peaks.pinned, Aspect::PinnedMemory),
         peak_in_use_bytes: totals.annotations.peak_in_use_bytes,
+        peak_tensor_bytes: Some(peaks.tensors).filter(|&it| it > 0),
         peak: peaks.in_use.clone(),
         lacks_work: totals.lack(&[Aspect::AllButAllocator]).is_some(),
         left_at_exit: (complete

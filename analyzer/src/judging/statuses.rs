@@ -2,7 +2,8 @@
 
 use cuvet_traces::library::LibraryStatus::{self, *};
 use cuvet_traces::library::{
-    CublasStatus as Blas, CusparseStatus as Sparse, CutensorStatus as Tensor, LibraryCall, LibraryOp, NvrtcStatus,
+    CublasStatus as Blas, CudnnStatus as Dnn, CusparseStatus as Sparse, CutensorStatus as Tensor, LibraryCall,
+    LibraryOp, NvrtcStatus,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +25,10 @@ pub fn class(status: LibraryStatus) -> Class {
         | Cutensor(Tensor::NotSupported | Tensor::ArchMismatch)
         | Nvrtc(NvrtcStatus::InvalidOption) => Class::Unsupported,
         Cublas(Blas::AllocFailed) | Cusparse(Sparse::AllocFailed) | Cutensor(Tensor::AllocFailed) => Class::OutOfMemory,
+        Cudnn(Dnn::NotInitialized) => Class::NotInitialized,
+        Cudnn(Dnn::InternalErrorHostAllocationFailed | Dnn::InternalErrorDeviceAllocationFailed) => Class::OutOfMemory,
+        // The first two numbers are cuDNN 8's.
+        Cudnn(_) if matches!(status.code(), 6 | 9 | 3000..4000) => Class::Unsupported,
         _ => Class::Other,
     }
 }
@@ -40,6 +45,11 @@ pub fn is_an_answer(function: &str, call: &LibraryCall) -> bool {
         "cublasLtMatmulAlgoGetIds",
         "cublasLtMatmulAlgoConfig",
         "cublasLtMatmulAlgoCap",
+        // Frameworks try one engine after another.
+        "cudnnBackendFinalize",
+        "cudnnFind",
+        "cudnnGet",
+        "cudnnQuery",
         "nvrtcGetPCH",
         "ncclParamGet",
     ];
@@ -64,6 +74,7 @@ pub fn works(function: &str, op: &LibraryOp) -> bool {
     let manages = ["Get", "Set", "Create", "Algo", "Cache", "_zeroPivot", "nccl", "nvrtc"];
     match op {
         LibraryOp::Run { .. } | LibraryOp::Product { .. } | LibraryOp::Collective { .. } => true,
+        LibraryOp::Tensors { .. } | LibraryOp::RunPack { .. } => true,
         LibraryOp::Use { .. } => !plans(function) && !manages.iter().any(|part| function.contains(part)),
         _ => false,
     }
@@ -102,6 +113,7 @@ pub fn help(status: LibraryStatus) -> &'static str {
             "check the sizes and leading dimensions; cuBLAS names the parameter with `CUBLAS_LOGINFO_DBG=1` and \
              `CUBLAS_LOGDEST_DBG=stderr`, and cuBLASLt with `CUBLASLT_LOG_LEVEL=1`"
         }
+        (Cudnn(_), _) => "run with `CUDNN_LOGLEVEL_DBG=2` and `CUDNN_LOGDEST_DBG=stderr` for cuDNN's own account",
         (Cusparse(_), _) => "run with `CUSPARSE_LOG_LEVEL=1` for cuSPARSE's own account of the argument",
         (Cutensor(_), _) => "run with `CUTENSOR_LOG_LEVEL=1` for cuTENSOR's own account of the argument",
         _ => "look the status up in the library's manual, and check this result in the program",

@@ -103,8 +103,10 @@ pub struct Summary {
     pub peak_device_bytes: Option<u64>,
     /// The most that was pinned on any one host.
     pub peak_pinned_bytes: Option<u64>,
-    /// As `peak_device_bytes`, less what pools kept idle. `None` unless the program declares a pool through NVTX.
+    /// As `peak_device_bytes`, less what pools kept idle. `None` without PyTorch's tensors or a pool.
     pub peak_in_use_bytes: Option<u64>,
+    /// The most in PyTorch's tensors on any one device, as `torch.cuda.max_memory_allocated()` counts it.
+    pub peak_tensor_bytes: Option<u64>,
     /// Of the device with the most in use. `None` if the traces show no single allocations.
     pub peak: Option<PeakUse>,
     pub left_at_exit: Option<LeftAtExit>,

@@ -1,6 +1,7 @@
 //! What a device's memory was made of when the most was in use.
 
 use cuvet_replay::Location;
+use cuvet_traces::library::Library;
 use serde::Serialize;
 
 /// The moment at which the most was in use on a device.
@@ -38,6 +39,8 @@ pub struct PeakHolder {
     pub count: u64,
     /// Such as `tensor` or `device allocation`.
     pub kind: &'static str,
+    /// The library that made them for its own use.
+    pub library: Option<Library>,
     /// `None` without a call stack.
     pub location: Option<Location>,
 }

@@ -108,8 +108,9 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
         Leak { subject, resource, trend, reads: if is_for_tensors { Reads::All } else { Reads::None } }
     });
     let kept = all.filter(|leak| {
-        // PyTorch's allocators take their events back once those have passed.
-        let is_recycled = leak.resource == Resource::Event && leak.trend.site.is_in_allocator();
+        // PyTorch's allocators and XLA take their events back once those have passed.
+        let is_pools = leak.trend.site.is_in_allocator() || leak.trend.site.has(Mark::OtherPool);
+        let is_recycled = leak.resource == Resource::Event && is_pools;
         // The runtime loads each of the program's modules when it first needs it.
         let is_lazy = leak.resource == Resource::Module && leak.trend.site.has(Mark::RuntimeCall);
         !(leak.is_given_back() || is_recycled || is_lazy || leak.resource.is_memory() && it.builds_data)

@@ -6,6 +6,7 @@ mod budget;
 mod callers;
 mod collectives;
 mod context_mismatch;
+mod cudnn;
 mod failed_call;
 mod graph_races;
 mod graphs;

@@ -1,6 +1,7 @@
 //! The driver's state, and the one way into it.
 //!
-//! Nothing here has a destructor or needs a constructor, so calls work before `main` and from exit handlers.
+//! Nothing here has a destructor or needs a constructor, so calls work before `main` and from exit handlers. As on a
+//! GPU, those that were registered before `cuInit` get `Deinitialized`.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -160,6 +161,7 @@ const UNTOUCHED: u8 = 0;
 const STARTED: u8 = 1;
 /// A child of a process that called `cuInit`. The lock may belong to a thread that does not exist here.
 const FORKED: u8 = 2;
+const ENDED: u8 = 3;
 
 static PHASE: AtomicU8 = AtomicU8::new(UNTOUCHED);
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
@@ -168,7 +170,12 @@ extern "C" fn after_fork_in_child() {
     let _ = PHASE.compare_exchange(STARTED, FORKED, Ordering::SeqCst, Ordering::SeqCst);
 }
 
+extern "C" fn at_exit() {
+    let _ = PHASE.compare_exchange(STARTED, ENDED, Ordering::SeqCst, Ordering::SeqCst);
+}
+
 fn lock() -> Result<MutexGuard<'static, Option<Driver>>> {
+    ensure(PHASE.load(Ordering::SeqCst) != ENDED, Error::DEINITIALIZED)?;
     ensure(PHASE.load(Ordering::SeqCst) == STARTED, Error::NOT_INITIALIZED)?;
     Ok(DRIVER.lock().unwrap_or_else(PoisonError::into_inner))
 }
@@ -203,8 +210,9 @@ exports!(
     fn init(flags: u32) -> Result {
         valid(flags == 0)?;
         if PHASE.load(Ordering::SeqCst) == UNTOUCHED {
-            // SAFETY: the handler only changes an atomic. Racing threads may each register it, which does no harm.
-            let registered = unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
+            // SAFETY: the handlers only change an atomic. Racing threads may each register them, which does no harm.
+            let registered =
+                unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) | libc::atexit(at_exit) };
             ensure(registered == 0, Error::OPERATING_SYSTEM)?;
             PHASE.store(STARTED, Ordering::SeqCst);
         }

@@ -131,6 +131,9 @@ exports!(
 
     #[export(cuFuncGetParamInfo = 12040)]
     fn get_parameter(gpu: &mut Driver, function: Handle, index: usize, offset: Out<usize>, size: Out<usize>) -> Result {
+        if let Ok(context) = gpu.current_context() {
+            gpu.contexts.get(context)?.check()?;
+        }
         gpu.functions.get(function)?.entry.describe_parameter(index, offset, size)
     }
 

@@ -47,9 +47,8 @@ def case_use_after_free() -> None:
     store_if.compile()
     address = count().data.ptr
     cupy.get_default_memory_pool().free_all_blocks()
-    # The kernel stores nothing, so the stale argument is the only evidence.
-    store_if((1,), (1,), (np.uint64(address), np.int32(0)))
-    cupy.cuda.runtime.deviceSynchronize()
+    store_if((1,), (1,), (np.uint64(address), np.int32(1)))
+    scenario.expect_device_fault(cupy.cuda.runtime.deviceSynchronize)
 
 
 def case_unpooled() -> None:

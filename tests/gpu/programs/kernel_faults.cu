@@ -143,6 +143,15 @@ static void device_heap() {
     finish(values);
 }
 
+// The smallest heap that the driver gives, which must not share a page with allocations.
+static void small_heap() {
+    int *values = counting();
+    OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 1 << 16));
+    counting();
+    through_heap<<<1, COUNT>>>(values);
+    finish(counting());
+}
+
 static void virtual_calls() {
     int *values = counting();
     dispatch<<<1, COUNT>>>(values);
@@ -165,6 +174,7 @@ static const Scenario SCENARIOS[] = {
     {"misaligned-vector", misaligned_vector},
     {"grid-sync", grid_sync},
     {"device-heap", device_heap},
+    {"small-heap", small_heap},
     {"virtual-calls", virtual_calls},
     {"many-blocks", many_blocks},
 };

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import subprocess
 from ctypes import c_size_t, c_uint64
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,9 @@ def count(read_each_step: bool = False) -> None:
 
 def case_device_buffers() -> None:
     """UCX probes the driver as it starts, patches its functions, and copies from and to the device itself."""
+    # Open MPI crashes at its start if it is asked for CUDA support that it lacks.
+    if "mpi_built_with_cuda_support:value:false" in subprocess.getoutput("ompi_info --parsable --all"):
+        scenario.missing("this MPI was built without CUDA")
     world = mpi().COMM_WORLD
     if "libuct_cuda" not in Path("/proc/self/maps").read_text():
         scenario.missing("this MPI has no UCX with CUDA")

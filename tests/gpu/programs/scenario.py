@@ -1,6 +1,6 @@
 """The command line of the Python programs: `PROGRAM use-after-free` calls its `case_use_after_free`.
 
-Each program has a loop, `count`, which gives it the scenarios `clean` and `readback` unless it defines them.
+A program with a loop, `count`, has the scenarios `clean` and `readback` unless it defines them.
 A scenario with a parameter has a faulty twin, which `PROGRAM SCENARIO faulty` runs.
 """
 
@@ -67,8 +67,8 @@ def profile(work: Callable[[], object], chrome_trace: str | None) -> None:
 
 
 def main(program: Mapping[str, Any]) -> None:
-    count = program["count"]
-    cases = {"clean": count, "readback": lambda: count(read_each_step=True)}
+    count = program.get("count")
+    cases = {"clean": count, "readback": lambda: count(read_each_step=True)} if count else {}
     cases |= {name[5:].replace("_", "-"): case for name, case in program.items() if name.startswith("case_")}
     parser = argparse.ArgumentParser()
     parser.add_argument("scenario", choices=cases)

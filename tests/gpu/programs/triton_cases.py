@@ -75,9 +75,9 @@ def case_out_of_bounds() -> None:
 def case_use_after_free() -> None:
     address = count().data_ptr()
     torch.cuda.empty_cache()
-    # As an integer, because the launcher asks the driver about a pointer. The kernel stores nothing.
-    store_if[(1,)](address, 0)
-    torch.cuda.synchronize()
+    # As an integer, because the launcher asks the driver about a pointer.
+    store_if[(1,)](address, 2)
+    scenario.expect_device_fault(torch.cuda.synchronize)
 
 
 def case_device_fault() -> None:

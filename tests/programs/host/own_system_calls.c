@@ -1,6 +1,12 @@
 /* Makes a system call past the C library, in the program or in a library, with its number fixed or given. */
 #include <sys/syscall.h>
 
+#ifdef XNNPACK
+#include <unistd.h>
+long call_directly(long number, long file, volatile void *to, long bytes) { return syscall(number, file, to, bytes); }
+#define call_directly xnn_syscall
+#endif
+
 #ifndef LOADER
 /* A constant nearby says nothing of what the next function is given. */
 long usual_number(void) { return SYS_futex; }

@@ -200,6 +200,9 @@ static void long_queue(void) {
     wait();
 }
 
+/* As the CUDA runtime does, once the driver has ended. */
+static void release_context(void) { printf("%d\n", cuDevicePrimaryCtxRelease_v2(0)); }
+
 static const Case CASES[] = {
     TWIN(plain), TWIN(whole_pages), TWIN(at_free), TWIN(at_copy), TWIN(stream_ordered), TWIN(freed_on_stream),
     TWIN(pitched), TWIN(managed), TWIN(pinned), TWIN(in_graph), TWIN(after_reset), TWIN(among_many), TWIN(threads),
@@ -210,6 +213,7 @@ static const Case CASES[] = {
 int main(int count, char **words) {
     faulty = count > 2;
     const Case *chosen = chosen_case(CASES, count, words);
+    if (getenv("RELEASE_AT_EXIT")) atexit(release_context);
     other = set_up();
     CHECK(cuCtxGetCurrent(&context));
     probe = probe_in(module_with("", "st.global.u32 [%a], %i;"));

@@ -5,6 +5,7 @@
 #include <cublasLt.h>
 #include <cublasXt.h>
 #include <cublas_v2.h>
+#include <cudnn.h>
 #include <cusparse.h>
 #include <cutensor.h>
 #include <nccl.h>

@@ -69,7 +69,7 @@ pub struct Options {
     /// Take no call stacks: calls cost less, and findings name no source line
     #[arg(long)]
     no_stacks: bool,
-    /// The libraries to record beside the driver: some of nvrtc, cublas, cusparse, cutensor and nccl [default: all]
+    /// The libraries to record beside the driver: some of nvrtc, cublas, cudnn, cusparse, cutensor and nccl [default: all]
     #[arg(long, value_name = "LIST|none", value_parser = library_list)]
     libraries: Option<String>,
     /// Record the ranges of Python's `nvtx` package, which then checks its arguments and may raise

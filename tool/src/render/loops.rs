@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 /// The JSON report has them all, and their whole names.
 const MOST_LOOPS: usize = 5;
+const MOST_START_UP_LOOPS: usize = 2;
 const LONGEST_NAME: usize = 100;
 
 pub fn worst_first(report: &Report) -> Vec<&LoopReport> {
@@ -32,13 +33,20 @@ pub fn is_sound(entry: &LoopReport) -> bool {
 }
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    let loops = worst_first(report);
+    let mut loops = worst_first(report);
+    // An autotuner has a loop for each layer.
+    let is_start_up = |it: &&LoopReport| it.role == LoopRole::StartUp;
+    let start_up = loops.iter().copied().filter(is_start_up).count();
+    loops.retain(|it| start_up <= MOST_START_UP_LOOPS || !is_start_up(it));
     for entry in loops.iter().take(MOST_LOOPS) {
         one(out, entry, report)?;
     }
     if loops.len() > MOST_LOOPS {
         let more = count((loops.len() - MOST_LOOPS) as u64, "more loop is", "more loops are");
         writeln!(out, "{more} in the JSON report\n")?;
+    }
+    if start_up > MOST_START_UP_LOOPS {
+        writeln!(out, "{start_up} loops are start-up, such as an autotuner's; they are in the JSON report\n")?;
     }
     Ok(())
 }

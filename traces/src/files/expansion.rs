@@ -97,6 +97,8 @@ impl ExpansionMeter {
             Op::Edges { from, to, .. } => from.len() + to.len(),
             Op::Library(LibraryCall { op: LibraryOp::Connect { communicators }, .. }) => communicators.len(),
             Op::Library(LibraryCall { op: LibraryOp::Product { matrices, .. }, .. }) => matrices.len(),
+            Op::Library(LibraryCall { op: LibraryOp::Tensors { inputs, outputs }, .. }) => inputs.len() + outputs.len(),
+            Op::Library(LibraryCall { op: LibraryOp::SetPack { addresses, .. }, .. }) => addresses.len(),
             _ => 0,
         }
     }

@@ -8,10 +8,13 @@ mod status;
 
 pub use op::{Buffer, Communicator, LibraryCall, LibraryObject, LibraryOp, Matrix, Task, Workspace};
 pub use request::Request;
-pub use status::{CublasStatus, CusparseStatus, CutensorStatus, LibraryStatus, NcclStatus, NvrtcStatus};
+pub use status::{CublasStatus, CudnnStatus, CusparseStatus, CutensorStatus, LibraryStatus, NcclStatus, NvrtcStatus};
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
+
+/// The libraries that cuDNN loads, after `libcudnn_`.
+const CUDNN_PARTS: [&str; 6] = ["adv", "cnn", "engines", "graph", "heuristic", "ops"];
 
 /// Displayed as its makers spell it. In JSON and in options it is in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +27,7 @@ pub enum Library {
     Cusparse,
     Cutensor,
     Nccl,
+    Cudnn,
     /// One that a later release added.
     #[serde(other)]
     Unknown,
@@ -35,7 +39,7 @@ pub enum Library {
 pub struct UnknownLibrary(String);
 
 impl Library {
-    pub const ALL: &[Self] = &[Self::Nvrtc, Self::Cublas, Self::Cusparse, Self::Cutensor, Self::Nccl];
+    pub const ALL: &[Self] = &[Self::Nvrtc, Self::Cublas, Self::Cusparse, Self::Cutensor, Self::Nccl, Self::Cudnn];
 
     /// In lower case, which is also how the names of its functions start.
     pub const fn name(self) -> &'static str {
@@ -45,6 +49,7 @@ impl Library {
             Self::Cusparse => "cusparse",
             Self::Cutensor => "cutensor",
             Self::Nccl => "nccl",
+            Self::Cudnn => "cudnn",
             Self::Unknown => "unknown",
         }
     }
@@ -69,6 +74,9 @@ impl Library {
         let is_hash = |part: &str| part.len() >= 8 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
         match parts.next().filter(|_| parts.all(is_hash))? {
             "cublasLt" => Some(Self::Cublas),
+            stem if stem.starts_with("cudnn_") && CUDNN_PARTS.iter().any(|it| stem[6..].starts_with(it)) => {
+                Some(Self::Cudnn)
+            }
             stem => Self::ALL.iter().copied().find(|library| library.name() == stem),
         }
     }
@@ -82,6 +90,7 @@ impl fmt::Display for Library {
             Self::Cusparse => "cuSPARSE",
             Self::Cutensor => "cuTENSOR",
             Self::Nccl => "NCCL",
+            Self::Cudnn => "cuDNN",
             Self::Unknown => "an unknown library",
         })
     }

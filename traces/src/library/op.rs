@@ -88,6 +88,20 @@ pub enum LibraryOp<'a> {
         workspace: Option<Workspace>,
         stream: Option<u64>,
     },
+    /// Work of cuDNN, with the addresses at which its tensors start.
+    Tensors {
+        inputs: Vec<u64>,
+        outputs: Vec<u64>,
+    },
+    /// Puts the addresses of a graph's tensors into one of cuDNN's variant packs.
+    SetPack {
+        pack: u64,
+        addresses: Vec<u64>,
+    },
+    /// Work of cuDNN on the tensors of a pack. Nothing says which of them it writes.
+    RunPack {
+        pack: u64,
+    },
     /// Arguments of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -129,6 +129,7 @@ impl<T> Group<T> {
 struct Level {
     live: u128,
     in_use: u128,
+    in_tensors: u128,
     /// That of the latest [`Stake`](super::Stake) by then.
     serial: u64,
 }
@@ -153,6 +154,7 @@ pub(crate) struct Holders<T> {
     sweep_at: usize,
     now: Level,
     peaks: [Peak; 2],
+    most_in_tensors: u128,
     /// Meanwhile no level is a peak.
     is_paused: bool,
     /// Of those at the peak in use that have ended, by line.
@@ -175,12 +177,21 @@ impl<T: Default> Holders<T> {
         group.now.count += 1;
         self.now.live += if key.kind.is_region() { 0 } else { key.bytes.into() };
         (self.now.in_use, self.now.serial) = (self.now.in_use + u128::from(key.bytes), serial);
+        if key.kind == Kind::Tensor {
+            self.now.in_tensors += u128::from(key.bytes);
+            self.most_in_tensors = self.most_in_tensors.max(if self.is_paused { 0 } else { self.now.in_tensors });
+        }
         &mut group.shared
     }
 
     pub fn pause(&mut self, is_paused: bool) {
         self.take_peaks(true);
         self.is_paused = is_paused;
+        self.most_in_tensors = self.most_in_tensors.max(if is_paused { 0 } else { self.now.in_tensors });
+    }
+
+    pub fn peak_tensor_bytes(&self) -> u64 {
+        self.most_in_tensors.try_into().unwrap_or(u64::MAX)
     }
 
     fn take_peaks(&mut self, of_use_too: bool) {
@@ -203,6 +214,7 @@ impl<T: Default> Holders<T> {
         }
         self.now.live -= if key.kind.is_region() { 0 } else { key.bytes.into() };
         self.now.in_use -= u128::from(key.bytes - pooled);
+        self.now.in_tensors -= if key.kind == Kind::Tensor { key.bytes.into() } else { 0 };
     }
 
     /// More bytes of the stake `serial` are a pool, and have been from its start.

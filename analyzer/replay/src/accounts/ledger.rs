@@ -103,6 +103,10 @@ impl Account {
         self.blocks.peak.try_into().unwrap_or(u64::MAX)
     }
 
+    pub fn peak_tensor_bytes(&self) -> u64 {
+        self.holders.peak_tensor_bytes()
+    }
+
     pub fn live_bytes(&self) -> u64 {
         self.blocks.live.try_into().unwrap_or(u64::MAX)
     }

@@ -4,9 +4,11 @@
 //! inwards for as long as a span is mostly made of steps.
 
 use super::addresses::Nature;
+use super::events::Event;
 use super::sequence::{Likeness, Recurrence, Repeats, Sequence, Span};
 use super::statistics::LoopKind;
 use crate::actions::Action;
+use crate::stacks::Mark;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -43,8 +45,9 @@ struct Candidates {
 
 impl Candidates {
     fn of(sequence: &Sequence, mut all: Vec<Recurrence>, span: &Span) -> Self {
-        // A caching allocator grows when it happens to be full, such as in two steps of three.
-        let is_cache = |at: usize| sequence.events[at].site.is_in_allocator() && !sequence.is_work(at);
+        // A caching allocator grows when it happens to be full, such as in two steps of three. So do XLA's events.
+        let grows = |it: &Event| it.site.is_in_allocator() || it.acquires() && it.site.has(Mark::OtherPool);
+        let is_cache = |at: usize| grows(sequence.events[at]) && !sequence.is_work(at);
         all.retain(|it| it.count >= sequence.settings.min_len().min(3) && !is_cache(it.first));
         all.sort_by_key(|it| (it.count, !sequence.is_work(it.first)));
         let (effort_left, (previous, excluded, run_starts)) = (PASS_LIMIT * span.len(), Default::default());

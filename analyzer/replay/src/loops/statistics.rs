@@ -224,6 +224,9 @@ impl Loop {
             What::Launch { kernels, .. } => {
                 if self.launches.current == 0 {
                     self.note_ranges(&event.site);
+                } else if self.runs == 1 && !event.is_from_helper() && self.kind != LoopKind::Marked {
+                    // A range that holds only a run's first launch, as XLA's for one kernel does, is not around the loop.
+                    narrow(&mut self.ranges, event.site.ranges());
                 }
                 if event.site.has(Mark::Optimizer) && self.optimizer_in_this_run().is_none() {
                     let (site, tally) = (event.site.clone(), Tally::once(0, 0));

@@ -44,11 +44,15 @@ impl Site {
         Self { caller: Rc::new(Caller { source: None, ..Caller::clone(self) }), ..*self }
     }
 
+    /// Whether a library's call made this one, and not to allocate for the program.
+    pub(crate) fn is_for_library(&self) -> bool {
+        self.inside.as_ref().is_some_and(|it| !matches!(&*it.function, "ncclMemAlloc" | "cublasAlloc"))
+    }
+
     /// The library for whose own use the call allocated, on the program's thread or on one of its own.
     pub fn owning_library(&self) -> Option<Library> {
         match &self.inside {
-            Some(inside) if matches!(&*inside.function, "ncclMemAlloc" | "cublasAlloc") => None,
-            Some(inside) => Some(inside.library),
+            Some(inside) => Some(inside.library).filter(|_| self.is_for_library()),
             None => self.source.as_ref()?.stack().iter().find_map(|frame| Library::of_file(frame.module.as_ref()?)),
         }
     }

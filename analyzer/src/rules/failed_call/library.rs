@@ -96,7 +96,9 @@ fn is_an_attempt(case: &Case, status: LibraryStatus) -> bool {
     // Jitify finds a program's headers by compiling it until none is missing.
     let lacks_header =
         matches!(case.call.op, LibraryOp::Compile { log: Some(log), .. } if log.contains("open source file"));
-    lacks_header || matches!(statuses::class(status), Class::Unsupported | Class::OutOfMemory)
+    // PyTorch goes on to the next plan, whatever was wrong with this one.
+    let tries_plan = case.at.call.function == "cudnnBackendExecute" && case.at.site.asker() == Asker::Installed;
+    lacks_header || tries_plan || matches!(statuses::class(status), Class::Unsupported | Class::OutOfMemory)
 }
 
 /// Whether installed code has asked for something other than work, and been told that it cannot have it.

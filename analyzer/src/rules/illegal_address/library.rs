@@ -1,4 +1,4 @@
-//! `illegal-address`, for workspaces and the buffers of products and collectives.
+//! `illegal-address`, for workspaces and the buffers of products, collectives and cuDNN's work.
 
 use super::{Pointers, RULE};
 use crate::judging::{prelude::*, statuses};
@@ -24,6 +24,10 @@ pub fn judge(case: &Case, rule: &mut Pointers, findings: &mut Findings) -> Optio
                     judge_range(case, role, (it.address, bytes), rule, findings)
                 })
             }),
+        LibraryOp::Tensors { .. } | LibraryOp::RunPack { .. } => {
+            let mut all = ["input", "output", "operand"].into_iter().zip(libraries.tensors_of(&case.call.op));
+            all.find_map(|(role, each)| each.iter().find_map(|&it| judge_range(case, role, (it, 1), rule, findings)))
+        }
         LibraryOp::Collective { communicator, send, receive, .. } => {
             // A count that is too large for both is one cause.
             [("send buffer", send), ("receive buffer", receive)].into_iter().find_map(|(role, buffer)| {

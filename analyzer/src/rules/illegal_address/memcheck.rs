@@ -47,7 +47,7 @@ impl BadAccesses {
         }
         let block = nearest(process, launched, &shown);
         let described = describe(process, launched, &shown, block);
-        if !is_proven(fault, block) {
+        if !is_proven(fault, block) && !is_between_allocations(process, launched, fault) {
             seen.doubtful.extend((!fault.mapped).then(|| (launched.position, site.clone(), described)));
             return false;
         }
@@ -155,16 +155,27 @@ pub fn is_through_end_pointer(process: &Process, launched: &Launched, fault: &Fa
     block_of_end_pointer(process, launched, fault).is_some_and(|it| fault.address < it.start.midpoint(it.end()))
 }
 
+fn shares_page(block: &Block, address: u64) -> bool {
+    !block.on_host && (block.start / PAGE_BYTES..=(block.end() - 1) / PAGE_BYTES).contains(&(address / PAGE_BYTES))
+}
+
+/// The device heap may be anywhere, but not in a page that has a live allocation.
+fn is_between_allocations(process: &Process, launched: &Launched, fault: &Fault) -> bool {
+    let live = || process.memory.blocks_near(fault.address).filter(|it| !is_use_after_free(launched, fault, it));
+    fault.kind == FaultKind::Unseen
+        && !fault.mapped
+        && live().any(|it| shares_page(it, fault.address))
+        && live().all(|it| distance(it, fault.address) > 0)
+}
+
 fn is_proven(fault: &Fault, block: Option<&Block>) -> bool {
-    let shares_page = |block: &Block| {
-        !block.on_host
-            && (block.start / PAGE_BYTES..=(block.end() - 1) / PAGE_BYTES).contains(&(fault.address / PAGE_BYTES))
-    };
     let starts_inside = |block: &Block| (block.start..block.end()).contains(&fault.address);
     match fault.kind {
         FaultKind::Neighbour | FaultKind::Misaligned => true,
         _ if fault.skipped || fault.in_shared || fault.bounds.is_some() || fault.address < NULL_PAGE_END => true,
-        FaultKind::Outside => !fault.mapped && block.is_some_and(|block| shares_page(block) || starts_inside(block)),
+        FaultKind::Outside => {
+            !fault.mapped && block.is_some_and(|it| shares_page(it, fault.address) || starts_inside(it))
+        }
         _ => false,
     }
 }

@@ -15,11 +15,12 @@ fn around(function: Function, action: Action, next: &dyn Fn(Option<(u64, Argumen
                 Setup::Extended(it) => (times::is_on() || guard::is_on()).then(|| Some(peek(it)?.stream)).flatten(),
             };
             let submit = |kernel| stream.map_or_else(|| next(kernel), |stream| timed(stream, kernel));
-            guard::launch(stream.map(|it| stream_of(function, it)), || instrument::launch(function, &launch, submit))
+            let (stream, kernel) = (stream.map(|it| stream_of(function, it)), Some(*launch.function));
+            guard::launch(stream, kernel, || instrument::launch(function, &launch, submit))
         }
         Action::GraphLaunch(handle) => {
             let stream = stream_of(function, handle);
-            guard::launch(Some(stream), || instrument::launch_graph(stream, || timed(handle, None)))
+            guard::launch(Some(stream), None, || instrument::launch_graph(stream, || timed(handle, None)))
         }
         Action::Copy(copy) => redzone::copy(copy.region, || timed(copy.queue.unwrap_or(0), None)),
         Action::Memset(memset) => redzone::memset(&memset, || timed(memset.queue.unwrap_or(0), None)),

@@ -5,6 +5,7 @@
 //! then swapped for a thunk that stands for that one address.
 
 mod cublas_lt;
+mod cudnn;
 mod decode;
 mod products;
 mod requests;

@@ -5,10 +5,11 @@
 //! they mean, in which `c` is the call's frame. `opaque` functions are recorded without
 //! arguments, and `no_status` ones return something else or nothing. All arguments pass through without being named here.
 
+use super::cudnn::tensors;
 use super::decode::{Decoder, collective, run};
 use super::requests::{Reader, exchange, join, join_by_list, leave, shrink, split};
 use cuvet_traces::library::LibraryObject::{self, Communicator, Descriptor, Plan, Program};
-use cuvet_traces::library::LibraryOp::{Destroy, GroupEnd, GroupStart, SetStream, SetWorkspace, Use};
+use cuvet_traces::library::LibraryOp::{Destroy, GroupEnd, GroupStart, RunPack, SetStream, SetWorkspace, Use};
 use cuvet_traces::library::{Library, Workspace};
 
 /// A library's handle, plan, descriptor, communicator or program.
@@ -53,6 +54,7 @@ pub fn is_decoded(library: Library, major: u32) -> bool {
         (Library::Nvrtc | Library::Cublas, 11..=13)
             | (Library::Cusparse, 11 | 12)
             | (Library::Cutensor | Library::Nccl, 2)
+            | (Library::Cudnn, 8 | 9)
     )
 }
 
@@ -590,6 +592,116 @@ hooks! {
         }
         no_status {
             ncclGetErrorString ncclGetLastError ncclParamDumpAll ncclResetDebugInit
+        }
+    }
+
+    Cudnn(c) {
+        decoded {
+            cudnnBackendExecute(handle: Any, engine: Any, pack: Any) => RunPack { pack };
+            cudnnBackendSetAttribute(pack: Any, attribute: i32, kind: i32, count: i64, values: Address)
+                => c.backend_attribute(pack, attribute, (values, count));
+            cudnnConvolutionForward cudnnConvolutionBackwardData cudnnConvolutionBackwardFilter
+            (
+                handle: Any, alpha: Address, of_a: Any, a: Address, of_b: Any, b: Address, convolution: Any,
+                algorithm: i32, scratch: Address, bytes: Size, beta: Address, of_out: Any, out: Address,
+            ) => tensors(&[a, b], &[out]);
+            cudnnBatchNormalizationForwardInference(
+                handle: Any, mode: i32, alpha: Address, beta: Address, of_x: Any, x: Address, of_y: Any, y: Address,
+                of_rest: Any, scale: Address, bias: Address, mean: Address, variance: Address,
+            ) => tensors(&[x, scale, bias, mean, variance], &[y]);
+            cudnnBatchNormalizationForwardTrainingEx(
+                handle: Any, mode: i32, fusion: i32, alpha: Address, beta: Address, of_x: Any, x: Address, of_z: Any,
+                z: Address, of_y: Any, y: Address, of_rest: Any, scale: Address, bias: Address, mean: Address,
+                variance: Address, saved_mean: Address, saved_variance: Address,
+            ) => tensors(&[x, scale, bias], &[y, mean, variance, saved_mean, saved_variance]);
+            cudnnBatchNormalizationBackwardEx(
+                handle: Any, mode: i32, fusion: i32, alpha: Address, beta: Address, alpha_2: Address, beta_2: Address,
+                of_x: Any, x: Address, of_y: Any, y: Address, of_dy: Any, dy: Address, of_dz: Any, dz: Address,
+                of_dx: Any, dx: Address, of_rest: Any, scale: Address, bias: Address, d_scale: Address, d_bias: Address,
+                saved_mean: Address, saved_variance: Address,
+            ) => tensors(&[x, dy, scale, saved_mean, saved_variance], &[dx, d_scale, d_bias]);
+            cudnnRNNForward(
+                handle: Any, network: Any, mode: i32, lengths: Any, of_x: Any, x: Address, of_y: Any, y: Address,
+                of_h: Any, hx: Address, hy: Address, of_c: Any, cx: Address, cy: Address, bytes: Size, weights: Address,
+            ) => tensors(&[x, hx, cx, weights], &[y, hy, cy]);
+            cudnnRNNBackwardData_v8(
+                handle: Any, network: Any, lengths: Any, of_y: Any, y: Address, dy: Address, of_x: Any, dx: Address,
+                of_h: Any, hx: Address, dhy: Address, dhx: Address, of_c: Any, cx: Address, dcy: Address, dcx: Address,
+                bytes: Size, weights: Address,
+            ) => tensors(&[y, dy, hx, dhy, cx, dcy, weights], &[dx, dhx, dcx]);
+            cudnnRNNBackwardWeights_v8(
+                handle: Any, network: Any, mode: i32, lengths: Any, of_x: Any, x: Address, of_h: Any, hx: Address,
+                of_y: Any, y: Address, bytes: Size, d_weights: Address,
+            ) => tensors(&[x, hx, y], &[d_weights]);
+        }
+        opaque {
+            cudnnActivationBackward cudnnActivationForward cudnnAddTensor cudnnAdvVersionCheck
+            cudnnBackendCreateDescriptor cudnnBackendDestroyDescriptor cudnnBackendFinalize cudnnBackendGetAttribute
+            cudnnBackendInitialize cudnnBackendPopulateCudaGraph cudnnBackendUpdateCudaGraph
+            cudnnBatchNormalizationBackward cudnnBatchNormalizationForwardTraining cudnnBuildRNNDynamic cudnnCTCLoss
+            cudnnCTCLoss_v8 cudnnCnnVersionCheck cudnnConvolutionBackwardBias cudnnConvolutionBiasActivationForward
+            cudnnCreate cudnnCreateActivationDescriptor cudnnCreateAttnDescriptor cudnnCreateCTCLossDescriptor
+            cudnnCreateConvolutionDescriptor cudnnCreateDropoutDescriptor cudnnCreateFilterDescriptor
+            cudnnCreateFusedOpsConstParamPack cudnnCreateFusedOpsPlan cudnnCreateFusedOpsVariantParamPack
+            cudnnCreateLRNDescriptor cudnnCreateOpTensorDescriptor cudnnCreatePoolingDescriptor
+            cudnnCreateRNNDataDescriptor cudnnCreateRNNDescriptor cudnnCreateReduceTensorDescriptor
+            cudnnCreateSeqDataDescriptor cudnnCreateSpatialTransformerDescriptor cudnnCreateTensorDescriptor
+            cudnnCreateTensorTransformDescriptor cudnnDeriveBNTensorDescriptor cudnnDeriveNormTensorDescriptor
+            cudnnDestroy cudnnDestroyActivationDescriptor cudnnDestroyAttnDescriptor cudnnDestroyCTCLossDescriptor
+            cudnnDestroyConvolutionDescriptor cudnnDestroyDropoutDescriptor cudnnDestroyFilterDescriptor
+            cudnnDestroyFusedOpsConstParamPack cudnnDestroyFusedOpsPlan cudnnDestroyFusedOpsVariantParamPack
+            cudnnDestroyLRNDescriptor cudnnDestroyOpTensorDescriptor cudnnDestroyPoolingDescriptor
+            cudnnDestroyRNNDataDescriptor cudnnDestroyRNNDescriptor cudnnDestroyReduceTensorDescriptor
+            cudnnDestroySeqDataDescriptor cudnnDestroySpatialTransformerDescriptor cudnnDestroyTensorDescriptor
+            cudnnDestroyTensorTransformDescriptor cudnnDivisiveNormalizationBackward cudnnDivisiveNormalizationForward
+            cudnnDropoutBackward cudnnDropoutForward cudnnDropoutGetReserveSpaceSize cudnnDropoutGetStatesSize
+            cudnnFindConvolutionBackwardDataAlgorithm cudnnFindConvolutionBackwardDataAlgorithmEx
+            cudnnFindConvolutionBackwardFilterAlgorithm cudnnFindConvolutionBackwardFilterAlgorithmEx
+            cudnnFindConvolutionForwardAlgorithm cudnnFindConvolutionForwardAlgorithmEx cudnnFusedOpsExecute
+            cudnnGetActivationDescriptor cudnnGetActivationDescriptorSwishBeta cudnnGetAttnDescriptor
+            cudnnGetBatchNormalizationBackwardExWorkspaceSize cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize
+            cudnnGetBatchNormalizationTrainingExReserveSpaceSize cudnnGetCTCLossDescriptor cudnnGetCTCLossDescriptorEx
+            cudnnGetCTCLossDescriptor_v8 cudnnGetCTCLossDescriptor_v9 cudnnGetCTCLossWorkspaceSize
+            cudnnGetCTCLossWorkspaceSize_v8 cudnnGetCallback cudnnGetConvolution2dDescriptor
+            cudnnGetConvolution2dForwardOutputDim cudnnGetConvolutionBackwardDataAlgorithmMaxCount
+            cudnnGetConvolutionBackwardDataAlgorithm_v7 cudnnGetConvolutionBackwardDataWorkspaceSize
+            cudnnGetConvolutionBackwardFilterAlgorithmMaxCount cudnnGetConvolutionBackwardFilterAlgorithm_v7
+            cudnnGetConvolutionBackwardFilterWorkspaceSize cudnnGetConvolutionForwardAlgorithmMaxCount
+            cudnnGetConvolutionForwardAlgorithm_v7 cudnnGetConvolutionForwardWorkspaceSize cudnnGetConvolutionGroupCount
+            cudnnGetConvolutionMathType cudnnGetConvolutionNdDescriptor cudnnGetConvolutionNdForwardOutputDim
+            cudnnGetConvolutionReorderType cudnnGetDropoutDescriptor cudnnGetFilter4dDescriptor
+            cudnnGetFilterNdDescriptor cudnnGetFilterSizeInBytes cudnnGetFoldedConvBackwardDataDescriptors
+            cudnnGetFusedOpsConstParamPackAttribute cudnnGetFusedOpsVariantParamPackAttribute cudnnGetLRNDescriptor
+            cudnnGetMultiHeadAttnBuffers cudnnGetMultiHeadAttnWeights cudnnGetNormalizationBackwardWorkspaceSize
+            cudnnGetNormalizationForwardTrainingWorkspaceSize cudnnGetNormalizationTrainingReserveSpaceSize
+            cudnnGetOpTensorDescriptor cudnnGetPooling2dDescriptor cudnnGetPooling2dForwardOutputDim
+            cudnnGetPoolingNdDescriptor cudnnGetPoolingNdForwardOutputDim cudnnGetProperty cudnnGetRNNDataDescriptor
+            cudnnGetRNNDescriptor_v8 cudnnGetRNNTempSpaceSizes cudnnGetRNNWeightParams cudnnGetRNNWeightSpaceSize
+            cudnnGetReduceTensorDescriptor cudnnGetReductionIndicesSize cudnnGetReductionWorkspaceSize
+            cudnnGetSeqDataDescriptor cudnnGetStream cudnnGetTensor4dDescriptor cudnnGetTensorNdDescriptor
+            cudnnGetTensorSizeInBytes cudnnGetTensorTransformDescriptor cudnnGraphVersionCheck cudnnIm2Col
+            cudnnInitTransformDest cudnnLRNCrossChannelBackward cudnnLRNCrossChannelForward cudnnMakeFusedOpsPlan
+            cudnnMultiHeadAttnBackwardData cudnnMultiHeadAttnBackwardWeights cudnnMultiHeadAttnForward
+            cudnnNormalizationBackward cudnnNormalizationForwardInference cudnnNormalizationForwardTraining
+            cudnnOpTensor cudnnOpsVersionCheck cudnnPoolingBackward cudnnPoolingForward cudnnQueryRuntimeError
+            cudnnRNNGetClip_v8 cudnnRNNGetClip_v9 cudnnRNNSetClip_v8 cudnnRNNSetClip_v9 cudnnReduceTensor
+            cudnnReorderFilterAndBias cudnnRestoreDropoutDescriptor cudnnScaleTensor cudnnSetActivationDescriptor
+            cudnnSetActivationDescriptorSwishBeta cudnnSetAttnDescriptor cudnnSetCTCLossDescriptor
+            cudnnSetCTCLossDescriptorEx cudnnSetCTCLossDescriptor_v8 cudnnSetCTCLossDescriptor_v9 cudnnSetCallback
+            cudnnSetConvolution2dDescriptor cudnnSetConvolutionGroupCount cudnnSetConvolutionMathType
+            cudnnSetConvolutionNdDescriptor cudnnSetConvolutionReorderType cudnnSetDropoutDescriptor
+            cudnnSetFilter4dDescriptor cudnnSetFilterNdDescriptor cudnnSetFusedOpsConstParamPackAttribute
+            cudnnSetFusedOpsVariantParamPackAttribute cudnnSetLRNDescriptor cudnnSetOpTensorDescriptor
+            cudnnSetPooling2dDescriptor cudnnSetPoolingNdDescriptor cudnnSetRNNDataDescriptor cudnnSetRNNDescriptor_v8
+            cudnnSetReduceTensorDescriptor cudnnSetSeqDataDescriptor cudnnSetSpatialTransformerNdDescriptor
+            cudnnSetStream cudnnSetTensor cudnnSetTensor4dDescriptor cudnnSetTensor4dDescriptorEx
+            cudnnSetTensorNdDescriptor cudnnSetTensorNdDescriptorEx cudnnSetTensorTransformDescriptor
+            cudnnSoftmaxBackward cudnnSoftmaxForward cudnnSpatialTfGridGeneratorBackward
+            cudnnSpatialTfGridGeneratorForward cudnnSpatialTfSamplerBackward cudnnSpatialTfSamplerForward
+            cudnnTransformFilter cudnnTransformTensor cudnnTransformTensorEx
+        }
+        no_status {
+            cudnnGetCudartVersion cudnnGetErrorString cudnnGetLastErrorString cudnnGetMaxDeviceVersion cudnnGetVersion
         }
     }
 }

@@ -308,6 +308,11 @@ pub fn note_at(tick: u64, fact: Fact) {
     exclusively(|thread| attach(thread).map(|thread| thread.writer.write_fact(tick, fact)));
 }
 
+/// Asks the driver about a kernel that it has just launched, ahead of the launch's record.
+pub fn learn_kernel(handle: u64) {
+    exclusively(|thread| thread.as_ref().filter(|it| it.is_recording()).map(|it| it.shared.learn_kernel(handle)));
+}
+
 /// For a callback of the driver's. A thread that has recorded no call keeps nothing, and is left so.
 fn with_log(work: impl FnOnce(&mut driver_log::Messages)) {
     if ACTIVITY.get() == Activity::Idle {

@@ -151,7 +151,9 @@ impl Window {
         let mut held = self.held();
         let may_hold = is_alone && call.status.unwrap_or(0) == 0 && self.is_skipping();
         let op = match call.op {
-            None | Use { .. } | Run { .. } | Product { .. } => return may_hold,
+            None | Use { .. } | Run { .. } | Product { .. } | Tensors { .. } | SetPack { .. } | RunPack { .. } => {
+                return may_hold;
+            }
             SetStream { handle, stream } => SetStream { handle, stream },
             SetWorkspace { handle, workspace } => SetWorkspace { handle, workspace },
             Destroy { handle, .. } => {

@@ -11,7 +11,7 @@ use crate::streams::{Doubt, Flags, StreamId, StreamPosition};
 use crate::totals::Unseen;
 use crate::uses::{Shape, Share, Touched, may};
 use cuvet_traces::Launch;
-use cuvet_traces::library::{LibraryCall, LibraryOp};
+use cuvet_traces::library::{Library, LibraryCall};
 use std::rc::Rc;
 
 /// How many launches of one call of a library are remembered.
@@ -151,7 +151,7 @@ impl Process {
         for (operand, bound) in operands {
             let argument = Argument { run, operand, bound: bound.filter(|it| self.memory.binds(it)) };
             let block = self.memory.live_at(operand.value).map(Rc::as_ref);
-            flags.for_host |= block.is_some_and(|it| it.on_host);
+            flags.for_host |= block.is_some_and(|it| it.on_host && !it.made.is_for_library());
             is_in_doubt |= match block {
                 Some(block) if !may_be_stale && operand.touch.is_none() && !block.is_stream_ordered() => {
                     self.note_argument(step, argument, block, (None, operand.uses()), &mut flags)
@@ -307,7 +307,10 @@ impl Process {
 
     /// Gives the buffers of a library's call to the last kernel that it launched for them.
     pub(crate) fn show_library_operands(&mut self, step: &mut Step, call: &LibraryCall, launches: &[LaunchInside]) {
-        let buffers = self.libraries.take_operands((&step.site, step.call), call);
+        let buffers = self.libraries.take_operands((&step.site, step.call), call, &self.memory);
+        if !launches.is_empty() {
+            self.libraries.latest_work = step.site.number;
+        }
         if buffers.is_empty() {
             return;
         }
@@ -335,7 +338,7 @@ impl Process {
                 continue;
             }
             // A collective among the process's own devices orders their streams.
-            let waits = Some(self.libraries.spans_devices && !matches!(call.op, LibraryOp::Product { .. }));
+            let waits = Some(self.libraries.spans_devices && call.library == Library::Nccl);
             let run = KernelRun {
                 kernel,
                 parameters: &[],

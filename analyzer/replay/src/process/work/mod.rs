@@ -77,6 +77,8 @@ impl Process {
         }
         if step.site.inside.is_some() {
             self.launched_in_library(step, stream, kernel);
+        } else {
+            self.libraries.latest_work = step.site.number;
         }
         // These events fire before the kernel ends, so waiting for them proves nothing about it.
         for &event in launch.events.iter().filter(|&&event| event != 0) {
@@ -140,7 +142,7 @@ impl Process {
                 self.memory.forget_freed(place.address, place.address.saturating_add(transfer.width.max(1)));
             }
         }
-        let position = self.submit(step, stream);
+        let position = self.submit(step, stream, transfer.dst.address);
         if self.run_copy(step, transfer, Via::Call(position)) {
             self.synchronize(step, position, SyncKind::Wait);
             self.leave_staged(step, transfer, stream);
@@ -174,7 +176,7 @@ impl Process {
         if self.is_capturing(stream) {
             return self.capture(&step.site, stream, Work::Memset(*memset, [self.bind(memset.address)]));
         }
-        let position = self.submit(step, stream);
+        let position = self.submit(step, stream, memset.address);
         self.run_memset(step, memset, Via::Call(position));
         if memset.blocking
             && self.memory.live_at(memset.address).is_some_and(|it| it.on_host || it.kind == Kind::Managed)
@@ -183,10 +185,13 @@ impl Process {
         }
     }
 
-    fn submit(&mut self, step: &Step, stream: StreamId) -> StreamPosition {
+    fn submit(&mut self, step: &Step, stream: StreamId, target: u64) -> StreamPosition {
         self.count_submission(&step.site);
         let position = self.streams.submit(stream);
-        self.race_coverage.see_work(position, &self.streams);
+        // cuDNN clears its own memory on a stream of its own, and never waits for that.
+        if step.site.inside.is_none() || !self.memory.live_at(target).is_some_and(|it| it.made.is_for_library()) {
+            self.race_coverage.see_work(position, &self.streams);
+        }
         position
     }
 

@@ -124,8 +124,8 @@ fn instructions(code: &[u8]) -> impl Iterator<Item = (usize, u32)> {
 }
 
 /// Each `svc 0` in `code`. No page is protected here, so their numbers are not worked out.
-pub fn system_calls(code: &[u8], _: impl Fn(usize) -> bool) -> impl Iterator<Item = Option<libc::c_long>> {
-    instructions(code).filter(|&(_, it)| it == 0xd400_0001).map(|_| None)
+pub fn system_calls(code: &[u8], _: impl Fn(usize) -> bool) -> impl Iterator<Item = (usize, Option<libc::c_long>)> {
+    instructions(code).filter(|&(_, it)| it == 0xd400_0001).map(|(at, _)| (at, None))
 }
 
 pub fn variables_tested_for_null(code: &[u8]) -> impl Iterator<Item = usize> {

@@ -11,12 +11,16 @@ const IN_STEP: usize = 16;
 const SHIFTED: usize = 3;
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
-/// The number of each system call in `code`, or `None` where it is given the number, as a general wrapper is. OpenSSL
-/// keeps tables among its code, so outside known functions only a number or a wrapper's shape makes a call.
-pub fn system_calls(code: &[u8], is_in_function: impl Fn(usize) -> bool) -> impl Iterator<Item = Option<c_long>> {
+/// The address of each system call in `code`, and its number, or `None` where it is given that, as a general wrapper is.
+/// OpenSSL keeps tables among its code, so outside known functions only a number or a wrapper's shape makes a call.
+pub fn system_calls(
+    code: &[u8],
+    is_in_function: impl Fn(usize) -> bool,
+) -> impl Iterator<Item = (usize, Option<c_long>)> {
     memchr::memmem::find_iter(code, &SYSCALL).filter_map(move |at| {
         let (number, moves) = call_at_end(&code[at.saturating_sub(RUN_UP)..at + SYSCALL.len()])?;
-        (number.is_some() || moves >= SHIFTED || is_in_function(code.as_ptr().addr() + at)).then_some(number)
+        let address = code.as_ptr().addr() + at;
+        (number.is_some() || moves >= SHIFTED || is_in_function(address)).then_some((address, number))
     })
 }
 

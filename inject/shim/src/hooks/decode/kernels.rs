@@ -101,7 +101,7 @@ impl Registry {
         handle.kind.filter(|_| !std::mem::replace(&mut handle.limits_off, true))
     }
 
-    fn kernel(&self, handle: u64) -> Arc<Kernel> {
+    pub fn kernel(&self, handle: u64) -> Arc<Kernel> {
         let known = lock(&self.known).handles.get(&handle).cloned().unwrap_or_default();
         known.kernel.unwrap_or_else(|| {
             let (name, parameters) = ask_driver(handle, known.kind, known.name);

@@ -36,6 +36,10 @@ impl SharedKnowledge {
         process.knowledge.get_or_init(|| Box::new(Self::default())).downcast_ref()
     }
 
+    pub fn learn_kernel(&self, handle: u64) {
+        self.kernels.kernel(handle);
+    }
+
     /// Frees what grows with the program, once the recording has stopped.
     pub fn forget(&self) {
         self.kernels.forget();

@@ -3,6 +3,7 @@
 use crate::elf::Object;
 use crate::{arch, stacks};
 use libc::c_long;
+use std::ffi::CStr;
 
 /// What the kernel does to the memory.
 pub const READS: bool = false;
@@ -56,6 +57,9 @@ const RUNTIMES: [&str; 11] = [
 /// These leave buffers with the kernel, or have another process read them.
 const TRANSPORTS: [&str; 7] = ["liburing", "libaio", "libmpi", "libopen-pal", "libuct", "libfabric", "libgasnet"];
 
+/// A general wrapper by which XNNPACK, inside PyTorch, only asks for the processor's matrix unit.
+const AMX_REQUEST: &CStr = c"xnn_syscall";
+
 fn is_among(object: &Object, names: &[&str]) -> bool {
     names.iter().any(|it| object.file_name().starts_with(it.as_bytes()))
 }
@@ -69,7 +73,14 @@ pub fn stands_for_libc(object: &Object) -> bool {
 
 /// Whether it can hand memory to the kernel unseen.
 pub fn bypasses_libc(object: &Object) -> bool {
-    let may_take_buffers = |number: Option<c_long>| number.is_none_or(|it| buffers_of(it).is_some());
+    let is_harmless = |address| {
+        let start = stacks::function_around(object, address).map(|it| it.start);
+        start.is_some() && object.exports().any(|it| it.name == AMX_REQUEST && it.definition == start)
+    };
+    let may_take_buffers = |(address, number)| match number {
+        Some(number) => buffers_of(number).is_some(),
+        None => !is_harmless(address),
+    };
     let calls = |code| arch::system_calls(code, |address| stacks::function_around(object, address).is_some());
     is_among(object, &TRANSPORTS)
         || !is_among(object, &RUNTIMES) && object.code_sections().flat_map(calls).any(may_take_buffers)

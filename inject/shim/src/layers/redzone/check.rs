@@ -25,9 +25,14 @@ impl State {
                 let is_ready = self.is_usable(block.context) && is_armed(block);
                 if is_ready { &mut ready } else { &mut missed }.push(*block);
             }
-            let Ok(damages) = self.read(&ready) else {
-                missed.append(&mut ready);
-                continue;
+            let damages = match self.read(&ready) {
+                Ok(damages) => damages,
+                // At exit the driver ends before the runtime does. What has been read since the last launch stays read.
+                Err(CudaErrorKind::Deinitialized) => continue,
+                Err(_) => {
+                    missed.append(&mut ready);
+                    continue;
+                }
             };
             read += ready.len();
             for (block, damage) in ready.into_iter().zip(damages) {

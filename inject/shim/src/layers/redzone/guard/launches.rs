@@ -29,19 +29,21 @@ pub struct Launches {
     overruns: u32,
 }
 
-pub fn launch(stream: Option<u64>, submit: impl FnOnce() -> u32) -> u32 {
+pub fn launch(stream: Option<u64>, kernel: Option<u64>, submit: impl FnOnce() -> u32) -> u32 {
     // Another thread may find what the kernel damages, and the launch must stand before that in the trace.
     let began = super::is_on().then(clock::ticks);
     let code = submit();
     if let Some((stream, began)) = stream.zip(began).filter(|_| code == 0)
-        && let Some(outcome) = host::guarded(|| wait(stream)).flatten()
+        && let Some(outcome) = host::guarded(|| describe_and_wait(stream, kernel)).flatten()
     {
         recorder::note_at(began, Fact::LaunchWaited { code: outcome.err().map_or(0, CudaErrorKind::code) });
     }
     code
 }
 
-fn wait(stream: u64) -> Option<Outcome> {
+fn describe_and_wait(stream: u64, kernel: Option<u64>) -> Option<Outcome> {
+    // Once it has seen a fault, the driver no longer gives a function's parameters.
+    kernel.into_iter().for_each(recorder::learn_kernel);
     let begin = |state: &mut State| {
         let patience = (PATIENCE.0 / (1 << state.guard.launches.overruns.min(16))).max(PATIENCE.1);
         let can_wait = !state.is_disabled && !is_capturing(stream) && state.launches_have_ended();
