@@ -37,7 +37,7 @@ def test_a_window_has_the_tensors_from_before_it_and_judges_as_that_part_of_a_wh
     output(run(CUVET.record(whole, [sys.executable, WINDOWED])))
     recorded, selected = analyze(window), analyze(whole, "--within=steady")
     for report in (recorded, selected):
-        assert (report["verdict"], report["summary"]["peak_in_use_bytes"]) == ("clean", peak)
+        assert (report["verdict"], report["summary"]["peak_tensor_bytes"]) == ("clean", peak)
     assert holders(recorded) == holders(selected)
     assert recorded["summary"]["kernels"] == selected["summary"]["kernels"]
     assert 20 * recorded["window"]["calls_outside"] < selected["window"]["calls_outside"]

@@ -34,6 +34,7 @@ mod races;
 mod random;
 mod ranges;
 mod ranks;
+mod recordings;
 mod redzone;
 mod residency;
 mod samples;

@@ -185,7 +185,7 @@ class Case:
         # Where processes share a GPU through MPS, a device fault in one ends the others' work too.
         if self.name in ("cupy/use-after-free", "triton/use-after-free"):
             return True
-        return self.scenario == "device-fault" or (self.scenario, self.finding) == ("faulty", ILLEGAL)
+        return self.scenario in ("device-fault", "bad-index") or (self.scenario, self.finding) == ("faulty", ILLEGAL)
 
 
 # In the order in which they start: after the smoke part, the likeliest to fail first.
@@ -298,6 +298,7 @@ TORCH_ALLOCATOR = ["PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"]  # its new a
 EXPANDABLE = dict.fromkeys(TORCH_ALLOCATOR, "expandable_segments:True")
 STREAM_ORDERED = dict.fromkeys(TORCH_ALLOCATOR, "backend:cudaMallocAsync")
 UNPOOLED = {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
+BLOCKING = {"CUDA_LAUNCH_BLOCKING": "1"}
 UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 # With no accelerators a reduction is compiled at run time too, and is not one of CUB's that come built.
 CUPY_PTX = {"CUPY_COMPILE_WITH_PTX": "1", "CUPY_ACCELERATORS": ""}
@@ -400,6 +401,9 @@ CASES = [
     Case("torch", "freed-tensor", ILLEGAL, env=UNCACHED),
     Case("torch", "use-after-free", ILLEGAL),
     Case("torch", "device-fault", ILLEGAL, [blames("wild_store")]),
+    Case("torch", "bad-index", "failed-call", [blames("most likely kernel `at::native::vectorized_gather")]),
+    Case("torch", "bad-index", "failed-call", [blames("the wait of `CUDA_LAUNCH")], BLOCKING, label="launch-blocking"),
+    Case("torch", "unwaited-batch", "stream-race", [calls("cudnnBackendExecute")]),
     Case("torch", "over-budget", OVER_BUDGET),
     *(Case("models", name) for name in PROGRAMS["models"].listed()),
     #

@@ -163,10 +163,10 @@ def test_a_variant_packs_tensors_are_taken_as_the_real_cudnn_accepts_them(tmp_pa
     (source := tmp_path / "pack.c").write_text("""#include <cudnn.h>
         int main(void) {
             cudnnBackendDescriptor_t pack;
-            void *tensors[] = {(void *)256, 0, (void *)768};
+            void *all[] = {(void *)256, 0, (void *)768};
             return cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack) ||
-                cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, tensors) ||
-                cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, tensors);
+                cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, all) ||
+                cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, all);
         }""")
     real = headers.real_file("libcudnn.so.9")
     recording = record(tmp_path, [cc(tmp_path / "pack", *headers.INCLUDE, source, real, f"-Wl,-rpath,{real.parent}")])

@@ -356,6 +356,8 @@ pub enum Fact<'a> {
         line: u32,
         checksum: Checksum,
     },
+    /// The driver began with `CUDA_LAUNCH_BLOCKING=1`, so a launch returns its own kernel's fault.
+    LaunchesBlock,
     /// A record of a kind that a later release added.
     #[serde(other)]
     Unknown,

@@ -5,11 +5,28 @@ use super::findings::{FindingId, Findings, call_site, finding};
 use crate::report::{Finding, Level};
 use crate::words;
 use cuvet_replay::{Moment, Process, Site, Suspect};
-use cuvet_traces::Op;
+use cuvet_traces::{CudaErrorKind, Op};
 use serde_json::json;
 
 /// How many suspects a finding's details list.
 const LISTED: usize = 64;
+/// Parts of the names of PyTorch's kernels that check an index, a label or a probability.
+const ASSERTING_KERNELS: [&str; 14] = [
+    "gather",
+    "scatter",
+    "index_",
+    "indexSelect",
+    "indexFunc",
+    "mbedding",
+    "nll_loss",
+    "binary_cross_entropy",
+    "MarginLoss",
+    "bernoulli",
+    "ultinomial",
+    "assert_async",
+    "take_kernel",
+    "put_kernel",
+];
 
 pub fn record_fault(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str, findings: &mut Findings) -> FindingId {
     let mut names: Vec<_> = suspects.iter().map(|suspect| &at.process.launchables[suspect.launchable].name).collect();
@@ -19,14 +36,27 @@ pub fn record_fault(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str, 
 
 /// The option that waits for launches.
 pub fn waiter(process: &Process) -> &'static str {
-    if process.redzones.guard.is_some() { "--guard" } else { "--sync-launches" }
+    match process.redzones.guard {
+        _ if process.faults.launches_block => "CUDA_LAUNCH_BLOCKING=1",
+        Some(_) => "--guard",
+        None => "--sync-launches",
+    }
+}
+
+/// Those of the suspects that are known to assert something of their inputs, the earliest first.
+fn asserting<'a>(at: &Moment, suspects: &'a [Suspect]) -> Vec<&'a Suspect> {
+    let asserts = |it: &&Suspect| {
+        let name = at.process.launchables[it.launchable].name.as_deref().unwrap_or_default();
+        ASSERTING_KERNELS.iter().any(|part| name.contains(part))
+    };
+    suspects.iter().rev().filter(|_| at.call.result() == CudaErrorKind::AssertError).filter(asserts).collect()
 }
 
 fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Finding {
     let launchables = &at.process.launchables;
     let error = format!("{} ({})", at.call.result(), at.call.code);
     let name = |suspect: &Suspect| words::kernel_or_graph(&launchables[suspect.launchable]);
-    let mut notes = Vec::new();
+    let (mut notes, likeliest) = (Vec::new(), asserting(at, suspects));
     let message = match suspects {
         [] => {
             let launched = match &at.call.op {
@@ -38,6 +68,12 @@ fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Findi
             format!("{subject} failed with {error}")
         }
         [only] => format!("{} faulted with {error}", name(only)),
+        many if !likeliest.is_empty() => {
+            let place = |it: &Suspect| it.site.source.as_ref()?.location().map(|it| words::file_and_line(&it));
+            let with_line = |it: &&Suspect| name(it) + &place(it).map(|it| format!(" at {it}")).unwrap_or_default();
+            notes.push(format!("known to check their inputs: {}", words::list(likeliest.iter().map(with_line), 8)));
+            format!("one of {} kernels faulted with {error}, most likely {}", many.len(), name(likeliest[0]))
+        }
         many => format!("one of these faulted with {error}: {}", words::list(many.iter().map(name), 3)),
     };
     let caught = suspects.iter().any(|suspect| suspect.caught);
@@ -63,6 +99,6 @@ fn describe(rule: &Rule, at: &Moment, suspects: &[Suspect], help: &str) -> Findi
         "suspects": listed.collect::<Vec<_>>(), "reported_by": call_site(at.site), "pinned": caught,
     });
     let hint = if suspects.len() > 1 { "; `cuvet record --sync-launches` names the kernel" } else { "" };
-    let site: &Site = suspects.first().map_or(at.site, |latest| &latest.site);
+    let site: &Site = likeliest.first().copied().or(suspects.first()).map_or(at.site, |it| &it.site);
     Finding { level: Level::Deny, ..finding(rule, site, message, notes, &format!("{help}{hint}"), details) }
 }

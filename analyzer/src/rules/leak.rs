@@ -21,6 +21,7 @@
 
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Mark, Pile, Reads, Resource, Trend};
+use cuvet_traces::library::Library;
 
 rule! {
     /// Memory or handles keep growing for as long as a loop runs.
@@ -253,6 +254,8 @@ impl Leak<'_> {
         if self.resource == Resource::TensorBytes {
             let of_tensors = if site.is_in_backward() { GRADIENT_HELP } else { TENSOR_HELP };
             found.help = if self.reads == Reads::EachBackward { GRAPH_HELP } else { of_tensors }.to_owned();
+        } else if self.resource == Resource::Module && site.owning_library() == Some(Library::Cudnn) {
+            found.help = CUDNN_HELP.to_owned();
         } else if is_memory && site.is_in_allocator() {
             found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
         }
@@ -267,5 +270,7 @@ const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a
 const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \
                           unless you need gradients through all runs, `detach()` what one run hands to the next, \
                           such as a hidden state or a running loss";
+const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \
+                          lengths, or for attention call `torch.backends.cuda.enable_cudnn_sdp(False)`";
 const SEGMENT_HELP: &str =
     "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";

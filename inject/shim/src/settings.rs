@@ -133,6 +133,10 @@ fn size(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text.trim()).ok().filter(|&bytes| bytes > 0).ok_or_else(|| text.into())
 }
 
+pub fn launches_block() -> bool {
+    variable(c"CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1")
+}
+
 fn is_on(name: &CStr) -> bool {
     variable(name).is_some_and(|value| !["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off)))
 }

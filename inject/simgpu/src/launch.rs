@@ -231,9 +231,10 @@ impl Driver {
 
     fn launch(&mut self, request: LaunchRequest, stream: Handle, cooperative: bool) -> Result {
         let stream = self.open_stream(stream)?;
-        // Only a `CUkernel` takes its context from the stream alone.
+        // A GPU takes a `CUfunction` on its own stream under another context of its device. Two devices are untried.
         if self.functions.get(request.function).is_ok() {
-            ensure(self.current_context()? == stream.context, Error::INVALID_HANDLE)?;
+            let devices = [self.current_context()?, stream.context].map(|it| self.contexts.get(it).map(|it| it.device));
+            ensure(devices[0] == devices[1], Error::INVALID_HANDLE)?;
         }
         let launch = self.prepare_launch(request, stream.context)?;
         ensure(

@@ -95,6 +95,7 @@ READERS: list[Operator] = [
     lambda x: torch.lerp(x, OTHER, 0.5),
     lambda x: torch.bmm(x[None], OTHER[None]),
     lambda x: x @ ROW,
+    lambda x: x[0] @ ROW,
     lambda x: torch.einsum("ij,jk->ik", x, OTHER),
     lambda x: torch._foreach_norm([x, OTHER]),
     lambda x: torch._foreach_mul([x, OTHER], 2),
@@ -174,7 +175,7 @@ WRITERS: list[Operator] = [
 
 
 def write(x: torch.Tensor) -> object:
-    return x.mul_(2)
+    return x.mul_(0.5)
 
 
 def read(x: object) -> object:

@@ -40,7 +40,7 @@ def count(read_each_step: bool = False) -> None:
 def case_device_buffers() -> None:
     """UCX probes the driver as it starts, patches its functions, and copies from and to the device itself."""
     # Open MPI crashes at its start if it is asked for CUDA support that it lacks.
-    if "mpi_built_with_cuda_support:value:false" in subprocess.getoutput("ompi_info --parsable --all"):
+    if "mpi_built_with_cuda_support:value:false" in subprocess.getoutput("env -i $(which ompi_info) --parsable --all"):
         scenario.missing("this MPI was built without CUDA")
     world = mpi().COMM_WORLD
     if "libuct_cuda" not in Path("/proc/self/maps").read_text():

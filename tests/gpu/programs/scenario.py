@@ -26,11 +26,11 @@ def missing(what: str) -> NoReturn:
     raise SystemExit(1)
 
 
-def expect_device_fault(wait: Callable[[], object]) -> NoReturn:
+def expect_device_fault(wait: Callable[[], object], word: str = "illegal") -> NoReturn:
     try:
         wait()
     except RuntimeError as error:
-        if "illegal" not in str(error).lower():
+        if word not in str(error).lower():
             raise
         print("the device faulted", flush=True)
         # Frameworks abort when their clean-up meets a dead context.

@@ -129,6 +129,20 @@ def case_device_fault() -> None:
     scenario.expect_device_fault(torch.cuda.synchronize)
 
 
+def case_bad_index() -> None:
+    table, rows = torch.nn.Embedding(100, 32).cuda(), torch.full((64,), 100, device="cuda")
+    scenario.expect_device_fault(lambda: table(rows).relu().sum().item(), "assert")
+
+
+def case_unwaited_batch() -> None:
+    """Only cuDNN reads the batch, and only its call names it."""
+    convolve, batch = torch.nn.Conv2d(16, 32, 3, bias=False).cuda(), torch.ones(8, 16, 32, 32).pin_memory()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        uploaded = batch.cuda(non_blocking=True)
+    print(convolve(uploaded).shape)
+    torch.cuda.synchronize()
+
+
 def case_over_budget() -> None:
     count()
     torch.empty(scenario.OVER_BUDGET_BYTES, dtype=torch.uint8, device="cuda")
@@ -145,9 +159,11 @@ class Overstated:
 def case_kernel_overrun(faulty: bool = False) -> None:
     values = torch.ones(1024, device="cuda")
     view = torch.as_tensor(Overstated(values, 1025 if faulty else 1024), device="cuda")
+    # With no cache, PyTorch aborts if it frees a tensor after the fault.
+    doubled = view * 2
     if faulty:
-        scenario.expect_device_fault(lambda: (view * 2).sum().item())
-    print((view * 2).sum().item())
+        scenario.expect_device_fault(torch.cuda.synchronize)
+    print(doubled.sum().item())
 
 
 def case_graphed_training() -> None:

@@ -17,7 +17,7 @@ def fit(loss: Callable[[], torch.Tensor], parameters: Iterable[nn.Parameter], fu
     for _ in range(scenario.STEPS):
         optimizer.zero_grad()
         last = loss()
-        last.backward()  # type: ignore[no-untyped-call]
+        last.backward()
         optimizer.step()
     print(last.isfinite().item())
 
@@ -61,7 +61,7 @@ def case_scaled_loader() -> None:
         optimizer.zero_grad()
         with torch.autocast("cuda"):
             loss = functional.cross_entropy(model(images.cuda(non_blocking=True)), labels.cuda(non_blocking=True))
-        scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+        scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
     print(loss.isfinite().item())

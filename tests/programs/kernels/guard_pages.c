@@ -122,7 +122,8 @@ static void figures(void) {
     Handle pool, second;
     uint64_t used, most;
     size_t before = free_memory();
-    Address block = zeros(SIZE);
+    /* A GPU's free memory falls by whole pages. */
+    Address block = zeros(2 * MIB);
     printf("%zu\n", before - free_memory());
     CHECK(cuMemFree_v2(block));
     CHECK(cuMemFreeAsync(on_stream(8 * SIZE), stream));

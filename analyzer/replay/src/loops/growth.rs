@@ -88,7 +88,9 @@ impl Growth {
         let is_steady = rises >= 2 && last.ordinal + 1 >= settings.min_runs && 2 * (rises + 1) > last.ordinal;
         let gaps = || late.windows(2).map(|pair| pair[1].run - pair[0].run);
         let is_even = rises > 5 || gaps().max() <= gaps().min().map(|it| 2 * it);
-        let lasts = 2 * rises * (runs - 1 - last.run) <= 3 * span;
+        // After many rises, two runs with none are no end: a loader thread's batches come unevenly.
+        let pause = runs - 1 - last.run;
+        let lasts = 2 * rises * pause <= 3 * span || rises > 5 && pause <= 2 && gaps().any(|it| it == pause);
         // A pool may take a few more in a burst, and by chance just before the end.
         let is_spread = 3 * span >= runs || rises >= settings.min_runs.saturating_mul(2);
         // Another thread, or the code between two epochs, may free what the runs take.

@@ -113,6 +113,7 @@ impl Replay {
                 totals.unfinished.push((origin, function.to_owned()));
                 self.unreturned(origin, (function, start), observer);
             }
+            Fact::LaunchesBlock => self.processes.of(origin).faults.launches_block = true,
             Fact::StillRunning => self.processes.of(origin).stalls.is_running = true,
             Fact::Interrupted { .. } => self.was_interrupted = true,
             &Fact::Command { ending, .. } => {

@@ -29,6 +29,8 @@ pub enum Mark {
     Optimizer,
     /// A function of the CUDA runtime, unless it is one by which the program asks for a library to be loaded.
     RuntimeCall,
+    /// One of NVIDIA's libraries of kernels, whether or not its calls are recorded.
+    MathLibrary,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +49,7 @@ impl Marks {
             (Allocator, function.contains("CachingAllocator") || function.contains("CachingHostAllocator")),
             (OtherPool, POOLS.iter().any(|it| function.contains(it) || module.contains(it))),
             (Autotuner, ownership::is_autotuner(file, function)),
+            (MathLibrary, ownership::is_math_library(module)),
             (GraphTrees, file.ends_with("torch/_inductor/cudagraph_trees.py")),
             (GraphSeeding, file.ends_with("torch/cuda/graphs.py") && ends(&["capture_begin", "replay"])),
             (Optimizer, function == "wrapper" && file.ends_with("torch/optim/optimizer.py")),

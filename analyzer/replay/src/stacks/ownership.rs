@@ -158,7 +158,14 @@ pub fn is_autotuner(path: &str, function: &str) -> bool {
         || path.ends_with("triton/runtime/autotuner.py") && function.ends_with("_bench")
         || path.ends_with("torch/cuda/graphs.py") && function == "make_graphed_callables"
         || path.ends_with("jax/_src/compiler.py")
+        || function.starts_with("cudnn_frontend::time_sorted_plan")
         || function.starts_with("xla::") && ["Autotuner", "AlgorithmPicker"].iter().any(|it| function.contains(it))
+}
+
+/// Whether a module is one of NVIDIA's libraries of kernels.
+pub fn is_math_library(path: &str) -> bool {
+    let names = ["libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libcutensor"];
+    names.iter().any(|it| file_name(path).starts_with(it))
 }
 
 pub fn only_forwards(path: &str) -> bool {

@@ -55,7 +55,10 @@ impl<'a> Operation<'a> {
     pub fn name(self) -> String {
         match self {
             Self::Method(name @ ("tensor" | "as_tensor")) => format!("`torch.{name}()`"),
-            Self::Method(name) => format!("`.{name}()`"),
+            Self::Method(name) => match name.split_once('_') {
+                Some((module @ ("linalg" | "fft" | "special"), name)) => format!("`torch.{module}.{name}()`"),
+                _ => format!("`.{name}()`"),
+            },
             Self::Printing => "printing a tensor".to_owned(),
             Self::Condition => "using a tensor as a condition".to_owned(),
             Self::Conversion => "turning a tensor into a Python number".to_owned(),
@@ -91,6 +94,10 @@ const IN_FORWARD: &str = "this uploads from pageable memory inside a module's `f
                           inputs with `pin_memory=True` and `non_blocking=True`";
 const GATHER: &str =
     "index with a tensor of at least one dimension, or use `gather` or `index_select`, which stay on the device";
+const UNCHECKED_FORM: &str = "it reads back whether the factorization failed; its `_ex` form, such as \
+                              `torch.linalg.inv_ex`, leaves that status on the device";
+const STATUS: &str = "it reads back the solver's status, and has no form that does not; give it all the matrices in one \
+                      batch, or accept it with an `[[allow]]` in cuvet.toml";
 const BACKWARD: &str = "this operator's backward formula reads from the device; write the forward pass with another \
                         operator, or give it a backward function of your own";
 const SCALER: &str = "`GradScaler.step` reads whether the gradients overflowed; make the optimizer with `fused=True`, which \
@@ -137,6 +144,8 @@ pub fn advice(
         Method("tensor" | "as_tensor" | "new_tensor") | HostIndex if !reads_back => CONSTANT,
         _ if !reads_back => return None,
         _ if is_copy => FETCH,
+        Method("linalg_inv" | "linalg_cholesky" | "linalg_solve" | "linalg_lu_factor" | "inverse") => UNCHECKED_FORM,
+        Method(name) if name.starts_with("linalg_") => STATUS,
         Printing => LOG_LESS,
         Condition => BRANCH,
         ValueIndex => GATHER,

@@ -274,7 +274,11 @@ fn describe(case: &Case, status: LibraryStatus) -> Finding {
 fn short_leading_dimension(case: &Case) -> Option<String> {
     let LibraryOp::Product { matrices, .. } = &case.call.op else { return None };
     // The step of a vector may be anything but 0.
-    let names = if case.at.call.function.contains("gemv") { &["A"][..] } else { &["A", "B", "C"] };
+    let names = match case.at.call.function {
+        name if name.contains("gemv") => &["A"][..],
+        name if statuses::multiplies(name) => &["A", "B", "C"],
+        _ => &[],
+    };
     names.iter().zip(matrices).find_map(|(name, matrix)| {
         let (column, pitch) = (matrix.size?[0], matrix.pitches[0]);
         (pitch < column)

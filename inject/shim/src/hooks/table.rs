@@ -23,7 +23,7 @@ macro_rules! hook_table { ($expand:ident) => { $expand! {
         // Devices and contexts
         cuDeviceGetCount(out: Pointer<i32>) [stackless] => DeviceCount { count: c.output(out) };
         cuDeviceGet(out: Any, ordinal: i32) [stackless] => DeviceGet { ordinal };
-        cuInit(flags: u32);
+        cuInit(flags: u32) => c.initialize();
         cuDeviceGetAttribute(out: Pointer<u32>, attribute: u32, device: i32);
         cuDeviceGetUuid | cuDeviceGetUuid_v2(out: Pointer<Uuid>, device: i32);
         cuCtxCreate | cuCtxCreate_v2 | cuGLCtxCreate | cuGLCtxCreate_v2(out: Out, flags: u32, device: i32)

@@ -42,6 +42,12 @@ impl<'t> Call<'t> {
         LibraryOp::Product { handle, matrices: matrices.collect(), workspace: None, stream: None }
     }
 
+    pub fn dot_product(self, handle: u64, n: i64, operands: [Operand; 3]) -> LibraryOp<'t> {
+        let matrices =
+            operands.into_iter().zip([n, n, 1]).map(|(operand, length)| self.matrix(operand, [1, length], 1));
+        LibraryOp::Product { handle, matrices: matrices.collect(), workspace: None, stream: None }
+    }
+
     fn matrix(&self, (address, kind, leading, stride): Operand, [rows, columns]: [i64; 2], batch: i64) -> Matrix {
         let known = || {
             let element = self.element_bytes(kind)?;

@@ -107,6 +107,11 @@ CUresult cuCtxSynchronize() {
     return CUDA_SUCCESS;
 }
 
+// The runtime of CUDA 13 calls these two, for the current context.
+CUresult cuCtxGetDevice_v2(CUdevice *device, CUcontext) { return cuCtxGetDevice(device); }
+
+CUresult cuCtxSynchronize_v2(CUcontext) { return cuCtxSynchronize(); }
+
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
     set_if_given(least, 0);
     set_if_given(greatest, -5);

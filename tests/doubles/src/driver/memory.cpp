@@ -92,6 +92,9 @@ CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
+    if (address == 0) {
+        return CUDA_SUCCESS;
+    }
     timeline::wait_for_device(current_device());
     return release(address);
 }

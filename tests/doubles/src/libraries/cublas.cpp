@@ -1,15 +1,21 @@
 // cuBLAS. Its header comes only in a wheel of 400 MB, so enumerations and statuses are plain integers here.
 #include "aliases.h"
 #include "placeholder_kernel.h"
+#include <array>
 
 namespace {
 
 constexpr int SUCCESS = 0;
+constexpr int ALLOC_FAILED = 3;
 constexpr int EXECUTION_FAILED = 13;
 constexpr int NOT_SUPPORTED = 15;
 constexpr int POINTER_MODE_HOST = 0;
 
+// What cuBLAS 13.1 allocates for each handle on an H100.
+constexpr std::array<size_t, 3> OWN_BYTES = {1 << 10, 128 << 10, 64 << 20};
+
 struct Handle {
+    std::array<CUdeviceptr, OWN_BYTES.size()> own = {};
     CUstream stream = nullptr;
     int math_mode = 0;
     int pointer_mode = POINTER_MODE_HOST;
@@ -43,10 +49,19 @@ extern "C" {
 
 int cublasCreate_v2(Handle **handle) {
     *handle = new Handle;
+    DRIVER(cuMemFree)(0);
+    for (size_t index = 0; index < OWN_BYTES.size(); index++) {
+        if (DRIVER(cuMemAlloc)(&(*handle)->own.at(index), OWN_BYTES.at(index)) != CUDA_SUCCESS) {
+            return ALLOC_FAILED;
+        }
+    }
     return SUCCESS;
 }
 
 int cublasDestroy_v2(Handle *handle) {
+    for (const CUdeviceptr block : handle->own) {
+        DRIVER(cuMemFree)(block);
+    }
     delete handle;
     return SUCCESS;
 }

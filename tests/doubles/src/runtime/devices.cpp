@@ -56,7 +56,7 @@ cudaError_t cudaGetDriverEntryPoint(const char *name, void **function, unsigned 
 cudaError_t cudaGetDeviceCount(int *count) { return report(DRIVER(cuDeviceGetCount)(count)); }
 
 cudaError_t cudaGetDevice(int *device) {
-    if (DRIVER(cuCtxGetDevice)(device) != CUDA_SUCCESS) {
+    if (DRIVER(cuCtxGetDevice_v2)(device, nullptr) != CUDA_SUCCESS) {
         *device = 0;
     }
     return cudaSuccess;
@@ -121,7 +121,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     return cudaSuccess;
 }
 
-cudaError_t cudaDeviceSynchronize() { return call(DRIVER(cuCtxSynchronize)); }
+cudaError_t cudaDeviceSynchronize() { return call(DRIVER(cuCtxSynchronize_v2), nullptr); }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest) {
     return call(DRIVER(cuCtxGetStreamPriorityRange), least, greatest);

@@ -142,6 +142,8 @@ impl Process {
             Op::PhysicalCreate { handle, bytes, .. } | Op::ArrayCreate { array: handle, bytes } => {
                 (handle, Some(bytes))
             }
+            // `cudaFree(0)` only starts the runtime, and cuBLAS and cuDNN begin with it.
+            Op::Free { address: 0, .. } if !self.lacks_arguments => return,
             Op::Free { address: handle, .. } | Op::ArrayDestroy { array: handle } | Op::PhysicalRelease { handle } => {
                 self.tell_loops(Action::Free, site, Tally::once(0, step.call.duration), (None, None));
                 (handle, None)

@@ -53,7 +53,7 @@ pub struct Suspect {
     pub launches: u64,
     /// The latest one.
     pub site: Site,
-    /// Whether it was the shim's own wait for this launch that found the fault.
+    /// Whether it was a wait for this very launch, the shim's or the driver's, that found the fault.
     pub caught: bool,
 }
 
@@ -86,6 +86,8 @@ pub struct Faults {
     pub kernel_limits: Option<KernelLimits>,
     /// What the driver logged during the current call, if that failed.
     pub driver_log: Vec<String>,
+    /// As [`Fact::LaunchesBlock`](cuvet_traces::Fact::LaunchesBlock).
+    pub launches_block: bool,
     pub(crate) dead: FxHashMap<ContextId, u64>,
     count: u64,
     /// The latest fault's error, and the process's count of submissions at that time.
@@ -133,7 +135,15 @@ impl Process {
                 return Failure::Aftermath { fault };
             }
             self.refuse(step);
-            return Failure::Fault { fault, suspects: self.suspects(device) };
+            let suspects = match &step.call.op {
+                Op::Launch(launch) if self.faults.launches_block => {
+                    let launchable = self.launchables.kernel(launch.function);
+                    launch.parameters.clone_into(&mut self.launchables[launchable].latest_parameters);
+                    vec![Suspect { launchable, launches: 1, site: step.site.clone(), caught: true }]
+                }
+                _ => self.suspects(device),
+            };
+            return Failure::Fault { fault, suspects };
         }
         if error == CudaErrorKind::NotReady
             && let Op::StreamQuery { stream: handle } | Op::EventQuery { event: handle } = step.call.op

@@ -6,7 +6,7 @@ use crate::libraries::LaunchInside;
 use crate::memory::{Argument, Block, KernelRun, LivePointer, Memory};
 use crate::objects::{Addresses, LaunchEvidence, LaunchableId, May, Operand, Reach, Touch, Writes, add_measured};
 use crate::process::{Moment, Process, Step};
-use crate::stacks::Site;
+use crate::stacks::{Mark, Site};
 use crate::streams::{Doubt, Flags, StreamId, StreamPosition};
 use crate::totals::Unseen;
 use crate::uses::{Shape, Share, Touched, may};
@@ -288,7 +288,14 @@ impl Process {
         let Some(block) = freed.filter(|it| !self.excuses_stale_use(step, it)) else { return is_in_doubt };
         // A node's argument was in the block when the node was made, so it takes a begin pointer to excuse it.
         let may_be_end = !argument.operand.is_inside && self.memory.is_end_pointer(value);
-        if argument.operand.is_idle || may_be_end && (bound.is_none() || argument.ends_range(&self.memory)) {
+        // cuSOLVER cuts more buffers out of a workspace than that holds, and its kernel uses only those that fit.
+        let may_be_unused = step.site.has(Mark::MathLibrary)
+            && !argument.operand.is_inside
+            && (block.kind == Kind::Tensor || value != block.start);
+        if argument.operand.is_idle
+            || may_be_unused
+            || may_be_end && (bound.is_none() || argument.ends_range(&self.memory))
+        {
             step.totals.unseen.insert(Unseen::UncertainPointer);
         } else {
             let at = Moment { process: self, site: &step.site, call: step.call };

@@ -14,6 +14,7 @@ mod refusals;
 
 use crate::hooks::driver::{address, ask, own};
 use crate::hooks::{Ending, Function, PER_THREAD_STREAM, api, ops};
+use crate::settings;
 use crate::spool::Writer;
 use crate::spool::process::Process;
 use cuvet_traces::{Fact, Op};
@@ -29,6 +30,7 @@ pub struct SharedKnowledge {
     described_devices: Mutex<Vec<i32>>,
     devices_counted: AtomicBool,
     has_obsolete_calls: AtomicBool,
+    is_initialized: AtomicBool,
 }
 
 impl SharedKnowledge {
@@ -123,6 +125,15 @@ impl<'t> Call<'t> {
 
     pub fn note(&mut self, fact: Fact) {
         self.writer.write_fact(self.start, fact);
+    }
+
+    /// The driver reads its variables at the first `cuInit`, and a program may set them until then.
+    #[cold]
+    pub fn initialize(&mut self) -> Op<'t> {
+        if self.succeeded && !self.shared.is_initialized.swap(true, Ordering::Relaxed) && settings::launches_block() {
+            self.note(Fact::LaunchesBlock);
+        }
+        Op::None
     }
 
     /// For a function from before CUDA 3.2. A 64-bit driver refuses most of those.
