@@ -98,7 +98,7 @@ pub fn holder(&Holder { kind, bytes, count: number, each_bytes, first }: &Holder
     if kind == Kind::Level {
         return format!("{} held in allocations that the trace gives only as a total", size(bytes));
     }
-    let by = first.owning_library().map_or("by".into(), |library| format!("by {library} in"));
+    let by = first.keeper().map_or("by".into(), |library| format!("by {library} in"));
     let each = each_bytes.filter(|_| number > 1).map(|each| format!(" of {}", size(each))).unwrap_or_default();
     let place = first.source.as_ref().and_then(|source| source.location()).map(|it| it.without_folders());
     let from = match (place, if number == 1 { "from" } else { "the first from" }) {

@@ -93,7 +93,8 @@ def test_a_recording_names_the_holders_and_what_went_unused(tmp_path: Path) -> N
         "failed-call": "deny",
     }
     for finding in findings.values():
-        assert [mark(holder) for holder in finding["details"]["holders"][:3]] == ["hog", "early", "late"]
+        own = [holder for holder in finding["details"]["holders"] if holder["library"] != "cublas"]
+        assert [mark(holder) for holder in own[:3]] == ["hog", "early", "late"]
     peak = report["summary"]["peak"]
     assert peak["in_use_bytes"] == report["summary"]["peak_in_use_bytes"]
     unused = [[mark(holder) for holder in peak[key]["holders"]] for key in ("before_first_use", "after_last_use")]

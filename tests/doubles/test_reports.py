@@ -107,15 +107,21 @@ def test_stats_has_the_reports_loops(recording: Recording) -> None:
     assert [it["parent"] for it in loops if it["role"] == "step"] == [outer, outer]
 
 
+def check_against_old(recording: Recording, name: str, folder: Path) -> Command:
+    # When they were written, the doubles' cuBLAS took no memory for its two handles.
+    (config := folder / "cuvet.toml").write_text(f"[tolerance]\npeak = {2 * ((64 << 20) + (129 << 10))}\n")
+    return CUVET.check(recording.trace, OLD_BASELINES / f"{name}.toml", f"--config={config}")
+
+
 @on(*sorted(path.stem for path in OLD_BASELINES.iterdir()))
-def test_a_baseline_of_version_1_passes_its_program(recording: Recording) -> None:
-    report = json.loads(output(run(CUVET.check(recording.trace, OLD_BASELINES / f"{recording.case.name}.toml"))))
+def test_a_baseline_of_version_1_passes_its_program(recording: Recording, tmp_path: Path) -> None:
+    report = json.loads(output(run(check_against_old(recording, recording.case.name, tmp_path))))
     assert report["gate"]["regressions"] == []
 
 
 @pytest.mark.parametrize("before", ["correct-adam", "correct-log50_mean"])
 @on("faulty-item", "faulty-in_backward")
-def test_a_baseline_of_version_1_fails_a_regression(recording: Recording, before: str) -> None:
-    finished = run(CUVET.check(recording.trace, OLD_BASELINES / f"{before}.toml"))
+def test_a_baseline_of_version_1_fails_a_regression(recording: Recording, before: str, tmp_path: Path) -> None:
+    finished = run(check_against_old(recording, before, tmp_path))
     report = json.loads(output(finished, statuses=(1,)))
     assert [it["check"] for it in report["gate"]["regressions"]] == ["more-transfers"]

@@ -141,3 +141,13 @@ fn waiting_after_each_launch_pins_a_fault_and_hides_no_race() {
     assert!(faults[1].is_null() && faults[0]["details"]["pinned"] == true, "{faults:#}");
     assert_eq!(run("race_free")[0]["rule"], "stream-race");
 }
+
+#[test]
+fn a_blocking_launch_is_blamed_for_the_fault_that_it_returns() {
+    let bench = Bench::with_simulated_driver();
+    bench.build("faults/swallowed_fault.c", "program", &["-lcuda"]);
+    bench.cuvet(&["record", "--", "env", "CUDA_LAUNCH_BLOCKING=1", "./program", "faulty"]);
+    let faults = bench.analyze(&["trace.cuvet"]).1["findings"].take();
+    assert!(faults[0]["message"] == "kernel `increment` faulted with IllegalAddress (700)", "{faults:#}");
+    assert!(faults[1].is_null() && faults[0]["notes"].to_string().contains("`CUDA_LAUNCH_BLOCKING=1`"), "{faults:#}");
+}

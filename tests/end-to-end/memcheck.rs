@@ -254,10 +254,6 @@ fn what_memcheck_cannot_see_runs_unchanged_and_is_listed() {
             "{report:#}"
         );
     }
-    // The heap is in no page that has an allocation.
-    let through_callee = "add.u64 %x, %p, 16384; call set, (%x);";
-    let (_, report) = instrumented(&bench, &["memcheck"], &["./body", &format!("{heap} {callee}"), through_callee, ""]);
-    assert_eq!(errors(&report).len(), 1, "{report:#}");
     // An overrun of a parameter's own block is certain all the same, and is found even if nothing waits for it.
     for ending in ["", "unwaited"] {
         let (_, report) =

@@ -28,6 +28,7 @@ fn each_has_the_findings_of_its_faults_and_no_other() {
     for (name, expected) in [
         ("bad-index", vec![("failed-call", 5)]),
         ("bad-label", vec![("failed-call", 5)]),
+        ("growing-lengths", vec![]),
         ("jax-fault", vec![("illegal-address", 19)]),
         ("jax-readback", vec![(READBACK, 21)]),
         ("library-races", Vec::from_iter((10..=15).map(|line| ("stream-race", line)))),
@@ -35,6 +36,7 @@ fn each_has_the_findings_of_its_faults_and_no_other() {
         ("loader-leak", vec![("leak", 6)]),
         ("memcheck-beside-heap", vec![("illegal-address", 33)]),
         ("scaled-loader", vec![]),
+        ("spectra", vec![]),
         ("streams-correct", vec![]),
         ("tensor-leak", vec![("leak", 21)]),
     ] {
@@ -83,4 +85,17 @@ fn the_growth_of_xlas_pool_of_events_does_not_cut_its_loop() {
     // The first of the 20 steps has another stack, since it compiles.
     assert_eq!(report["loops"][0]["runs"], 19);
     assert!(!report["loops"][0]["ranges"].to_string().contains("Thunk"));
+}
+
+#[test]
+fn other_kernels_for_other_shapes_make_no_other_loop() {
+    let report = report("growing-lengths");
+    let steps = report["loops"].as_array().unwrap().iter().filter(|it| it["role"] == "step");
+    assert_eq!(Vec::from_iter(steps.map(|it| &it["runs"])), [40]);
+}
+
+#[test]
+fn a_librarys_memory_is_its_own_and_is_not_called_unused() {
+    let peak = &report("spectra")["summary"]["peak"];
+    assert_eq!((&peak["holders"][0]["library"], &peak["after_last_use"]["bytes"]), (&"cufft".into(), &0.into()));
 }

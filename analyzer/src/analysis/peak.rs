@@ -42,7 +42,7 @@ fn part(holders: Vec<Holder>) -> PeakPart {
         bytes: it.bytes,
         count: it.count,
         kind: it.kind.noun(),
-        library: it.first.owning_library(),
+        library: it.first.keeper(),
         location: it.first.source.as_ref().and_then(|source| source.location()),
     };
     PeakPart { bytes, holders: by_line(holders).into_iter().take(LISTED_HOLDERS).map(describe).collect() }

@@ -75,6 +75,7 @@ impl Loops {
         let subjects = Vec::from_iter(subjects.iter().filter(|it| it.it.kind != LoopKind::Allocating));
         let once = subjects
             .iter()
+            .filter(|it| !it.it.is_start_up)
             .map(|it| uploaded_in_runs(it))
             .fold(process.usage.counts[Figure::UploadedBytes], u64::saturating_sub);
         // Replay keeps a loop's runs apart where they differ in their waits.

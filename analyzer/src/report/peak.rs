@@ -1,8 +1,7 @@
 //! What a device's memory was made of when the most was in use.
 
 use cuvet_replay::Location;
-use cuvet_traces::library::Library;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// The moment at which the most was in use on a device.
 #[derive(Clone, Debug, Serialize)]
@@ -39,8 +38,13 @@ pub struct PeakHolder {
     pub count: u64,
     /// Such as `tensor` or `device allocation`.
     pub kind: &'static str,
-    /// The library that made them for its own use.
-    pub library: Option<Library>,
+    /// The library that made them for its own use, such as `cuFFT`. JSON has it in lower case, as it has all libraries.
+    #[serde(serialize_with = "in_lower_case")]
+    pub library: Option<String>,
     /// `None` without a call stack.
     pub location: Option<Location>,
+}
+
+fn in_lower_case<S: Serializer>(name: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    name.as_deref().map(str::to_lowercase).serialize(serializer)
 }

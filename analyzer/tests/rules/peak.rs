@@ -151,6 +151,18 @@ fn memory_is_called_unused_only_on_evidence() {
 }
 
 #[test]
+fn a_weight_is_not_unused_in_the_rest_of_the_last_step() {
+    let steps = |p: &mut Program, [weight, _, busy, _]: [u64; 4]| {
+        for _ in 0..3 {
+            (0..30).for_each(|_| p.launch("step", 0, &[busy]));
+            p.launch("layer", 0, &[weight]);
+        }
+    };
+    assert_eq!(unused(&phases(20, steps)).1, [0; 0]);
+    assert_eq!(unused(&phases(70, steps)).1, [1]);
+}
+
+#[test]
 fn a_word_inside_a_structure_may_be_a_use_but_proves_none() {
     let peak = phases(20, |p, [_, last, busy, never]| {
         let (function, parameters) = (p.kernel("lambda", &[24]), bytes(&[busy, last, never]));

@@ -158,3 +158,13 @@ fn an_upload_of_pinned_memory_only_lacks_non_blocking() {
     let finding = report.findings.iter().find(|it| it.rule == "sync-per-run").unwrap();
     assert!(finding.help.starts_with("the source is pinned already"), "{}", finding.help);
 }
+
+#[test]
+fn an_environment_that_is_named_torch_does_not_make_its_packages_pytorchs() {
+    let help = |package: &str| {
+        let file = format!("/envs/torch/lib/site-packages/{package}/masks.py");
+        let stack = format!("train.py:12:main > {file}:100:mask > torch::autograd::THPVariable_is_nonzero");
+        looping(|_| {}, |p, device| p.at(&stack).dtoh(HEAP, device, 4)).finds("readback-per-run").help
+    };
+    assert!(help("transformers").starts_with("the library does this") && help("torch").contains("`torch.where`"));
+}

@@ -16,6 +16,8 @@ pub struct Knobs {
     pub refuse_load: Option<String>,
     /// Text that limits the kernels whose names hold it to one thread a block.
     pub refuse_launch: Option<String>,
+    /// A launch returns its kernel's fault.
+    pub launches_block: bool,
 }
 
 impl Knobs {
@@ -26,6 +28,7 @@ impl Knobs {
             counts: value("CUVET_SIM_COUNTS").map(PathBuf::from),
             refuse_load: text("CUVET_SIM_REFUSE_LOAD"),
             refuse_launch: text("CUVET_SIM_REFUSE_LAUNCH"),
+            launches_block: value("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1"),
         }
     }
 

@@ -241,7 +241,8 @@ impl Driver {
             !cooperative || volume(launch.grid) <= launch.resident_blocks.into(),
             Error::COOPERATIVE_LAUNCH_TOO_LARGE,
         )?;
-        self.submit(stream, Work::Kernel(launch))
+        self.submit(stream, Work::Kernel(launch))?;
+        if self.knobs.launches_block { self.contexts.get_mut(stream.context)?.wait() } else { Ok(()) }
     }
 }
 

@@ -43,7 +43,7 @@ pub fn unused(peak: &PeakUse, summary: &Summary) -> Vec<String> {
 
 fn holder(it: &PeakHolder) -> String {
     let whose = it.location.as_ref().map_or("with no stack".to_owned(), |it| format!("from {}", short_place(it)));
-    let what = match it.library {
+    let what = match &it.library {
         Some(library) => format!("that {library} keeps for itself,"),
         None => format!("in {}", count(it.count, it.kind, &format!("{}s", it.kind))),
     };

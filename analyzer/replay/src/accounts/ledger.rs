@@ -5,7 +5,7 @@ use super::{
     When,
 };
 use crate::collections::MruMap;
-use crate::stacks::{Site, range_names::FIXTURE};
+use crate::stacks::{Mark, Site, range_names::FIXTURE};
 use cuvet_traces::Location;
 use cuvet_traces::interval_map::Interval;
 use rustc_hash::FxHashMap;
@@ -262,13 +262,14 @@ impl Ledger {
             || site.ranges().iter().any(|it| **it == *FIXTURE)
     }
 
-    /// Follows the uses of a charge's memory, if it is large and only the device's work can use it.
+    /// Follows the uses of a charge's memory, if it is large, the program's own, and only for the device's work.
     pub(crate) fn follow(&mut self, charge: &Charge, addresses: Interval, site: &Site) {
         let Terms { account, group: GroupKey { process, kind, bytes, .. }, .. } = *charge.terms;
         if bytes >= SMALLEST_FOLLOWED
             && self.counts(charge.stake())
             && kind != Kind::Managed
             && self.accounts[account.0].pool != Pool::Pinned
+            && !site.has(Mark::MathLibrary)
         {
             self.lifetimes.get_or_default(process).begin(addresses, charge.serial, kind, site);
         }

@@ -47,6 +47,8 @@ pub(crate) struct Lifetime {
     before_first: (Work, bool),
     /// Set when it ends, if some use was certain. The others may be stale words in a structure.
     last: Option<Work>,
+    /// The second longest time from one use to the next, once it has ended.
+    usual_pause: u64,
 }
 
 /// The part of a [`Lifetime`] that each use needs, apart so that many fit in the processor's cache.
@@ -56,6 +58,18 @@ struct Reach {
     /// 0 until it is certain to have been used.
     bytes: u64,
     last: Work,
+    /// The two longest times from one use to the next, the longest last.
+    pauses: [u64; 2],
+}
+
+impl Reach {
+    #[inline(always)]
+    fn see_use(&mut self, now: Work) {
+        let pause = now.number - std::mem::replace(&mut self.last, now).number;
+        if pause > self.pauses[0] && pause < now.number {
+            self.pauses = [pause.min(self.pauses[1]), pause.max(self.pauses[1])];
+        }
+    }
 }
 
 #[derive(Default)]
@@ -85,7 +99,8 @@ impl Lifetimes {
         let slot = self.free_slots.pop().unwrap_or(self.slots.len());
         self.slots.resize_with(self.slots.len().max(slot + 1), || None);
         self.reaches.resize(self.slots.len(), Reach::default());
-        self.slots[slot] = Some(Lifetime { addresses, serial, kind, made, born, before_first, last: None });
+        self.slots[slot] =
+            Some(Lifetime { addresses, serial, kind, made, born, before_first, last: None, usual_pause: 0 });
         self.by_address.insert(addresses, slot);
         self.by_serial.insert(serial, slot);
         self.recent.resize(RECENT_SLOTS, 0);
@@ -94,9 +109,10 @@ impl Lifetimes {
     pub fn take(&mut self, serial: u64) -> Option<Lifetime> {
         let slot = self.by_serial.remove(&serial)?;
         self.free_slots.push(slot);
-        let (it, Reach { bytes, last, .. }) = (self.slots[slot].take()?, std::mem::take(&mut self.reaches[slot]));
+        let (it, Reach { bytes, last, pauses, .. }) =
+            (self.slots[slot].take()?, std::mem::take(&mut self.reaches[slot]));
         self.by_address.remove(it.addresses.0);
-        Some(Lifetime { last: (bytes > 0).then_some(last), ..it })
+        Some(Lifetime { last: (bytes > 0).then_some(last), usual_pause: pauses[0], ..it })
     }
 
     pub fn forget_within(&mut self, addresses: Interval) {
@@ -133,7 +149,7 @@ impl Lifetimes {
             .get(recent_slot(address, SMALLEST_FOLLOWED))
             .and_then(|&slot| self.reaches.get_mut(usize::from(slot)))
         {
-            Some(it) if address.wrapping_sub(it.start) < it.bytes => it.last = self.current,
+            Some(it) if address.wrapping_sub(it.start) < it.bytes => it.see_use(self.current),
             _ => self.search(address, is_certain),
         }
     }
@@ -146,19 +162,22 @@ impl Lifetimes {
         if is_certain {
             (reach.start, reach.bytes) = (start, end - start);
         }
-        if (is_certain || address as u32 >= SMALL_NUMBER || address == start)
-            && std::mem::replace(&mut reach.last, self.current).number == 0
-        {
-            it.before_first = (self.previous, self.hidden > it.born);
+        if is_certain || address as u32 >= SMALL_NUMBER || address == start {
+            if reach.last.number == 0 {
+                it.before_first = (self.previous, self.hidden > it.born);
+            }
+            reach.see_use(self.current);
         }
     }
 
     /// Of one that ends now, and was live when the stake `peak` reached a peak. `None` if the trace does not tell.
     pub fn timing(&self, it: &Lifetime, peak: u64) -> Option<Timing> {
         let (last, (before_first, may_be_earlier)) = (it.last?, it.before_first);
+        // A weight is idle for most of each step, and so for most of the last.
+        let long = LONG_WITHOUT_USE.max(2 * it.usual_pause);
         if before_first.serial >= peak && before_first.number - it.born >= LONG_WITHOUT_USE {
             (!may_be_earlier).then_some(Timing::Early)
-        } else if last.serial < peak && self.current.number - last.number >= LONG_WITHOUT_USE {
+        } else if last.serial < peak && self.current.number - last.number >= long {
             (self.hidden <= last.number).then_some(Timing::Late)
         } else {
             Some(Timing::Timely)

@@ -9,7 +9,8 @@ use crate::actions::Action;
 use crate::objects::LaunchableId;
 use crate::stacks::range_names::stem;
 use crate::stacks::{Mark, Site};
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -151,7 +152,6 @@ impl Catalog {
     fn body_of(&mut self, sequence: &mut Sequence, execution: &Execution) -> usize {
         let work_sites: FxHashSet<_> = sequence.sites_in(execution.typical.clone()).collect();
         let recurrences = sequence.recurrences(&execution.typical);
-        let events = || recurrences.iter().map(|it| (sequence.events[it.first], it.count as u64));
         let is_same = |&&known: &&usize| {
             let known = &self.bodies[known];
             let [a, b] = [&known.sites[0], &sequence.events[execution.typical.start].site].map(Site::clone);
@@ -166,12 +166,15 @@ impl Catalog {
             known.drain(..known.len().saturating_sub(BODIES_PER_SYMBOL - 1));
             known.push(self.bodies.len());
         }
-        let launch = |(event, count): (&Event, u64)| match event.what {
-            What::Launch { launchable, .. } => Some((event.site.clone(), launchable, count)),
-            _ => None,
-        };
-        let sites = events().map(|(event, _)| event.site.clone()).collect();
-        self.bodies.push(Rc::new(Body { launches: events().filter_map(launch).collect(), sites, work_sites }));
+        let mut launches = IndexMap::<_, _, FxBuildHasher>::default();
+        for event in &sequence.events[execution.typical.clone()] {
+            if let What::Launch { launchable, .. } = event.what {
+                let kernel = (event.symbol, event.site.has(Mark::Product).then_some(launchable));
+                launches.entry(kernel).or_insert_with(|| (event.site.clone(), launchable, 0)).2 += 1;
+            }
+        }
+        let sites = recurrences.iter().map(|it| sequence.events[it.first].site.clone()).collect();
+        self.bodies.push(Rc::new(Body { launches: launches.into_values().collect(), sites, work_sites }));
         self.bodies.len() - 1
     }
 

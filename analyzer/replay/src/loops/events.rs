@@ -3,7 +3,7 @@
 use crate::actions::{Action, Occurrence, Tally};
 use crate::memory::Tensor;
 use crate::objects::{LaunchableId, Resource};
-use crate::stacks::Site;
+use crate::stacks::{Mark, Site};
 use crate::streams::StreamId;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -93,6 +93,8 @@ impl Event {
 pub(super) enum Subject {
     /// A code of kernels or graphs.
     Launch(usize),
+    /// Any kernel of a [`Mark::Product`].
+    Product,
     Action(Action),
     Change(Resource, bool),
 }
@@ -121,9 +123,10 @@ impl Symbols {
 
     #[inline(never)]
     fn search(&mut self, path: u64, site: &Site, subject: Subject) -> u32 {
-        let symbol = *self.numbers.entry((path, subject)).or_insert_with(|| {
-            let (symbol, is_shared) =
-                (self.sites.len() as u32, site.has_lines() && matches!(subject, Subject::Launch(_)));
+        let is_shared = site.has_lines() && matches!(subject, Subject::Launch(_));
+        let known_as = if is_shared && site.has(Mark::Product) { Subject::Product } else { subject };
+        let symbol = *self.numbers.entry((path, known_as)).or_insert_with(|| {
+            let symbol = self.sites.len() as u32;
             self.sites.push(if is_shared { *self.first_of_path.entry(path).or_insert(symbol) } else { symbol });
             symbol
         });

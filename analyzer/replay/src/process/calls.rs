@@ -282,9 +282,14 @@ impl Process {
         self.libraries.used.insert(call.library);
         if let LibraryOp::SetWorkspace { workspace, .. } | LibraryOp::Product { workspace: Some(workspace), .. } =
             call.op
-            && step.ledger.is_restarted()
         {
-            self.memory.exempt_workspace(workspace.address, step.ledger);
+            if step.ledger.is_restarted() {
+                self.memory.exempt_workspace(workspace.address, step.ledger);
+            }
+            // Few products use it, but the program cannot free it before the last.
+            if let Some(lifetimes) = step.ledger.lifetimes.get_mut(self.number) {
+                lifetimes.forget_within((workspace.address, workspace.address.saturating_add(1)));
+            }
         }
         // NCCL's kernels find their buffers in a queue.
         if let LibraryOp::Collective { send, receive, .. } = &call.op {

@@ -31,6 +31,8 @@ pub enum Mark {
     RuntimeCall,
     /// One of NVIDIA's libraries of kernels, whether or not its calls are recorded.
     MathLibrary,
+    /// A call of cuBLAS, or a graph of cuDNN, which takes another way and other kernels for each shape.
+    Product,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,7 +51,8 @@ impl Marks {
             (Allocator, function.contains("CachingAllocator") || function.contains("CachingHostAllocator")),
             (OtherPool, POOLS.iter().any(|it| function.contains(it) || module.contains(it))),
             (Autotuner, ownership::is_autotuner(file, function)),
-            (MathLibrary, ownership::is_math_library(module)),
+            (MathLibrary, ownership::math_library(module).is_some()),
+            (Product, ownership::math_library(module).is_some() && starts(&["cublas", "cudnnBackendExecute"])),
             (GraphTrees, file.ends_with("torch/_inductor/cudagraph_trees.py")),
             (GraphSeeding, file.ends_with("torch/cuda/graphs.py") && ends(&["capture_begin", "replay"])),
             (Optimizer, function == "wrapper" && file.ends_with("torch/optim/optimizer.py")),
@@ -65,6 +68,11 @@ impl Marks {
     #[inline]
     pub fn has(self, mark: Mark) -> bool {
         self.0 >> mark as u8 & 1 == 1
+    }
+
+    /// cuSOLVER's many products are the steps of one call.
+    pub fn under(self, outer: Self) -> Self {
+        Self(self.0 & !(u16::from(outer.has(Mark::MathLibrary)) << Mark::Product as u8))
     }
 
     pub fn add(&mut self, other: Self) {

@@ -58,7 +58,7 @@ pub struct Source {
     range: Option<Rc<str>>,
     /// Equal for calls from one call site, whatever called that.
     pub key: u64,
-    /// Equal for calls with the same whole stack.
+    /// Equal for calls with the same whole stack, but for the frames inside a [`Mark::Product`].
     pub path: u64,
     /// Whether the path tells one line from another, and not only one function from another.
     pub has_lines: bool,
@@ -103,6 +103,11 @@ impl Source {
 
     fn codes(&self) -> impl Iterator<Item = &Rc<Code>> {
         std::iter::successors(Some(self), |part| part.outer.as_deref()).flat_map(|part| part.inner.iter().rev())
+    }
+
+    /// The outermost of NVIDIA's libraries of kernels in it.
+    pub fn math_library(&self) -> Option<&'static str> {
+        self.codes().filter_map(|code| ownership::math_library(&code.address.as_ref()?.0)).last()
     }
 
     /// Whether the name of any of its functions starts so.
@@ -150,7 +155,9 @@ impl Source {
         }
         self.inner.push(code.clone());
         self.depth += 1;
-        self.extend_path(code.hash);
+        if !self.has(Mark::Product) {
+            self.extend_path(code.hash);
+        }
         self.has_lines |= code.line.is_some();
         if self.code.as_ref().is_none_or(|best| code.standing >= best.standing) {
             self.earlier_code = self.code.replace(code.clone());
@@ -160,7 +167,7 @@ impl Source {
             self.library = Some(code.clone());
         }
         self.operator = code.operator.clone().or(self.operator.take());
-        self.marks.add(code.marks);
+        self.marks.add(code.marks.under(self.marks));
     }
 
     fn enter_native(&mut self, code: &Rc<Code>) {

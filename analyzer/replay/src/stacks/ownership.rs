@@ -162,10 +162,16 @@ pub fn is_autotuner(path: &str, function: &str) -> bool {
         || function.starts_with("xla::") && ["Autotuner", "AlgorithmPicker"].iter().any(|it| function.contains(it))
 }
 
-/// Whether a module is one of NVIDIA's libraries of kernels.
-pub fn is_math_library(path: &str) -> bool {
-    let names = ["libcublas", "libcudnn", "libcufft", "libcurand", "libcusolver", "libcusparse", "libcutensor"];
-    names.iter().any(|it| file_name(path).starts_with(it))
+/// Which of NVIDIA's libraries of kernels a module is.
+pub fn math_library(path: &str) -> Option<&'static str> {
+    let name = file_name(path).strip_prefix("lib")?;
+    let all = ["cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR"];
+    all.into_iter().find(|it| name.get(..it.len()).is_some_and(|start| start.eq_ignore_ascii_case(it)))
+}
+
+/// A file's path from the folder of installed packages on. An environment is often named after a package in it.
+pub fn path_in_packages(path: &str) -> &str {
+    path.rsplit_once("-packages/").map_or(path, |(_, rest)| rest)
 }
 
 pub fn only_forwards(path: &str) -> bool {

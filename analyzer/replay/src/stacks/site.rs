@@ -49,6 +49,12 @@ impl Site {
         self.inside.as_ref().is_some_and(|it| !matches!(&*it.function, "ncclMemAlloc" | "cublasAlloc"))
     }
 
+    /// The name of [`Self::owning_library`], or of one like cuFFT whose calls are not recorded.
+    pub fn keeper(&self) -> Option<String> {
+        let unrecorded = || self.source.as_ref().filter(|_| self.inside.is_none())?.math_library().map(str::to_owned);
+        self.owning_library().map(|it| it.to_string()).or_else(unrecorded)
+    }
+
     /// The library for whose own use the call allocated, on the program's thread or on one of its own.
     pub fn owning_library(&self) -> Option<Library> {
         match &self.inside {

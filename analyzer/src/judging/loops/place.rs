@@ -4,7 +4,7 @@
 //! them, so it is looked up in the source, by indentation.
 
 use crate::input::source_files;
-use cuvet_replay::{Frame, Location, Site};
+use cuvet_replay::{Frame, Location, Site, ownership};
 use rustc_hash::FxBuildHasher;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -69,7 +69,7 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
             return Some(Place { is_test_runner: has_source, ..place(nearest_own(depth), None) });
         }
         // PyTorch's other loops are over layers and parameters.
-        if frame.is_own || !file.contains("/torch/") || file.ends_with("lbfgs.py") {
+        if frame.is_own || !is_pytorchs(file) || file.ends_with("lbfgs.py") {
             let (first, text) = (lines.keys().next().map_or(0, |&it| it as usize), text_until_last(file, lines));
             has_source &= text.is_some();
             if let Some((header, text)) = text.and_then(|text| Some((header_in(&text, first)?, text))) {
@@ -82,6 +82,11 @@ pub fn of<'a>(sites: impl Iterator<Item = &'a Site>, has_call_lines: bool) -> Op
         }
     }
     Some(place(nearest_own(common.len().checked_sub(1)?), None))
+}
+
+pub fn is_pytorchs(file: &str) -> bool {
+    let path = ownership::path_in_packages(file);
+    path.starts_with("torch/") || path == file && path.contains("/torch/")
 }
 
 pub fn is_test_runner(frame: &Frame) -> bool {

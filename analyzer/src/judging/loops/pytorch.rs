@@ -1,7 +1,7 @@
 //! What a stack says of the PyTorch operation that made a call, and of PyTorch's own way to avoid it.
 
 use crate::report::Finding;
-use cuvet_replay::Location;
+use cuvet_replay::{Location, ownership};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operation<'a> {
@@ -124,7 +124,8 @@ pub fn advice(
     use Operation::*;
     let operation = Operation::of(finding)?;
     let calls_forward = |it: &Location| is_in(it, "nn/modules/module.py") && it.function.ends_with("_call_impl");
-    let inside = |part: &str| library.and_then(|it| it.file.as_ref()).is_some_and(|file| file.contains(part));
+    let file = library.and_then(|it| it.file.as_deref()).unwrap_or_default();
+    let inside = |part: &str| ownership::path_in_packages(file).contains(part);
     let passes = |name: &str| finding.stack.iter().any(|it| it.function.contains(name));
     let is_copy = matches!(operation, Method("to" | "cuda" | "cpu" | "copy_" | "tolist" | "numpy"))
         || matches!(operation, Operator("aten::to" | "aten::copy_"));
@@ -139,7 +140,7 @@ pub fn advice(
         _ if is_copy && !reads_back && is_pinned => NON_BLOCKING,
         _ if is_copy && !reads_back && finding.stack.iter().any(calls_forward) => IN_FORWARD,
         _ if is_copy && !reads_back => PIN,
-        _ if library.is_some() && !inside("torch/") => IN_LIBRARY,
+        _ if library.is_some() && !super::place::is_pytorchs(file) => IN_LIBRARY,
         Backward(_) => BACKWARD,
         Method("tensor" | "as_tensor" | "new_tensor") | HostIndex if !reads_back => CONSTANT,
         _ if !reads_back => return None,

@@ -1,6 +1,5 @@
 #include "address_space.h"
 #include "../common/settings.h"
-#include <algorithm>
 #include <array>
 #include <map>
 #include <sys/mman.h>
@@ -12,7 +11,7 @@ constexpr size_t SMALL_ALIGNMENT = 512;
 
 // Never destroyed, since PyTorch's exit handlers still free memory.
 auto &regions = *new std::map<CUdeviceptr, Region>;
-std::array<Usage, settings::MAX_DEVICES> usages;
+std::array<size_t, settings::MAX_DEVICES> usages;
 
 size_t round_up(size_t value, size_t alignment) { return (value + alignment - 1) / alignment * alignment; }
 
@@ -36,21 +35,20 @@ void unmap_pages(const Region &region) { munmap(reinterpret_cast<void *>(region.
 
 bool charge(CUdevice device, size_t bytes) {
     const std::scoped_lock lock(state_mutex);
-    Usage &used = usages[device];
-    if (bytes > settings::device_bytes() - used.bytes) {
+    size_t &used = usages[device];
+    if (bytes > settings::device_bytes() - used) {
         return false;
     }
-    used.bytes += bytes;
-    used.peak_bytes = std::max(used.peak_bytes, used.bytes);
+    used += bytes;
     return true;
 }
 
 void refund(CUdevice device, size_t bytes) {
     const std::scoped_lock lock(state_mutex);
-    usages[device].bytes -= bytes;
+    usages[device] -= bytes;
 }
 
-Usage usage(CUdevice device) {
+size_t used_bytes(CUdevice device) {
     const std::scoped_lock lock(state_mutex);
     return usages[device];
 }

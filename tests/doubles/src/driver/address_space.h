@@ -18,11 +18,6 @@ struct Region {
     CUdevice device;
 };
 
-struct Usage {
-    size_t bytes;
-    size_t peak_bytes;
-};
-
 inline bool is_on_device(const std::optional<Region> &region) {
     return region && (region->kind == Kind::Device || region->kind == Kind::Reserved);
 }
@@ -34,7 +29,7 @@ void unmap_pages(const Region &region);
 // Counts bytes against a device's capacity. Returns false if they do not fit.
 bool charge(CUdevice device, size_t bytes);
 void refund(CUdevice device, size_t bytes);
-Usage usage(CUdevice device);
+size_t used_bytes(CUdevice device);
 
 // Adds a region of Kind::Device and gives its start, or 0.
 CUdeviceptr allocate(CUdevice device, size_t bytes);

@@ -2,19 +2,26 @@
 #include "../common/settings.h"
 #include "address_space.h"
 #include "timeline.h"
+#include <algorithm>
 #include <array>
+#include <map>
 #include <mutex>
 #include <set>
 
 using address_space::Kind;
 using address_space::Region;
 
-// A default pool keeps no memory of its own: its allocations are plain ones.
-struct CUmemPoolHandle_st {};
+// A default pool keeps no memory of its own: its allocations are plain ones, which it counts.
+struct CUmemPoolHandle_st {
+    std::map<CUdeviceptr, size_t> sizes;
+    size_t bytes = 0;
+    size_t peak_bytes = 0;
+};
 
 namespace {
 
 std::array<CUmemPoolHandle_st, settings::MAX_DEVICES> default_pools;
+std::mutex pools_mutex;
 
 // An allocation node's addresses are its graph's, freed or not. No other allocation gets them.
 std::mutex graph_memory_mutex;
@@ -29,6 +36,11 @@ CUresult release(CUdeviceptr address) {
         return address == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     }
     address_space::refund(region->device, region->bytes);
+    const std::scoped_lock lock(pools_mutex);
+    CUmemPoolHandle_st &pool = default_pools.at(region->device);
+    if (const auto entry = pool.sizes.extract(address)) {
+        pool.bytes -= entry.mapped();
+    }
     return CUDA_SUCCESS;
 }
 
@@ -84,6 +96,12 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned) { retur
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
     const CUresult result = cuMemAlloc(address, bytes);
+    if (result == CUDA_SUCCESS) {
+        const std::scoped_lock lock(pools_mutex);
+        CUmemPoolHandle_st &pool = default_pools.at(current_device());
+        pool.bytes += pool.sizes[*address] = bytes;
+        pool.peak_bytes = std::max(pool.peak_bytes, pool.bytes);
+    }
     if (result == CUDA_SUCCESS && timeline::capture_of(stream).graph != nullptr) {
         const std::scoped_lock lock(graph_memory_mutex);
         graph_memory.insert(*address);
@@ -103,7 +121,7 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream) { return release(address)
 
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
     *total = settings::device_bytes();
-    *free = *total - address_space::usage(current_device()).bytes;
+    *free = *total - address_space::used_bytes(current_device());
     return CUDA_SUCCESS;
 }
 
@@ -171,15 +189,15 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device) {
 CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice device) { return cuDeviceGetDefaultMemPool(pool, device); }
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
-    const address_space::Usage usage = address_space::usage(static_cast<CUdevice>(pool - default_pools.data()));
+    const std::scoped_lock lock(pools_mutex);
     switch (attribute) {
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
-        *static_cast<cuuint64_t *>(value) = usage.bytes;
+        *static_cast<cuuint64_t *>(value) = pool->bytes;
         return CUDA_SUCCESS;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
     case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
-        *static_cast<cuuint64_t *>(value) = usage.peak_bytes;
+        *static_cast<cuuint64_t *>(value) = pool->peak_bytes;
         return CUDA_SUCCESS;
     default:
         return CUDA_ERROR_NOT_SUPPORTED;
