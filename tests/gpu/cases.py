@@ -56,12 +56,10 @@ from pathlib import Path
 
 import host_races
 import inside_kernels as inside
-import machine
 import pytorch_programs
 import tools
 from checks import (
     Check,
-    MissingError,
     agrees_with_profiler,
     blames,
     calls,
@@ -78,7 +76,7 @@ from checks import (
 from gains import predicts
 from overhead import slows_by_at_most
 from questions import asks, asks_if_it_runs, function_is_refused, recording_works, sizes_are_unrounded
-from trial import Procedure, Trial
+from trial import Procedure
 
 SOURCES = Path(__file__).parent / "programs"
 
@@ -282,7 +280,7 @@ PROGRAMS = {
     "initcheck": in_c("unwritten.c", TABLE_ROW, MEMCHECK),
     "redzone/driver": in_c("guarded.c", r"TWIN\((\w+)\)", DRIVER),
     "guard/driver": in_c("guard_pages.c", r"TWIN\((\w+)\)", DRIVER),
-    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!importer|full|peer)(\w+)\)", DRIVER),
+    "guard/unseen": in_c("guard_pages.c", r"ALONE\((?!importer|full)(\w+)\)", DRIVER),
     "guard/torch": Program("torch_cases.py", ["torch"], prerequisites=[TORCH]),
     "redzone/cubin": Program("kernel_faults.cu", prerequisites=[RUNTIME]),
     **{
@@ -311,15 +309,6 @@ def asking(number: int, program: str, scenario: str, label: str, check: Check, e
 
 def each_scenario(program: str, procedure: Procedure) -> list[Case]:
     return [Case(program, scenario, procedure=procedure) for scenario in PROGRAMS[program].listed()]
-
-
-def with_two_devices(procedure: Procedure) -> Procedure:
-    def checked(trial: Trial) -> str:
-        if not trial.driver and machine.device_count() < 2:
-            raise MissingError("it needs two devices")
-        return procedure(trial)
-
-    return checked
 
 
 def planted_fault(scenario: str) -> Case:
@@ -478,7 +467,6 @@ CASES = [
     Case("redzone/cubin", "overrun-store", procedure=inside.redzone_finds_without_ptx),
     *each_scenario("guard/driver", inside.guard_finds("probe")),
     *each_scenario("guard/unseen", inside.guard_leaves_alone),
-    Case("guard/unseen", "peer", procedure=with_two_devices(inside.guard_leaves_alone)),
     Case("guard/torch", "kernel-overrun", procedure=inside.guard_finds("elementwise_kernel")),
     Case("guard/torch", "graphed-training", procedure=inside.guard_leaves_alone),
     *each_scenario("host/races", host_races.finds),

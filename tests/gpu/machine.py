@@ -50,11 +50,6 @@ def open_device() -> str:
     return f"{name.value.decode()} with {driver_file()} (CUDA {version.value // 1000}.{version.value % 1000 // 10})"
 
 
-def device_count() -> int:
-    driver, count = _load(), ctypes.c_int()
-    return count.value if driver and not driver.cuDeviceGetCount(ctypes.byref(count)) else 0
-
-
 def architecture() -> int | None:
     """As 90 for sm_90, once the device is open."""
     driver, major, minor = _load(), ctypes.c_int(), ctypes.c_int()

@@ -148,6 +148,9 @@ static void free_waits(void) {
 }
 
 static void peer(void) {
+    int devices;
+    CHECK(cuDeviceGetCount(&devices));
+    if (devices < 2) fputs("missing: a second device\n", stderr), exit(1);
     Address early = zeros(SIZE);
     CHECK(cuCtxSynchronize());
     Handle second = second_context();
