@@ -88,3 +88,17 @@ fn an_engine_that_is_refused_is_a_fault_only_if_no_other_runs() {
     trying(&[3000, 2000, 0]).finds_nothing();
     assert!(trying(&[2000]).finds("failed-call").message.ends_with("failed with CUDNN_STATUS_BAD_PARAM (2000)"));
 }
+
+#[test]
+fn a_kernel_for_each_new_shape_gets_cudnns_help() {
+    let help = |loader: &str| {
+        let mut p = Program::new();
+        for _ in 0..30 {
+            p.at("train.py:5:main").launch("step", 0, &[]);
+            p.at(&format!("train.py:6:main > {loader}")).module(false);
+        }
+        p.finds("leak").help
+    };
+    assert!(help("/site-packages/nvidia/cudnn/lib/libcudnn_graph.so.9").contains("pad inputs to a few lengths"));
+    assert!(help("kernels.py:9:load").starts_with("unload what each"));
+}

@@ -118,9 +118,12 @@ fn a_statically_linked_cpython_is_not_the_programs_own() {
 }
 
 #[test]
-fn xlas_autotuner_is_start_up_however_short_the_program() {
-    for compiler in ["train.py:5:main > /site-packages/jax/_src/compiler.py:300:backend_compile", "xla::Autotuner::Run"]
-    {
+fn an_autotuner_is_start_up_however_short_the_program() {
+    for compiler in [
+        "train.py:5:main > /site-packages/jax/_src/compiler.py:300:backend_compile",
+        "xla::Autotuner::Run",
+        "cudnn_frontend::time_sorted_plan<0>",
+    ] {
         let mut p = Program::new();
         let device = p.alloc(64);
         for _ in 0..12 {
