@@ -154,6 +154,7 @@ pub(crate) struct Holders<T> {
     sweep_at: usize,
     now: Level,
     peaks: [Peak; 2],
+    /// Taken with the other peaks, just before a level falls.
     most_in_tensors: u128,
     /// Meanwhile no level is a peak.
     is_paused: bool,
@@ -179,7 +180,6 @@ impl<T: Default> Holders<T> {
         (self.now.in_use, self.now.serial) = (self.now.in_use + u128::from(key.bytes), serial);
         if key.kind == Kind::Tensor {
             self.now.in_tensors += u128::from(key.bytes);
-            self.most_in_tensors = self.most_in_tensors.max(if self.is_paused { 0 } else { self.now.in_tensors });
         }
         &mut group.shared
     }
@@ -187,14 +187,18 @@ impl<T: Default> Holders<T> {
     pub fn pause(&mut self, is_paused: bool) {
         self.take_peaks(true);
         self.is_paused = is_paused;
-        self.most_in_tensors = self.most_in_tensors.max(if is_paused { 0 } else { self.now.in_tensors });
     }
 
     pub fn peak_tensor_bytes(&self) -> u64 {
-        self.most_in_tensors.try_into().unwrap_or(u64::MAX)
+        self.tensor_peak().try_into().unwrap_or(u64::MAX)
+    }
+
+    fn tensor_peak(&self) -> u128 {
+        if self.is_paused { self.most_in_tensors } else { self.most_in_tensors.max(self.now.in_tensors) }
     }
 
     fn take_peaks(&mut self, of_use_too: bool) {
+        self.most_in_tensors = self.tensor_peak();
         for when in PEAKS {
             if self.is_above(when) && (when == When::Peak || of_use_too) {
                 self.peaks[when as usize] = Peak { level: self.now, number: self.peaks[when as usize].number + 1 };

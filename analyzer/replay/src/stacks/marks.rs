@@ -42,6 +42,7 @@ impl Marks {
     /// Those that one frame gives. `function` may be a profiler's name for an operator.
     pub fn of(function: &str, file: &str, module: &str) -> Self {
         use Mark::*;
+        let is_math = ownership::math_library(module).is_some();
         let starts = |starts: &[&str]| starts.iter().any(|it| function.starts_with(it));
         let ends = |ends: &[&str]| ends.iter().any(|it| function.ends_with(it));
         let all = [
@@ -51,8 +52,8 @@ impl Marks {
             (Allocator, function.contains("CachingAllocator") || function.contains("CachingHostAllocator")),
             (OtherPool, POOLS.iter().any(|it| function.contains(it) || module.contains(it))),
             (Autotuner, ownership::is_autotuner(file, function)),
-            (MathLibrary, ownership::math_library(module).is_some()),
-            (Product, ownership::math_library(module).is_some() && starts(&["cublas", "cudnnBackendExecute"])),
+            (MathLibrary, is_math),
+            (Product, is_math && starts(&["cublas", "cudnnBackendExecute"])),
             (GraphTrees, file.ends_with("torch/_inductor/cudagraph_trees.py")),
             (GraphSeeding, file.ends_with("torch/cuda/graphs.py") && ends(&["capture_begin", "replay"])),
             (Optimizer, function == "wrapper" && file.ends_with("torch/optim/optimizer.py")),
