@@ -33,6 +33,7 @@ fn each_race_is_found_and_its_twin_is_wholly_judged() {
         ("staged", "overwrite", ["writes", "reads"]),
         ("shared-code", "overwrite", ["writes", "writes"]),
         ("table", "overwrite", ["writes", "reads"]),
+        ("checked-index", "overwrite", ["writes", "writes"]),
         ("pageable-upload", "overwrite", ["writes", "reads"]),
         ("never-recorded", "overwrite", ["writes", "reads"]),
         ("use-before-allocation", "allocation", ["allocates", "writes"]),

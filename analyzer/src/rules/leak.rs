@@ -31,10 +31,16 @@ rule! {
     /// Device or pinned memory, contexts, graphs, modules, streams or events that pile up without levelling off before
     /// [the loop](loops.md) ends. What is merely left at exit is only a figure in the summary.
     ///
-    /// In PyTorch it names the line of the tensors that the loop keeps and never uses again, or of a graph that grows
-    /// under `retain_graph=True`. Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an
-    /// iteration. Results that pile up in pinned tensors are listed as not checked, and so are tensors of which you or
-    /// a later backward pass read only some. Behind another caching allocator, a small leak needs a long run.
+    /// In PyTorch it names the line of:
+    ///
+    /// - tensors that the loop keeps and never uses again, or keeps only for a slice of under an eighth
+    /// - a tensor that `torch.cat` makes ever larger, and that nothing else reads
+    /// - a graph that grows under `retain_graph=True`
+    ///
+    /// Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an iteration. Results that pile up in
+    /// pinned tensors are listed as not checked. So are tensors of which you or a later backward pass read only some,
+    /// and a growing graph whose gradients you take with no optimizer. Behind another caching allocator, a small leak
+    /// needs a long run.
     ///
     /// ## Why it matters
     ///
@@ -117,11 +123,16 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
         !(leak.is_given_back() || is_recycled || is_lazy || leak.resource.is_memory() && it.builds_data)
     });
     let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);
+    for trend in it.histories(subject.settings()) {
+        leaks.retain(|leak| leak.resource != Resource::DeviceBytes || !leak.trend.site.is_in_allocator());
+        leaks.push(Leak { subject, resource: Resource::TensorBytes, trend, reads: Reads::History });
+    }
+    let is_device = |leak: &Leak| matches!(leak.resource, Resource::DeviceBytes | Resource::TensorBytes);
     // Where tensors pile up, they give the true rate and line of the growth that the driver sees.
     if let Some(Pile { per_run, unused }) = it.pile(subject.settings()) {
         leaks.retain(|leak| leak.resource != Resource::DeviceBytes || leak.trend.per_run / 4 > per_run);
         leaks.extend(unused.map(|(trend, reads)| Leak { subject, resource: Resource::TensorBytes, trend, reads }));
-    } else if it.track(Action::Free).is_some() && leaks.iter().all(|leak| leak.resource != Resource::DeviceBytes) {
+    } else if it.track(Action::Free).is_some() && !leaks.iter().any(is_device) {
         // The allocator empties its cache when the device is full, which hides the growth from the driver.
         let peak = it.tensor_peak(subject.settings());
         leaks.extend(peak.map(|trend| Leak { subject, resource: Resource::TensorBytes, trend, reads: Reads::All }));
@@ -160,13 +171,17 @@ impl Leak<'_> {
         match self.reads {
             Reads::Sample => Some("the program has to keep them all for the few that it reads"),
             Reads::LaterBackward => Some("autograd keeps them for a later backward pass, or for their gradients"),
-            Reads::EachBackward => None,
+            Reads::EachBackward { takes_gradients } => (takes_gradients
+                && self.subject.it.track(Action::OptimizerStep).is_none())
+            .then_some("the program needs each run's gradient through all earlier runs"),
+            Reads::Slices => None,
             Reads::All => Some("the program needs ever more memory in tensors"),
             Reads::None if self.may_be_in_flight() => {
                 Some("it serves the work by which the host got ahead of the device")
             }
-            Reads::None => (self.subject.process.window.is_cut && is_often_kept || self.takes_results())
-                .then_some("the program uses or frees that later"),
+            Reads::None | Reads::History => (self.subject.process.window.is_cut && is_often_kept
+                || self.takes_results())
+            .then_some("the program uses or frees that later"),
         }
     }
 
@@ -252,8 +267,13 @@ impl Leak<'_> {
         });
         let mut found = finding(&RULE, site, message, notes, &help, details);
         if self.resource == Resource::TensorBytes {
-            let of_tensors = if site.is_in_backward() { GRADIENT_HELP } else { TENSOR_HELP };
-            found.help = if self.reads == Reads::EachBackward { GRAPH_HELP } else { of_tensors }.to_owned();
+            found.help = String::from(match self.reads {
+                Reads::EachBackward { .. } => GRAPH_HELP,
+                Reads::Slices => SLICE_HELP,
+                Reads::History => HISTORY_HELP,
+                _ if site.is_in_backward() => GRADIENT_HELP,
+                _ => TENSOR_HELP,
+            });
         } else if self.resource == Resource::Module && site.owning_library() == Some(Library::Cudnn) {
             found.help = CUDNN_HELP.to_owned();
         } else if is_memory && site.is_in_allocator() {
@@ -270,6 +290,10 @@ const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a
 const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \
                           unless you need gradients through all runs, `detach()` what one run hands to the next, \
                           such as a hidden state or a running loss";
+const SLICE_HELP: &str = "the program later reads only a small part of each, but a slice such as `x[:, 0]` keeps its \
+                          whole tensor; keep `x[:, 0].clone()`";
+const HISTORY_HELP: &str = "each run copies this tensor into a larger one, and nothing else reads it; keep only its \
+                            latest rows, or collect the parts on the CPU and join them once";
 const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \
                           lengths, or for attention call `torch.backends.cuda.enable_cudnn_sdp(False)`";
 const SEGMENT_HELP: &str =

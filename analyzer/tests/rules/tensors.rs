@@ -35,7 +35,6 @@ fn kept_tensors_leak_unless_they_are_scalars() {
 
 #[test]
 fn an_address_that_is_left_in_an_unused_slot_of_a_concatenation_is_no_use() {
-    const CAT: &str = "_ZN2at6native19CatArrayBatchedCopyIfEEvPT_NS0_25CatArrInputTensorMetadataIS2_EE";
     let concatenating = |rows| {
         let mut kept = Vec::new();
         making(
@@ -51,6 +50,93 @@ fn an_address_that_is_left_in_an_unused_slot_of_a_concatenation_is_no_use() {
     };
     concatenating(1).finds("leak");
     concatenating(2).finds_nothing();
+}
+
+const CAT: &str = "_ZN2at6native19CatArrayBatchedCopyIfEEvPT_NS0_25CatArrInputTensorMetadataIS2_EE";
+
+fn concatenate(p: &mut Program, result: u64, inputs: &[u64]) {
+    let function = p.kernel(CAT, &[8, 8 * inputs.len() as u32]);
+    let (grid, parameters) = ([1, inputs.len() as u32, 1], &bytes(&[&[result], inputs].concat()));
+    p.call("cuLaunchKernel", Op::Launch(Launch { function, grid, parameters, ..Launch::default() }));
+}
+
+#[test]
+fn tensors_that_are_kept_for_a_small_slice_leak() {
+    let joining = |bytes_each: u64, times: u64| {
+        let mut kept = Vec::new();
+        let mut p = making(|_| 1 << 16, |_, tensor| kept.push(tensor));
+        for time in 0..times {
+            let result = make(p.at("train.py:9:main"), kept[39] + ((1 + time) << 22), 40 * bytes_each);
+            kept.chunks(16).for_each(|inputs| concatenate(&mut p, result, inputs));
+        }
+        p
+    };
+    assert!(joining(1 << 10, 1).finds("leak").help.contains(".clone()"));
+    joining(1 << 14, 1).finds_nothing();
+    joining(1 << 10, 2).finds_nothing();
+
+    for (bytes, findings) in [(1 << 10, 1), (1 << 16, 0)] {
+        let mut kept = Vec::new();
+        let mut p = making(|_| 1 << 16, |_, tensor| kept.push(tensor));
+        kept.into_iter().for_each(|tensor| p.at("train.py:9:main").dtoh(HEAP, tensor, bytes));
+        assert_eq!(p.report().findings.len(), findings);
+    }
+}
+
+#[test]
+fn a_copy_into_a_reused_buffer_may_read_all_of_each_tensor() {
+    let mut kept = Vec::new();
+    let mut p = making(|_| 1 << 16, |_, tensor| kept.push(tensor));
+    let buffer = make(p.at("train.py:8:main"), kept[39] + (1 << 22), 1 << 17);
+    kept.chunks(2).for_each(|inputs| concatenate(p.at("train.py:9:main"), buffer, inputs));
+    p.finds_nothing();
+}
+
+#[test]
+fn a_history_leaks_unless_it_is_read_in_the_loop_or_after_it() {
+    let growing = |is_read: fn(u64) -> bool| {
+        let mut p = Program::new();
+        let segment = p.alloc(1 << 24);
+        let (row, mut history) = (make(&mut p, segment, 1 << 16), make(&mut p, segment + (1 << 22), 1 << 16));
+        for step in 1..=40 {
+            p.at("train.py:4:main").launch("forward", 0, &[row]);
+            let longer = make(p.at("train.py:5:main"), segment + ((1 + step % 2) << 22), (1 + step) << 16);
+            concatenate(&mut p, longer, &[history, row]);
+            free(&mut p, std::mem::replace(&mut history, longer));
+            is_read(step).then(|| p.at("train.py:6:main").launch("mean", 0, &[history]));
+        }
+        p
+    };
+    let finding = growing(|_| false).finds("leak");
+    assert_eq!((finding.location.unwrap().line, &finding.details["growth_per_run"]), (Some(5), &65536.into()));
+    for is_read in [|_| true, |step| step == 10, |step| step == 40] {
+        growing(is_read).finds_nothing();
+    }
+}
+
+#[test]
+fn the_least_tensor_may_be_a_dummy_for_a_kernel_that_its_data_steers() {
+    use cuvet_traces::{Effect, KernelCode, PointerUse, Term, ThreadAccess};
+    for (size, condition, findings) in [(512, Term::Unknown, 0), (1024, Term::Unknown, 1), (512, Term::Constant(1), 1)]
+    {
+        let mut p = Program::new();
+        let segment = p.alloc(1 << 20);
+        make(&mut p, segment, size);
+        free(&mut p, segment);
+        let function = p.kernel("lookup", &[8]);
+        let read = ThreadAccess { condition: 0, address: 1, bytes: 4, effect: Effect::Read, reads_earlier_value: true };
+        let code = KernelCode {
+            pointers: vec![PointerUse { offset: 0, may_write: false, may_change: false }],
+            terms: vec![condition, Term::Parameter { offset: 0, bytes: 8 }],
+            accesses: vec![read],
+            ..KernelCode::default()
+        };
+        p.fact(Fact::KernelCode { handle: function, code });
+        p.call("cuLaunchKernel", Op::Launch(Launch { function, parameters: &bytes(&[segment]), ..Launch::default() }));
+        let report = p.report();
+        assert_eq!(report.findings.len(), findings);
+        assert_eq!(format!("{:?}", report.not_checked).contains("it may be a dummy"), findings == 0);
+    }
 }
 
 #[test]
@@ -238,6 +324,31 @@ fn a_graph_that_each_backward_pass_goes_through_again_leaks_but_a_memory_bank_do
             frees_graph.then(|| free(&mut p, tensor));
         }
         assert_eq!(p.report().findings.len(), usize::from(!frees_graph));
+    }
+}
+
+#[test]
+fn a_growing_graph_is_not_judged_if_its_gradients_are_the_results() {
+    const STEP: &str = "main.py:10:main > torch/optim/optimizer.py:1:wrapper";
+    for (call, collects, steps, findings) in
+        [("grad", false, false, 0), ("backward", true, false, 0), ("grad", false, true, 1), ("backward", true, true, 1)]
+    {
+        let (mut p, mut kept, mut results) = (Program::new(), Vec::new(), Vec::new());
+        let segment = p.alloc(1 << 24);
+        let weights = make(&mut p, segment, 512);
+        for step in 1..=40 {
+            let state = make(p.at("main.py:5:main"), segment + (step << 16), 1 << 15);
+            kept.push(state);
+            p.launch("forward", 0, &[weights, state]);
+            let stack = format!("main.py:9:main > torch/autograd/__init__.py:1:{call}");
+            p.at(&stack).launch("backward", 0, &[&[weights], &*kept].concat());
+            results.extend(collects.then(|| make(p.at("main.py:11:main"), state + (1 << 15), 1024)));
+            p.at(if steps { STEP } else { "main.py:11:main" }).launch("last", 0, &[weights]);
+        }
+        p.at("main.py:12:main").launch("stack", 0, &results);
+        let report = p.report();
+        assert_eq!(report.findings.len(), findings, "{call} {collects} {steps}");
+        assert_eq!(format!("{:?}", report.not_checked).contains("needs each run's gradient"), findings == 0);
     }
 }
 

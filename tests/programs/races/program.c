@@ -66,6 +66,7 @@ int main(int argc, char **argv) {
     CASE("staged") fill(one, a, 0, 0, 64), THEN, launch("stage", two, (void *[]){&a, &(unsigned){4}});
     CASE("shared-code") fill(one, b, 0, 0, 64), THEN, launch("clear_both", two, (void *[]){&a, &b});
     CASE("table") cuMemsetD8Async(a, 0, BYTES, one), THEN, launch("gather", two, (void *[]){&a, &b});
+    CASE("checked-index") cuMemsetD8Async(a, 0, BYTES, one), THEN, launch("put", two, (void *[]){&a, &b});
     CASE("pageable-upload") cuMemcpyHtoD_v2(a, pageable, BYTES), waits && cuStreamSynchronize(NULL), sum(two, a, b, 0);
     CASE("use-before-allocation") cuMemAllocAsync(&later, BYTES, one), fill(one, c, 0, 0, 1), THEN, fill(two, later, 0, 0, 1);
     CASE("free-before-allocation") cuMemAllocAsync(&later, BYTES, one), THEN, cuMemFreeAsync(later, two);

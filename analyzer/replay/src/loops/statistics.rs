@@ -345,6 +345,11 @@ impl Loop {
         self.tensors.as_ref()?.pile(self.runs, settings)
     }
 
+    /// Each tensor that it kept copying into a larger one, and that nothing read, once the process has ended.
+    pub fn histories(&self, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
+        self.tensors.iter().flat_map(move |it| it.histories(self.runs, settings))
+    }
+
     /// Whether PyTorch's allocator takes these bytes a run at this site because ever more is in tensors. Whether those
     /// leak is for [`Self::pile`] to say.
     pub fn reserves_for_tensors(&self, site: &Site, bytes: u64, settings: Settings) -> bool {

@@ -2,12 +2,12 @@
 
 use super::{Block, Contents, Heap, Memory, at};
 use crate::accounts::{Kind, Ledger};
-use crate::stacks::Site;
+use crate::stacks::{Mark, Site};
 use std::cell::Cell;
 use std::rc::Rc;
 
-/// PyTorch rounds a tensor's size up by less than this.
-const ROUNDING: u64 = 512;
+/// The size of the allocator's smallest block, which a scalar takes. It rounds all sizes up to a multiple of this.
+pub(crate) const SCALAR_BYTES: u64 = 512;
 
 /// What is known of a tensor besides its block. The loops keep it, to tell whether it leaks. Times are as [`Site::number`].
 pub(crate) struct Tensor {
@@ -25,9 +25,32 @@ pub(crate) struct Tensor {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct TensorUses {
     pub latest_outside_backward: u64,
+    pub earlier_outside_backward: u64,
+    /// Where the latest of those has copied it, if it did no more.
+    pub copied_to: Option<CopyTarget>,
+    /// Whether any use was more than a copy by the operator that made it.
+    pub is_consumed: bool,
     pub first_in_backward: Option<u64>,
     pub latest_in_backward: u64,
     pub count_in_backward: u64,
+    /// Whether the latest backward pass was one that returns its gradients.
+    pub is_for_gradients: bool,
+}
+
+/// What a copy fills, which bounds how much it reads of all its sources together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct CopyTarget {
+    /// The call that made it, or else the copy.
+    pub call: u64,
+    pub bytes: u64,
+}
+
+/// What a piece of work does with a tensor.
+#[derive(Clone, Copy)]
+pub(crate) enum TensorRole {
+    Any,
+    Destination,
+    Source(CopyTarget),
 }
 
 impl Tensor {
@@ -36,14 +59,21 @@ impl Tensor {
         call.saturating_sub(self.made.number)
     }
 
-    fn note_use(&self, site: &Site) {
+    /// Equal for tensors from one stack.
+    pub fn source(&self) -> u64 {
+        self.made.source.as_ref().map_or(self.bytes, |it| it.path)
+    }
+
+    fn note_use(&self, site: &Site, role: TensorRole) {
         let mut uses = self.uses.get();
+        uses.is_consumed = uses.is_consumed || matches!(role, TensorRole::Any) || !site.shares_operation(&self.made);
         if site.is_in_backward() {
             uses.count_in_backward += u64::from(uses.latest_in_backward != site.number);
             uses.first_in_backward.get_or_insert(site.number);
-            uses.latest_in_backward = site.number;
-        } else {
-            uses.latest_outside_backward = site.number;
+            (uses.latest_in_backward, uses.is_for_gradients) = (site.number, site.has(Mark::Gradients));
+        } else if uses.latest_outside_backward != site.number {
+            (uses.earlier_outside_backward, uses.latest_outside_backward) = (uses.latest_outside_backward, site.number);
+            uses.copied_to = if let TensorRole::Source(target) = role { Some(target) } else { None };
         }
         self.uses.set(uses);
     }
@@ -142,7 +172,7 @@ impl Memory {
     /// just those. A tensor learns its size from such writes by the operator that made it.
     pub(crate) fn is_all_of(&self, owner: &Block, (start, bytes): (u64, u64), exact_writer: Option<&Site>) -> bool {
         let end = start.saturating_add(bytes);
-        if owner.kind != Kind::Tensor || end >= owner.end() || end.saturating_add(ROUNDING) <= owner.end() {
+        if owner.kind != Kind::Tensor || end >= owner.end() || end.saturating_add(SCALAR_BYTES) <= owner.end() {
             return start == owner.start && owner.bytes > 0 && bytes >= owner.bytes;
         }
         let tensors = self.heaps.around(start).filter_map(|heap| heap.regions.get(owner.start)?.1.tensor.as_ref());
@@ -153,12 +183,26 @@ impl Memory {
         start == owner.start && written_to.get().is_some_and(|it| end >= it)
     }
 
+    /// Gives the role of each address in a kernel that copies to `target`. Only a new result bounds what that reads.
+    pub(crate) fn roles_in_copy(&self, target: Option<u64>, site: &Site) -> impl Fn(u64) -> TensorRole {
+        let result = target.and_then(|it| self.tensor_at(it)).filter(|it| site.shares_operation(&it.made));
+        move |address| match result {
+            None => TensorRole::Any,
+            Some(it) if (it.start..it.end()).contains(&address) => TensorRole::Destination,
+            Some(it) => TensorRole::Source(CopyTarget { call: it.made.number, bytes: it.bytes }),
+        }
+    }
+
+    pub(crate) fn note_tensor_use(&self, address: u64, site: &Site) {
+        self.note_tensor_use_as(TensorRole::Any, address, site);
+    }
+
     /// Gives the call that made the tensor, 0 for memory that a pool keeps idle, and `None` outside the pools.
     #[inline(always)]
-    pub(crate) fn note_tensor_use(&self, address: u64, site: &Site) -> Option<u64> {
+    pub(crate) fn note_tensor_use_as(&self, role: TensorRole, address: u64, site: &Site) -> Option<u64> {
         let note = |_, heap: &Heap| {
             let tensor = at(&heap.regions, address).and_then(|it| it.tensor.as_ref());
-            Some(tensor.inspect(|it| it.note_use(site)).map_or(0, |it| it.made.number))
+            Some(tensor.inspect(|it| it.note_use(site, role)).map_or(0, |it| it.made.number))
         };
         self.allocators.reports_tensors.then(|| self.heaps.around(address).fold(None, note))?
     }

@@ -11,6 +11,8 @@ const POOLS: [&str; 5] =
 pub enum Mark {
     /// PyTorch's `backward()` or `grad()`, which hand their work to another thread.
     Backward,
+    /// Of those, `grad()`.
+    Gradients,
     /// That other thread.
     AutogradEngine,
     /// An operator that uploads its kernel's table of pointers, as `clip_grad_norm_` does.
@@ -43,10 +45,12 @@ impl Marks {
     pub fn of(function: &str, file: &str, module: &str) -> Self {
         use Mark::*;
         let is_math = ownership::math_library(module).is_some();
+        let is_backward = matches!(function, "backward" | "grad") && file.ends_with("torch/autograd/__init__.py");
         let starts = |starts: &[&str]| starts.iter().any(|it| function.starts_with(it));
         let ends = |ends: &[&str]| ends.iter().any(|it| function.ends_with(it));
         let all = [
-            (Backward, matches!(function, "backward" | "grad") && file.ends_with("torch/autograd/__init__.py")),
+            (Backward, is_backward),
+            (Gradients, is_backward && function == "grad"),
             (AutogradEngine, starts(&["torch::autograd::Engine::thread_init"])),
             (Foreach, starts(&["at::_ops::_foreach_", "aten::_foreach_"])),
             (Allocator, function.contains("CachingAllocator") || function.contains("CachingHostAllocator")),

@@ -15,6 +15,8 @@ const MOST_TERMS: usize = 1 << 16;
 const MOST_WORK: usize = 1 << 22;
 /// Paths beyond these are dropped, which only loses accesses.
 const MOST_PATHS: usize = 8;
+/// How many steps it may take to pass an assertion's message.
+const LONGEST_ABORT: usize = 32;
 
 /// A place in the list of terms.
 type Id = u32;
@@ -117,6 +119,12 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
     }
 
     fn branch(&mut self, state: &mut State, index: usize, guard: Id) {
+        // An assertion is taken to hold, or no access after the check of an index would be certain.
+        let guard = match [self.body.target(index), Some(index + 1)].map(|it| it.is_some_and(|it| self.aborts(it))) {
+            [true, false] if guard != ONE => ZERO,
+            [false, true] => ONE,
+            _ => guard,
+        };
         let mut taken = State { paths: self.given(&state.paths, guard, true), registers: state.registers.clone() };
         state.paths = self.given(&state.paths, guard, false);
         self.work += state.registers.len();
@@ -133,6 +141,17 @@ impl<'a, 'm> SymbolicThread<'a, 'm> {
         if let Some(target) = target {
             self.go_on(target, taken);
         }
+    }
+
+    /// Whether the code from this step on leads straight to a failed assertion or a trap.
+    fn aborts(&self, first: usize) -> bool {
+        let is_abort = |step: &Step| {
+            step.instruction.opcode == "trap"
+                || step.callee().into_iter().flat_map(names).any(|it| it == "__assertfail")
+        };
+        let leaves = |step: &&Step| is_abort(step) || matches!(step.instruction.opcode, "bra" | "brx" | "ret" | "exit");
+        let last = self.body.steps.iter().skip(first).take(LONGEST_ABORT).find(leaves);
+        last.is_some_and(|it| is_abort(it) && it.instruction.guard.is_none())
     }
 
     /// A branch back need not close a loop, since compilers let like branches share their code.

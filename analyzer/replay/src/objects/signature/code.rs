@@ -1,6 +1,6 @@
 //! The operands of a kernel whose code is known, from what some of its threads do with this launch's parameters.
 
-use super::threads::{Value, roots_of_accesses};
+use super::threads::{Sample, Value, roots_of_accesses};
 use super::{Addresses, Extent, May, Operand, Reach, Signature, Touch, Writes, word_at};
 use cuvet_traces::{Effect, KernelCode, Launch, PointerUse};
 
@@ -44,14 +44,20 @@ impl Signature {
     ) -> bool {
         let (first, value_at) =
             (operands.len(), |offset| word_at(launch.parameters, offset).filter(|&it| memory.is_address(it)));
-        let (made, idle) = self.sample_accesses(code, launch, memory);
+        let Sample { made, idle, uncertain } = self.sample_accesses(code, launch, memory);
         operands.extend(self.pointers.iter().filter_map(|pointer| {
             // A kernel that uses no memory at all stands in for one that does.
-            let is_idle = match code.pointers.iter().position(|it| it.offset as usize == pointer.offset) {
+            let place = code.pointers.iter().position(|it| it.offset as usize == pointer.offset);
+            let is_idle = match place {
                 Some(place) => place < 64 && idle >> place & 1 == 1,
                 None => code.is_complete && !code.pointers.is_empty(),
             };
-            Some(Operand { is_idle, ..Operand::new(pointer.index, value_at(pointer.offset)?, pointer.may) })
+            let may_be_idle = place.is_some_and(|place| place < 64 && uncertain >> place & 1 == 1);
+            Some(Operand {
+                is_idle,
+                may_be_idle,
+                ..Operand::new(pointer.index, value_at(pointer.offset)?, pointer.may)
+            })
         }));
         let whole = operands.len();
         operands.extend(code.pointers.iter().filter_map(|it| {

@@ -16,6 +16,8 @@ pub(super) struct Conduct {
     /// Each pointer that it writes through is a word of its parameters, and none comes from a table.
     confines_writes: bool,
     computes_with_inputs: bool,
+    /// It only copies its inputs into its output.
+    copies: bool,
 }
 
 impl Conduct {
@@ -28,6 +30,7 @@ impl Conduct {
             computes_with_inputs: pytorch::is_kernel(name)
                 && is_pointwise
                 && !MOVING.iter().any(|it| name.contains(it)),
+            copies: ["CatArrayBatchedCopy", "_copy_kernel_cuda"].iter().any(|it| name.contains(it)),
         }
     }
 }
@@ -48,6 +51,13 @@ impl Signature {
         let by_code = |code: &KernelCode| code.confines_writes && changed_pointers(code, parameters).all(is_placed);
         self.code.as_ref().map_or(self.conduct.confines_writes, by_code)
             && self.layout.last().is_none_or(|it| it.offset as usize + it.size as usize <= parameters.len())
+    }
+
+    /// Its output, if it is a copy or a concatenation.
+    #[inline(always)]
+    pub fn copy_target(&self, parameters: &[u8]) -> Option<u64> {
+        let output = self.conduct.copies.then(|| self.pointers.iter().find(|it| it.may == May::Write))??;
+        word_at(parameters, output.offset)
     }
 
     /// Whether its code has a store or an atomic through this pointer.

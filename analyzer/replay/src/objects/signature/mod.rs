@@ -27,6 +27,8 @@ pub struct Operand {
     pub(crate) is_inside: bool,
     /// Its kernel seems not to follow it in this launch, as with a dummy for an input that a flag turns off.
     pub(crate) is_idle: bool,
+    /// Its kernel's code has no access through it that is certain to be made.
+    pub(crate) may_be_idle: bool,
     pub(crate) may: May,
     pub(crate) touch: Option<Touch>,
 }
@@ -85,7 +87,7 @@ pub(crate) enum Reach {
 impl Operand {
     #[inline(always)]
     fn new(index: usize, value: u64, may: May) -> Self {
-        Self { index, value, is_inside: false, is_idle: false, may, touch: None }
+        Self { index, value, is_inside: false, is_idle: false, may_be_idle: false, may, touch: None }
     }
 
     /// One that is certain to point into its memory.

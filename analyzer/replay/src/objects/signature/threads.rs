@@ -28,25 +28,34 @@ impl Value {
     }
 }
 
+/// What the sampled threads of a launch do. A set of pointers has a bit for each, by its place in the code's pointers.
+pub(super) struct Sample<'c> {
+    /// Their accesses, each with its address.
+    pub made: Vec<(&'c ThreadAccess, Value)>,
+    /// The pointers of which the code has accesses, and they skip them all.
+    pub idle: u64,
+    /// Those of which they skip or may skip them all.
+    pub uncertain: u64,
+}
+
 impl Signature {
-    /// The accesses that sampled threads make, each with its address, and the idle pointers: those of which the code
-    /// has accesses, and these threads skip them all. Those have a bit each, by their place in the code's pointers.
     pub(super) fn sample_accesses<'c>(
         &self,
         code: &'c KernelCode,
         launch: &Launch,
         memory: &impl Addresses,
-    ) -> (Vec<(&'c ThreadAccess, Value)>, u64) {
+    ) -> Sample<'c> {
         // The pointers of reads, and those of writes.
         let (mut made, mut named, mut used) = (Vec::new(), [0; 2], [0; 2]);
         let (mut values, mut others) = (self.evaluate(code, launch, FIRST_THREAD, memory), None);
-        let mut pending = None;
+        let (mut pending, mut certain) = (None, 0);
         loop {
             let value = |term: u32| values.get(term as usize).copied().unwrap_or(Value::Unknown);
             let is_pending = |&(_, roots): &(_, &u64)| pending.is_none_or(|it: u64| it & roots != 0);
             for (access, &roots) in code.accesses.iter().zip(&self.roots).filter(is_pending) {
                 let is_made = value(access.condition).known().map(|it| it & 1 == 1);
                 made.extend((is_made == Some(true)).then(|| (access, value(access.address))));
+                certain |= if is_made == Some(true) { roots } else { 0 };
                 named[usize::from(access.effect != Effect::Read)] |= roots;
                 used[usize::from(access.effect != Effect::Read)] |= match value(access.address) {
                     _ if is_made == Some(false) => 0,
@@ -65,7 +74,8 @@ impl Signature {
             };
             values = self.evaluate(code, launch, thread, memory);
         }
-        (made, (named[0] | named[1]) & !(used[0] | used[1]))
+        let named = named[0] | named[1];
+        Sample { made, idle: named & !(used[0] | used[1]), uncertain: named & !certain }
     }
 
     /// The position of the parameter that holds this byte, if that is larger than a word.

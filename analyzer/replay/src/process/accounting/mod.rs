@@ -65,10 +65,11 @@ impl Process {
         let (launchable, memory) = (&self.launchables[id], &self.memory);
         let conventions =
             launchable.parameters.as_deref().filter(|it| it.names_all_pointers(launch.parameters, memory));
+        let role_of = memory.roles_in_copy(conventions.and_then(|it| it.copy_target(launch.parameters)), site);
         let mut room = ADDRESS_LIMIT;
         for &LivePointer { offset, address, made } in &memory.pointers {
             if conventions.is_none_or(|it| it.may_point(offset, launch)) {
-                let made = memory.note_tensor_use(address, site).unwrap_or(made);
+                let made = memory.note_tensor_use_as(role_of(address), address, site).unwrap_or(made);
                 if room > 0 && offset < SEARCHED_BYTES {
                     room -= 1;
                     // The elements of a small array, such as a schedule's coefficients, are one piece of memory.

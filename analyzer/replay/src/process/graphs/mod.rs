@@ -30,7 +30,7 @@ impl Process {
 
     pub(crate) fn capture(&mut self, site: &Site, stream: StreamId, work: Work) {
         self.ranges.has_captured = true;
-        let note_use = |address| _ = self.memory.note_tensor_use(address, site);
+        let note_use = |address| self.memory.note_tensor_use(address, site);
         match &work {
             Work::Launch { parameters, .. } => words_of(parameters).for_each(note_use),
             Work::Copy(transfer, _) => [transfer.src.address, transfer.dst.address].into_iter().for_each(note_use),

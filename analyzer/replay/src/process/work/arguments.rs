@@ -3,7 +3,7 @@
 use crate::accounts::Kind;
 use crate::graphs::Pointer;
 use crate::libraries::LaunchInside;
-use crate::memory::{Argument, Block, KernelRun, LivePointer, Memory};
+use crate::memory::{Argument, Block, KernelRun, LivePointer, Memory, SCALAR_BYTES};
 use crate::objects::{Addresses, LaunchEvidence, LaunchableId, May, Operand, Reach, Touch, Writes, add_measured};
 use crate::process::{Moment, Process, Step};
 use crate::stacks::{Mark, Site};
@@ -292,7 +292,10 @@ impl Process {
         let may_be_unused = step.site.has(Mark::MathLibrary)
             && !argument.operand.is_inside
             && (block.kind == Kind::Tensor || value != block.start);
+        // A program passes the least of tensors for an input that its data never leads to.
+        let may_be_dummy = argument.operand.may_be_idle && block.kind == Kind::Tensor && block.bytes <= SCALAR_BYTES;
         if argument.operand.is_idle
+            || may_be_dummy
             || may_be_unused
             || may_be_end && (bound.is_none() || argument.ends_range(&self.memory))
         {
@@ -340,7 +343,7 @@ impl Process {
                 let pointers = Vec::from_iter(
                     group.iter().map(|&(_, operand)| Pointer { operand, bound: self.bind(operand.value) }),
                 );
-                group.iter().for_each(|(_, operand)| _ = self.memory.note_tensor_use(operand.value, &step.site));
+                group.iter().for_each(|(_, operand)| self.memory.note_tensor_use(operand.value, &step.site));
                 self.graphs.add_operands(node, pointers);
                 continue;
             }

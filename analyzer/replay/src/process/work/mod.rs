@@ -13,7 +13,7 @@ pub(crate) use delegated::*;
 use crate::accounts::Kind;
 use crate::actions::Blocking;
 use crate::graphs::Work;
-use crate::memory::{Access, Block, Bound, Direction};
+use crate::memory::{Access, Block, Bound, CopyTarget, Direction, TensorRole};
 use crate::objects::{LaunchableId, Object};
 use crate::process::{Moment, Process, Step, Submitted};
 use crate::stacks::Site;
@@ -321,7 +321,9 @@ impl Process {
             None => Sharing::default(),
         };
         sharing.is_in_doubt = (of_region.unwrap_or(sharing.is_in_doubt) || sharing.may_overlap) && !step.has_raced;
-        self.memory.note_tensor_use(access.start, &step.site);
+        let target = shape.map(|it| CopyTarget { call: step.site.number, bytes: it.volume() });
+        let role = if role == Role::Source { target.map(TensorRole::Source) } else { Some(TensorRole::Destination) };
+        self.memory.note_tensor_use_as(role.unwrap_or(TensorRole::Any), access.start, &step.site);
         let access = &Access { block: stray.or(access.block), ..*access };
         if !access.block.is_some_and(|it| self.excuses_stale_use(step, it)) {
             step.observer.access(&Moment { process: self, site: &step.site, call: step.call }, access);

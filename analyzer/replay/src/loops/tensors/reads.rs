@@ -1,0 +1,159 @@
+//! Tells from their later uses which of the tensors that a loop keeps are needed.
+
+use super::made::{Made, bytes, lag, since, sources_with_a_share};
+use crate::memory::{CopyTarget, SCALAR_BYTES, Tensor};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A slice that is kept has less than one byte in so many of its tensor. A cast or the rounding of a size gives less.
+const SLICE_PARTS: u64 = 8;
+
+/// What the program does with a pile of tensors that it has no plain use for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reads {
+    None,
+    /// It copies a small part of each, once, as when it joins a list of slices.
+    Slices,
+    /// They are one tensor, which it only copies into a larger one.
+    History,
+    /// They are a graph that grows, and each run's backward pass goes through all of it. With `takes_gradients`,
+    /// the program takes those as its results.
+    EachBackward {
+        takes_gradients: bool,
+    },
+    /// It reads other tensors from their lines, so it may need to keep them all.
+    Sample,
+    /// A later backward pass reads others and leaves these, so its graph may keep them.
+    LaterBackward,
+    /// No tensor is known to be kept in vain, but ever more bytes are in use.
+    All,
+}
+
+/// What is known of the uses of a loop's tensors as a whole.
+pub struct Readers {
+    runs: u64,
+    last_call: u64,
+    /// For how many calls a tensor may still be at work.
+    working_calls: u64,
+    backward_end: Option<u64>,
+    /// The sources whose tensors are kept for [`Reads::Slices`].
+    sliced: FxHashSet<u64>,
+}
+
+impl Readers {
+    pub fn new(tensors: &[Made], runs: u64, (first_call, last_call): (u64, u64)) -> Self {
+        let working_calls = last_call.saturating_sub(first_call).div_ceil(runs.max(1)).saturating_mul(lag(runs));
+        let backward_end = tensors.iter().map(|it| it.tensor.uses.get().latest_in_backward).max();
+        let readers = Self { runs, last_call, working_calls, backward_end, sliced: FxHashSet::default() };
+        Self { sliced: readers.sliced_sources(tensors), ..readers }
+    }
+
+    /// Those that are no data. Each part has fewer of them than the one before, and is more surely a leak.
+    pub fn unneeded(&self, mut tensors: Vec<Made>) -> Vec<(Vec<Made>, Reads)> {
+        let late = since(&tensors, self.runs / 3);
+        // A graph keeps tensors that its backward pass turns out not to need, and a gradient is kept by its tensor.
+        let is_autograds =
+            |it: &Made| self.is_backpropagated(it) || it.tensor.made.is_in_backward() && self.is_used(it);
+        let is_in_graph = 3 * bytes(late, is_autograds) > bytes(late, |it| !self.is_used(it));
+        let (data, reads) = (sources_with_a_share(late, 4, |it| self.is_used(it)), self.reads_of_unused(late));
+        // Reading the newest takes only a window.
+        let sampled = self.sampled_lines(&late[..late.partition_point(|it| it.run < self.runs - self.runs / 5)]);
+        tensors.retain(|it| !data.contains(&it.tensor.source()));
+        if is_in_graph {
+            tensors.retain(|it| self.outlasts_backward(it));
+            return vec![(tensors, Reads::LaterBackward)];
+        }
+        let mut parts = Vec::from_iter((!sampled.is_empty()).then(|| (tensors.clone(), Reads::Sample)));
+        let mut is_sampled = FxHashMap::default();
+        tensors.retain(|Made { tensor, .. }| {
+            !*is_sampled.entry(tensor.source()).or_insert_with(|| sampled.contains(&line_of(tensor)))
+        });
+        parts.push((tensors, reads));
+        parts
+    }
+
+    fn reads_of_unused(&self, tensors: &[Made]) -> Reads {
+        let unused = bytes(tensors, |it| !self.is_used(it));
+        if 4 * bytes(tensors, |it| self.is_retained(it)) > unused {
+            let takes_gradients = tensors.chunk_by(|a, b| a.run == b.run).any(|run| self.takes_gradients(run));
+            return Reads::EachBackward { takes_gradients };
+        }
+        let sliced = bytes(tensors, |it| self.sliced.contains(&it.tensor.source()));
+        if 2 * sliced > unused { Reads::Slices } else { Reads::None }
+    }
+
+    /// Whether a run calls `grad()`, or collects a tensor that it makes after its backward pass has begun.
+    fn takes_gradients(&self, run: &[Made]) -> bool {
+        let uses = || run.iter().map(|it| it.tensor.uses.get());
+        let backward = uses().filter_map(|it| it.first_in_backward).min().unwrap_or(u64::MAX);
+        let is_result = |it: &Made| it.tensor.made.number >= backward && it.tensor.bytes > SCALAR_BYTES;
+        uses().any(|it| it.is_for_gradients) || run.iter().any(|it| is_result(it) && self.is_used_outside(it))
+    }
+
+    fn is_late(&self, it: &Made, call: u64) -> bool {
+        it.tensor.age_at(call) > self.working_calls
+    }
+
+    fn is_used(&self, it: &Made) -> bool {
+        self.is_used_outside(it) || self.is_backpropagated(it)
+    }
+
+    fn is_used_outside(&self, it: &Made) -> bool {
+        self.is_late(it, it.tensor.uses.get().latest_outside_backward) && !self.sliced.contains(&it.tensor.source())
+    }
+
+    fn is_backpropagated(&self, it: &Made) -> bool {
+        self.is_late(it, it.tensor.uses.get().latest_in_backward) && !self.is_retained(it)
+    }
+
+    /// The backward passes of later runs go through it again and again, and nothing else needs it.
+    fn is_retained(&self, it: &Made) -> bool {
+        let uses = it.tensor.uses.get();
+        uses.count_in_backward >= ((self.runs - it.run) / 8).max(3)
+            && uses.first_in_backward.is_some_and(|first| first <= self.last_call)
+            && self.is_late(it, uses.latest_in_backward)
+            && !self.is_used_outside(it)
+            && self.outlasts_backward(it)
+    }
+
+    fn outlasts_backward(&self, it: &Made) -> bool {
+        it.tensor.freed.get().is_none_or(|freed| Some(freed) > self.backward_end)
+    }
+
+    /// The sources of which most tensors have a late use, and each of those is one copy into something far smaller.
+    fn sliced_sources(&self, tensors: &[Made]) -> FxHashSet<u64> {
+        let only_copy = |it: &Made| {
+            let uses = it.tensor.uses.get();
+            let has_other = self.is_late(it, uses.earlier_outside_backward.max(uses.latest_in_backward));
+            uses.copied_to.filter(|_| !has_other && it.tensor.bytes > SLICE_PARTS * SCALAR_BYTES)
+        };
+        let (mut balances, mut targets) = (FxHashMap::<u64, i128>::default(), FxHashSet::default());
+        for made @ Made { tensor, .. } in tensors.iter().filter(|it| self.is_used(it)) {
+            let read = match only_copy(made) {
+                Some(target @ CopyTarget { bytes, .. }) => bytes * u64::from(targets.insert((tensor.source(), target))),
+                None => tensor.bytes,
+            };
+            *balances.entry(tensor.source()).or_default() +=
+                i128::from(tensor.bytes) - i128::from(SLICE_PARTS) * i128::from(read);
+        }
+        let mut sources = sources_with_a_share(tensors, 2, |it| self.is_used(it));
+        sources.retain(|source| balances.get(source).is_some_and(|&balance| balance > 0));
+        sources
+    }
+
+    /// One read does not count, since an address that is left over in a kernel's parameters looks like one.
+    fn sampled_lines(&self, tensors: &[Made]) -> FxHashSet<Line> {
+        let (sources, mut reads) = (sources_with_a_share(tensors, 32, |it| self.is_used(it)), FxHashMap::default());
+        for Made { tensor, .. } in tensors.iter().filter(|it| self.is_used(it) && sources.contains(&it.tensor.source()))
+        {
+            *reads.entry(line_of(tensor)).or_insert(0u64) += 1;
+        }
+        reads.into_iter().filter(|&(_, reads)| reads > 1).map(|(line, _)| line).collect()
+    }
+}
+
+/// A file and a line in it.
+type Line = Option<(Option<String>, Option<u32>)>;
+
+fn line_of(tensor: &Tensor) -> Line {
+    tensor.made.source.as_ref()?.location().map(|it| (it.file, it.line))
+}
