@@ -67,6 +67,22 @@ def test_a_leak_has_its_true_rate(recordings: Recordings, name: str, rows: int) 
     assert finding["details"]["growth_per_run"] == sum(size + -size % 512 for size in kept)
 
 
+@on("tensors-kept_for_a_while")
+def test_a_leak_within_an_epoch_names_its_reset_and_a_sweep_its_period(recording: Recording) -> None:
+    epochs, sweep = sorted(recording.report["findings"], key=lambda it: it["location"]["line"])
+    [freed] = [it["location"]["line"] for it in epochs["related"] if it["role"] == "freed"]
+    assert freed == epochs["details"]["loop_location"]["line"] - 1
+    # The weight and the bias, their gradients, and two moments of each.
+    assert (sweep["details"]["runs_between_rises"], sweep["details"]["growth_per_run"]) == (12, 4 * (2560 + 512) // 12)
+
+
+@on("tensors-emptied_cache")
+def test_an_allocation_in_each_run_names_the_line_that_empties_the_cache(recording: Recording) -> None:
+    [finding] = recording.report["findings"]
+    freed = [it["location"]["line"] for it in finding["related"] if it["role"] == "freed"]
+    assert freed == [finding["location"]["line"] + 1]
+
+
 @on("tensors-dangling_plain", "tensors-graph_freed")
 def test_a_stale_use_shows_where_the_tensor_was_made_and_freed(recording: Recording) -> None:
     [finding] = recording.report["findings"]

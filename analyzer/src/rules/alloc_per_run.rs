@@ -63,5 +63,10 @@ fn describe(cause: &per_run::Cause) -> Finding {
     let notes = vec![cause.runs_note(&each)];
     let details = json!({"spans_with_allocation": cause.track.hits, "bytes_per_run": bytes});
     let help = if site.function.contains("Async") { POOL_HELP } else { HELP };
-    cause.complete("allocations_per_run", finding(&RULE, site, message, notes, help, details))
+    let mut found = finding(&RULE, site, message, notes, help, details);
+    // Where PyTorch's allocator runs out of memory says nothing. The fault is where it gives its memory back.
+    let frees = per_run::causes(cause.subject, Action::Free);
+    let emptied = frees.iter().map(|it| &it.example().site).find(|it| it.is_in_allocator() && it.key() != site.key());
+    found.related.extend(emptied.filter(|_| site.is_in_allocator()).and_then(|it| related("freed", it)));
+    cause.complete("allocations_per_run", found)
 }

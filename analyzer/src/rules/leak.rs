@@ -14,13 +14,14 @@
 //! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.
 //!
 //! Tensors leak if they are still there at the loop's end, and nothing uses them after the next few runs. So a window
-//! of fixed length is no leak, nor a list that is emptied now and then. Each stack that makes tensors is judged apart.
+//! of fixed length is no leak, nor a list that the loop's own body empties now and then. What a loop around it frees
+//! is judged by the last pass. Use for under a quarter of the loop, as in one trial of a sweep, is no later use. Each stack that makes tensors is judged apart.
 //! Its tensors are data if over a quarter of their bytes are read later. With over a 32nd, not counting the newest, the
 //! rest of that line's are not checked. Neither is what a later backward pass leaves, if it reads much of the pile.
 //! Repeated reads by later runs' backward passes are no use, unless a last one releases the graph.
 
 use crate::judging::prelude::*;
-use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Mark, Pile, Reads, Resource, Trend};
+use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Mark, Pile, Reads, Resource, Site, Trend};
 use cuvet_traces::library::Library;
 
 rule! {
@@ -36,6 +37,8 @@ rule! {
     /// - tensors that the loop keeps and never uses again, or keeps only for a slice of under an eighth
     /// - a tensor that `torch.cat` makes ever larger, and that nothing else reads
     /// - a graph that grows under `retain_graph=True`
+    ///
+    /// That holds even if each epoch frees them, since they grow with the size of the data set.
     ///
     /// Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an iteration. Results that pile up in
     /// pinned tensors are listed as not checked. So are tensors of which you or a later backward pass read only some,
@@ -80,6 +83,8 @@ pub struct Leak<'a> {
     resource: Resource,
     trend: Trend<'a>,
     reads: Reads,
+    /// The call that frees it after each pass of the loop.
+    freed: Option<&'a Site>,
 }
 
 /// For each growth that only what the trace lacks could tell from a leak, a phrase.
@@ -112,7 +117,7 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
     let all = it.trends(subject.settings()).map(|(resource, trend)| {
         let is_for_tensors =
             resource == Resource::DeviceBytes && it.reserves_for_tensors(trend.site, trend.per_run, subject.settings());
-        Leak { subject, resource, trend, reads: if is_for_tensors { Reads::All } else { Reads::None } }
+        Leak { subject, resource, trend, reads: if is_for_tensors { Reads::All } else { Reads::None }, freed: None }
     });
     let kept = all.filter(|leak| {
         // PyTorch's allocators and XLA take their events back once those have passed.
@@ -123,19 +128,20 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
         !(leak.is_given_back() || is_recycled || is_lazy || leak.resource.is_memory() && it.builds_data)
     });
     let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);
+    let of_tensors = |trend, reads| Leak { subject, resource: Resource::TensorBytes, trend, reads, freed: None };
     for trend in it.histories(subject.settings()) {
         leaks.retain(|leak| leak.resource != Resource::DeviceBytes || !leak.trend.site.is_in_allocator());
-        leaks.push(Leak { subject, resource: Resource::TensorBytes, trend, reads: Reads::History });
+        leaks.push(of_tensors(trend, Reads::History));
     }
     let is_device = |leak: &Leak| matches!(leak.resource, Resource::DeviceBytes | Resource::TensorBytes);
     // Where tensors pile up, they give the true rate and line of the growth that the driver sees.
-    if let Some(Pile { per_run, unused }) = it.pile(subject.settings()) {
+    if let Some((freed, Pile { per_run, unused })) = pile(subject) {
         leaks.retain(|leak| leak.resource != Resource::DeviceBytes || leak.trend.per_run / 4 > per_run);
-        leaks.extend(unused.map(|(trend, reads)| Leak { subject, resource: Resource::TensorBytes, trend, reads }));
+        leaks.extend(unused.map(|(trend, reads)| Leak { freed, ..of_tensors(trend, reads) }));
     } else if it.track(Action::Free).is_some() && !leaks.iter().any(is_device) {
         // The allocator empties its cache when the device is full, which hides the growth from the driver.
         let peak = it.tensor_peak(subject.settings());
-        leaks.extend(peak.map(|trend| Leak { subject, resource: Resource::TensorBytes, trend, reads: Reads::All }));
+        leaks.extend(peak.map(|trend| of_tensors(trend, Reads::All)));
     }
     let has = |resource| leaks.iter().any(|leak| leak.resource == resource);
     // What an object was made from, or owns, is part of its leak.
@@ -144,10 +150,20 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
     leaks.retain(|leak| match leak.resource {
         Resource::Context => true,
         Resource::Graph => !contexts && !executables,
+        Resource::DeviceBytes => !(contexts || executables && leak.trend.site.is_in_allocator()),
         Resource::PooledBytes => !contexts && !has_growing_pool,
         _ => !contexts,
     });
     (leaks, in_flight)
+}
+
+/// A loop that comes back in each epoch is one loop, so what the epochs free looks like a window. The source tells.
+fn pile<'a>(subject: &'a Subject) -> Option<(Option<&'a Site>, Pile<'a>)> {
+    let of_pass = subject.it.pile_since_release(subject.settings());
+    match of_pass.filter(|(freed, pile)| pile.unused.is_some() && subject.loop_around(freed).is_some()) {
+        Some((freed, pile)) => Some((Some(freed), pile)),
+        None => Some((None, subject.it.pile(subject.settings())?)),
+    }
 }
 
 /// A loop with no kernel has growth in each run by its making. It is taken to fill a pool, unless it keeps pace with the
@@ -218,7 +234,9 @@ impl Leak<'_> {
         let is_from_driver = self.resource.is_memory() && self.resource != Resource::PooledBytes;
         let is_most = self.trend.per_run >= allocations.track.bytes.total / self.subject.it.runs / 2;
         let only_grows = self.subject.it.track(Action::Free).is_none();
-        self.resource == Resource::Context || is_from_driver && (only_grows || is_same_site && is_most)
+        // Each graph has a pool of its own.
+        let is_for_graphs = self.resource == Resource::ExecutableGraph && allocations.example().site.is_in_allocator();
+        self.resource == Resource::Context || is_for_graphs || is_from_driver && (only_grows || is_same_site && is_most)
     }
 
     fn record(&self, findings: &mut Findings) {
@@ -266,6 +284,12 @@ impl Leak<'_> {
             "at_first_run": first, "at_last_run": last,
         });
         let mut found = finding(&RULE, site, message, notes, &help, details);
+        if let Some((freed, outer)) = self.freed.and_then(|it| Some((it, self.subject.loop_around(it)?))) {
+            found.related.extend(related("freed", freed));
+            found
+                .notes
+                .push(format!("it starts over in each iteration of the loop at {}", words::file_and_line(&outer)));
+        }
         if self.resource == Resource::TensorBytes {
             found.help = String::from(match self.reads {
                 Reads::EachBackward { .. } => GRAPH_HELP,
@@ -284,7 +308,7 @@ impl Leak<'_> {
 }
 
 const TENSOR_HELP: &str = "something keeps a tensor from each run, such as a list or a sum of losses with their graphs; \
-                           keep `.detach()`ed scalars, or move what you keep to the CPU";
+                           keep `.detach()`ed scalars or `.detach().cpu()` tensors, and evaluate under `torch.no_grad()`";
 const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a list or another tensor's `.grad`; \
                              drop it once it is no longer needed, or move what you keep to the CPU";
 const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \

@@ -84,6 +84,23 @@ fn tensors_that_are_kept_for_a_small_slice_leak() {
 }
 
 #[test]
+fn a_list_that_each_epoch_joins_and_none_clears_is_not_passed() {
+    let mut kept = Vec::new();
+    let p = making(
+        |_| 4096,
+        |p, tensor| {
+            kept.push(tensor);
+            if kept.len() % 5 == 0 {
+                let result = make(p.at("train.py:9:main"), kept[0] + (1 << 22), 4096 * kept.len() as u64);
+                kept.chunks(5).for_each(|inputs| concatenate(p, result, inputs));
+                free(p, result);
+            }
+        },
+    );
+    assert!(format!("{:?}", p.finds_nothing().not_checked).contains("needs ever more memory in tensors"));
+}
+
+#[test]
 fn a_copy_into_a_reused_buffer_may_read_all_of_each_tensor() {
     let mut kept = Vec::new();
     let mut p = making(|_| 1 << 16, |_, tensor| kept.push(tensor));

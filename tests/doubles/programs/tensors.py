@@ -1,6 +1,7 @@
 """Tensors that are kept, or used after they were freed, and the correct programs that look most like that."""
 
 import collections
+import functools
 import os
 from collections.abc import Callable
 
@@ -40,6 +41,44 @@ def retained_graph() -> None:
         state.square().mean().backward(retain_graph=True)
 
 
+@case
+def kept_for_a_while() -> None:
+    """A sum of losses that each epoch resets, and the model and optimizer of each trial of a sweep."""
+    model = mlp()
+    for _ in range(3):
+        total = torch.zeros((), device="cuda")
+        for _ in range(20):
+            x, y = batch(256)
+            total = total + F.cross_entropy(model(x), y)  # <- leak
+        print(total.item())
+    trials = []
+    for _ in range(10):
+        layer = nn.Linear(64, 10).cuda()
+        optimizer = torch.optim.Adam(layer.parameters())
+        for _ in range(12):
+            optimizer.zero_grad()
+            layer(batch()[0]).sum().backward()
+            optimizer.step()  # <- leak
+        trials.append(optimizer)
+
+
+@case
+def kept_in_part() -> None:
+    """Slices that keep their tensors and a history that nothing reads, each after its correct twin."""
+    layer = nn.Linear(64, 256).cuda().requires_grad_(False)
+    copies = [layer(batch(256)[0])[0].clone() for _ in range(40)]
+    print(torch.stack(copies).shape)
+    slices = [layer(batch(256)[0])[0] for _ in range(40)]  # <- leak
+    print(torch.stack(slices).shape)
+    used = unused = torch.ones(1, 256, device="cuda")
+    for _ in range(40):
+        used = torch.cat([used, layer(batch(64)[0])])
+    print(used.mean().item())
+    for _ in range(40):
+        output = layer(batch(64)[0])
+        unused = torch.cat([unused, output])  # <- leak
+
+
 class Raw:
     """Has a tensor's address, and does not keep the tensor."""
 
@@ -77,6 +116,27 @@ def capture(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
     with torch.cuda.graph(graph):
         work()
     return graph
+
+
+@case
+def emptied_cache() -> None:
+    for _ in range(20):
+        torch.ones(1 << 22, device="cuda")  # <- alloc-per-run
+        torch.cuda.empty_cache()
+
+
+@case
+def graph_buckets() -> None:
+    """One graph for each batch size, as a server captures them. Only the last is replayed."""
+    model, graphs = mlp().requires_grad_(False), {}
+    for rows in range(10, 0, -1):
+        x = batch(rows)[0]
+        model(x)
+        graphs[rows] = x, capture(functools.partial(model, x))
+    x, graph = graphs[1]
+    for _ in range(30):
+        x.normal_()
+        graph.replay()
 
 
 @case

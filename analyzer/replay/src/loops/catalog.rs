@@ -6,7 +6,7 @@ use super::search::SAMPLED_RUNS;
 use super::sequence::{Context, Scratch, Sequence, Span};
 use super::statistics::{Loop, LoopKind};
 use crate::actions::Action;
-use crate::objects::LaunchableId;
+use crate::objects::{LaunchableId, Launchables};
 use crate::stacks::range_names::stem;
 use crate::stacks::{Mark, Site};
 use indexmap::IndexMap;
@@ -200,7 +200,7 @@ impl Catalog {
     }
 
     /// Tells each thread's start-up from its work.
-    pub fn end(&mut self) {
+    pub fn end(&mut self, launchables: &Launchables) {
         self.loops.iter_mut().for_each(Loop::end);
         let steps = (0..self.loops.len()).filter(|&index| self.loops[index].kind == LoopKind::Step);
         self.main = steps.max_by_key(|&index| self.loops[index].launches.total);
@@ -210,11 +210,20 @@ impl Catalog {
             let (all, main) = threads.entry(it.thread).or_default();
             (*all, *main) = (*all + it.launches.total, (it.launches.total, it.first_run).max(*main));
         }
+        // By handle: the first call of the latest loop that launches the graph.
+        let mut replays = FxHashMap::<u64, u64>::default();
+        for it in &self.loops {
+            for graph in it.body.launches.iter().map(|it| &launchables[it.1]).filter(|it| it.graph_kernels.is_some()) {
+                let start = replays.entry(graph.handle).or_default();
+                *start = it.first_run.0.max(*start);
+            }
+        }
         for it in &mut self.loops {
+            it.is_start_up = it.captures(|graph| replays.get(&graph).is_some_and(|&start| start > it.last_call));
             let Some(&(all, (_, (start, end)))) = threads.get(&it.thread) else { continue };
             // Libraries tune their kernels in the first step, however short the rest of the run is.
             let is_in_first_run = it.first_run.0 > start;
-            it.is_start_up =
+            it.is_start_up |=
                 it.last_call <= end && it.first_run.0 != start && (is_in_first_run || 50 * it.launches.total < all);
             it.is_start_up |= it.body.sites.iter().all(|it| it.has(Mark::Autotuner));
         }

@@ -75,6 +75,15 @@ impl Growth {
         self.highs.extend((ordinal.trailing_zeros() >= self.thinning).then_some(high));
     }
 
+    pub fn held(&self) -> i128 {
+        self.own
+    }
+
+    /// Of the newest objects that it holds.
+    pub fn handles(&self) -> impl Iterator<Item = u64> {
+        self.objects.iter().map(|it| it.0)
+    }
+
     pub fn rose_twice_lately(&self, runs: u64) -> bool {
         self.highs.iter().rev().nth(1).is_some_and(|it| it.run + 3 >= runs)
     }
@@ -83,11 +92,18 @@ impl Growth {
     pub fn trend(&self, runs: u64, settings: Settings) -> Option<Trend<'_>> {
         let late = &self.highs[self.highs.partition_point(|it| it.run < runs / 3)..];
         let (first, last) = (late.first()?, self.latest_high?);
-        let (rises, span, grown) = (last.ordinal - first.ordinal, last.run - first.run, last.own - first.own);
+        let rises = last.ordinal - first.ordinal;
         // A cache that takes a block for each new largest input grows ever more seldom.
         let is_steady = rises >= 2 && last.ordinal + 1 >= settings.min_runs && 2 * (rises + 1) > last.ordinal;
         let gaps = || late.windows(2).map(|pair| pair[1].run - pair[0].run);
         let is_even = rises > 5 || gaps().max() <= gaps().min().map(|it| 2 * it);
+        // What comes between two runs is part of the first, and the second may add to it. That is one rise.
+        let is_sparse = self.thinning == 0 && last.run - first.run >= 3 * rises;
+        let (first, rises) = match late.windows(2).find(|pair| pair[1].run - pair[0].run > 1).filter(|_| is_sparse) {
+            Some(pair) => (&pair[0], gaps().filter(|&it| it > 1).count() as u64),
+            None => (first, rises),
+        };
+        let (span, grown) = (last.run - first.run, last.own - first.own);
         // After many rises, two runs with none are no end: a loader thread's batches come unevenly.
         let pause = runs - 1 - last.run;
         let lasts = 2 * rises * pause <= 3 * span || rises > 5 && pause <= 2 && gaps().any(|it| it == pause);

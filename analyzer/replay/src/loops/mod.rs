@@ -28,7 +28,7 @@ pub use tensors::{HARMLESS_SCALARS, Pile, Reads};
 use crate::actions::{Action, Occurrence};
 use crate::collections::push_in_place;
 use crate::memory::Tensor;
-use crate::objects::{Launchable, LaunchableId};
+use crate::objects::{Launchable, LaunchableId, Launchables};
 use crate::stacks::Site;
 use crate::streams::StreamId;
 use catalog::Catalog;
@@ -239,12 +239,12 @@ impl Loops {
     }
 
     /// The process has made its last call.
-    pub(crate) fn end(&mut self) {
+    pub(crate) fn end(&mut self, launchables: &Launchables) {
         if self.has_marked_steps() {
             self.catalog.loops = self.marked.end(self.settings).into_iter().collect();
         } else {
             self.search_window(true);
-            self.catalog.end();
+            self.catalog.end(launchables);
         }
     }
 

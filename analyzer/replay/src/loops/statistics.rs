@@ -185,7 +185,7 @@ pub struct Loop {
     pub launches_with_optimizer: Vec<Site>,
     /// Those that every run begins in.
     pub ranges: Vec<String>,
-    /// It is over before its thread's main loop is under way.
+    /// It is over before its thread's main loop is under way, or it captures the graphs that a later loop launches.
     pub is_start_up: bool,
     /// The memory that its later runs keep is used after it, as a data set's is.
     pub builds_data: bool,
@@ -199,6 +199,8 @@ pub struct Loop {
     pub interrupts: Option<Rc<Body>>,
     /// Calls that came between two runs, and how often any did.
     pub interruptions: Vec<(Site, u64)>,
+    /// The place there of one that counts once another run begins.
+    pending_interruption: Option<usize>,
     /// By action and [`Source::cause`](crate::stacks::Source::cause), with `None` for all sites together.
     tracks: IndexMap<(Action, Option<u64>), Track, FxBuildHasher>,
     growth: BTreeMap<Resource, Growth>,
@@ -249,6 +251,9 @@ impl Loop {
 
     fn begin_run(&mut self, site: &Site) {
         self.run_start = Some(site.start);
+        if let Some((_, times)) = self.pending_interruption.take().and_then(|at| self.interruptions.get_mut(at)) {
+            *times += 1;
+        }
         if self.runs == 0 {
             self.first_run.0 = site.number;
         }
@@ -272,12 +277,11 @@ impl Loop {
 
     pub(super) fn note_interruption(&mut self, event: &Event) {
         let Some(path) = event.site.source.as_ref().map(|it| it.path) else { return };
-        let count = self.interruptions.len();
-        match self.interruptions.iter_mut().find(|(it, _)| it.source.as_ref().is_some_and(|it| it.path == path)) {
-            Some((_, times)) => *times += 1,
-            None if count < STACK_LIMIT => self.interruptions.push((event.site.clone(), 1)),
-            None => {}
-        }
+        let (all, has_path) =
+            (&mut self.interruptions, |it: &Site| it.source.as_ref().is_some_and(|it| it.path == path));
+        let place = all.iter().position(|(it, _)| has_path(it)).unwrap_or(all.len());
+        all.extend((place == all.len() && place < STACK_LIMIT).then(|| (event.site.clone(), 0)));
+        self.pending_interruption = Some(place);
     }
 
     pub(super) fn end_run(&mut self, time: Option<u64>) {
@@ -301,6 +305,7 @@ impl Loop {
 
     pub(super) fn end(&mut self) {
         self.tracks.values_mut().for_each(Track::end_run);
+        self.interruptions.retain(|&(_, times)| times > 0);
         let last_third = self.last_third();
         self.tensors.iter_mut().for_each(|it| it.end(self.runs, (self.first_run.0, self.last_call), last_third));
     }
@@ -343,6 +348,17 @@ impl Loop {
     /// The tensors that it kept making and never freed, once the process has ended.
     pub fn pile(&self, settings: Settings) -> Option<Pile<'_>> {
         self.tensors.as_ref()?.pile(self.runs, settings)
+    }
+
+    /// As [`Self::pile`], if the frees at this site are between two passes of the loop, and not in it.
+    pub fn pile_since_release(&self, settings: Settings) -> Option<(&Site, Pile<'_>)> {
+        self.tensors.as_ref()?.pile_since_release(self.runs, settings)
+    }
+
+    /// Whether it keeps an executable graph from most runs, and one of them has a handle that `is_wanted`.
+    pub(super) fn captures(&self, is_wanted: impl Fn(u64) -> bool) -> bool {
+        let graphs = self.growth.get(&Resource::ExecutableGraph);
+        graphs.is_some_and(|it| 2 * it.held() >= i128::from(self.runs) && it.handles().any(is_wanted))
     }
 
     /// Each tensor that it kept copying into a larger one, and that nothing read, once the process has ended.

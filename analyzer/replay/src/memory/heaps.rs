@@ -133,7 +133,7 @@ impl Heap {
             charge.into_iter().for_each(|charge| ledger.refund(charge));
             self.inner.remove((start, end), ledger);
             block.uses.note_free(site);
-            tensor.inspect(|it| it.freed.set(Some(site.number)));
+            tensor.inspect(|it| _ = it.freed.set(site.clone()));
             let uses = block.uses.take();
             let own = uses.latest().filter(|(it, _)| !it.in_graph);
             let own = own.map(|(work, is_uncertain)| Lingering { addresses: start..end, work, is_uncertain });

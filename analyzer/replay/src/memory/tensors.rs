@@ -3,7 +3,7 @@
 use super::{Block, Contents, Heap, Memory, at};
 use crate::accounts::{Kind, Ledger};
 use crate::stacks::{Mark, Site};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 /// The size of the allocator's smallest block, which a scalar takes. It rounds all sizes up to a multiple of this.
@@ -18,7 +18,7 @@ pub(crate) struct Tensor {
     /// The bytes in the process's other tensors when it was made.
     pub others: u64,
     pub uses: Cell<TensorUses>,
-    pub freed: Cell<Option<u64>>,
+    pub freed: OnceCell<Site>,
 }
 
 /// The launches, copies and memsets that have named a tensor.
@@ -35,6 +35,12 @@ pub(crate) struct TensorUses {
     pub count_in_backward: u64,
     /// Whether the latest backward pass was one that returns its gradients.
     pub is_for_gradients: bool,
+}
+
+impl TensorUses {
+    pub fn latest(self) -> u64 {
+        self.latest_outside_backward.max(self.latest_in_backward)
+    }
 }
 
 /// What a copy fills, which bounds how much it reads of all its sources together.

@@ -324,7 +324,7 @@ impl Replay {
     fn sum_up(&mut self, process: &mut Process, ranges: &[u64], observer: &mut dyn Observer) {
         let number = process.number;
         process.settle_waits();
-        process.loops.end();
+        process.loops.end(&process.launchables);
         process.timeline.end();
         let identity = self.totals.identities.get(&(self.finished_traces + 1, number)).cloned().unwrap_or_default();
         self.totals.devices.extend(process.timeline.devices((identity.pid, identity.rank)));

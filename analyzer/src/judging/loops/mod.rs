@@ -122,6 +122,11 @@ impl<'a> Subject<'a> {
         self.outline.place.as_ref().map(|it| &it.location)
     }
 
+    /// The loop that this call is in, if that is one around this loop.
+    pub fn loop_around(&self, site: &Site) -> Option<Location> {
+        outer_loop_of(site, self.process, self.it, &self.outline).filter(|_| !self.is_marked())
+    }
+
     /// How many runs must reach a figure for it to be per run.
     pub fn quorum(&self) -> u64 {
         let usual = self.settings().quorum(self.it.runs);

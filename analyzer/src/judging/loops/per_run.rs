@@ -91,9 +91,7 @@ impl<'a> Cause<'a> {
 
     /// The loop that its line is in, if that is one around the judged loop.
     fn outer_loop(&self) -> Option<Location> {
-        let Subject { process, it, outline, .. } = self.subject;
-        self.site.filter(|_| !self.subject.is_marked())?;
-        super::outer_loop_of(&self.example().site, process, it, outline)
+        self.site.and_then(|_| self.subject.loop_around(&self.example().site))
     }
 
     /// `each` is what a run holds, such as "2 copies and 8 B".

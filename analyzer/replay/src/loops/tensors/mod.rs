@@ -6,6 +6,7 @@
 mod histories;
 mod made;
 mod reads;
+mod releases;
 
 pub use reads::Reads;
 
@@ -14,50 +15,23 @@ use super::events::Change;
 use super::growth::{Growth, Trend};
 use crate::memory::{SCALAR_BYTES, Tensor};
 use crate::objects::Resource;
+use crate::stacks::Site;
 use histories::Histories;
-use made::{Made, WORKING_RUNS, bytes, lag, since, sources_with_a_share};
+use made::{Made, WORKING_RUNS, bytes, lag, since};
 use reads::Readers;
-use rustc_hash::{FxHashMap, FxHashSet};
+use releases::Releases;
+use rustc_hash::FxHashSet;
 use std::rc::Rc;
 
 /// How many bytes of scalars a run may keep.
 pub const HARMLESS_SCALARS: u64 = 32 * SCALAR_BYTES;
-
-/// How the loop has freed tensors of one source that it had kept for long, as a queue or a window does.
-#[derive(Default)]
-struct Releases {
-    first: Option<u64>,
-    latest: u64,
-    /// In calls.
-    longest_life: u64,
-    bytes: u128,
-    /// Of those that it held at the first.
-    early_bytes: u128,
-}
-
-impl Releases {
-    fn add(&mut self, tensor: &Tensor, freed: u64) {
-        (self.latest, self.longest_life) = (freed.max(self.latest), tensor.age_at(freed).max(self.longest_life));
-        self.bytes += u128::from(tensor.bytes);
-        self.early_bytes +=
-            u128::from(tensor.bytes) * u128::from(tensor.made.number < *self.first.get_or_insert(freed));
-    }
-
-    /// Whether far more was waiting at the latest release than at the first. `kept` have not been released.
-    fn lag_behind(&self, kept: &[&Tensor]) -> bool {
-        let held_at =
-            |call| kept.iter().filter(|it| it.made.number < call).map(|it| u128::from(it.bytes)).sum::<u128>();
-        held_at(self.latest) > (2 * (self.early_bytes + held_at(self.first.unwrap_or(0)))).max(self.bytes / 8)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct KeptTensors {
     /// Some may have been freed since.
     tensors: Vec<Made>,
     sweep_at: usize,
-    /// By [`Tensor::source`].
-    released: FxHashMap<u64, Releases>,
+    releases: Releases,
     /// The bytes in tensors when the loop began.
     first_level: Option<u64>,
     /// The most bytes that have been in tensors.
@@ -65,10 +39,17 @@ pub(super) struct KeptTensors {
     peaks: Growth,
     histories: Histories,
     /// These are known once the loop has ended.
-    kept: Growth,
+    kept: Kept,
+    /// The same if this call's frees, which would make a window of them, are no part of the loop.
+    kept_since_release: Option<(Site, Kept)>,
     /// A queue is emptied more slowly than it is filled, so the pile grows by less than each run adds.
     has_backlog: bool,
-    /// Of those that are no data. Each has fewer of them than the one before, and is more surely a leak.
+}
+
+#[derive(Default)]
+struct Kept {
+    all: Growth,
+    /// As [`Readers::unneeded`].
     parts: Vec<Part>,
 }
 
@@ -111,9 +92,9 @@ impl KeptTensors {
 
     fn sweep(&mut self, latest_call: u64) {
         self.tensors.retain(|made @ Made { works_until, tensor, .. }| {
-            let Some(freed) = tensor.freed.get().filter(|&freed| freed < latest_call) else { return true };
-            if freed > *works_until {
-                self.released.entry(tensor.source()).or_default().add(tensor, freed);
+            let Some(freed) = tensor.freed.get().filter(|it| it.number < latest_call) else { return true };
+            if freed.number > *works_until {
+                self.releases.add(made, freed);
             }
             self.histories.add(made);
             false
@@ -123,30 +104,23 @@ impl KeptTensors {
 
     pub fn end(&mut self, runs: u64, calls: (u64, u64), last_third: u64) {
         self.sweep(calls.1);
-        let (mut tensors, mut released) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.released));
+        let (mut tensors, mut releases) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.releases));
         tensors.iter().for_each(|it| self.histories.add(it));
-        tensors.retain(|it| it.run + WORKING_RUNS < runs);
-        let mut queued = FxHashMap::<u64, Vec<&Tensor>>::default();
-        for Made { tensor, .. } in tensors.iter().filter(|it| released.contains_key(&it.tensor.source())) {
-            queued.entry(tensor.source()).or_default().push(tensor);
-        }
-        self.has_backlog =
-            released.extract_if(|source, it| queued.get(source).is_some_and(|all| it.lag_behind(all))).count() > 0;
-        // What is far older than all that a queue has let go is not in that queue.
-        let bounded = sources_with_a_share(&tensors, 2, |Made { tensor, .. }| {
-            let releases = released.get(&tensor.source()).filter(|it| it.latest >= last_third);
-            releases.is_some_and(|it| tensor.age_at(calls.1) / 2 <= it.longest_life)
-        });
+        self.histories.end(self.first_level.unwrap_or(0));
         // What only the last few runs have left may still be at work.
         let older = tensors.iter().take_while(|it| it.run + lag(runs) < runs);
-        let piling = FxHashSet::from_iter(older.map(|it| it.tensor.source()).filter(|it| !bounded.contains(it)));
-        tensors.retain(|it| piling.contains(&it.tensor.source()));
-        self.kept = self.growth_of(&tensors);
-
-        let readers = Readers::new(&tensors, runs, calls);
-        for (tensors, reads) in readers.unneeded(tensors) {
-            self.parts.push(self.part(&tensors, runs / 3, reads));
-        }
+        let piling = FxHashSet::from_iter(older.map(|it| it.tensor.source()));
+        tensors.retain(|it| it.run + WORKING_RUNS < runs && piling.contains(&it.tensor.source()));
+        self.has_backlog = releases.forget_backlogs(&tensors);
+        let bounded = releases.bounded_sources(&tensors, last_third, calls.1);
+        let judge = |bounded: &FxHashSet<u64>| {
+            let tensors = Vec::from_iter(tensors.iter().filter(|it| !bounded.contains(&it.tensor.source())).cloned());
+            let (all, readers) = (self.growth_of(&tensors), Readers::new(&tensors, runs, calls));
+            let parts = readers.unneeded(tensors).into_iter().map(|(it, reads)| self.part(&it, runs / 3, reads));
+            Kept { all, parts: parts.collect() }
+        };
+        let pass = releases.largest_unread(&bounded).map(|(site, sources)| (site, judge(&(&bounded - &sources))));
+        (self.kept, self.kept_since_release) = (judge(&bounded), pass);
     }
 
     fn part(&self, tensors: &[Made], warm_up: u64, reads: Reads) -> Part {
@@ -172,19 +146,25 @@ impl KeptTensors {
         self.peaks.trend(runs, settings)
     }
 
-    pub fn histories<'a>(&'a self, runs: u64, settings: Settings) -> impl Iterator<Item = Trend<'a>> {
-        let trends = self.histories.unread().filter_map(move |it| it.trend(runs.saturating_sub(1), settings));
-        let base = self.first_level.unwrap_or(0);
-        let on_base = move |it: Trend<'a>| Trend { levels: (base, base.saturating_add(it.levels.1)), ..it };
-        trends.filter(|it| it.per_run > HARMLESS_SCALARS).map(on_base)
+    pub fn histories(&self, runs: u64, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
+        self.histories.trends(runs, settings).filter(|it| it.per_run > HARMLESS_SCALARS)
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {
+        self.pile_of(&self.kept, runs, settings)
+    }
+
+    pub fn pile_since_release(&self, runs: u64, settings: Settings) -> Option<(&Site, Pile<'_>)> {
+        let (site, kept) = self.kept_since_release.as_ref()?;
+        Some((site, self.pile_of(kept, runs, settings)?))
+    }
+
+    fn pile_of<'a>(&self, kept: &'a Kept, runs: u64, settings: Settings) -> Option<Pile<'a>> {
         let peak = if self.has_backlog { self.peak_growth(runs, settings) } else { None };
         let net = peak.map_or(u64::MAX, |it| it.per_run);
         let runs = runs.saturating_sub(WORKING_RUNS);
-        let Trend { per_run, levels, .. } = self.kept.trend(runs, settings)?;
-        let unused = self.parts.iter().rev().find_map(|part| {
+        let Trend { per_run, levels, .. } = kept.all.trend(runs, settings)?;
+        let unused = kept.parts.iter().rev().find_map(|part| {
             let trend = part.growth.trend(runs, settings)?;
             (!part.are_scalars || trend.per_run > HARMLESS_SCALARS)
                 .then_some((Trend { levels, per_run: trend.per_run.min(net), ..trend }, part.reads))

@@ -28,12 +28,53 @@ pub enum Reads {
     All,
 }
 
+/// How much the late uses of one source's tensors read.
+#[derive(Default)]
+pub struct Reading {
+    bytes: u128,
+    /// Of those that have a late use.
+    used_bytes: u128,
+    /// At most.
+    read_bytes: u128,
+    /// Tensors that are joined follow each other, and their target counts once.
+    latest_target: Option<CopyTarget>,
+}
+
+impl Reading {
+    pub fn add(&mut self, tensor: &Tensor, is_late: impl Fn(u64) -> bool) {
+        let uses = tensor.uses.get();
+        self.bytes += u128::from(tensor.bytes);
+        if is_late(uses.latest()) {
+            let has_other = is_late(uses.earlier_outside_backward.max(uses.latest_in_backward));
+            self.used_bytes += u128::from(tensor.bytes);
+            self.read_bytes += u128::from(match uses.copied_to {
+                Some(target) if !has_other && tensor.bytes > SLICE_PARTS * SCALAR_BYTES => {
+                    if self.latest_target.replace(target) == Some(target) { 0 } else { target.bytes }
+                }
+                _ => tensor.bytes,
+            });
+        }
+    }
+
+    fn is_of_slices(&self) -> bool {
+        2 * self.used_bytes > self.bytes && u128::from(SLICE_PARTS) * self.read_bytes < self.used_bytes
+    }
+
+    pub fn is_slight(&self) -> bool {
+        32 * self.used_bytes <= self.bytes || self.is_of_slices()
+    }
+}
+
 /// What is known of the uses of a loop's tensors as a whole.
 pub struct Readers {
     runs: u64,
     last_call: u64,
     /// For how many calls a tensor may still be at work.
     working_calls: u64,
+    /// The same for one of `retiring`.
+    trial_calls: u64,
+    /// The sources whose tensors serve one part of the loop, as a model does in one trial of a sweep.
+    retiring: FxHashSet<u64>,
     backward_end: Option<u64>,
     /// The sources whose tensors are kept for [`Reads::Slices`].
     sliced: FxHashSet<u64>,
@@ -43,11 +84,13 @@ impl Readers {
     pub fn new(tensors: &[Made], runs: u64, (first_call, last_call): (u64, u64)) -> Self {
         let working_calls = last_call.saturating_sub(first_call).div_ceil(runs.max(1)).saturating_mul(lag(runs));
         let backward_end = tensors.iter().map(|it| it.tensor.uses.get().latest_in_backward).max();
-        let readers = Self { runs, last_call, working_calls, backward_end, sliced: FxHashSet::default() };
-        Self { sliced: readers.sliced_sources(tensors), ..readers }
+        let trial_calls = working_calls.max(last_call.saturating_sub(first_call) / 4);
+        let (retiring, sliced) = Default::default();
+        let readers = Self { runs, last_call, working_calls, trial_calls, retiring, backward_end, sliced };
+        Self { retiring: readers.retiring_sources(tensors), sliced: readers.sliced_sources(tensors), ..readers }
     }
 
-    /// Those that are no data. Each part has fewer of them than the one before, and is more surely a leak.
+    /// Parts that may not be needed. Each is more surely a leak than the one before.
     pub fn unneeded(&self, mut tensors: Vec<Made>) -> Vec<(Vec<Made>, Reads)> {
         let late = since(&tensors, self.runs / 3);
         // A graph keeps tensors that its backward pass turns out not to need, and a gradient is kept by its tensor.
@@ -57,12 +100,16 @@ impl Readers {
         let (data, reads) = (sources_with_a_share(late, 4, |it| self.is_used(it)), self.reads_of_unused(late));
         // Reading the newest takes only a window.
         let sampled = self.sampled_lines(&late[..late.partition_point(|it| it.run < self.runs - self.runs / 5)]);
+        let rejoined = sources_with_a_share(&tensors, 2, |it| self.is_rejoined(it));
+        let rejoined = tensors.iter().filter(|it| rejoined.contains(&it.tensor.source()));
+        let mut parts = vec![(rejoined.cloned().collect(), Reads::All)];
         tensors.retain(|it| !data.contains(&it.tensor.source()));
         if is_in_graph {
             tensors.retain(|it| self.outlasts_backward(it));
-            return vec![(tensors, Reads::LaterBackward)];
+            parts.push((tensors, Reads::LaterBackward));
+            return parts;
         }
-        let mut parts = Vec::from_iter((!sampled.is_empty()).then(|| (tensors.clone(), Reads::Sample)));
+        parts.extend((!sampled.is_empty()).then(|| (tensors.clone(), Reads::Sample)));
         let mut is_sampled = FxHashMap::default();
         tensors.retain(|Made { tensor, .. }| {
             !*is_sampled.entry(tensor.source()).or_insert_with(|| sampled.contains(&line_of(tensor)))
@@ -90,7 +137,8 @@ impl Readers {
     }
 
     fn is_late(&self, it: &Made, call: u64) -> bool {
-        it.tensor.age_at(call) > self.working_calls
+        let is_retiring = self.retiring.contains(&it.tensor.source());
+        it.tensor.age_at(call) > if is_retiring { self.trial_calls } else { self.working_calls }
     }
 
     fn is_used(&self, it: &Made) -> bool {
@@ -115,29 +163,30 @@ impl Readers {
             && self.outlasts_backward(it)
     }
 
-    fn outlasts_backward(&self, it: &Made) -> bool {
-        it.tensor.freed.get().is_none_or(|freed| Some(freed) > self.backward_end)
+    /// The loop joins it again and again, as it does a list of outputs that no epoch clears.
+    fn is_rejoined(&self, it: &Made) -> bool {
+        let uses = it.tensor.uses.get();
+        let earlier = uses.earlier_outside_backward;
+        uses.copied_to.is_some() && self.is_late(it, earlier) && earlier <= self.last_call
     }
 
-    /// The sources of which most tensors have a late use, and each of those is one copy into something far smaller.
+    fn outlasts_backward(&self, it: &Made) -> bool {
+        it.tensor.freed.get().is_none_or(|freed| Some(freed.number) > self.backward_end)
+    }
+
     fn sliced_sources(&self, tensors: &[Made]) -> FxHashSet<u64> {
-        let only_copy = |it: &Made| {
-            let uses = it.tensor.uses.get();
-            let has_other = self.is_late(it, uses.earlier_outside_backward.max(uses.latest_in_backward));
-            uses.copied_to.filter(|_| !has_other && it.tensor.bytes > SLICE_PARTS * SCALAR_BYTES)
-        };
-        let (mut balances, mut targets) = (FxHashMap::<u64, i128>::default(), FxHashSet::default());
-        for made @ Made { tensor, .. } in tensors.iter().filter(|it| self.is_used(it)) {
-            let read = match only_copy(made) {
-                Some(target @ CopyTarget { bytes, .. }) => bytes * u64::from(targets.insert((tensor.source(), target))),
-                None => tensor.bytes,
-            };
-            *balances.entry(tensor.source()).or_default() +=
-                i128::from(tensor.bytes) - i128::from(SLICE_PARTS) * i128::from(read);
+        let mut readings = FxHashMap::<u64, Reading>::default();
+        for it in tensors {
+            readings.entry(it.tensor.source()).or_default().add(&it.tensor, |call| self.is_late(it, call));
         }
-        let mut sources = sources_with_a_share(tensors, 2, |it| self.is_used(it));
-        sources.retain(|source| balances.get(source).is_some_and(|&balance| balance > 0));
-        sources
+        readings.into_iter().filter(|(_, it)| it.is_of_slices()).map(|(source, _)| source).collect()
+    }
+
+    /// The sources whose tensors are nearly all used for many runs, and then no more.
+    fn retiring_sources(&self, tensors: &[Made]) -> FxHashSet<u64> {
+        let late = since(tensors, self.runs / 3);
+        let lasts = |it: &Made| it.tensor.age_at(it.tensor.uses.get().latest()) > self.trial_calls;
+        &sources_with_a_share(late, 2, |it| self.is_used(it)) - &sources_with_a_share(late, 4, lasts)
     }
 
     /// One read does not count, since an address that is left over in a kernel's parameters looks like one.
