@@ -28,52 +28,57 @@ pub fn counted<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     bytes.split_off(..length.try_into().ok()?)
 }
 
-/// `None` unless `bytes` are one of the hot kinds.
+/// `None` unless `bytes` are one of the hot kinds. Most fill a small part of `op`, and a move would copy all of it.
 #[inline(always)]
-pub fn decode(mut bytes: &[u8]) -> Option<Op<'_>> {
+pub fn decode<'a>(mut bytes: &'a [u8], op: &mut Op<'a>) -> Option<()> {
     let variant = *bytes.split_off_first()?;
     let bytes = &mut bytes;
     macro_rules! plain {
         ($($number:literal $name:ident { $($field:ident),* })*) => {
             match variant {
-                $($number => Op::$name { $($field: field(bytes)?),* },)*
+                $($number => *op = Op::$name { $($field: field(bytes)?),* },)*
                 _ => return None,
             }
         };
     }
-    Some(match variant {
-        variant::LAUNCH => Op::Launch(Launch {
-            function: field(bytes)?,
-            grid: [field(bytes)?, field(bytes)?, field(bytes)?],
-            block: [field(bytes)?, field(bytes)?, field(bytes)?],
-            shared_bytes: field(bytes)?,
-            stream: field(bytes)?,
-            cooperative: field(bytes)?,
-            parameters: counted(bytes)?,
-            events: [field(bytes)?, field(bytes)?],
-        }),
+    match variant {
+        variant::LAUNCH => {
+            *op = Op::Launch(Launch {
+                function: field(bytes)?,
+                grid: [field(bytes)?, field(bytes)?, field(bytes)?],
+                block: [field(bytes)?, field(bytes)?, field(bytes)?],
+                shared_bytes: field(bytes)?,
+                stream: field(bytes)?,
+                cooperative: field(bytes)?,
+                parameters: counted(bytes)?,
+                events: [field(bytes)?, field(bytes)?],
+            })
+        }
         variant::COPY => {
             let dst = Place::linear(field(bytes)?, field(bytes)?);
             let src = Place::linear(field(bytes)?, field(bytes)?);
             let (width, stream, blocking) = (field(bytes)?, field(bytes)?, field(bytes)?);
             field(bytes).filter(|has_shape: &bool| !has_shape)?;
-            Op::Copy(Transfer { dst, src, width, height: 1, depth: 1, stream, blocking })
+            *op = Op::Copy(Transfer { dst, src, width, height: 1, depth: 1, stream, blocking })
         }
-        variant::FILL => Op::Fill(Fill {
-            address: field(bytes)?,
-            value: field(bytes)?,
-            element_bytes: field(bytes)?,
-            width: field(bytes)?,
-            height: field(bytes)?,
-            pitch: field(bytes)?,
-            stream: field(bytes)?,
-            blocking: field(bytes)?,
-        }),
+        variant::FILL => {
+            *op = Op::Fill(Fill {
+                address: field(bytes)?,
+                value: field(bytes)?,
+                element_bytes: field(bytes)?,
+                width: field(bytes)?,
+                height: field(bytes)?,
+                pitch: field(bytes)?,
+                stream: field(bytes)?,
+                blocking: field(bytes)?,
+            })
+        }
         variant::CAPTURE_INFO => {
             let (stream, status, graph) = (field(bytes)?, field(bytes)?, field(bytes)?);
             field(bytes).filter(|&dependencies: &u64| dependencies == 0)?;
-            Op::CaptureInfo { stream, status, graph, dependencies: Vec::new() }
+            *op = Op::CaptureInfo { stream, status, graph, dependencies: Vec::new() }
         }
         _ => plain_ops!(plain),
-    })
+    }
+    Some(())
 }

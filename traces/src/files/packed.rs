@@ -5,7 +5,7 @@ use super::expansion::{ExpansionMeter, LARGE_RECORD_BYTES, MAX_FUNCTION_NAME_BYT
 use super::hot_calls::{self, counted, field};
 use super::{FunctionNames, ReadError, Stop, Visitor, emit_gap, folder, lend};
 use crate::record::{CALL, MAX_RECORD_BYTES, Record, take};
-use crate::{Call, Event, Fact, Origin, spool};
+use crate::{Call, Event, Fact, Op, Origin, spool};
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io::Read;
@@ -121,35 +121,44 @@ struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     /// The events are those before any error.
     fn refill(&mut self, mut batch: Batch<'a>) -> (Batch<'a>, Result<Next, ReadError>) {
-        batch.clear();
-        let next = self.fill(&mut batch);
+        let mut filled = 0;
+        let next = self.fill(&mut batch, &mut filled);
+        batch.truncate(filled);
         (batch, next)
     }
 
-    fn fill(&mut self, batch: &mut Batch<'a>) -> Result<Next, ReadError> {
+    /// Writes over the batch's old events, so that less of it has to pass from one core's cache to the other's.
+    fn fill(&mut self, batch: &mut Batch<'a>, filled: &mut usize) -> Result<Next, ReadError> {
         let (State { meter, origin, previous_end }, place) = (&mut *self.state, self.place);
         let undecodable = || place.corrupt("a record cannot be decoded");
         while !self.records.is_empty() {
-            if batch.len() == BATCH {
+            if *filled == BATCH {
                 return Ok(Next::Batch);
+            } else if *filled == batch.len() {
+                batch.push((*origin, Event::Fact(Fact::Unknown)));
             }
+            let (its_origin, event) = &mut batch[*filled];
             let frame = counted(&mut self.records).filter(|it| it.len() <= MAX_RECORD_BYTES);
             let mut frame = frame.ok_or_else(undecodable)?;
             meter.add_record(frame.len());
             if frame.len() > LARGE_RECORD_BYTES {
                 place.check_expansion(meter)?;
             }
-            let event = if let Some((function, code, stack, mut arguments)) = call_in(frame) {
+            if let Some((function, code, stack, mut arguments)) = call_in(frame) {
                 let function = self.new_names.get(&function).copied().or_else(|| self.names.get(function));
                 let function = function.ok_or_else(|| place.corrupt("a call has no function"))?;
                 let time = field(&mut self.times).zip(field(&mut self.times));
                 let (gap, duration) = time.ok_or_else(|| place.corrupt("a call has no time"))?;
                 let start = previous_end.wrapping_add_signed(gap);
                 *previous_end = start.wrapping_add(duration);
-                let op = hot_calls::decode(arguments).or_else(|| take(&mut arguments)).ok_or_else(undecodable)?;
-                Event::Call(Call { function, start, duration, code, stack, op })
+                let call = as_call(event);
+                (call.function, call.start, call.duration, call.code, call.stack) =
+                    (function, start, duration, code, stack);
+                if hot_calls::decode(arguments, &mut call.op).is_none() {
+                    call.op = take(&mut arguments).ok_or_else(undecodable)?;
+                }
             } else {
-                match take(&mut frame).ok_or_else(undecodable)? {
+                *event = match take(&mut frame).ok_or_else(undecodable)? {
                     Record::Fact(fact) => Event::Fact(fact),
                     Record::PatchedLaunch { .. }
                     | Record::Timed { .. }
@@ -172,15 +181,24 @@ impl<'a> Decoder<'a> {
                         continue;
                     }
                     Record::End => return Ok(Next::End),
-                }
-            };
-            meter.add_event(*origin, &event);
+                };
+            }
+            meter.add_event(*origin, event);
             place.check_expansion(meter)?;
-            batch.push((*origin, event));
+            (*its_origin, *filled) = (*origin, *filled + 1);
         }
         meter.add_unused(self.times.len());
         place.check_expansion(meter).map(|()| Next::Block)
     }
+}
+
+#[inline(always)]
+fn as_call<'e, 'a>(event: &'e mut Event<'a>) -> &'e mut Call<'a> {
+    if let Event::Fact(_) = event {
+        *event = Event::Call(Call { function: "", start: 0, duration: 0, code: 0, stack: 0, op: Op::None });
+    }
+    let Event::Call(call) = event else { unreachable!() };
+    call
 }
 
 /// The function, code and stack of a [`Record::Call`], and the bytes of its `Op`.

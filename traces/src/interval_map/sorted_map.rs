@@ -1,14 +1,19 @@
 //! A B+ tree for millions of addresses. Where they come in order, `BTreeMap` leaves its nodes half empty and takes
 //! 40 bytes for each; this takes 18, is half as deep, and finds the key below an address sooner.
 
+use std::cell::Cell;
+
 const FANOUT: usize = 32;
 
 /// A child's key is the least one in it, and no child is empty.
 #[derive(Clone, Debug)]
 pub enum SortedMap<V> {
-    Leaf(Vec<(u64, V)>),
-    Branch(Vec<(u64, Self)>),
+    Leaf(Vec<(u64, V)>, Hint),
+    Branch(Vec<(u64, Self)>, Hint),
 }
+
+/// A node's latest [`rank`]. One address is looked up many times in a row.
+type Hint = Cell<u8>;
 
 impl<V> Default for SortedMap<V> {
     fn default() -> Self {
@@ -18,9 +23,14 @@ impl<V> Default for SortedMap<V> {
 
 /// How many keys are at most `key`, in a node of a map to `V`.
 #[inline(always)]
-fn rank<V>(entries: &[(u64, impl Sized)], key: u64) -> usize {
+fn rank<V>(entries: &[(u64, impl Sized)], hint: &Hint, key: u64) -> usize {
     if size_of::<V>() > size_of::<u64>() {
-        return entries.partition_point(|it| it.0 <= key);
+        let latest = usize::from(hint.get());
+        let is_above = entries.get(latest.wrapping_sub(1)).is_some_and(|it| it.0 <= key);
+        if !(is_above && entries.get(latest).is_none_or(|it| key < it.0)) {
+            hint.set(entries.partition_point(|it| it.0 <= key) as u8);
+        }
+        return hint.get().into();
     }
     // Small values come in millions. Unlike a binary search, this waits for all of a node's cache lines at once.
     let start = 4 * entries.as_chunks::<4>().0.iter().filter(|four| four[3].0 <= key).count();
@@ -43,7 +53,7 @@ fn insert_at<T>(entries: &mut Vec<(u64, T)>, index: usize, entry: (u64, T)) -> O
 
 impl<V> SortedMap<V> {
     pub const fn new() -> Self {
-        Self::Leaf(Vec::new())
+        Self::Leaf(Vec::new(), Hint::new(0))
     }
 
     #[inline]
@@ -51,20 +61,20 @@ impl<V> SortedMap<V> {
         let mut node = self;
         loop {
             match node {
-                Self::Leaf(entries) => return entries[..rank::<V>(entries, key)].last(),
-                Self::Branch(children) => node = &children[..rank::<V>(children, key)].last()?.1,
+                Self::Leaf(entries, hint) => return entries[..rank::<V>(entries, hint, key)].last(),
+                Self::Branch(children, hint) => node = &children[..rank::<V>(children, hint, key)].last()?.1,
             }
         }
     }
 
     pub fn at_or_below_mut(&mut self, key: u64) -> Option<(u64, &mut V)> {
         match self {
-            Self::Leaf(entries) => {
-                let index = rank::<V>(entries, key).checked_sub(1)?;
+            Self::Leaf(entries, hint) => {
+                let index = rank::<V>(entries, hint, key).checked_sub(1)?;
                 Some((entries[index].0, &mut entries[index].1))
             }
-            Self::Branch(children) => {
-                let index = rank::<V>(children, key).checked_sub(1)?;
+            Self::Branch(children, hint) => {
+                let index = rank::<V>(children, hint, key).checked_sub(1)?;
                 children[index].1.at_or_below_mut(key)
             }
         }
@@ -72,9 +82,9 @@ impl<V> SortedMap<V> {
 
     pub fn at_or_above(&self, key: u64) -> Option<&(u64, V)> {
         match self {
-            Self::Leaf(entries) => entries.get(entries.partition_point(|it| it.0 < key)),
-            Self::Branch(children) => {
-                children[rank::<V>(children, key).saturating_sub(1)..].iter().find_map(|it| it.1.at_or_above(key))
+            Self::Leaf(entries, _) => entries.get(entries.partition_point(|it| it.0 < key)),
+            Self::Branch(children, hint) => {
+                children[rank::<V>(children, hint, key).saturating_sub(1)..].iter().find_map(|it| it.1.at_or_above(key))
             }
         }
     }
@@ -87,8 +97,8 @@ impl<V> SortedMap<V> {
     /// By rising key.
     pub fn retain(&mut self, keep: &mut impl FnMut(u64, &mut V) -> bool) {
         match self {
-            Self::Leaf(entries) => entries.retain_mut(|(key, value)| keep(*key, value)),
-            Self::Branch(children) => {
+            Self::Leaf(entries, _) => entries.retain_mut(|(key, value)| keep(*key, value)),
+            Self::Branch(children, _) => {
                 children.retain_mut(|(least, child)| {
                     child.retain(keep);
                     child.least().map(|key| *least = key).is_some()
@@ -102,8 +112,8 @@ impl<V> SortedMap<V> {
 
     fn least(&self) -> Option<u64> {
         match self {
-            Self::Leaf(entries) => entries.first().map(|it| it.0),
-            Self::Branch(children) => children.first().map(|it| it.0),
+            Self::Leaf(entries, _) => entries.first().map(|it| it.0),
+            Self::Branch(children, _) => children.first().map(|it| it.0),
         }
     }
 
@@ -112,39 +122,39 @@ impl<V> SortedMap<V> {
         let mut replaced = None;
         if let Some(upper) = self.insert_or_split(key, value, &mut replaced) {
             let halves = [std::mem::take(self), upper].into_iter();
-            *self = Self::Branch(halves.filter_map(|it| Some((it.least()?, it))).collect());
+            *self = Self::Branch(halves.filter_map(|it| Some((it.least()?, it))).collect(), Hint::new(0));
         }
         replaced
     }
 
     fn insert_or_split(&mut self, key: u64, value: V, replaced: &mut Option<V>) -> Option<Self> {
         match self {
-            Self::Leaf(entries) => {
-                let index = rank::<V>(entries, key);
+            Self::Leaf(entries, hint) => {
+                let index = rank::<V>(entries, hint, key);
                 if let Some(known) = entries[..index].last_mut().filter(|it| it.0 == key) {
                     *replaced = Some(std::mem::replace(&mut known.1, value));
                     return None;
                 }
-                insert_at(entries, index, (key, value)).map(Self::Leaf)
+                insert_at(entries, index, (key, value)).map(|it| Self::Leaf(it, Hint::new(0)))
             }
-            Self::Branch(children) => {
-                let index = rank::<V>(children, key).saturating_sub(1);
+            Self::Branch(children, hint) => {
+                let index = rank::<V>(children, hint, key).saturating_sub(1);
                 let (least, child) = &mut children[index];
                 *least = key.min(*least);
                 let upper = child.insert_or_split(key, value, replaced)?;
-                insert_at(children, index + 1, (upper.least()?, upper)).map(Self::Branch)
+                insert_at(children, index + 1, (upper.least()?, upper)).map(|it| Self::Branch(it, Hint::new(0)))
             }
         }
     }
 
     pub fn remove(&mut self, key: u64) -> Option<V> {
         match self {
-            Self::Leaf(entries) => {
-                let index = rank::<V>(entries, key).checked_sub(1).filter(|&index| entries[index].0 == key)?;
+            Self::Leaf(entries, hint) => {
+                let index = rank::<V>(entries, hint, key).checked_sub(1).filter(|&index| entries[index].0 == key)?;
                 Some(entries.remove(index).1)
             }
-            Self::Branch(children) => {
-                let index = rank::<V>(children, key).checked_sub(1)?;
+            Self::Branch(children, hint) => {
+                let index = rank::<V>(children, hint, key).checked_sub(1)?;
                 let value = children[index].1.remove(key)?;
                 match children[index].1.least() {
                     Some(least) => children[index].0 = least,

@@ -145,7 +145,9 @@ pub fn advice(
         Method("tensor" | "as_tensor" | "new_tensor") | HostIndex if !reads_back => CONSTANT,
         _ if !reads_back => return None,
         _ if is_copy => FETCH,
-        Method("linalg_inv" | "linalg_cholesky" | "linalg_solve" | "linalg_lu_factor" | "inverse") => UNCHECKED_FORM,
+        Method(
+            "linalg_inv" | "linalg_cholesky" | "linalg_solve" | "linalg_lu_factor" | "linalg_ldl_factor" | "inverse",
+        ) => UNCHECKED_FORM,
         Method(name) if name.starts_with("linalg_") => STATUS,
         Printing => LOG_LESS,
         Condition => BRANCH,

@@ -55,12 +55,12 @@ fn judge_handles_workspace(
 ) -> Option<FindingId> {
     let (at, libraries) = (case.at, &case.at.process.libraries);
     // cuBLASLt takes a workspace with each call.
-    let uses_it = statuses::multiplies(at.call.function) && !at.call.function.starts_with("cublasLt");
-    let life = libraries.get(case.call.library, LibraryObject::Handle, handle).filter(|_| uses_it)?;
+    let uses_it = || statuses::multiplies(at.call.function) && !at.call.function.starts_with("cublasLt");
+    let life = libraries.get(case.call.library, LibraryObject::Handle, handle)?;
     let (address, bytes, block) = life.workspace.as_ref()?;
     let is_gone = !block.on_host && was_freed(case, block) && at.process.memory.live_at(*address).is_none();
     // A call that is not in the trace may have replaced it.
-    (is_gone && !libraries.may_lack_objects.contains(&case.call.library)).then(|| {
+    (is_gone && uses_it() && !libraries.may_lack_objects.contains(&case.call.library)).then(|| {
         let subject = format!("the {WORKSPACE} of `{}`", at.site.function);
         rule.freed_in_library(at, block, (subject, *address), case.details(json!({"bytes": bytes})), findings)
     })

@@ -198,7 +198,7 @@ impl Process {
     pub(crate) fn first_uses_of_library(&mut self, step: &mut Step, call: &LibraryCall, is_accepted: bool) {
         let given = self.unwritten.in_library.remove(&step.site.origin.thread);
         let manages =
-            || ["Get", "Set", "Create", "Destroy", "Init", "Finalize"].iter().any(|it| step.call.function.contains(it));
+            || ["Set", "Get", "Create", "Destroy", "Init", "Finalize"].iter().any(|it| step.call.function.contains(it));
         match &call.op {
             LibraryOp::Product { matrices, workspace, .. } if is_accepted && !matrices.is_empty() => {
                 let mut given = given.unwrap_or_default();
