@@ -68,12 +68,14 @@ def test_a_leak_has_its_true_rate(recordings: Recordings, name: str, rows: int) 
 
 
 @on("tensors-kept_for_a_while")
-def test_a_leak_within_an_epoch_names_its_reset_and_a_sweep_its_period(recording: Recording) -> None:
-    epochs, sweep = sorted(recording.report["findings"], key=lambda it: it["location"]["line"])
+def test_a_leak_within_an_epoch_names_its_reset_and_one_by_requests_its_period(recording: Recording) -> None:
+    epochs, requests = sorted(recording.report["findings"], key=lambda it: it["location"]["line"])
     [freed] = [it["location"]["line"] for it in epochs["related"] if it["role"] == "freed"]
     assert freed == epochs["details"]["loop_location"]["line"] - 1
+    assert (requests["details"]["runs_between_rises"], requests["details"]["growth_per_run"]) == (12, 64 * 96 * 4 // 12)
     # The weight and the bias, their gradients, and two moments of each.
-    assert (sweep["details"]["runs_between_rises"], sweep["details"]["growth_per_run"]) == (12, 4 * (2560 + 512) // 12)
+    [sweep] = [it["why"] for it in recording.report["not_checked"] if it["rule"] == "leak"]
+    assert "12.0 KiB more after every 12" in sweep and sweep.endswith("each trial's model or optimizer")
 
 
 @on("tensors-emptied_cache")

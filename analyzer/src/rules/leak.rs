@@ -15,7 +15,7 @@
 //!
 //! Tensors leak if they are still there at the loop's end, and nothing uses them after the next few runs. So a window
 //! of fixed length is no leak, nor a list that the loop's own body empties now and then. What a loop around it frees
-//! is judged by the last pass. Use for under a quarter of the loop, as in one trial of a sweep, is no later use. Each stack that makes tensors is judged apart.
+//! is judged by the last pass. Use for under a quarter of the loop, as for one request, is no later use. Each stack that makes tensors is judged apart.
 //! Its tensors are data if over a quarter of their bytes are read later. With over a 32nd, not counting the newest, the
 //! rest of that line's are not checked. Neither is what a later backward pass leaves, if it reads much of the pile.
 //! Repeated reads by later runs' backward passes are no use, unless a last one releases the graph.
@@ -38,11 +38,11 @@ rule! {
     /// - a tensor that `torch.cat` makes ever larger, and that nothing else reads
     /// - a graph that grows under `retain_graph=True`
     ///
-    /// That holds even if each epoch frees them, since they grow with the size of the data set.
+    /// Kept tensors leak even if each epoch frees them, since they grow with the size of the data set.
     ///
     /// Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an iteration. Results that pile up in
     /// pinned tensors are listed as not checked. So are tensors of which you or a later backward pass read only some,
-    /// and a growing graph whose gradients you take with no optimizer. Behind another caching allocator, a small leak
+    /// the models of a sweep, and a growing graph whose gradients you take with no optimizer. Behind another caching allocator, a small leak
     /// needs a long run.
     ///
     /// ## Why it matters
@@ -184,18 +184,20 @@ impl Leak<'_> {
         let is_often_kept = is_frameworks
             || matches!(self.resource, Resource::TensorBytes | Resource::Event)
             || self.subject.it.kind == LoopKind::Allocating;
+        let trains = self.subject.it.track(Action::OptimizerStep).is_some();
         match self.reads {
             Reads::Sample => Some("the program has to keep them all for the few that it reads"),
             Reads::LaterBackward => Some("autograd keeps them for a later backward pass, or for their gradients"),
-            Reads::EachBackward { takes_gradients } => (takes_gradients
-                && self.subject.it.track(Action::OptimizerStep).is_none())
-            .then_some("the program needs each run's gradient through all earlier runs"),
+            Reads::EachBackward { takes_gradients } => {
+                (takes_gradients && !trains).then_some("the program needs each run's gradient through all earlier runs")
+            }
             Reads::Slices => None,
             Reads::All => Some("the program needs ever more memory in tensors"),
             Reads::None if self.may_be_in_flight() => {
                 Some("it serves the work by which the host got ahead of the device")
             }
-            Reads::None | Reads::History => (self.subject.process.window.is_cut && is_often_kept
+            Reads::ForAWhile if trains => Some("the program means to keep each trial's model or optimizer"),
+            Reads::None | Reads::History | Reads::ForAWhile => (self.subject.process.window.is_cut && is_often_kept
                 || self.takes_results())
             .then_some("the program uses or frees that later"),
         }
@@ -295,6 +297,7 @@ impl Leak<'_> {
                 Reads::EachBackward { .. } => GRAPH_HELP,
                 Reads::Slices => SLICE_HELP,
                 Reads::History => HISTORY_HELP,
+                Reads::ForAWhile => STATE_HELP,
                 _ if site.is_in_backward() => GRADIENT_HELP,
                 _ => TENSOR_HELP,
             });
@@ -316,6 +319,8 @@ const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and 
                           such as a hidden state or a running loss";
 const SLICE_HELP: &str = "the program later reads only a small part of each, but a slice such as `x[:, 0]` keeps its \
                           whole tensor; keep `x[:, 0].clone()`";
+const STATE_HELP: &str = "these tensors are used for a while and then kept, as a request's state is in a cache that \
+                          drops nothing; delete them when their work is done, or move them to the CPU";
 const HISTORY_HELP: &str = "each run copies this tensor into a larger one, and nothing else reads it; keep only its \
                             latest rows, or collect the parts on the CPU and join them once";
 const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \

@@ -132,6 +132,25 @@ fn a_history_leaks_unless_it_is_read_in_the_loop_or_after_it() {
 }
 
 #[test]
+fn a_history_is_told_from_a_window_whatever_its_blocks_have_to_spare() {
+    let growing = |size: fn(u64) -> u64| {
+        let mut p = Program::new();
+        let segment = p.alloc(1 << 24);
+        let (row, mut history) = (make(&mut p, segment, 1 << 16), make(&mut p, segment + (1 << 22), 1 << 16));
+        for step in 1..=40 {
+            p.at("train.py:4:main").launch("forward", 0, &[row]);
+            let longer = make(p.at("train.py:5:main"), segment + ((1 + step % 2) << 22), size(1 + step) << 16);
+            concatenate(&mut p, longer, &[history, row]);
+            free(&mut p, std::mem::replace(&mut history, longer));
+        }
+        p
+    };
+    assert_eq!(growing(|rows| if rows > 34 { 48 } else { rows }).finds("leak").details["growth_per_run"], 65536);
+    growing(|rows| rows.min(34)).finds_nothing();
+    growing(|rows| 1 + rows % 15).finds_nothing();
+}
+
+#[test]
 fn the_least_tensor_may_be_a_dummy_for_a_kernel_that_its_data_steers() {
     use cuvet_traces::{Effect, KernelCode, PointerUse, Term, ThreadAccess};
     for (size, condition, findings) in [(512, Term::Unknown, 0), (1024, Term::Unknown, 1), (512, Term::Constant(1), 1)]

@@ -43,7 +43,7 @@ def retained_graph() -> None:
 
 @case
 def kept_for_a_while() -> None:
-    """A sum of losses that each epoch resets, and the model and optimizer of each trial of a sweep."""
+    """A sum of losses that each epoch resets, each request's state, and each trial's optimizer, which may be meant."""
     model = mlp()
     for _ in range(3):
         total = torch.zeros((), device="cuda")
@@ -51,6 +51,10 @@ def kept_for_a_while() -> None:
             x, y = batch(256)
             total = total + F.cross_entropy(model(x), y)  # <- leak
         print(total.item())
+    for _ in range(10):
+        kept.append(torch.ones(64, 96, device="cuda"))  # <- leak
+        for _ in range(12):
+            (batch()[0] @ kept[-1]).relu()
     trials = []
     for _ in range(10):
         layer = nn.Linear(64, 10).cuda()
@@ -58,8 +62,22 @@ def kept_for_a_while() -> None:
         for _ in range(12):
             optimizer.zero_grad()
             layer(batch()[0]).sum().backward()
-            optimizer.step()  # <- leak
+            optimizer.step()
         trials.append(optimizer)
+
+
+@case
+def chosen() -> None:
+    """Each request keeps its candidates, or its states, and then reads only one."""
+    layer = nn.Linear(64, 256).cuda().requires_grad_(False)
+    for _ in range(3):
+        candidates = [layer(batch()[0]) for _ in range(40)]
+        candidates[7].cpu()
+        del candidates
+    for _ in range(3):
+        states = [layer(batch()[0]).tanh() for _ in range(40)]
+        states[-1].sum().item()
+        del states
 
 
 @case
@@ -70,12 +88,15 @@ def kept_in_part() -> None:
     print(torch.stack(copies).shape)
     slices = [layer(batch(256)[0])[0] for _ in range(40)]  # <- leak
     print(torch.stack(slices).shape)
+    columns = [layer(batch(256)[0])[:, 0] for _ in range(40)]  # <- leak
+    for row, column in zip(torch.ones(40, 256, device="cuda"), columns, strict=True):
+        row.copy_(column)
     used = unused = torch.ones(1, 256, device="cuda")
     for _ in range(40):
         used = torch.cat([used, layer(batch(64)[0])])
     print(used.mean().item())
-    for _ in range(40):
-        output = layer(batch(64)[0])
+    for _ in range(80):
+        output = layer(batch(256)[0])
         unused = torch.cat([unused, output])  # <- leak
 
 

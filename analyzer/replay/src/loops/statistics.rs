@@ -355,10 +355,11 @@ impl Loop {
         self.tensors.as_ref()?.pile_since_release(self.runs, settings)
     }
 
-    /// Whether it keeps an executable graph from most runs, and one of them has a handle that `is_wanted`.
+    /// Whether most runs keep an executable graph and take no result from it, and one has a handle that `is_wanted`.
     pub(super) fn captures(&self, is_wanted: impl Fn(u64) -> bool) -> bool {
         let graphs = self.growth.get(&Resource::ExecutableGraph);
-        graphs.is_some_and(|it| 2 * it.held() >= i128::from(self.runs) && it.handles().any(is_wanted))
+        self.track(Action::Readback).is_none_or(|it| 2 * it.hits < self.runs)
+            && graphs.is_some_and(|it| 2 * it.held() >= i128::from(self.runs) && it.handles().any(is_wanted))
     }
 
     /// Each tensor that it kept copying into a larger one, and that nothing read, once the process has ended.

@@ -189,13 +189,19 @@ impl Memory {
         start == owner.start && written_to.get().is_some_and(|it| end >= it)
     }
 
-    /// Gives the role of each address in a kernel that copies to `target`. Only a new result bounds what that reads.
-    pub(crate) fn roles_in_copy(&self, target: Option<u64>, site: &Site) -> impl Fn(u64) -> TensorRole {
-        let result = target.and_then(|it| self.tensor_at(it)).filter(|it| site.shares_operation(&it.made));
-        move |address| match result {
+    /// Gives the role of each address in a kernel that copies to `target`. What that reads is bounded by a new
+    /// result's size, or else by the number beside `target`.
+    pub(crate) fn roles_in_copy(&self, target: Option<(u64, Option<u64>)>, site: &Site) -> impl Fn(u64) -> TensorRole {
+        let result = target.and_then(|(address, bound)| {
+            let it = self.tensor_at(address)?;
+            let as_result = site.shares_operation(&it.made).then_some((it.made.number, it.bytes));
+            let (call, bytes) = as_result.or(bound.map(|bytes| (site.number, bytes)))?;
+            Some((it.start..it.end(), CopyTarget { call, bytes }))
+        });
+        move |address| match &result {
             None => TensorRole::Any,
-            Some(it) if (it.start..it.end()).contains(&address) => TensorRole::Destination,
-            Some(it) => TensorRole::Source(CopyTarget { call: it.made.number, bytes: it.bytes }),
+            Some((addresses, _)) if addresses.contains(&address) => TensorRole::Destination,
+            Some((_, target)) => TensorRole::Source(*target),
         }
     }
 

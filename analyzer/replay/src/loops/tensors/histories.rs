@@ -4,9 +4,7 @@
 
 use super::made::{Made, WORKING_RUNS};
 use crate::loops::Settings;
-use crate::loops::events::Change;
-use crate::loops::growth::{Growth, Trend};
-use crate::objects::Resource;
+use crate::loops::growth::Trend;
 use crate::stacks::Site;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -27,8 +25,6 @@ struct History {
     is_harmless: bool,
     /// The latest has been copied too, so a later loop may have gone on with it.
     is_passed_on: bool,
-    /// Known once the loop has ended.
-    growth: Growth,
 }
 
 impl Histories {
@@ -37,8 +33,8 @@ impl Histories {
         let uses = tensor.uses.get();
         if uses.copied_to.is_some() && !uses.is_consumed {
             let new = || {
-                let (sizes, copies, is_harmless, is_passed_on, growth) = Default::default();
-                History { made: tensor.made.clone(), sizes, copies, is_harmless, is_passed_on, growth }
+                let (sizes, copies, is_harmless, is_passed_on) = Default::default();
+                History { made: tensor.made.clone(), sizes, copies, is_harmless, is_passed_on }
             };
             self.0.entry(tensor.source()).or_insert_with(new).grow(*run, tensor.bytes);
         } else if let Some(it) = self.0.get_mut(&tensor.source()) {
@@ -46,30 +42,27 @@ impl Histories {
         }
     }
 
-    /// Keeps those that nothing reads. Other tensors held `base` bytes.
-    pub fn end(&mut self, base: u64) {
-        self.0.retain(|_, it| !it.is_harmless && !it.is_passed_on);
-        for History { made, sizes, growth, .. } in self.0.values_mut() {
-            let mut level = base;
-            for &(run, bytes) in &*sizes {
-                let (before, after) = (level, base.saturating_add(bytes));
-                growth.add(&Change { resource: Resource::TensorBytes, before, after, handle: 0 }, made);
-                growth.end_run(run);
-                level = after;
-            }
-        }
-    }
-
-    pub fn trends(&self, runs: u64, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
-        self.0.values().filter_map(move |it| {
-            let trend = it.growth.trend(runs.saturating_sub(1), settings)?;
-            let is_in_each = it.copies + WORKING_RUNS >= runs;
-            Some(if is_in_each { Trend { runs_between: 1, per_rise: trend.per_run, ..trend } } else { trend })
-        })
+    /// Of those that nothing reads. Other tensors held `base` bytes.
+    pub fn trends(&self, runs: u64, base: u64, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
+        let unread = self.0.values().filter(|it| !it.is_harmless && !it.is_passed_on);
+        unread.filter(move |it| it.sizes.len() as u64 > settings.min_runs).filter_map(move |it| it.trend(runs, base))
     }
 }
 
 impl History {
+    fn trend(&self, runs: u64, base: u64) -> Option<Trend<'_>> {
+        let (&(first_run, first), &(last_run, last)) = (self.sizes.first()?, self.sizes.last()?);
+        // The least slope is that of a block with nothing to spare.
+        let late = self.sizes.iter().filter(|it| it.0 > first_run.midpoint(last_run));
+        let per_run = late.map(|(run, bytes)| (bytes - first) / (run - first_run)).min()?;
+        let runs_between = ((runs - first_run + self.copies / 2) / self.copies).max(1);
+        let (per_rise, levels) = (per_run.saturating_mul(runs_between), (base, base.saturating_add(last)));
+        // A window falls behind that line once it is full.
+        let expected = per_run.saturating_mul((runs - first_run).saturating_sub(runs_between + WORKING_RUNS));
+        let lasts = last - first >= expected && 3 * (last_run - first_run) >= runs;
+        lasts.then_some(Trend { per_run, per_rise, runs_between, levels, site: &self.made })
+    }
+
     fn grow(&mut self, run: u64, bytes: u64) {
         self.is_harmless |= self.sizes.last().is_some_and(|&(_, latest)| bytes <= latest / 2);
         (self.copies, self.is_passed_on) = (self.copies + 1, true);

@@ -106,21 +106,23 @@ impl KeptTensors {
         self.sweep(calls.1);
         let (mut tensors, mut releases) = (std::mem::take(&mut self.tensors), std::mem::take(&mut self.releases));
         tensors.iter().for_each(|it| self.histories.add(it));
-        self.histories.end(self.first_level.unwrap_or(0));
         // What only the last few runs have left may still be at work.
         let older = tensors.iter().take_while(|it| it.run + lag(runs) < runs);
         let piling = FxHashSet::from_iter(older.map(|it| it.tensor.source()));
-        tensors.retain(|it| it.run + WORKING_RUNS < runs && piling.contains(&it.tensor.source()));
+        tensors.retain(|it| piling.contains(&it.tensor.source()));
+        let newest = tensors.split_off(tensors.partition_point(|it| it.run + WORKING_RUNS < runs));
         self.has_backlog = releases.forget_backlogs(&tensors);
         let bounded = releases.bounded_sources(&tensors, last_third, calls.1);
-        let judge = |bounded: &FxHashSet<u64>| {
-            let tensors = Vec::from_iter(tensors.iter().filter(|it| !bounded.contains(&it.tensor.source())).cloned());
-            let (all, readers) = (self.growth_of(&tensors), Readers::new(&tensors, runs, calls));
+        let judge = |restarted: &FxHashSet<u64>| {
+            let is_judged = |source| restarted.contains(&source) || !bounded.contains(&source);
+            let tensors = Vec::from_iter(tensors.iter().filter(|it| is_judged(it.tensor.source())).cloned());
+            let (all, mut readers) = (self.growth_of(&tensors), Readers::new(&tensors, runs, calls));
+            readers.look_for_choice(tensors.iter().chain(&newest), restarted);
             let parts = readers.unneeded(tensors).into_iter().map(|(it, reads)| self.part(&it, runs / 3, reads));
             Kept { all, parts: parts.collect() }
         };
-        let pass = releases.largest_unread(&bounded).map(|(site, sources)| (site, judge(&(&bounded - &sources))));
-        (self.kept, self.kept_since_release) = (judge(&bounded), pass);
+        let pass = releases.largest_unread(&bounded).map(|(site, sources)| (site, judge(&sources)));
+        (self.kept, self.kept_since_release) = (judge(&FxHashSet::default()), pass);
     }
 
     fn part(&self, tensors: &[Made], warm_up: u64, reads: Reads) -> Part {
@@ -147,7 +149,7 @@ impl KeptTensors {
     }
 
     pub fn histories(&self, runs: u64, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
-        self.histories.trends(runs, settings).filter(|it| it.per_run > HARMLESS_SCALARS)
+        self.histories.trends(runs, self.first_level.unwrap_or(0), settings).filter(|it| it.per_run > HARMLESS_SCALARS)
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {

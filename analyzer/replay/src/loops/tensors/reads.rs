@@ -13,6 +13,8 @@ pub enum Reads {
     None,
     /// It copies a small part of each, once, as when it joins a list of slices.
     Slices,
+    /// Each serves one request, or one trial of a sweep, and is then kept.
+    ForAWhile,
     /// They are one tensor, which it only copies into a larger one.
     History,
     /// They are a graph that grows, and each run's backward pass goes through all of it. With `takes_gradients`,
@@ -78,6 +80,7 @@ pub struct Readers {
     backward_end: Option<u64>,
     /// The sources whose tensors are kept for [`Reads::Slices`].
     sliced: FxHashSet<u64>,
+    has_choice: bool,
 }
 
 impl Readers {
@@ -85,9 +88,21 @@ impl Readers {
         let working_calls = last_call.saturating_sub(first_call).div_ceil(runs.max(1)).saturating_mul(lag(runs));
         let backward_end = tensors.iter().map(|it| it.tensor.uses.get().latest_in_backward).max();
         let trial_calls = working_calls.max(last_call.saturating_sub(first_call) / 4);
-        let (retiring, sliced) = Default::default();
-        let readers = Self { runs, last_call, working_calls, trial_calls, retiring, backward_end, sliced };
+        let (retiring, sliced, has_choice) = Default::default();
+        let readers = Self { runs, last_call, working_calls, trial_calls, retiring, backward_end, sliced, has_choice };
         Self { retiring: readers.retiring_sources(tensors), sliced: readers.sliced_sources(tensors), ..readers }
+    }
+
+    /// A sweep ends with a choice among its trials, and a sequence with one among its outputs. So a single read leaves
+    /// those in doubt. `restarted` are the sources whose piles start over.
+    pub fn look_for_choice<'a>(&mut self, mut tensors: impl Iterator<Item = &'a Made>, restarted: &FxHashSet<u64>) {
+        self.has_choice = tensors.any(|it| {
+            let source = it.tensor.source();
+            (self.retiring.contains(&source) || restarted.contains(&source))
+                && !self.sliced.contains(&source)
+                && it.tensor.bytes > SCALAR_BYTES
+                && (self.is_used(it) || it.tensor.uses.get().latest() > self.last_call)
+        });
     }
 
     /// Parts that may not be needed. Each is more surely a leak than the one before.
@@ -124,8 +139,13 @@ impl Readers {
             let takes_gradients = tensors.chunk_by(|a, b| a.run == b.run).any(|run| self.takes_gradients(run));
             return Reads::EachBackward { takes_gradients };
         }
-        let sliced = bytes(tensors, |it| self.sliced.contains(&it.tensor.source()));
-        if 2 * sliced > unused { Reads::Slices } else { Reads::None }
+        let bytes_of = |sources: &FxHashSet<u64>| bytes(tensors, |it| sources.contains(&it.tensor.source()));
+        match () {
+            _ if self.has_choice => Reads::Sample,
+            _ if 2 * bytes_of(&self.sliced) > unused => Reads::Slices,
+            _ if 3 * bytes_of(&self.retiring) > unused => Reads::ForAWhile,
+            _ => Reads::None,
+        }
     }
 
     /// Whether a run calls `grad()`, or collects a tensor that it makes after its backward pass has begun.

@@ -1,11 +1,13 @@
 //! What a launch does with the contents of memory: which it is certain to read, and which it may change.
 
 use super::threads::{FIRST_THREAD, Value};
-use super::{Addresses, May, Operand, Reach, Signature, Writes, pytorch, types, word_at};
+use super::{Addresses, Extent, May, Operand, Reach, Signature, Writes, pytorch, types, word_at};
 use cuvet_traces::{KernelCode, Launch};
 
 /// A smaller word that is added into an address is an offset.
 const LEAST_POINTER: u64 = 1 << 32;
+/// Of a tensor, but for a complex one.
+const LARGEST_ELEMENT: u64 = 8;
 /// PyTorch's kernels that only pass an input on, or may pass over it. Correct programs give them empty tensors.
 const MOVING: [&str; 6] =
     ["addr_kernel", "quantize_tensor", "copy_kernel", "where_kernel", "masked_fill", "index_elementwise_kernel"];
@@ -53,11 +55,15 @@ impl Signature {
             && self.layout.last().is_none_or(|it| it.offset as usize + it.size as usize <= parameters.len())
     }
 
-    /// Its output, if it is a copy or a concatenation.
+    /// Its output, if it is a copy or a concatenation, and for a copy how many bytes it reads at most.
     #[inline(always)]
-    pub fn copy_target(&self, parameters: &[u8]) -> Option<u64> {
+    pub fn copy_target(&self, parameters: &[u8]) -> Option<(u64, Option<u64>)> {
         let output = self.conduct.copies.then(|| self.pointers.iter().find(|it| it.may == May::Write))??;
-        word_at(parameters, output.offset)
+        let elements = parameters.first_chunk().filter(|_| matches!(output.extent, Extent::Elements(_)));
+        Some((
+            word_at(parameters, output.offset)?,
+            elements.map(|it| LARGEST_ELEMENT * u64::from(u32::from_le_bytes(*it))),
+        ))
     }
 
     /// Whether its code has a store or an atomic through this pointer.
