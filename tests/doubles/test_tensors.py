@@ -78,6 +78,11 @@ def test_a_leak_within_an_epoch_names_its_reset_and_one_by_requests_its_period(r
     assert "12.0 KiB more after every 12" in sweep and sweep.endswith("each trial's model or optimizer")
 
 
+@on("tensors-kept_by_validation")
+def test_each_epochs_evaluation_is_the_same_loop(recording: Recording) -> None:
+    assert [it["details"]["runs"] for it in recording.report["findings"]] == [3 * 30]
+
+
 @on("tensors-emptied_cache")
 def test_an_allocation_in_each_run_names_the_line_that_empties_the_cache(recording: Recording) -> None:
     [finding] = recording.report["findings"]

@@ -67,6 +67,18 @@ def kept_for_a_while() -> None:
 
 
 @case
+def kept_by_validation() -> None:
+    """Each epoch's evaluation lacks `no_grad`, and its outputs get the addresses of the epoch before."""
+    model = nn.Sequential(nn.Linear(64, 256), nn.ReLU(), nn.Linear(256, 256)).cuda()
+    step = trainer(model)
+    for _ in range(3):
+        for _ in range(10):
+            step(*batch())
+        losses = [model(torch.randn(256, 64, device="cuda")).square().mean() for _ in range(30)]  # <- leak
+        del losses
+
+
+@case
 def chosen() -> None:
     """Each request keeps its candidates, or its states, and then reads only one."""
     layer = nn.Linear(64, 256).cuda().requires_grad_(False)

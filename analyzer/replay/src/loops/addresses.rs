@@ -133,7 +133,13 @@ impl Objects {
         self.may_be_layers() && self.own > 3 * self.weights && self.own > 2 * self.carried
     }
 
-    /// The same with a state, which may be an accumulator or the activations of one pass over a model.
+    /// Whether many runs share their weights, and have hardly one of their own. Their addresses may seem to say
+    /// otherwise, since an allocator gives the outputs that an epoch keeps those of the epoch before.
+    fn are_one_model(&self) -> bool {
+        8 * (self.own + 1) <= self.runs && self.weights >= 2 * self.runs
+    }
+
+    /// As [`Self::are_walked_over`], with a state: an accumulator, or the activations of one pass over a model.
     pub fn may_be_layers(&self) -> bool {
         4 * self.own >= 3 * self.runs && self.own > 2 * self.weights
     }
@@ -260,8 +266,11 @@ impl Sequence<'_, '_> {
             return Nature::Unknown;
         };
         let [start, end] = [extent.start, extent.end - 1].map(|position| self.events[position].site.number);
-        if self.objects(runs, start).are_walked_over() {
+        let objects = self.objects(runs, start);
+        if objects.are_walked_over() {
             return Nature::Parts;
+        } else if objects.are_one_model() {
+            return Nature::Steps;
         }
         // Batches that were uploaded beforehand look much the same, so a program's main work needs more evidence.
         let is_main = 2 * self.work(extent) > self.work(&self.all());
