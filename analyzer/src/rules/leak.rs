@@ -38,7 +38,7 @@ rule! {
     /// - a tensor that `torch.cat` makes ever larger, and that nothing else reads
     /// - a graph that grows under `retain_graph=True`
     ///
-    /// Kept tensors leak even if each epoch frees them, since they grow with the size of the data set.
+    /// Tensors that a loop of your own keeps leak even if each epoch frees them, since they grow with the data set.
     ///
     /// Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an iteration. Results that pile up in
     /// pinned tensors are listed as not checked. So are tensors of which you or a later backward pass read only some,
@@ -158,12 +158,15 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
 }
 
 /// A loop that comes back in each epoch is one loop, so what the epochs free looks like a window. The source tells.
+/// A library's loop, such as `generate()`'s, is left to keep what its call returns.
 fn pile<'a>(subject: &'a Subject) -> Option<(Option<&'a Site>, Pile<'a>)> {
-    let of_pass = subject.it.pile_since_release(subject.settings());
-    match of_pass.filter(|(freed, pile)| pile.unused.is_some() && subject.loop_around(freed).is_some()) {
-        Some((freed, pile)) => Some((Some(freed), pile)),
-        None => Some((None, subject.it.pile(subject.settings())?)),
-    }
+    let rate = |it: &Pile| it.unused.as_ref().map_or(0, |(trend, _)| trend.per_run);
+    let lasting = subject.it.pile(subject.settings());
+    let is_own = subject.outline.place.as_ref().is_some_and(|it| it.is_header);
+    let of_pass = subject.it.pile_since_release(subject.settings()).filter(|(freed, pile)| {
+        is_own && rate(pile) / 2 > lasting.as_ref().map_or(0, rate) && subject.loop_around(freed).is_some()
+    });
+    of_pass.map(|(freed, pile)| (Some(freed), pile)).or(lasting.map(|pile| (None, pile)))
 }
 
 /// A loop with no kernel has growth in each run by its making. It is taken to fill a pool, unless it keeps pace with the

@@ -34,6 +34,7 @@ mod steps;
 mod stream_race;
 mod summary;
 mod sync;
+mod tensor_leaks;
 mod tensors;
 mod time;
 mod uninitialized;
