@@ -183,6 +183,26 @@ fn tensors_that_are_freed_after_the_loop_leak_unless_they_are_used() {
 }
 
 #[test]
+fn the_outputs_of_a_short_evaluation_between_long_epochs_are_no_leak_if_they_are_joined() {
+    for is_joined in [false, true] {
+        let mut p = Program::new();
+        let segment = p.alloc(1 << 24);
+        let weights = make(&mut p, segment, 512);
+        for _ in 0..2 {
+            (0..200).for_each(|_| p.at("train.py:5:main").launch("step", 0, &[weights]));
+            let outputs = Vec::from_iter((1..=20).map(|batch| segment + (batch << 16)));
+            for &output in &outputs {
+                make(p.at("train.py:8:main"), output, 4096);
+                p.launch("forward", 0, &[weights, output]);
+            }
+            p.at("train.py:9:main").launch("cat", 0, if is_joined { &outputs } else { &[] });
+            outputs.into_iter().for_each(|it| free(&mut p, it));
+        }
+        assert_eq!(p.report().findings.len(), usize::from(!is_joined));
+    }
+}
+
+#[test]
 fn a_leak_is_found_beside_outputs_that_are_used_later() {
     let (mut p, [outputs, _]) = keeping_sizes(40, [("eval.py:5:main", 32768), ("eval.py:2:hook", 4096)]);
     p.at("eval.py:9:main").launch("cat", 0, &outputs);

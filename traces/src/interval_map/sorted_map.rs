@@ -27,10 +27,10 @@ fn rank<V>(entries: &[(u64, impl Sized)], hint: &Hint, key: u64) -> usize {
     if size_of::<V>() > size_of::<u64>() {
         let latest = usize::from(hint.get());
         let is_above = entries.get(latest.wrapping_sub(1)).is_some_and(|it| it.0 <= key);
-        if !(is_above && entries.get(latest).is_none_or(|it| key < it.0)) {
-            hint.set(entries.partition_point(|it| it.0 <= key) as u8);
-        }
-        return hint.get().into();
+        let is_same = is_above && entries.get(latest).is_none_or(|it| key < it.0);
+        let rank = if is_same { latest } else { entries.partition_point(|it| it.0 <= key) };
+        hint.set(rank as u8);
+        return rank;
     }
     // Small values come in millions. Unlike a binary search, this waits for all of a node's cache lines at once.
     let start = 4 * entries.as_chunks::<4>().0.iter().filter(|four| four[3].0 <= key).count();
@@ -169,6 +169,12 @@ impl<V> SortedMap<V> {
 
 #[test]
 fn it_answers_as_a_btree_map_does() {
+    compare_with_btree_map(|step| step);
+    compare_with_btree_map(|step| [step; 2]);
+}
+
+#[cfg(test)]
+fn compare_with_btree_map<V: Copy + PartialEq + std::fmt::Debug>(value: fn(usize) -> V) {
     let (mut map, mut model) = (SortedMap::default(), std::collections::BTreeMap::new());
     let random = &mut fastrand::Rng::with_seed(0);
     let scattered = Vec::from_iter((0..6000).map(|_| (random.u64(..4000), random.bool())));
@@ -176,7 +182,7 @@ fn it_answers_as_a_btree_map_does() {
     for (step, (key, adds)) in ordered(true).chain(scattered.clone()).chain(ordered(false)).chain(scattered).enumerate()
     {
         if adds {
-            assert_eq!(map.insert(key, step), model.insert(key, step));
+            assert_eq!(map.insert(key, value(step)), model.insert(key, value(step)));
         } else {
             assert_eq!(map.remove(key), model.remove(&key));
         }

@@ -101,7 +101,7 @@ impl Readers {
             (self.retiring.contains(&source) || restarted.contains(&source))
                 && !self.sliced.contains(&source)
                 && it.tensor.bytes > SCALAR_BYTES
-                && (self.is_used(it) || it.tensor.uses.get().latest() > self.last_call)
+                && self.is_used(it)
         });
     }
 
@@ -156,9 +156,11 @@ impl Readers {
         uses().any(|it| it.is_for_gradients) || run.iter().any(|it| is_result(it) && self.is_used_outside(it))
     }
 
+    /// A use after the loop always is. The training between two passes of an evaluation makes its runs seem long.
     fn is_late(&self, it: &Made, call: u64) -> bool {
         let is_retiring = self.retiring.contains(&it.tensor.source());
-        it.tensor.age_at(call) > if is_retiring { self.trial_calls } else { self.working_calls }
+        call > self.last_call
+            || it.tensor.age_at(call) > if is_retiring { self.trial_calls } else { self.working_calls }
     }
 
     fn is_used(&self, it: &Made) -> bool {
@@ -205,7 +207,10 @@ impl Readers {
     /// The sources whose tensors are nearly all used for many runs, and then no more.
     fn retiring_sources(&self, tensors: &[Made]) -> FxHashSet<u64> {
         let late = since(tensors, self.runs / 3);
-        let lasts = |it: &Made| it.tensor.age_at(it.tensor.uses.get().latest()) > self.trial_calls;
+        let lasts = |Made { tensor, .. }: &Made| {
+            let latest = tensor.uses.get().latest();
+            latest > self.last_call || tensor.age_at(latest) > self.trial_calls
+        };
         &sources_with_a_share(late, 2, |it| self.is_used(it)) - &sources_with_a_share(late, 4, lasts)
     }
 
