@@ -18,7 +18,8 @@ FIXES = {
 
 
 def findings(folder: Path, variant: str) -> list[Json]:
-    output(run(CUVET.record(folder / variant, [sys.executable, PROGRAM, variant]), {"DOUBLES_DEVICES": "2"}))
+    env = {"DOUBLES_DEVICES": "2", "TORCHINDUCTOR_CACHE_DIR": str(folder / "cache")}
+    output(run(CUVET.record(folder / variant, [sys.executable, PROGRAM, variant]), env))
     return list(json.loads(output(run(CUVET.analyze(folder / variant)), statuses=(0, 1)))["findings"])
 
 

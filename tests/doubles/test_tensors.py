@@ -171,3 +171,17 @@ def test_running_out_of_memory_gives_the_whole_request(tmp_path: Path, settings:
     details = finding["details"]
     assert (finding["location"]["line"], details["bytes"]) == (3, 6000 * MIB)
     assert [(it["location"]["line"], it["bytes"]) for it in details["holders"]] == [(2, 3000 * MIB)]
+    assert finding["help"].endswith("ask for less")
+
+
+def test_running_out_of_memory_beside_enough_idle_pieces_names_the_setting(tmp_path: Path) -> None:
+    code = """import torch
+torch.cuda.set_per_process_memory_fraction(0.05)
+def make(mebibytes): return torch.empty(mebibytes << 20, dtype=torch.uint8, device='cuda')
+make(380)
+kept = [make(150), make(20)][1]
+make(250)"""
+    trace = tmp_path / "trace.cuvet"
+    assert "OutOfMemoryError" in run(CUVET.record(trace, [sys.executable, "-c", code])).stderr
+    [finding] = json.loads(output(run(CUVET.analyze(trace)), statuses=(1,)))["findings"]
+    assert "expandable_segments:True" in finding["help"]

@@ -35,6 +35,8 @@ fn reason(doubt: Doubt) -> &'static str {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     name: String,
+    /// An autotuner may run the same kernel from the same line. It sorts last, so that no name depends on it.
+    is_start_up: bool,
     place: Option<(Option<String>, Option<u32>)>,
     /// A hash of its kernels, callers and ranges.
     body: u64,
@@ -42,7 +44,7 @@ struct Key {
 
 impl Key {
     fn new(name: String, location: Option<&Location>, body: u64) -> Self {
-        Self { name, place: location.map(|it| (it.file.clone(), it.line)), body }
+        Self { name, is_start_up: false, place: location.map(|it| (it.file.clone(), it.line)), body }
     }
 
     fn of(subject: &Subject) -> Self {
@@ -53,7 +55,7 @@ impl Key {
         ));
         match subject.is_marked() {
             true => Self::new(name(subject), None, 0),
-            false => Self::new(name(subject), subject.location(), body),
+            false => Self { is_start_up: subject.it.is_start_up, ..Self::new(name(subject), subject.location(), body) },
         }
     }
 

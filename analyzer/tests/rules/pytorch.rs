@@ -136,6 +136,19 @@ fn an_autotuner_is_start_up_however_short_the_program() {
 }
 
 #[test]
+fn an_autotuners_tries_are_no_runs_of_the_loop_that_it_tunes() {
+    let mut p = Program::new();
+    let device = p.filled(64);
+    for _ in 0..50 {
+        p.at("train.py:7:main > /site-packages/triton/runtime/autotuner.py:9:_bench").launch("step", 0, &[device]);
+        p.sync(0);
+    }
+    (0..10).for_each(|_| p.at("train.py:7:main").launch("step", 0, &[device]));
+    let loops = Vec::from_iter(p.finds_nothing().loops.into_iter().map(|it| (it.name, it.runs, it.per_run.waits)));
+    assert_eq!(loops, [("kernel step".to_owned(), 10, 0), ("kernel step (2)".to_owned(), 50, 1)]);
+}
+
+#[test]
 fn an_upload_inside_a_module_is_not_the_loaders() {
     let help = |stack: &str| {
         let stack = format!("{stack} > torch::autograd::THPVariable_to");

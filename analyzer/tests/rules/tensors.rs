@@ -64,6 +64,20 @@ fn an_operator_may_drop_its_temporary_before_the_launch() {
 }
 
 #[test]
+fn a_race_on_a_new_tensor_names_its_writer_and_not_the_tensor_before_it() {
+    let mut p = Program::new();
+    let (segment, host, [one, two]) = (p.alloc(1 << 20), p.pinned(4096), [p.stream(), p.stream()]);
+    make(p.at("train.py:5:main"), segment, 4096);
+    p.memset_async(segment + 2048, 2048, one);
+    free(&mut p, segment);
+    make(p.at("train.py:6:main"), segment, 4096);
+    p.memset_async(segment, 2048, one);
+    p.at("train.py:7:main").dtoh_async(host, segment, 4096, two);
+    let message = p.finds("stream-race").message;
+    assert!(message.contains("reads a tensor that train.py:6 "), "{message}");
+}
+
+#[test]
 fn a_graph_may_be_replayed_on_a_tensor_with_the_same_addresses() {
     for (successor, findings) in [(Some(1024), 0), (Some(512), 1), (None, 1)] {
         let mut p = Program::new();

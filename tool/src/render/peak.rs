@@ -14,7 +14,10 @@ pub fn rows(summary: &Summary) -> Vec<(&'static str, String)> {
     if let Some(idle) = peak.idle_bytes {
         let is_other = summary.peak_in_use_bytes != Some(peak.in_use_bytes);
         held.extend(is_other.then(|| format!("not known; at another moment {} was in use:", size(peak.in_use_bytes))));
-        held.extend(peak.holders.iter().take(LISTED_HOLDERS).map(holder));
+        let listed = peak.holders.iter().take(LISTED_HOLDERS);
+        held.extend(listed.clone().map(holder));
+        let rest = listed.map(|it| it.bytes).fold(peak.in_use_bytes, u64::saturating_sub);
+        held.extend((rest > peak.in_use_bytes / SMALLEST_PART).then(|| format!("{} from other lines", size(rest))));
         held.push(format!("{} more reserved and idle", size(idle)));
     }
     let labelled = |label, values: Vec<String>| std::iter::once(label).chain(std::iter::repeat("")).zip(values);

@@ -155,6 +155,7 @@ pub fn short_names(name: &str) -> impl Iterator<Item = &str> {
 /// Whether it is where `torch.compile`, Triton or XLA times a kernel's variants.
 pub fn is_autotuner(path: &str, function: &str) -> bool {
     path.ends_with("torch/_inductor/runtime/benchmarking.py")
+        || path.ends_with("torch/_inductor/runtime/triton_heuristics.py") && function == "bench"
         || path.ends_with("triton/runtime/autotuner.py") && function.ends_with("_bench")
         || path.ends_with("torch/cuda/graphs.py") && function == "make_graphed_callables"
         || path.ends_with("jax/_src/compiler.py")

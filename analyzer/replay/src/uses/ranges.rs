@@ -106,9 +106,10 @@ impl Ranges {
                     Precedence::Unordered if own.may_poll(later, other) || other.may_poll(earlier, &own) => {
                         conflicts.is_in_doubt = true;
                     }
+                    // The latest is the one to name. Older ones may be of a tensor that had these bytes before.
                     Precedence::Unordered => {
-                        conflicts.race = Some((earlier.clone(), overlap));
-                        break;
+                        conflicts.race.take_if(|(known, _)| known.site.number < earlier.site.number);
+                        conflicts.race.get_or_insert_with(|| (earlier.clone(), overlap));
                     }
                 }
             } else if [own.share, other.share].contains(&Share::Ends) && own.shape.overlap(&other.shape).is_some() {

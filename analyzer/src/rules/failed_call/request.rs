@@ -2,7 +2,7 @@
 
 use crate::judging::{holders, prelude::*};
 use crate::report::Related;
-use cuvet_replay::{Ledger, Moment, Object, Pool, When, bytes_of};
+use cuvet_replay::{Kind, Ledger, Moment, Object, Pool, When, bytes_of};
 use cuvet_traces::{CudaErrorKind, Launch, Op};
 
 // The same for every GPU since compute capability 3.0.
@@ -12,6 +12,8 @@ const MAX_THREADS: u32 = 1024;
 /// Unless the program raises it for the kernel.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
+const FRAGMENTATION_HELP: &str = "enough is reserved and idle, but in smaller pieces; set \
+                                  `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, which lets PyTorch join them";
 const NOTED_LOG_LINES: usize = 10;
 
 #[derive(Default)]
@@ -94,7 +96,7 @@ fn of_device(at: &Moment, ordinal: Option<i32>) -> Request {
 
 fn of_memory(at: &Moment, bytes: u64, ledger: &Ledger) -> Request {
     let mut notes = vec![format!("it asked for {}", words::exact_size(bytes))];
-    let mut details = json!({"bytes": bytes});
+    let (mut details, mut help) = (json!({"bytes": bytes}), None);
     let asked = at.process.pool_asked(&at.call.op, at.site.origin.thread);
     if let Some(pool) = asked.filter(|_| at.call.result() == CudaErrorKind::OutOfMemory) {
         let account = at.process.memory.account_of(pool, ledger);
@@ -110,8 +112,12 @@ fn of_memory(at: &Moment, bytes: u64, ledger: &Ledger) -> Request {
         notes.extend(ledger.is_restarted().then(|| "that leaves out what was allocated before this test".to_owned()));
         details["live_bytes"] = json!(live);
         holders::describe(&census, at.process.number, &mut notes, &mut details);
+        // The reservation of an expandable segment has mappings, and no allocation.
+        let has_fixed_segments =
+            at.process.memory.has_tensors() && census.pools.iter().all(|it| it.kind == Kind::Device);
+        help = (has_fixed_segments && census.idle_bytes() >= bytes).then_some(FRAGMENTATION_HELP);
     }
-    Request { notes, details, ..Request::default() }
+    Request { notes, details, help, ..Request::default() }
 }
 
 fn of_kernel(at: &Moment, name: &str, module: u64) -> Request {

@@ -66,9 +66,9 @@ impl Signature {
         ))
     }
 
-    /// Whether its code has a store or an atomic through this pointer.
-    pub fn changes(&self, parameters: &[u8], pointer: u64) -> bool {
-        self.code.iter().flat_map(|code| changed_pointers(code, parameters)).any(|it| it == pointer)
+    /// The pointers through which its code has a store or an atomic, if that is known.
+    pub fn changed(&self, parameters: &[u8]) -> Option<impl Iterator<Item = u64>> {
+        Some(changed_pointers(self.code.as_ref()?, parameters))
     }
 
     /// A pointer may stand just outside its array: before it for indices from 1, or behind it for negative ones.

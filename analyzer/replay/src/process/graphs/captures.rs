@@ -207,7 +207,11 @@ impl Process {
         // A large scalar looks like memory that a graph has yet to allocate.
         let is_pointer = |it: &&Operand| it.is_inside || self.memory.live_at(it.value).is_some();
         let operands = pointers.iter().map(|it| &it.operand).filter(|it| it.may != May::Nothing).filter(is_pointer);
-        let changes = |it: &Operand| signature.is_some_and(|signature| signature.changes(launch.parameters, it.value));
+        let changes = |it: &Operand| {
+            signature
+                .and_then(|it| it.changed(launch.parameters))
+                .is_some_and(|mut all| all.any(|word| word == it.value))
+        };
         operands.map(|it| self.span_of_operand(site, kernel, it, changes(it))).collect()
     }
 

@@ -145,6 +145,10 @@ impl Process {
     ) {
         let Some(signature) = self.launchables[kernel].parameters.as_deref() else { return };
         let (words, waits) = (self.memory.pointed_at(), signature.waits);
+        // An autotuner's reads are no fault, so the kernel's real launch is left to be the first.
+        if let Some(changed) = signature.changed(launch.parameters).filter(|_| step.site.has(Mark::Autotuner)) {
+            return changed.for_each(|address| drop(self.unwritten.take(address)));
+        }
         let is_given_any = words.clone().any(|word| self.unwritten.holds(word));
         let reads = if is_given_any { signature.certain_reads(launch, &self.memory) } else { Vec::new() };
         let others = signature.other_targets(launch, &self.memory);
