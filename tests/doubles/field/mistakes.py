@@ -75,13 +75,12 @@ def compiled_with_a_cold_cache() -> object:
     """The autotuner is the first to read the input of `double`, and saves `result` before each try."""
     double = torch.compile(lambda x: x * 2)  # <- uninitialized
 
-    @torch.compile
     def unsort(x: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
         result = torch.empty_like(x)
         result[order] = x + 1
         return result
 
-    return unsort(double(fresh(64, 1024)), torch.arange(64, device="cuda"))
+    return torch.compile(unsort)(double(fresh(64, 1024)), torch.arange(64, device="cuda"))
 
 
 @case

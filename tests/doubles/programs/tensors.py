@@ -110,6 +110,11 @@ def kept_in_part() -> None:
     for _ in range(80):
         output = layer(batch(256)[0])
         unused = torch.cat([unused, output])  # <- leak
+    for _ in range(3):
+        unused = torch.ones(1, 256, device="cuda")
+        for _ in range(20):
+            output = layer(batch(64)[0])
+            unused = torch.cat([unused, output])  # <- leak
 
 
 class Raw:

@@ -363,7 +363,8 @@ impl Loop {
     }
 
     /// Each tensor that it kept copying into a larger one, and that nothing read, once the process has ended.
-    pub fn histories(&self, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
+    /// One that has started over comes with the call that freed it.
+    pub fn histories(&self, settings: Settings) -> impl Iterator<Item = (Option<&Site>, Trend<'_>)> {
         self.tensors.iter().flat_map(move |it| it.histories(self.runs, settings))
     }
 

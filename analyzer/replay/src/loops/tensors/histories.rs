@@ -5,9 +5,11 @@
 use super::made::{Made, WORKING_RUNS};
 use crate::loops::Settings;
 use crate::loops::growth::Trend;
+use crate::memory::Tensor;
 use crate::stacks::Site;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use std::rc::Rc;
 
 /// How many sizes of a history are kept. Beyond it, every other one is dropped.
 const SIZE_LIMIT: usize = 256;
@@ -21,10 +23,11 @@ struct History {
     /// Runs, each with a size that is below all later ones. A large tensor's block may have up to 1 MiB to spare.
     sizes: Vec<(u64, u64)>,
     copies: u64,
-    /// Something reads it, or it starts over.
-    is_harmless: bool,
-    /// The latest has been copied too, so a later loop may have gone on with it.
-    is_passed_on: bool,
+    is_read: bool,
+    /// The latest, unless that has been copied too. A later loop may then have gone on with it.
+    last: Option<Rc<Tensor>>,
+    /// The call that freed it when it last started over.
+    freed: Option<Site>,
 }
 
 impl Histories {
@@ -33,19 +36,20 @@ impl Histories {
         let uses = tensor.uses.get();
         if uses.copied_to.is_some() && !uses.is_consumed {
             let new = || {
-                let (sizes, copies, is_harmless, is_passed_on) = Default::default();
-                History { made: tensor.made.clone(), sizes, copies, is_harmless, is_passed_on }
+                let (sizes, copies, is_read, last, freed) = Default::default();
+                History { made: tensor.made.clone(), sizes, copies, is_read, last, freed }
             };
             self.0.entry(tensor.source()).or_insert_with(new).grow(*run, tensor.bytes);
         } else if let Some(it) = self.0.get_mut(&tensor.source()) {
-            (it.is_harmless, it.is_passed_on) = (it.is_harmless || uses.is_consumed, false);
+            (it.is_read, it.last) = (it.is_read || uses.is_consumed, Some(tensor.clone()));
         }
     }
 
-    /// Of those that nothing reads. Other tensors held `base` bytes.
-    pub fn trends(&self, runs: u64, base: u64, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
-        let unread = self.0.values().filter(|it| !it.is_harmless && !it.is_passed_on);
-        unread.filter(move |it| it.sizes.len() as u64 > settings.min_runs).filter_map(move |it| it.trend(runs, base))
+    /// Of those that nothing reads, each with its [`History::freed`]. Other tensors held `base` bytes.
+    pub fn trends(&self, runs: u64, base: u64, settings: Settings) -> impl Iterator<Item = (Option<&Site>, Trend<'_>)> {
+        let unread = self.0.values().filter(|it| !it.is_read && it.last.is_some());
+        let long = unread.filter(move |it| it.sizes.len() as u64 > settings.min_runs);
+        long.filter_map(move |it| Some((it.freed.as_ref(), it.trend(runs, base)?)))
     }
 }
 
@@ -59,13 +63,18 @@ impl History {
         let (per_rise, levels) = (per_run.saturating_mul(runs_between), (base, base.saturating_add(last)));
         // A window falls behind that line once it is full.
         let expected = per_run.saturating_mul((runs - first_run).saturating_sub(runs_between + WORKING_RUNS));
-        let lasts = last - first >= expected && 3 * (last_run - first_run) >= runs;
+        let lasts = last - first >= expected && (self.freed.is_some() || 3 * (last_run - first_run) >= runs);
         lasts.then_some(Trend { per_run, per_rise, runs_between, levels, site: &self.made })
     }
 
     fn grow(&mut self, run: u64, bytes: u64) {
-        self.is_harmless |= self.sizes.last().is_some_and(|&(_, latest)| bytes <= latest / 2);
-        (self.copies, self.is_passed_on) = (self.copies + 1, true);
+        let dropped = self.last.take();
+        if self.sizes.last().is_some_and(|&(_, latest)| bytes <= latest / 2) {
+            // A window that is cut short is freed by its own line.
+            self.freed = Some(dropped.as_ref().and_then(|it| it.freed.get()).unwrap_or(&self.made).clone());
+            (self.sizes, self.copies) = Default::default();
+        }
+        self.copies += 1;
         if self.sizes.len() == SIZE_LIMIT {
             self.sizes = self.sizes.iter().copied().step_by(2).collect();
         }

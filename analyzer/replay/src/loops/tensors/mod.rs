@@ -148,8 +148,10 @@ impl KeptTensors {
         self.peaks.trend(runs, settings)
     }
 
-    pub fn histories(&self, runs: u64, settings: Settings) -> impl Iterator<Item = Trend<'_>> {
-        self.histories.trends(runs, self.first_level.unwrap_or(0), settings).filter(|it| it.per_run > HARMLESS_SCALARS)
+    pub fn histories(&self, runs: u64, settings: Settings) -> impl Iterator<Item = (Option<&Site>, Trend<'_>)> {
+        self.histories
+            .trends(runs, self.first_level.unwrap_or(0), settings)
+            .filter(|(_, it)| it.per_run > HARMLESS_SCALARS)
     }
 
     pub fn pile(&self, runs: u64, settings: Settings) -> Option<Pile<'_>> {

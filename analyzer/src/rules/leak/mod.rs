@@ -14,15 +14,18 @@
 //! they hold memory inside the driver, and so can exhaust the device while the allocated bytes stay flat.
 //!
 //! Tensors leak if they are still there at the loop's end, and nothing uses them after the next few runs. So a window
-//! of fixed length is no leak, nor a list that the loop's own body empties now and then. What a loop around it frees
-//! is judged by the last pass. Use for under a quarter of the loop, as for one request, is no later use. Each stack that makes tensors is judged apart.
-//! Its tensors are data if over a quarter of their bytes are read later. With over a 32nd, not counting the newest, the
-//! rest of that line's are not checked. Neither is what a later backward pass leaves, if it reads much of the pile.
-//! Repeated reads by later runs' backward passes are no use, unless a last one releases the graph.
+//! of fixed length is no leak, nor a list that the loop's own body empties now and then. What a loop around it frees is
+//! judged by the last pass. Use for under a quarter of the loop, as for one request, is no later use.
+//!
+//! Each stack that makes tensors is judged apart. Its tensors are data if over a quarter of their bytes are read later.
+//! With over a 32nd, not counting the newest, the rest of that line's are not checked. Neither is what a later backward
+//! pass leaves, if it reads much of the pile. Repeated reads by later runs' backward passes are no use, unless a last
+//! one releases the graph.
+
+mod describe;
 
 use crate::judging::prelude::*;
 use cuvet_replay::{Action, Asker, HARMLESS_SCALARS, Loop, LoopKind, Mark, Pile, Reads, Resource, Site, Trend};
-use cuvet_traces::library::Library;
 
 rule! {
     /// Memory or handles keep growing for as long as a loop runs.
@@ -38,12 +41,15 @@ rule! {
     /// - a tensor that `torch.cat` makes ever larger, and that nothing else reads
     /// - a graph that grows under `retain_graph=True`
     ///
-    /// Tensors that a loop of your own keeps leak even if each epoch frees them, since they grow with the data set.
+    /// In a loop that you wrote, the first two leak even if each epoch frees them: they grow with the data set.
     ///
-    /// Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an iteration. Results that pile up in
-    /// pinned tensors are listed as not checked. So are tensors of which you or a later backward pass read only some,
-    /// the models of a sweep, and a growing graph whose gradients you take with no optimizer. Behind another caching allocator, a small leak
-    /// needs a long run.
+    /// Outputs that you later `torch.cat` are no leak, nor are up to 32 scalars an iteration. Behind another caching
+    /// allocator, a small leak needs a long run. These are listed as not checked:
+    ///
+    /// - results that pile up in pinned tensors
+    /// - tensors of which you or a later backward pass read only some, and a list that you join again and again
+    /// - the models and optimizers of a sweep
+    /// - a growing graph whose gradients you take, with no optimizer
     ///
     /// ## Why it matters
     ///
@@ -129,9 +135,10 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
     });
     let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);
     let of_tensors = |trend, reads| Leak { subject, resource: Resource::TensorBytes, trend, reads, freed: None };
-    for trend in it.histories(subject.settings()) {
+    let histories = it.histories(subject.settings());
+    for (freed, trend) in histories.filter(|(freed, _)| freed.is_none_or(|it| is_between_passes(subject, it))) {
         leaks.retain(|leak| leak.resource != Resource::DeviceBytes || !leak.trend.site.is_in_allocator());
-        leaks.push(of_tensors(trend, Reads::History));
+        leaks.push(Leak { freed, ..of_tensors(trend, Reads::History) });
     }
     let is_device = |leak: &Leak| matches!(leak.resource, Resource::DeviceBytes | Resource::TensorBytes);
     // Where tensors pile up, they give the true rate and line of the growth that the driver sees.
@@ -159,13 +166,18 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
 
 /// A loop that comes back in each epoch is one loop, so what the epochs free looks like a window. The source tells.
 /// A library's loop, such as `generate()`'s, is left to keep what its call returns.
+fn is_between_passes(subject: &Subject, free: &Site) -> bool {
+    subject.outline.place.as_ref().is_some_and(|it| it.is_header) && subject.loop_around(free).is_some()
+}
+
+/// The larger of what the loop keeps for good, and what it keeps for one pass. The second comes with its free.
 fn pile<'a>(subject: &'a Subject) -> Option<(Option<&'a Site>, Pile<'a>)> {
     let rate = |it: &Pile| it.unused.as_ref().map_or(0, |(trend, _)| trend.per_run);
     let lasting = subject.it.pile(subject.settings());
-    let is_own = subject.outline.place.as_ref().is_some_and(|it| it.is_header);
-    let of_pass = subject.it.pile_since_release(subject.settings()).filter(|(freed, pile)| {
-        is_own && rate(pile) / 2 > lasting.as_ref().map_or(0, rate) && subject.loop_around(freed).is_some()
-    });
+    let of_pass = subject
+        .it
+        .pile_since_release(subject.settings())
+        .filter(|(freed, pile)| rate(pile) / 2 > lasting.as_ref().map_or(0, rate) && is_between_passes(subject, freed));
     of_pass.map(|(freed, pile)| (Some(freed), pile)).or(lasting.map(|pile| (None, pile)))
 }
 
@@ -200,9 +212,10 @@ impl Leak<'_> {
                 Some("it serves the work by which the host got ahead of the device")
             }
             Reads::ForAWhile if trains => Some("the program means to keep each trial's model or optimizer"),
-            Reads::None | Reads::History | Reads::ForAWhile => (self.subject.process.window.is_cut && is_often_kept
-                || self.takes_results())
-            .then_some("the program uses or frees that later"),
+            Reads::None | Reads::History | Reads::ForAWhile => {
+                let may_be_used_later = self.subject.process.window.is_cut && is_often_kept || self.takes_results();
+                may_be_used_later.then_some("the program uses or frees that later")
+            }
         }
     }
 
@@ -252,81 +265,4 @@ impl Leak<'_> {
         let ranges = findings.get_mut(id).ranges.iter_mut().filter(|name| !it.ranges.contains(name));
         ranges.for_each(|name| name.truncate(cuvet_replay::range_names::stem(name).len()));
     }
-
-    fn describe(&self) -> Finding {
-        let (key, noun, release) = match self.resource {
-            Resource::DeviceBytes => ("device-memory", "device memory", "free"),
-            Resource::PinnedBytes => ("pinned-memory", "pinned memory", "free"),
-            Resource::PooledBytes => ("pool-regions", "memory taken from pools", "give back"),
-            Resource::TensorBytes => ("tensors", "memory in tensors", "free"),
-            Resource::Context => ("contexts", "context", "destroy"),
-            Resource::ExecutableGraph => ("executable-graphs", "executable graph", "destroy"),
-            Resource::Graph => ("graphs", "graph", "destroy"),
-            Resource::Module => ("modules", "module", "unload"),
-            Resource::Stream => ("streams", "stream", "destroy"),
-            Resource::Event => ("events", "event", "destroy"),
-        };
-        let is_memory = self.resource.is_memory();
-        let amount = |number| if is_memory { words::size(number) } else { words::count(number, noun) };
-        let Trend { per_run, per_rise, runs_between, levels: (first, last), site } = self.trend;
-        let (runs, (iteration, run), whose) = (self.subject.it.runs, self.subject.nouns(), self.subject.whose());
-        let grows = if is_memory { format!("{noun} grows") } else { format!("{noun}s pile up") };
-        let (message, rate) = match runs_between {
-            ..2 => (format!("{grows} with every {iteration} {whose}"), format!("{} more after each", amount(per_run))),
-            _ => {
-                let average = if is_memory { format!(", or {} a {run}", amount(per_run)) } else { String::new() };
-                let rate = format!("{} more after every {runs_between}{average}", amount(per_rise));
-                (format!("{grows} with the {iteration}s {whose}"), rate)
-            }
-        };
-        let notes = vec![
-            format!("{runs} {run}s, with {rate}"),
-            format!("the process held {} before the first {run} and {} after the last", amount(first), amount(last)),
-        ];
-        let help = format!("{release} what each {run} makes once it is no longer needed, or make it once and reuse it");
-        let details = json!({
-            "resource": key, "growth_per_run": per_run.max(1), "runs_between_rises": runs_between,
-            "at_first_run": first, "at_last_run": last,
-        });
-        let mut found = finding(&RULE, site, message, notes, &help, details);
-        if let Some((freed, outer)) = self.freed.and_then(|it| Some((it, self.subject.loop_around(it)?))) {
-            found.related.extend(related("freed", freed));
-            found
-                .notes
-                .push(format!("it starts over in each iteration of the loop at {}", words::file_and_line(&outer)));
-        }
-        if self.resource == Resource::TensorBytes {
-            found.help = String::from(match self.reads {
-                Reads::EachBackward { .. } => GRAPH_HELP,
-                Reads::Slices => SLICE_HELP,
-                Reads::History => HISTORY_HELP,
-                Reads::ForAWhile => STATE_HELP,
-                _ if site.is_in_backward() => GRADIENT_HELP,
-                _ => TENSOR_HELP,
-            });
-        } else if self.resource == Resource::Module && site.owning_library() == Some(Library::Cudnn) {
-            found.help = CUDNN_HELP.to_owned();
-        } else if is_memory && site.is_in_allocator() {
-            found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
-        }
-        self.subject.complete(found, std::slice::from_ref(site), runs / runs_between.max(1))
-    }
 }
-
-const TENSOR_HELP: &str = "something keeps a tensor from each run, such as a list or a sum of losses with their graphs; \
-                           keep `.detach()`ed scalars or `.detach().cpu()` tensors, and evaluate under `torch.no_grad()`";
-const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a list or another tensor's `.grad`; \
-                             drop it once it is no longer needed, or move what you keep to the CPU";
-const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \
-                          unless you need gradients through all runs, `detach()` what one run hands to the next, \
-                          such as a hidden state or a running loss";
-const SLICE_HELP: &str = "the program later reads only a small part of each, but a slice such as `x[:, 0]` keeps its \
-                          whole tensor; keep `x[:, 0].clone()`";
-const STATE_HELP: &str = "these tensors are used for a while and then kept, as a request's state is in a cache that \
-                          drops nothing; delete them when their work is done, or move them to the CPU";
-const HISTORY_HELP: &str = "each run copies this tensor into a larger one, and nothing else reads it; keep only its \
-                            latest rows, or collect the parts on the CPU and join them once";
-const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \
-                          lengths, or for attention call `torch.backends.cuda.enable_cudnn_sdp(False)`";
-const SEGMENT_HELP: &str =
-    "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";

@@ -1,0 +1,84 @@
+//! Words a leak's finding.
+
+use super::{Leak, RULE};
+use crate::judging::prelude::*;
+use cuvet_replay::{Reads, Resource, Trend};
+use cuvet_traces::library::Library;
+
+impl Leak<'_> {
+    pub(super) fn describe(&self) -> Finding {
+        let (key, noun, release) = match self.resource {
+            Resource::DeviceBytes => ("device-memory", "device memory", "free"),
+            Resource::PinnedBytes => ("pinned-memory", "pinned memory", "free"),
+            Resource::PooledBytes => ("pool-regions", "memory taken from pools", "give back"),
+            Resource::TensorBytes => ("tensors", "memory in tensors", "free"),
+            Resource::Context => ("contexts", "context", "destroy"),
+            Resource::ExecutableGraph => ("executable-graphs", "executable graph", "destroy"),
+            Resource::Graph => ("graphs", "graph", "destroy"),
+            Resource::Module => ("modules", "module", "unload"),
+            Resource::Stream => ("streams", "stream", "destroy"),
+            Resource::Event => ("events", "event", "destroy"),
+        };
+        let is_memory = self.resource.is_memory();
+        let amount = |number| if is_memory { words::size(number) } else { words::count(number, noun) };
+        let Trend { per_run, per_rise, runs_between, levels: (first, last), site } = self.trend;
+        let (runs, (iteration, run), whose) = (self.subject.it.runs, self.subject.nouns(), self.subject.whose());
+        let grows = if is_memory { format!("{noun} grows") } else { format!("{noun}s pile up") };
+        let (message, rate) = match runs_between {
+            ..2 => (format!("{grows} with every {iteration} {whose}"), format!("{} more after each", amount(per_run))),
+            _ => {
+                let average = if is_memory { format!(", or {} a {run}", amount(per_run)) } else { String::new() };
+                let rate = format!("{} more after every {runs_between}{average}", amount(per_rise));
+                (format!("{grows} with the {iteration}s {whose}"), rate)
+            }
+        };
+        let notes = vec![
+            format!("{runs} {run}s, with {rate}"),
+            format!("the process held {} before the first {run} and {} after the last", amount(first), amount(last)),
+        ];
+        let help = format!("{release} what each {run} makes once it is no longer needed, or make it once and reuse it");
+        let details = json!({
+            "resource": key, "growth_per_run": per_run.max(1), "runs_between_rises": runs_between,
+            "at_first_run": first, "at_last_run": last,
+        });
+        let mut found = finding(&RULE, site, message, notes, &help, details);
+        if let Some((freed, outer)) = self.freed.and_then(|it| Some((it, self.subject.loop_around(it)?))) {
+            found.related.extend(related("freed", freed));
+            let outer = words::file_and_line(&outer);
+            found.notes.push(format!("it starts over in each iteration of the loop at {outer}"));
+        }
+        if self.resource == Resource::TensorBytes {
+            found.help = String::from(match self.reads {
+                Reads::EachBackward { .. } => GRAPH_HELP,
+                Reads::Slices => SLICE_HELP,
+                Reads::History => HISTORY_HELP,
+                Reads::ForAWhile => STATE_HELP,
+                _ if site.is_in_backward() => GRADIENT_HELP,
+                _ => TENSOR_HELP,
+            });
+        } else if self.resource == Resource::Module && site.owning_library() == Some(Library::Cudnn) {
+            found.help = CUDNN_HELP.to_owned();
+        } else if is_memory && site.is_in_allocator() {
+            found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
+        }
+        self.subject.complete(found, std::slice::from_ref(site), runs / runs_between.max(1))
+    }
+}
+
+const TENSOR_HELP: &str = "something keeps a tensor from each run, such as a list or a sum of losses with their graphs; \
+                           keep `.detach()`ed scalars or `.detach().cpu()` tensors, and evaluate under `torch.no_grad()`";
+const GRADIENT_HELP: &str = "something keeps a gradient from each run, such as a list or another tensor's `.grad`; \
+                             drop it once it is no longer needed, or move what you keep to the CPU";
+const GRAPH_HELP: &str = "each backward pass goes through all earlier runs, and `retain_graph=True` keeps their tensors; \
+                          unless you need gradients through all runs, `detach()` what one run hands to the next, \
+                          such as a hidden state or a running loss";
+const SLICE_HELP: &str = "the program later reads only a small part of each, but a slice such as `x[:, 0]` keeps its \
+                          whole tensor; keep `x[:, 0].clone()`";
+const STATE_HELP: &str = "these tensors are used for a while and then kept, as a request's state is in a cache that \
+                          drops nothing; delete them when their work is done, or move them to the CPU";
+const HISTORY_HELP: &str = "each run copies this tensor into a larger one, and nothing else reads it; keep only its \
+                            latest rows, or collect the parts on the CPU and join them once";
+const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \
+                          lengths, or for attention call `torch.backends.cuda.enable_cudnn_sdp(False)`";
+const SEGMENT_HELP: &str =
+    "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";
