@@ -153,9 +153,12 @@ impl Track {
     }
 }
 
+fn path_of(site: &Site) -> Option<u64> {
+    site.source.as_ref().map(|it| it.path)
+}
+
 fn remember_stack(known: &mut Vec<Site>, site: &Site) {
-    let path = |site: &Site| site.source.as_ref().map(|it| it.path);
-    if known.len() < STACK_LIMIT && known.iter().all(|it| path(it) != path(site)) {
+    if known.len() < STACK_LIMIT && known.iter().all(|it| path_of(it) != path_of(site)) {
         known.push(site.clone());
     }
 }
@@ -276,12 +279,12 @@ impl Loop {
     }
 
     pub(super) fn note_interruption(&mut self, event: &Event) {
-        let Some(path) = event.site.source.as_ref().map(|it| it.path) else { return };
-        let (all, has_path) =
-            (&mut self.interruptions, |it: &Site| it.source.as_ref().is_some_and(|it| it.path == path));
-        let place = all.iter().position(|(it, _)| has_path(it)).unwrap_or(all.len());
-        all.extend((place == all.len() && place < STACK_LIMIT).then(|| (event.site.clone(), 0)));
-        self.pending_interruption = Some(place);
+        let Some(path) = path_of(&event.site) else { return };
+        self.pending_interruption = self.interruptions.iter().position(|(it, _)| path_of(it) == Some(path));
+        if self.pending_interruption.is_none() && self.interruptions.len() < STACK_LIMIT {
+            self.pending_interruption = Some(self.interruptions.len());
+            self.interruptions.push((event.site.clone(), 0));
+        }
     }
 
     pub(super) fn end_run(&mut self, time: Option<u64>) {

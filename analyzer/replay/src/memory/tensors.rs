@@ -44,7 +44,7 @@ impl TensorUses {
 }
 
 /// What a copy fills, which bounds how much it reads of all its sources together.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct CopyTarget {
     /// The call that made it, or else the copy.
     pub call: u64,

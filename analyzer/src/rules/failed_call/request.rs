@@ -112,7 +112,7 @@ fn of_memory(at: &Moment, bytes: u64, ledger: &Ledger) -> Request {
         notes.extend(ledger.is_restarted().then(|| "that leaves out what was allocated before this test".to_owned()));
         details["live_bytes"] = json!(live);
         holders::describe(&census, at.process.number, &mut notes, &mut details);
-        // The reservation of an expandable segment has mappings, and no allocation.
+        // Expandable segments are mapped, not allocated, and whoever has them has the setting already.
         let has_fixed_segments =
             at.process.memory.has_tensors() && census.pools.iter().all(|it| it.kind == Kind::Device);
         help = (has_fixed_segments && census.idle_bytes() >= bytes).then_some(FRAGMENTATION_HELP);

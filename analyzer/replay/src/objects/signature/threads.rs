@@ -54,8 +54,10 @@ impl Signature {
             let is_pending = |&(_, roots): &(_, &u64)| pending.is_none_or(|it: u64| it & roots != 0);
             for (access, &roots) in code.accesses.iter().zip(&self.roots).filter(is_pending) {
                 let is_made = value(access.condition).known().map(|it| it & 1 == 1);
-                made.extend((is_made == Some(true)).then(|| (access, value(access.address))));
-                certain |= if is_made == Some(true) { roots } else { 0 };
+                if is_made == Some(true) {
+                    made.push((access, value(access.address)));
+                    certain |= roots;
+                }
                 named[usize::from(access.effect != Effect::Read)] |= roots;
                 used[usize::from(access.effect != Effect::Read)] |= match value(access.address) {
                     _ if is_made == Some(false) => 0,

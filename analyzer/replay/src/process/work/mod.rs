@@ -321,9 +321,12 @@ impl Process {
             None => Sharing::default(),
         };
         sharing.is_in_doubt = (of_region.unwrap_or(sharing.is_in_doubt) || sharing.may_overlap) && !step.has_raced;
-        let target = shape.map(|it| CopyTarget { call: step.site.number, bytes: it.volume() });
-        let role = if role == Role::Source { target.map(TensorRole::Source) } else { Some(TensorRole::Destination) };
-        self.memory.note_tensor_use_as(role.unwrap_or(TensorRole::Any), access.start, &step.site);
+        let tensor_role = match (role, shape) {
+            (Role::Source, Some(it)) => TensorRole::Source(CopyTarget { call: step.site.number, bytes: it.volume() }),
+            (Role::Source, None) => TensorRole::Any,
+            (Role::Destination | Role::Memset, _) => TensorRole::Destination,
+        };
+        self.memory.note_tensor_use_as(tensor_role, access.start, &step.site);
         let access = &Access { block: stray.or(access.block), ..*access };
         if !access.block.is_some_and(|it| self.excuses_stale_use(step, it)) {
             step.observer.access(&Moment { process: self, site: &step.site, call: step.call }, access);
