@@ -56,6 +56,7 @@ def test_running_out_of_memory_names_the_holders(folder: Path) -> None:
     report, peaks = analyze(folder, "oom")
     [finding] = report["findings"]
     [holder] = finding["details"]["holders"]
+    assert finding["message"].startswith("PyTorch ran out of device memory")
     assert (mark(finding), mark(holder), holder["bytes"]) == ("oom", "oom", peaks["allocated"])
 
 
@@ -94,9 +95,10 @@ def test_a_recording_names_the_holders_and_what_went_unused(tmp_path: Path) -> N
     }
     for finding in findings.values():
         own = [holder for holder in finding["details"]["holders"] if holder["library"] != "cublas"]
-        assert [mark(holder) for holder in own[:3]] == ["hog", "early", "late"]
+        assert [mark(holder) for holder in own[:3]] == ["hog", "early", "filled"]
     peak = report["summary"]["peak"]
     assert peak["in_use_bytes"] == report["summary"]["peak_in_use_bytes"]
     unused = [[mark(holder) for holder in peak[key]["holders"]] for key in ("before_first_use", "after_last_use")]
-    assert unused == [["early"], ["late"]]
+    assert unused == [["early", "filled"], ["late"]]
     assert peak["use_unknown_bytes"] >= peak["holders"][0]["bytes"] == 800 << 20
+    assert "MiB from other lines" in output(run([CUVET.path, "analyze", trace]), statuses=(1,))

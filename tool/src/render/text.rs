@@ -1,5 +1,6 @@
 //! A report in the manner of a compiler's diagnostics.
 
+use super::peak::short_place;
 use super::places;
 use crate::text::printable;
 use anstyle::{AnsiColor, Style};
@@ -162,9 +163,10 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
     rows
 }
 
-pub fn probe(Probe { function, result, count: calls, by, .. }: &Probe) -> String {
+pub fn probe(Probe { function, result, count: calls, by, location, .. }: &Probe) -> String {
     let by = by.as_ref().map(|by| format!(", asked by {by}")).unwrap_or_default();
-    format!("{} of `{function}` refused with {result}{by}", count(*calls, "call", "calls"))
+    let line = location.as_ref().filter(|it| it.line.is_some()).map(|it| format!(", from {}", short_place(it)));
+    format!("{} of `{function}` refused with {result}{by}{}", count(*calls, "call", "calls"), line.unwrap_or_default())
 }
 
 /// The rules that could not see something, by the reason.

@@ -20,7 +20,7 @@ const SMALL_NUMBER: u32 = 1 << 16;
 /// What the trace shows of an allocation's use around a peak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Timing {
-    /// It was allocated long before its first use, and the peak came in between.
+    /// It was allocated long before its first use, and the peak came in between. Filling it is no use.
     Early,
     /// It was kept long after its last use, and the peak came in between.
     Late,
@@ -45,6 +45,8 @@ pub(crate) struct Lifetime {
     born: u64,
     /// The work before its first use, and whether any since `born` hid its memory.
     before_first: (Work, bool),
+    /// Its first work named no other allocation, as an upload or `torch.zeros` does. With whether that was certain.
+    filled: Option<bool>,
     /// Set when it ends, if some use was certain. The others may be stale words in a structure.
     last: Option<Work>,
     /// The second longest time from one use to the next, once it has ended.
@@ -55,7 +57,7 @@ pub(crate) struct Lifetime {
 #[derive(Clone, Copy, Default)]
 struct Reach {
     start: u64,
-    /// 0 until it is certain to have been used.
+    /// 0 until it is certain to have been used, and from its filling to its next use.
     bytes: u64,
     last: Work,
     /// The two longest times from one use to the next, the longest last.
@@ -63,12 +65,14 @@ struct Reach {
 }
 
 impl Reach {
+    /// Gives whether the work had not named it yet.
     #[inline(always)]
-    fn see_use(&mut self, now: Work) {
+    fn see_use(&mut self, now: Work) -> bool {
         let pause = now.number - std::mem::replace(&mut self.last, now).number;
         if pause > self.pauses[0] && pause < now.number {
             self.pauses = [pause.min(self.pauses[1]), pause.max(self.pauses[1])];
         }
+        pause > 0
     }
 }
 
@@ -86,6 +90,8 @@ pub(crate) struct Lifetimes {
     current: Work,
     /// The number of the latest work that hid its memory.
     hidden: u64,
+    /// How many allocations the latest work has named, and the slot of one that no earlier work had.
+    named: (u32, Option<usize>),
 }
 
 impl Lifetimes {
@@ -99,8 +105,9 @@ impl Lifetimes {
         let slot = self.free_slots.pop().unwrap_or(self.slots.len());
         self.slots.resize_with(self.slots.len().max(slot + 1), || None);
         self.reaches.resize(self.slots.len(), Reach::default());
+        let (filled, last, usual_pause) = Default::default();
         self.slots[slot] =
-            Some(Lifetime { addresses, serial, kind, made, born, before_first, last: None, usual_pause: 0 });
+            Some(Lifetime { addresses, serial, kind, made, born, before_first, filled, last, usual_pause });
         self.by_address.insert(addresses, slot);
         self.by_serial.insert(serial, slot);
         self.recent.resize(RECENT_SLOTS, 0);
@@ -109,10 +116,11 @@ impl Lifetimes {
     pub fn take(&mut self, serial: u64) -> Option<Lifetime> {
         let slot = self.by_serial.remove(&serial)?;
         self.free_slots.push(slot);
+        self.named.1.take_if(|it| *it == slot);
         let (it, Reach { bytes, last, pauses, .. }) =
             (self.slots[slot].take()?, std::mem::take(&mut self.reaches[slot]));
         self.by_address.remove(it.addresses.0);
-        Some(Lifetime { last: (bytes > 0).then_some(last), usual_pause: pauses[0], ..it })
+        Some(Lifetime { last: (bytes > 0 || it.filled == Some(true)).then_some(last), usual_pause: pauses[0], ..it })
     }
 
     pub fn forget_within(&mut self, addresses: Interval) {
@@ -124,6 +132,10 @@ impl Lifetimes {
     #[inline(always)]
     pub fn submit(&mut self, serial: u64) {
         (self.previous, self.current) = (self.current, Work { number: self.current.number + 1, serial });
+        if let (1, Some(slot)) = std::mem::take(&mut self.named) {
+            let is_certain = std::mem::take(&mut self.reaches[slot].bytes) > 0;
+            self.slots[slot].iter_mut().for_each(|it| it.filled = Some(is_certain));
+        }
     }
 
     /// The latest work has this word in its parameters.
@@ -149,7 +161,9 @@ impl Lifetimes {
             .get(recent_slot(address, SMALLEST_FOLLOWED))
             .and_then(|&slot| self.reaches.get_mut(usize::from(slot)))
         {
-            Some(it) if address.wrapping_sub(it.start) < it.bytes => it.see_use(self.current),
+            Some(it) if address.wrapping_sub(it.start) < it.bytes => {
+                self.named.0 += u32::from(it.see_use(self.current))
+            }
             _ => self.search(address, is_certain),
         }
     }
@@ -159,15 +173,18 @@ impl Lifetimes {
         let Some(((start, end), &slot)) = self.by_address.containing(address) else { return };
         let (Some(it), reach) = (&mut self.slots[slot], &mut self.reaches[slot]) else { return };
         self.recent[recent_slot(address, SMALLEST_FOLLOWED)] = slot as u16;
-        if is_certain {
+        if !(is_certain || address as u32 >= SMALL_NUMBER || address == start) {
+            return;
+        }
+        let filled = it.filled.take();
+        if is_certain || filled == Some(true) {
             (reach.start, reach.bytes) = (start, end - start);
         }
-        if is_certain || address as u32 >= SMALL_NUMBER || address == start {
-            if reach.last.number == 0 {
-                it.before_first = (self.previous, self.hidden > it.born);
-            }
-            reach.see_use(self.current);
+        if reach.last.number == 0 || filled.is_some() {
+            it.before_first = (self.previous, self.hidden > it.born);
         }
+        self.named.1 = if reach.last.number == 0 { Some(slot) } else { self.named.1 };
+        self.named.0 += u32::from(reach.see_use(self.current));
     }
 
     /// Of one that ends now, and was live when the stake `peak` reached a peak. `None` if the trace does not tell.
@@ -175,7 +192,7 @@ impl Lifetimes {
         let (last, (before_first, may_be_earlier)) = (it.last?, it.before_first);
         // A weight is idle for most of each step, and so for most of the last.
         let long = LONG_WITHOUT_USE.max(2 * it.usual_pause);
-        if before_first.serial >= peak && before_first.number - it.born >= LONG_WITHOUT_USE {
+        if before_first.serial >= peak && before_first.number - it.born >= long {
             (!may_be_earlier).then_some(Timing::Early)
         } else if last.serial < peak && self.current.number - last.number >= long {
             (self.hidden <= last.number).then_some(Timing::Late)

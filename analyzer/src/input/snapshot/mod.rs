@@ -15,6 +15,7 @@ pub use pickle::is_pickle;
 use super::Visitor;
 use crate::words;
 use course::{Change, Course, Step};
+use cuvet_replay::TENSOR_ALLOCATOR;
 use cuvet_traces::{
     Alloc, Aspect, Call, CudaErrorKind, Event, Fact, Location, Memory, Op, Origin, PoolChange, Release,
 };
@@ -135,7 +136,7 @@ impl Emitter<'_, '_> {
             }
             Change::Free(address) => self.pool(PoolChange::TensorFreed { address }),
             Change::OutOfMemory { bytes } => {
-                self.call("cudaMalloc", CudaErrorKind::OutOfMemory.code(), malloc(0, bytes))
+                self.call(TENSOR_ALLOCATOR, CudaErrorKind::OutOfMemory.code(), malloc(0, bytes))
             }
         }
     }
