@@ -87,7 +87,14 @@ def test_each_epochs_evaluation_is_the_same_loop(recording: Recording) -> None:
 def test_an_allocation_in_each_run_names_the_line_that_empties_the_cache(recording: Recording) -> None:
     [finding] = recording.report["findings"]
     freed = [it["location"]["line"] for it in finding["related"] if it["role"] == "freed"]
-    assert freed == [finding["location"]["line"] + 1]
+    assert (freed, finding["details"]["allocations_per_run"]) == ([finding["location"]["line"] + 3], 2)
+    assert "remove `torch.cuda.empty_cache()`" in finding["help"]
+
+
+@on("tensors-kept_within_bounds")
+def test_growth_that_may_have_a_bound_is_left_undecided(recording: Recording) -> None:
+    doubts = [it["why"] for it in recording.report["not_checked"] if it["rule"] == "leak"]
+    assert [sum(word in why for why in doubts) for word in ("`.grad`", "`lru_cache`")] == [2, 1]
 
 
 @on("tensors-dangling_plain", "tensors-graph_freed")
@@ -136,6 +143,38 @@ def test_the_gate_compares_tensors_and_not_the_reserve(tmp_path: Path) -> None:
     without_tensors.write_text(baseline.read_text().partition("[[in_use_peak]]")[0])
     assert failures(larger, without_tensors) == []
     assert "made without tensors" in gate(larger, without_tensors)["gate"]["notices"][0]
+
+
+def test_a_pools_workers_leak_together(tmp_path: Path) -> None:
+    code = """import threading
+kept = []
+def work():
+    for _ in range(20): kept.append(torch.ones(1 << 18, device='cuda').relu())
+for worker in [threading.Thread(target=work) for _ in range(3)]: worker.start(); worker.join()"""
+    [finding] = json.loads(output(run(CUVET.analyze(record(tmp_path, "workers", code)))))["findings"]
+    assert "3 threads run this loop, and the runs are one thread's" in finding["notes"]
+    assert finding["details"]["at_last_run"] - finding["details"]["at_first_run"] == 3 * 20 * MIB
+
+
+def test_a_wait_in_each_step_of_a_rarer_optimizer_is_admitted(tmp_path: Path) -> None:
+    code = """critic, generator = (torch.nn.Linear(64, 64).cuda() for _ in range(2))
+x, optimizers = torch.ones(8, 64, device='cuda'), [torch.optim.SGD(it.parameters()) for it in (critic, generator)]
+for _ in range(12):
+    for _ in range(5):
+        critic(x).sum().backward()
+        optimizers[0].step()
+    (loss := critic(generator(x)).sum()).backward()
+    optimizers[1].step()
+    loss.item()
+__import__('time').sleep(0.1)"""
+    report = json.loads(output(run(CUVET.analyze(record(tmp_path, "gan", code)))))
+    [why] = [it["why"] for it in report["not_checked"] if it["rule"] == "readback-per-run"]
+    assert "<string>:10, which come with each step of an optimizer: that is only one in 5" in why
+
+
+def test_an_out_of_memory_error_that_the_program_catches_has_its_line(tmp_path: Path) -> None:
+    trace = record(tmp_path, "caught", "try: torch.empty(1 << 40, device='cuda')\nexcept RuntimeError: pass")
+    assert "asked by libc10_cuda.so, from <string>:2, in <module>" in output(run([CUVET.path, "analyze", trace]))
 
 
 def test_an_allocator_that_reports_nothing_is_named(tmp_path: Path) -> None:

@@ -44,7 +44,7 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
                 percent => format!("set `--per-run-percent` or `loop.per_run_percent` to {}", percent.max(1)),
             };
             let why = format!(
-                "the {noun}{place}, which come with each step of the optimizer: that is only one in {period} \
+                "the {noun}{place}, which come with each step of an optimizer: that is only one in {period} \
                  {runs}s {whose}. To judge them, {way_out}"
             );
             found.push((evidence, why));
@@ -58,12 +58,16 @@ pub fn of(subject: &Subject) -> Vec<(Evidence, String)> {
     found
 }
 
-/// A line that has the action as often as the optimizer steps, if that is too rare to be per run, and how rare.
+/// A line that has the action as often as an optimizer steps, if that is too rare to be per run, and how rare.
 fn in_each_optimizer_step<'a>(subject: &Subject<'a>, action: Action) -> Option<(u64, &'a Track)> {
-    let Accumulation { optimizer, period } = subject.accumulation()?;
-    // The last step may be cut off.
-    let is_as_often = |it: &&Track| it.hits >= 2 && it.hits.abs_diff(optimizer.hits) <= 1 && !subject.is_per_run(it);
-    Some((period, subject.it.tracks_by_site(action).map(|(_, track)| track).find(is_as_often)?))
+    let by_line = |action| subject.it.tracks_by_site(action).map(|(_, track)| track);
+    // A GAN's generator may step once for several steps of its critic.
+    let others = by_line(Action::OptimizerStep).filter(|it| it.hits > 1).filter_map(Accumulation::of);
+    subject.accumulation().into_iter().chain(others).find_map(|Accumulation { optimizer, period }| {
+        // The last step may be cut off.
+        let is_as_often = |it: &&Track| it.hits >= 2 && it.hits.abs_diff(optimizer.hits) <= 1;
+        Some((period, by_line(action).filter(is_as_often).find(|it| !subject.is_per_run(it))?))
+    })
 }
 
 /// Whether something that is too rare for the loop's runs could be in each iteration of a loop around it.

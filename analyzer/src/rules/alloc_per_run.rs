@@ -1,5 +1,5 @@
 use crate::judging::prelude::*;
-use cuvet_replay::{Action, Fix};
+use cuvet_replay::{Action, Fix, Site};
 
 rule! {
     /// In each iteration of a loop, the program allocates memory from the driver.
@@ -30,6 +30,8 @@ rule! {
 
 const HELP: &str = "allocate once before the loop and reuse the memory; in a framework, keep its caching allocator on \
                     and do not empty the cache in the loop";
+const CACHE_HELP: &str = "PyTorch's cache is emptied in the loop, so each run asks the driver again; remove \
+                          `torch.cuda.empty_cache()`, or use less memory if the device is full";
 const POOL_HELP: &str = "allocate once before the loop and reuse the memory; failing that, raise the pool's release \
                          threshold, so that it keeps its memory across waits";
 
@@ -38,9 +40,7 @@ pub struct State;
 
 impl Judge for State {
     fn loop_ended(&mut self, subject: &Subject, findings: &mut Findings) {
-        for cause in
-            per_run::causes(subject, Action::Allocation).into_iter().filter(|it| subject.keeps_allocating(it.track))
-        {
+        for cause in causes(subject).into_iter().filter(|it| subject.keeps_allocating(it.track)) {
             let (it, bytes) = (subject.it, cause.track.bytes.total / subject.it.runs);
             let is_for_tensors = it.track(Action::Free).is_none()
                 && it.reserves_for_tensors(&cause.example().site, bytes, subject.settings());
@@ -53,6 +53,25 @@ impl Judge for State {
     }
 }
 
+/// Emptying PyTorch's cache is one fault, however many lines then fill it again.
+fn causes<'a>(subject: &'a Subject) -> Vec<per_run::Cause<'a>> {
+    let mut all = per_run::causes(subject, Action::Allocation);
+    if let Some(track) = subject.it.track(Action::Allocation)
+        && all.len() > 1
+        && all.iter().all(|it| emptying(it).is_some())
+    {
+        all = vec![per_run::Cause { subject, track, site: None }];
+    }
+    all
+}
+
+/// Where PyTorch's allocator runs out of memory says nothing. The fault is where it gives its memory back.
+fn emptying<'a>(cause: &per_run::Cause<'a>) -> Option<&'a Site> {
+    let site = Some(&cause.example().site).filter(|it| it.is_in_allocator())?;
+    let frees = per_run::causes(cause.subject, Action::Free);
+    frees.iter().map(|it| &it.example().site).find(|it| it.is_in_allocator() && it.key() != site.key())
+}
+
 fn describe(cause: &per_run::Cause) -> Finding {
     let site = &cause.example().site;
     let message = format!("the program allocates memory in {}", cause.when());
@@ -62,11 +81,12 @@ fn describe(cause: &per_run::Cause) -> Finding {
     let each = bytes.map_or(count.clone(), |bytes| format!("{count} and {}", words::size(bytes)));
     let notes = vec![cause.runs_note(&each)];
     let details = json!({"spans_with_allocation": cause.track.hits, "bytes_per_run": bytes});
-    let help = if site.function.contains("Async") { POOL_HELP } else { HELP };
+    let help = match emptying(cause) {
+        Some(_) => CACHE_HELP,
+        None if site.function.contains("Async") => POOL_HELP,
+        None => HELP,
+    };
     let mut found = finding(&RULE, site, message, notes, help, details);
-    // Where PyTorch's allocator runs out of memory says nothing. The fault is where it gives its memory back.
-    let frees = per_run::causes(cause.subject, Action::Free);
-    let emptied = frees.iter().map(|it| &it.example().site).find(|it| it.is_in_allocator() && it.key() != site.key());
-    found.related.extend(emptied.filter(|_| site.is_in_allocator()).and_then(|it| related("freed", it)));
+    found.related.extend(emptying(cause).and_then(|it| related("freed", it)));
     cause.complete("allocations_per_run", found)
 }

@@ -117,6 +117,44 @@ def kept_in_part() -> None:
             unused = torch.cat([unused, output])  # <- leak
 
 
+@functools.lru_cache(maxsize=100)
+def mask(rows: int) -> torch.Tensor:
+    return torch.ones(rows, 64, device="cuda").tril()
+
+
+@case
+def kept_within_bounds() -> None:
+    """A `.grad` for each input and for each layer, and a cache that is filling."""
+    model = mlp().requires_grad_(False)
+    inputs = [batch(256)[0].requires_grad_() for _ in range(40)]
+    for x in inputs:
+        model(x).sum().backward()
+    layers = [nn.Linear(64, 64).cuda() for _ in range(12)]
+    for layer in layers:
+        for _ in range(5):
+            layer.zero_grad()
+            layer(batch()[0]).square().mean().backward()
+    for rows in range(100, 140):
+        model(mask(rows))
+
+
+@case
+def kept_gradients() -> None:
+    """The first is less than the optimizer's state. The second comes with each of a fixed set of inputs."""
+    model = nn.Sequential(nn.Linear(64, 256), *(nn.Linear(256, 256) for _ in range(6))).cuda()
+    optimizer, first, second = torch.optim.Adam(model.parameters()), model[0].weight, model[1].weight
+    for _ in range(20):
+        optimizer.zero_grad()
+        model(batch()[0]).sum().backward()  # <- leak
+        optimizer.step()
+        kept.append(first.grad)
+    inputs = [batch()[0] for _ in range(40)]
+    for x in inputs:
+        model.zero_grad()
+        model(x).square().sum().backward()  # <- leak
+        kept.append(second.grad)
+
+
 class Raw:
     """Has a tensor's address, and does not keep the tensor."""
 
@@ -159,7 +197,9 @@ def capture(work: Callable[[], object]) -> torch.cuda.CUDAGraph:
 @case
 def emptied_cache() -> None:
     for _ in range(20):
-        torch.ones(1 << 22, device="cuda")  # <- alloc-per-run
+        first = torch.ones(1 << 22, device="cuda")  # <- alloc-per-run
+        first + 1
+        del first
         torch.cuda.empty_cache()
 
 

@@ -118,6 +118,8 @@ pub struct Objects {
     /// Of the older ones: those that a run has to itself, and the uses of those that most runs share.
     own: usize,
     weights: usize,
+    /// How many older ones at most half of the runs use.
+    visited: usize,
     /// The uses of newer ones by a later run.
     carried: usize,
 }
@@ -137,6 +139,11 @@ impl Objects {
     /// otherwise, since an allocator gives the outputs that an epoch keeps those of the epoch before.
     fn are_one_model(&self) -> bool {
         8 * (self.own + 1) <= self.runs && self.weights >= 2 * self.runs
+    }
+
+    /// How many runs there are for each older one that only some of them use.
+    pub fn runs_per_visit(&self) -> Option<u64> {
+        (self.runs + self.visited / 2).checked_div(self.visited).map(|it| it as u64)
     }
 
     /// As [`Self::are_walked_over`], with a state: an accumulator, or the activations of one pass over a model.
@@ -190,8 +197,7 @@ impl Sequence<'_, '_> {
             *found.reuses.get_or_insert(0) += count - 1;
             match (precedes(birth, start), count) {
                 (true, _) if 2 * count > runs.len() => found.weights += count,
-                (true, ..=2) => found.own += 1,
-                (true, _) => {}
+                (true, _) => (found.own, found.visited) = (found.own + usize::from(count <= 2), found.visited + 1),
                 (false, _) => found.carried += count - 1,
             }
         }

@@ -101,6 +101,7 @@ impl Catalog {
                 it.interrupts = it.interrupts.take().or(execution.interrupts.map(|at| self.bodies[bodies[at]].clone()));
                 it.builds_data = builds_data.unwrap_or(it.builds_data);
                 it.shares_memory |= !objects.are_independent();
+                it.runs_per_visit = objects.runs_per_visit().or(it.runs_per_visit);
                 it.may_be_one_pass = may_be_one_pass && (it.runs == 0 || it.may_be_one_pass);
                 let then = segments.peek().map_or(next_start, |(_, next)| Some(start_of(sequence, &next[0])));
                 for (index, run) in runs.iter().enumerate() {

@@ -32,8 +32,18 @@ pub struct Growth {
     latest_high: Option<High>,
     /// `highs` has the ordinals whose lowest this many bits are 0.
     thinning: u32,
-    /// The newest that the loop has not released: their handles, amounts and calls.
-    objects: VecDeque<(u64, u64, Site)>,
+    /// The newest that the loop has not released.
+    objects: VecDeque<Object>,
+    /// One more than the latest run that has ended.
+    runs: u64,
+}
+
+struct Object {
+    handle: u64,
+    amount: u64,
+    made: Site,
+    /// [`Growth::runs`] at that time.
+    earlier_runs: u64,
 }
 
 pub struct Trend<'a> {
@@ -43,7 +53,7 @@ pub struct Trend<'a> {
     pub runs_between: u64,
     /// What the process held before the first run, and after the last.
     pub levels: (u64, u64),
-    /// A call from the site whose objects hold the most.
+    /// A call from the site whose objects hold the most, warm-up aside.
     pub site: &'a Site,
 }
 
@@ -53,16 +63,22 @@ impl Growth {
         (self.own, self.level) = (self.own + i128::from(after) - i128::from(before), after);
         if after > before {
             self.objects.drain(..self.objects.len().saturating_sub(OBJECT_LIMIT));
-            self.objects.push_back((handle, after - before, site.clone()));
+            self.objects.push_back(Object {
+                handle,
+                amount: after - before,
+                made: site.clone(),
+                earlier_runs: self.runs,
+            });
         } else {
-            let by_handle = self.objects.iter().rposition(|it| it.0 == handle && handle != 0);
+            let by_handle = self.objects.iter().rposition(|it| it.handle == handle && handle != 0);
             by_handle
-                .or_else(|| self.objects.iter().rposition(|it| it.1 == before - after))
+                .or_else(|| self.objects.iter().rposition(|it| it.amount == before - after))
                 .map(|at| self.objects.remove(at));
         }
     }
 
     pub fn end_run(&mut self, run: u64) {
+        self.runs = run + 1;
         if self.own <= self.latest_high.map_or(0, |it| it.own) {
             return;
         }
@@ -81,7 +97,7 @@ impl Growth {
 
     /// Of the newest objects that it holds.
     pub fn handles(&self) -> impl Iterator<Item = u64> {
-        self.objects.iter().map(|it| it.0)
+        self.objects.iter().map(|it| it.handle)
     }
 
     pub fn rose_twice_lately(&self, runs: u64) -> bool {
@@ -115,18 +131,22 @@ impl Growth {
         if !(is_steady && is_even && lasts && is_spread && is_kept) {
             return None;
         }
-        let mut held = FxHashMap::<_, (u64, u64)>::default();
-        for (_, amount, site) in &self.objects {
-            let (total, latest) = held.entry(site.key()).or_default();
-            (*total, *latest) = (total.saturating_add(*amount), site.number);
-        }
-        let (_, newest) = held.into_values().max()?;
         Some(Trend {
             per_run: ((grown + i128::from(span / 2)) / i128::from(span)).try_into().unwrap_or(u64::MAX),
             per_rise: (grown / i128::from(rises)).try_into().unwrap_or(u64::MAX),
             runs_between: (span + rises / 2) / rises,
             levels: (self.first_level?, self.level),
-            site: self.objects.iter().map(|(.., site)| site).rfind(|site| site.number == newest)?,
+            site: self.largest_site_after(first.run)?,
         })
+    }
+
+    /// An optimizer's state, which the first run makes, may be larger than all that a short loop leaks.
+    fn largest_site_after(&self, run: u64) -> Option<&Site> {
+        let mut held = FxHashMap::<_, (u64, usize)>::default();
+        for (index, it) in self.objects.iter().enumerate() {
+            let (total, newest) = held.entry(it.made.key()).or_default();
+            (*total, *newest) = (total.saturating_add(if it.earlier_runs > run { it.amount } else { 0 }), index);
+        }
+        held.into_values().max().map(|(_, newest)| &self.objects[newest].made)
     }
 }

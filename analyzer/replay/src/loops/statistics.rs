@@ -196,6 +196,8 @@ pub struct Loop {
     pub shares_memory: bool,
     /// Each run works on older memory of its own, so the runs may be layers, and their number is bounded.
     pub may_be_one_pass: bool,
+    /// Every so many runs, it turns to another tensor or block that is older than itself, such as an input or a model.
+    pub runs_per_visit: Option<u64>,
     /// How often something recurs that makes up nearly all of a run, and may be the true step.
     pub unclear_repeats: Option<usize>,
     /// The body of the loop between whose runs it ran.
@@ -204,6 +206,8 @@ pub struct Loop {
     pub interruptions: Vec<(Site, u64)>,
     /// The place there of one that counts once another run begins.
     pending_interruption: Option<usize>,
+    /// The run and the [`Site::key`] of the latest step of an optimizer.
+    latest_optimizer: Option<(u64, Option<u64>)>,
     /// By action and [`Source::cause`](crate::stacks::Source::cause), with `None` for all sites together.
     tracks: IndexMap<(Action, Option<u64>), Track, FxBuildHasher>,
     growth: BTreeMap<Resource, Growth>,
@@ -233,7 +237,7 @@ impl Loop {
                     // A range that holds only a run's first launch, as XLA's for one kernel does, is not around the loop.
                     narrow(&mut self.ranges, event.site.ranges());
                 }
-                if event.site.has(Mark::Optimizer) && self.optimizer_in_this_run().is_none() {
+                if event.site.has(Mark::Optimizer) && self.begins_optimizer_step(&event.site) {
                     let (site, tally) = (event.site.clone(), Tally::once(0, 0));
                     self.add_action(Action::OptimizerStep, &Occurrence { site, tally, wait: None });
                 }
@@ -246,6 +250,11 @@ impl Loop {
             What::Readback(action, occurrence, _) => self.add_action(*action, occurrence),
             What::Change(change) => self.growth.entry(change.resource).or_default().add(change, &event.site),
         }
+    }
+
+    /// A run may step several optimizers, as a GAN's does.
+    fn begins_optimizer_step(&mut self, site: &Site) -> bool {
+        self.latest_optimizer.replace((self.runs, site.key())) != Some((self.runs, site.key()))
     }
 
     pub(super) fn optimizer_in_this_run(&self) -> Option<&Track> {

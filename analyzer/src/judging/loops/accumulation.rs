@@ -1,6 +1,6 @@
 //! Gradient accumulation: every run has a backward pass, and only every so many step the optimizer.
 
-use cuvet_replay::{Action, Loop, LoopSettings, Series, Track};
+use cuvet_replay::{Loop, LoopSettings, Series, Track};
 
 #[derive(Clone, Copy)]
 pub struct Accumulation<'a> {
@@ -10,8 +10,7 @@ pub struct Accumulation<'a> {
 }
 
 impl<'a> Accumulation<'a> {
-    pub(super) fn of(it: &'a Loop) -> Option<Self> {
-        let optimizer = it.track(Action::OptimizerStep)?;
+    pub fn of(optimizer: &'a Track) -> Option<Self> {
         let (runs, gaps) = (optimizer.runs.1 - optimizer.runs.0, optimizer.hits - 1);
         // An epoch may end with a shorter stretch. A short loop may have only one step.
         let period = (runs + gaps / 2).checked_div(gaps).unwrap_or(optimizer.runs.0 + 1);

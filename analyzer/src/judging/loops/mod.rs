@@ -155,7 +155,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn accumulation(&self) -> Option<Accumulation<'a>> {
-        Accumulation::of(self.it).filter(|_| self.has_backward_pass())
+        Accumulation::of(self.it.track(Action::OptimizerStep)?).filter(|_| self.has_backward_pass())
     }
 
     pub fn launches_per_run(&self) -> u64 {

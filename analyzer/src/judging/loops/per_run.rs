@@ -130,7 +130,7 @@ impl<'a> Cause<'a> {
             finding.notes.push(note.to_owned());
         }
         if self.site.is_none() && self.example().site.source.is_some() {
-            finding.notes.push("no one line does it that often; this is one of several".to_owned());
+            finding.notes.push("this is one of several lines that do it, and the figures are of them all".to_owned());
         }
         finding
     }

@@ -2,8 +2,9 @@
 
 use super::{Leak, RULE};
 use crate::judging::prelude::*;
-use cuvet_replay::{Reads, Resource, Trend};
+use cuvet_replay::{Loop, Reads, Resource, Trend};
 use cuvet_traces::library::Library;
+use std::rc::Rc;
 
 impl Leak<'_> {
     pub(super) fn describe(&self) -> Finding {
@@ -21,7 +22,8 @@ impl Leak<'_> {
         };
         let is_memory = self.resource.is_memory();
         let amount = |number| if is_memory { words::size(number) } else { words::count(number, noun) };
-        let Trend { per_run, per_rise, runs_between, levels: (first, last), site } = self.trend;
+        let Trend { per_run, per_rise, runs_between, site, .. } = self.trend;
+        let (threads, (first, last)) = self.with_other_threads();
         let (runs, (iteration, run), whose) = (self.subject.it.runs, self.subject.nouns(), self.subject.whose());
         let grows = if is_memory { format!("{noun} grows") } else { format!("{noun}s pile up") };
         let (message, rate) = match runs_between {
@@ -32,10 +34,12 @@ impl Leak<'_> {
                 (format!("{grows} with the {iteration}s {whose}"), rate)
             }
         };
-        let notes = vec![
+        let mut notes = vec![
             format!("{runs} {run}s, with {rate}"),
             format!("the process held {} before the first {run} and {} after the last", amount(first), amount(last)),
         ];
+        notes
+            .extend((threads > 1).then(|| format!("{threads} threads run this loop, and the {run}s are one thread's")));
         let help = format!("{release} what each {run} makes once it is no longer needed, or make it once and reuse it");
         let details = json!({
             "resource": key, "growth_per_run": per_run.max(1), "runs_between_rises": runs_between,
@@ -62,6 +66,18 @@ impl Leak<'_> {
             found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
         }
         self.subject.complete(found, std::slice::from_ref(site), runs / runs_between.max(1))
+    }
+
+    /// How many threads leak in this loop, as a pool's workers do, and the levels for them all. A trend of tensors has
+    /// only its own loop's.
+    fn with_other_threads(&self) -> (usize, (u64, u64)) {
+        let Subject { it, process, .. } = self.subject;
+        let is_other = |other: &&Loop| Rc::ptr_eq(&other.body, &it.body) && other.thread != it.thread;
+        let others = process.loops.all().iter().filter(is_other).filter(|_| self.resource == Resource::TensorBytes);
+        let piles = others.filter_map(|other| Some(other.pile(self.subject.settings())?.unused?.0.levels));
+        let levels = Vec::from_iter(piles.chain([self.trend.levels]));
+        let first = levels.iter().map(|it| it.0).min().unwrap_or(0);
+        (levels.len(), (first, levels.iter().fold(first, |sum, it| sum.saturating_add(it.1 - it.0))))
     }
 }
 

@@ -22,6 +22,7 @@
 //! pass leaves, if it reads much of the pile. Repeated reads by later runs' backward passes are no use, unless a last
 //! one releases the graph.
 
+mod caches;
 mod describe;
 
 use crate::judging::prelude::*;
@@ -48,7 +49,8 @@ rule! {
     ///
     /// - results that pile up in pinned tensors
     /// - tensors of which you or a later backward pass read only some, and a list that you join again and again
-    /// - the models and optimizers of a sweep
+    /// - the models and optimizers of a sweep, and a `.grad` for each of a fixed set of inputs or models
+    /// - an `lru_cache` that is not yet full
     /// - a growing graph whose gradients you take, with no optimizer
     ///
     /// ## Why it matters
@@ -211,12 +213,27 @@ impl Leak<'_> {
             Reads::None if self.may_be_in_flight() => {
                 Some("it serves the work by which the host got ahead of the device")
             }
+            Reads::None | Reads::ForAWhile if self.may_be_gradients_of_visited() => {
+                Some("those are the `.grad` of tensors that were there before the loop")
+            }
+            Reads::None | Reads::ForAWhile if caches::is_in_lru_cache(self.trend.site) => {
+                Some("it ends when the `lru_cache` is full")
+            }
             Reads::ForAWhile if trains => Some("the program means to keep each trial's model or optimizer"),
             Reads::None | Reads::History | Reads::ForAWhile => {
                 let may_be_used_later = self.subject.process.window.is_cut && is_often_kept || self.takes_results();
                 may_be_used_later.then_some("the program uses or frees that later")
             }
         }
+    }
+
+    /// Each input or model that the loop turns to keeps one gradient, which is no larger than itself.
+    fn may_be_gradients_of_visited(&self) -> bool {
+        let Trend { site, runs_between, levels: (before, after), .. } = self.trend;
+        self.resource == Resource::TensorBytes
+            && site.is_in_backward()
+            && self.subject.it.runs_per_visit.is_some_and(|runs| runs <= runs_between)
+            && after.saturating_sub(before) <= before + before / 4
     }
 
     /// Whether a pool may have grown only because the host got ever further ahead of the device.

@@ -51,6 +51,8 @@ struct Kept {
     all: Growth,
     /// As [`Readers::unneeded`].
     parts: Vec<Part>,
+    /// Of the last few runs, which `all` leaves out.
+    newest_bytes: u64,
 }
 
 struct Part {
@@ -119,7 +121,8 @@ impl KeptTensors {
             let (all, mut readers) = (self.growth_of(&tensors), Readers::new(&tensors, runs, calls));
             readers.look_for_choice(tensors.iter().chain(&newest), restarted);
             let parts = readers.unneeded(tensors).into_iter().map(|(it, reads)| self.part(&it, runs / 3, reads));
-            Kept { all, parts: parts.collect() }
+            let newest_bytes = bytes(&newest, |it| is_judged(it.tensor.source())).try_into().unwrap_or(u64::MAX);
+            Kept { all, parts: parts.collect(), newest_bytes }
         };
         let pass = releases.largest_unread(&bounded).map(|(site, sources)| (site, judge(&sources)));
         (self.kept, self.kept_since_release) = (judge(&FxHashSet::default()), pass);
@@ -167,7 +170,8 @@ impl KeptTensors {
         let peak = if self.has_backlog { self.peak_growth(runs, settings) } else { None };
         let net = peak.map_or(u64::MAX, |it| it.per_run);
         let runs = runs.saturating_sub(WORKING_RUNS);
-        let Trend { per_run, levels, .. } = kept.all.trend(runs, settings)?;
+        let Trend { per_run, levels: (first, last), .. } = kept.all.trend(runs, settings)?;
+        let levels = (first, last.saturating_add(kept.newest_bytes));
         let unused = kept.parts.iter().rev().find_map(|part| {
             let trend = part.growth.trend(runs, settings)?;
             (!part.are_scalars || trend.per_run > HARMLESS_SCALARS)
