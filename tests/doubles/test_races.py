@@ -64,6 +64,41 @@ def test_a_finding_has_both_lines_and_pytorchs_fix(races: dict[str, Json]) -> No
     assert earlier_line(races["branches_of_a_graph"]) == "a = x * 3"
     assert "wait_stream" in races["random_then_scale"]["help"]
     assert "record_stream" in races["handed_out_again"]["help"]
+    assert "allocate it under this stream" in races["handed_out_again_to_another_stream"]["help"]
+    assert races["graphs_share_a_pool"]["help"].startswith("graphs that share a `pool`")
+    assert races["event_recorded_too_early"]["help"].startswith("record the event after")
+
+
+def test_reused_memory_shows_where_the_freed_tensor_came_from(races: dict[str, Json]) -> None:
+    finding = races["handed_out_again_to_an_upload"]
+    [freed] = [it["location"]["line"] for it in finding["related"] if it["role"] == "freed"]
+    assert LINES[freed - 1].strip() == "del x"
+    assert f"the freed one is the tensor of 128.0 KiB from streams.py:{freed - 5}" in finding["notes"]
+
+
+def findings_of(folder: Path, code: str, **env: str) -> list[Json]:
+    output(run(CUVET.record(folder / "trace", [sys.executable, "-c", f"import torch\n{code}"]), SLOW_KERNELS | env))
+    findings: list[Json] = json.loads(output(run(CUVET.analyze(folder / "trace")), statuses=(1,)))["findings"]
+    return findings
+
+
+def test_a_collective_is_waited_for_by_its_handle(tmp_path: Path) -> None:
+    code = """import torch.distributed as dist
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+work = dist.all_reduce(x := torch.ones(4096, device="cuda"), async_op=True)
+x.mul_(2)
+dist.destroy_process_group()"""
+    assert [".wait()" in it["help"] for it in findings_of(tmp_path, code)] == [True]
+
+
+def test_the_drivers_pool_gives_lines_and_pytorchs_fix_too(tmp_path: Path) -> None:
+    code = """x, side = torch.ones(4096, device="cuda"), torch.cuda.Stream()
+torch.cuda.synchronize()
+with torch.cuda.stream(side): x.mul_(2)
+del x"""
+    [finding] = findings_of(tmp_path, code, PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
+    assert finding["message"].startswith("<string>:5 on the legacy default stream frees memory that <string>:4")
+    assert "record_stream" in finding["help"]
 
 
 def test_a_finding_names_the_wait_that_missed(races: dict[str, Json]) -> None:
@@ -99,3 +134,5 @@ def test_unknown_parts_of_one_tensor_are_not_judged(tmp_path: Path, case: str) -
     report = json.loads(output(run(CUVET.analyze(tmp_path / case))))
     assert report["findings"] == []
     assert report["summary"]["unjudged_launches"] > 0
+    if case == "rows_within_the_rounding":
+        assert any(", as at parts.py:" in it["why"] for it in report["not_checked"])

@@ -145,6 +145,33 @@ def test_the_gate_compares_tensors_and_not_the_reserve(tmp_path: Path) -> None:
     assert "made without tensors" in gate(larger, without_tensors)["gate"]["notices"][0]
 
 
+def test_a_graph_that_outlives_autocasts_weights_shows_its_capture(tmp_path: Path) -> None:
+    code = """layer, x, graph = torch.nn.Linear(64, 64).cuda(), torch.ones(8, 64, device='cuda'), torch.cuda.CUDAGraph()
+with torch.autocast('cuda'):
+    layer(x)
+    with torch.cuda.graph(graph): layer(x)
+graph.replay()"""
+    [finding] = json.loads(output(run(CUVET.analyze(record(tmp_path, "cast", code))), statuses=(1,)))["findings"]
+    assert [it["location"]["line"] for it in finding["related"] if it["role"] == "captured"] == [5]
+    assert finding["message"].startswith("in a graph's replay") and "cache_enabled=False" in finding["help"]
+
+
+def test_a_graph_that_runs_on_a_tensor_in_its_inputs_place_is_not_judged(tmp_path: Path) -> None:
+    code = """x, graph = torch.ones(64, device='cuda'), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph): x * 2
+del x
+other = torch.zeros(64, device='cuda')
+graph.replay()"""
+    report = json.loads(output(run(CUVET.analyze(record(tmp_path, "replaced", code)))))
+    assert [it["rule"] for it in report["not_checked"] if "that address and size" in it["why"]] == ["illegal-address"]
+
+
+def test_a_normalization_reads_its_input(tmp_path: Path) -> None:
+    code = "torch.empty(8, 64, device='cuda').softmax(1)\ntorch.layer_norm(torch.empty(8, 64, device='cuda'), [64])"
+    findings = json.loads(output(run(CUVET.analyze(record(tmp_path, "unwritten", code)))))["findings"]
+    assert [(it["rule"], it["location"]["line"]) for it in findings] == [("uninitialized", 2), ("uninitialized", 3)]
+
+
 def test_a_pools_workers_leak_together(tmp_path: Path) -> None:
     code = """import threading
 kept = []

@@ -36,7 +36,7 @@ pub use libraries::is_accepted;
 pub use loops::{
     Body, HARMLESS_SCALARS, Loop, LoopKind, Pile, Reads, Run, Series, Settings as LoopSettings, Track, Trend,
 };
-pub use memory::{Access, Argument, Block, Direction, Race, UnwrittenRead};
+pub use memory::{Access, Argument, Block, Direction, Former, Race, UnwrittenRead};
 pub use objects::{
     ContextId, Geometry, Launchable, LaunchableId, Life, Object, Resource, handles_of, stream_of, words_of,
 };

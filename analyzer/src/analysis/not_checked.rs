@@ -6,6 +6,7 @@ use crate::words::Noun;
 use crate::{options::Options, report::NotChecked, words};
 use cuvet_replay::{Doubt, HostGap, Totals, Unchecked, Unseen};
 use cuvet_traces::Aspect;
+use indexmap::IndexSet;
 use std::collections::BTreeSet;
 
 fn needing(evidence: Evidence) -> impl Iterator<Item = &'static Rule> {
@@ -72,11 +73,16 @@ pub fn of(totals: &Totals, options: &Options) -> Vec<NotChecked> {
         let names = words::list(totals.opaque_kernels.iter().map(|it| name(it.as_deref())), 3);
         add(Evidence::KernelArguments, format!("the arguments of {names}: the parameter layout is unknown"));
     }
+    let places = IndexSet::<_>::from_iter(totals.places_in_doubt.iter().map(words::file_and_line));
+    let places =
+        if places.is_empty() { String::new() } else { format!(", as at {}", words::list(places.into_iter(), 3)) };
     for (launches, why) in [
         (totals.launches_hiding_pointers, "nothing says where all the pointers are, and streams ran side by side"),
         (
             totals.launches_in_doubt,
-            "another stream may use the same allocation meanwhile, and which bytes each touches is not known",
+            &format!(
+                "another stream may use the same allocation meanwhile, and which bytes each touches is not known{places}"
+            ),
         ),
     ] {
         if launches > 0 {
@@ -154,7 +160,9 @@ pub fn limits(totals: &Totals, options: &Options) -> Vec<&'static str> {
         Unseen::DriversMemory if options.has_device_budget() => Some("memory that the driver takes for itself"),
         Unseen::Suballocations => Some("overruns, stale uses, races and small leaks of tensors inside a cached block"),
         Unseen::Tensors => Some("PyTorch's tensors inside a cached block, since its allocator did not report them"),
-        Unseen::NewerTensors => Some("a stale pointer into a newer tensor, or into a graph's private pool"),
+        Unseen::NewerTensors => {
+            Some("a stale pointer into a newer tensor or a graph's private pool, or one in a table on the device")
+        }
         Unseen::PossibleSuballocations => Some("tensors inside a cached block, if the program has a caching allocator"),
         _ => None,
     };
@@ -180,6 +188,10 @@ fn explain(unseen: Unseen) -> Option<(Evidence, &'static str)> {
         Unseen::UncertainPointer => (
             Evidence::KernelArguments,
             "a kernel argument that is a fault only if the kernel uses the memory there: it may be a dummy, the end of another allocation, or a whole pool",
+        ),
+        Unseen::ReplacedTensor => (
+            Evidence::GraphTensors,
+            "a graph that ran after one of its tensors was freed: another had that address and size, which is right only if it holds what the graph expects",
         ),
         Unseen::DeviceTimes => (Evidence::DeviceTimes, "the device's idle time, as over 5% of its work has no time"),
         Unseen::OldFrees => (Evidence::FreedMemory, "uses of memory that was freed over 32,768 frees earlier"),

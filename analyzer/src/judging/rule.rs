@@ -38,6 +38,8 @@ pub enum Evidence {
     KernelArguments,
     /// What `--instrument memcheck` and `--redzone` see.
     KernelAccesses,
+    /// That a graph's tensors are those that it was captured with.
+    GraphTensors,
     Redzones,
     /// What `--instrument racecheck` and `initcheck` see.
     SharedAccesses,

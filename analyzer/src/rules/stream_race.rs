@@ -53,6 +53,13 @@ const HOST_HELP: &str = "wait for the stream before `cuMemFree`, or free with `c
 const TENSOR_HELP: &str = "make this stream wait for the other first, as in `this_stream.wait_stream(other_stream)`";
 const REUSE_HELP: &str = "call `tensor.record_stream(stream)` where a tensor is used on a stream that did not allocate \
     it, or keep the tensor until that stream has been waited for";
+const FOREIGN_TENSOR_HELP: &str = "a new tensor is ready only on the stream that allocated it: allocate it under this \
+    stream, or call `this_stream.wait_stream(other_stream)` after allocating it";
+const COLLECTIVE_HELP: &str = "wait for the collective first: call `.wait()` on what `async_op=True` returns, or make this stream wait for its stream";
+const LATE_RECORD_HELP: &str =
+    "record the event after the earlier work, or call `this_stream.wait_stream(other_stream)` after that";
+const SHARED_POOL_HELP: &str = "graphs that share a `pool` reuse each other's temporaries: replay them on one stream, \
+    order them with `wait_stream`, or give each its own pool";
 
 #[derive(Default)]
 pub struct State(KnownCauses);
@@ -89,14 +96,19 @@ fn capture_of<'a>(at: &Moment<'a>, it: &Use) -> Option<&'a Site> {
     at.process.captured_at(it.position.filter(|_| it.in_graph)?)
 }
 
+/// Besides tensors, that is a graph's temporaries, and the allocations of `backend:cudaMallocAsync`.
+fn is_pytorchs(at: &Moment, block: &Block) -> bool {
+    block.kind == Kind::Tensor || block.made.is_in_allocator() && !block.on_host && at.process.memory.has_tensors()
+}
+
 /// PyTorch's users know their lines, and not its kernels.
 fn line_of(at: &Moment, race: &Race, it: &Use) -> Option<Location> {
     let site = if is_in_one_graph(race) { capture_of(at, it)? } else { &it.site };
-    let is_pytorchs = race.block.kind == Kind::Tensor || is_in_one_graph(race) && at.process.memory.has_tensors();
+    let is_pytorchs = is_pytorchs(at, race.block) || is_in_one_graph(race) && at.process.memory.has_tensors();
     site.source.as_ref().filter(|_| is_pytorchs)?.location().filter(|it| it.line.is_some())
 }
 
-fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap }: &Race) -> Finding {
+fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap, former }: &Race) -> Finding {
     let in_one_graph = is_in_one_graph(race);
     let is_tensor = block.kind == Kind::Tensor;
     let line = |it: &Use| line_of(at, race, it);
@@ -129,6 +141,11 @@ fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap }: &R
     };
     let mut notes = vec![origin(block)];
     notes.extend(words::names(block));
+    let former = former.filter(|_| is_tensor);
+    notes.extend(former.and_then(|it| {
+        let line = words::file_and_line(&it.block.made.source.as_ref()?.location()?);
+        Some(format!("the freed one is the {} from {line}", words::block(&it.block)))
+    }));
     notes.extend(
         line(later).map(|_| format!("the earlier work is {}, and the later {}", work(at, earlier), work(at, later))),
     );
@@ -165,14 +182,7 @@ fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap }: &R
     }
     let missed = missed_wait(at, earlier, later).filter(|_| !in_one_graph && kind != "reuse");
     notes.extend(missed.as_ref().map(|it| it.note.clone()));
-    let help = match later.position {
-        _ if in_one_graph && at.process.memory.has_tensors() => CAPTURE_HELP,
-        _ if in_one_graph => GRAPH_HELP,
-        None => HOST_HELP,
-        Some(_) if is_tensor && kind == "reuse" => REUSE_HELP,
-        Some(_) if is_tensor => TENSOR_HELP,
-        Some(_) => STREAM_HELP,
-    };
+    let help = help(at, race, kind, missed.as_ref());
     let details = json!({
         "kind": kind, "in_graph": in_one_graph,
         "address": format!("{:#x}", overlap.as_ref().map_or(block.start, |it| it.start)),
@@ -184,12 +194,35 @@ fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap }: &R
     let places = [
         ("allocated", Some(&block.made)),
         ("used", Some(captured(earlier).unwrap_or(&earlier.site)).filter(|_| kind != "allocation")),
+        ("freed", former.and_then(|it| it.block.freed())),
         ("captured", captured(later)),
         ("recorded", missed.as_ref().and_then(|it| it.record)),
         ("waited", missed.as_ref().map(|it| it.wait)),
     ];
     let related = places.into_iter().filter_map(|(role, site)| related(role, site?)).collect();
     Finding { related, ..finding(&RULE, at.site, message, notes, help, details) }
+}
+
+fn help(
+    at: &Moment,
+    race @ &Race { block, earlier, later, .. }: &Race,
+    kind: &str,
+    missed: Option<&Missed>,
+) -> &'static str {
+    let (memory, start) = (&at.process.memory, race.overlap.as_ref().map_or(block.start, |it| it.start));
+    let is_temporary = block.kind != Kind::Tensor && memory.is_in_private_pool(start);
+    match kind {
+        _ if is_in_one_graph(race) && memory.has_tensors() => CAPTURE_HELP,
+        _ if is_in_one_graph(race) => GRAPH_HELP,
+        _ if later.position.is_none() => HOST_HELP,
+        _ if !is_pytorchs(at, block) => STREAM_HELP,
+        "reuse" if race.former.is_some_and(|it| it.is_on_own_stream) => FOREIGN_TENSOR_HELP,
+        "reuse" | "free" => REUSE_HELP,
+        _ if earlier.in_graph && later.in_graph && is_temporary => SHARED_POOL_HELP,
+        _ if earlier.site.function.starts_with("nccl") => COLLECTIVE_HELP,
+        _ if missed.is_some_and(|it| it.is_too_early) => LATE_RECORD_HELP,
+        _ => TENSOR_HELP,
+    }
 }
 
 fn work(at: &Moment, it: &Use) -> String {
@@ -216,10 +249,14 @@ struct Missed<'a> {
     note: String,
     wait: &'a Site,
     record: Option<&'a Site>,
+    /// The program itself has recorded the event, before the work that it is for.
+    is_too_early: bool,
 }
 
 fn missed_wait<'a>(at: &Moment<'a>, earlier: &Use, later: &Use) -> Option<Missed<'a>> {
     let (wait, missed) = at.process.streams.missed_wait((earlier.site.number, earlier.position?), later.position?)?;
+    // `wait_stream` records an event of its own.
+    let is_too_early = matches!(missed, MissedWait::RecordedTooEarly(it) if it.key() != wait.key());
     let (why, record, event) = match missed {
         MissedWait::NeverRecorded => {
             ("never-recorded", None, "had never been recorded, so it waits for nothing".to_owned())
@@ -228,10 +265,16 @@ fn missed_wait<'a>(at: &Moment<'a>, earlier: &Use, later: &Use) -> Option<Missed
             ("recorded-over", Some(it), format!("{} had recorded again, on another stream", words::call(it)))
         }
         MissedWait::RecordedTooEarly(it) => {
-            ("recorded-too-early", Some(it), format!("{} had recorded before that call", words::call(it)))
+            ("recorded-too-early", Some(it), format!("{} had recorded before the earlier work", words::call(it)))
         }
     };
-    Some(Missed { why, note: format!("{} waits for an event that {event}", words::call(wait)), wait, record })
+    Some(Missed {
+        why,
+        note: format!("{} waits for an event that {event}", words::call(wait)),
+        wait,
+        record,
+        is_too_early,
+    })
 }
 
 fn verb(it: &Use) -> &'static str {

@@ -3,8 +3,8 @@
 //! These are certain to read:
 //!
 //! - a kernel whose PTX loads from the memory, or adds to it atomically, before any store can have come;
-//! - one of PyTorch's elementwise or reduction kernels that computes with it, or a cuBLAS product that has it as
-//!   a factor;
+//! - one of PyTorch's elementwise, reduction or normalization kernels that computes with it, or a cuBLAS product that
+//!   has it as a factor;
 //! - a copy from it. For a tensor, only a copy to the host counts.
 //!
 //! Any other use counts as a write of the whole allocation. Everything that is live counts as written after:
@@ -29,8 +29,8 @@ rule! {
     /// ## What it finds
     ///
     /// A device allocation or tensor whose very first use certainly reads it: a copy, a kernel with PTX, PyTorch's
-    /// arithmetic and reductions, or a product. Any other use, such as `index_add_` or `addmm_`, counts as a write.
-    /// Memory that was partly written is not found.
+    /// arithmetic, reductions, layer norm and softmax, or a product. Any other use, such as `index_add_` or `addmm_`,
+    /// counts as a write. Memory that was partly written is not found.
     ///
     /// Managed, pinned and imported memory and graphs' private pools are not checked. Nor is a process in which MPI,
     /// UCX, cuFile, NVSHMEM, OptiX or a video codec calls the driver.

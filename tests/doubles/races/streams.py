@@ -272,6 +272,46 @@ def handed_out_again_to_an_upload(side: torch.cuda.Stream) -> object:
 
 
 @case
+def handed_out_again_to_another_stream(side: torch.cuda.Stream) -> object:
+    x = ready(1 << 20)
+    total = x.sin().sum()
+    buffer = torch.empty_like(x)
+    with after_main(side):
+        buffer.fill_(1)  # <-
+    return x, total, buffer
+
+
+@case
+def slot_is_refilled_under_a_normalization(side: torch.cuda.Stream) -> object:
+    ring = ready(3, 32, 128)
+    y = F.layer_norm(ring[1], (128,))
+    with after_main(side):
+        ring[1].zero_()  # <-
+    return y
+
+
+@case
+def slot_is_refilled_under_an_embedding(side: torch.cuda.Stream) -> object:
+    ring, table = torch.zeros(3, 64, dtype=torch.long, device="cuda"), ready(100, 128)
+    y = F.embedding(ring[1], table)
+    with after_main(side):
+        ring[1].zero_()  # <-
+    return y
+
+
+@case
+def graphs_share_a_pool(side: torch.cuda.Stream) -> object:
+    x, graphs, pool = ready(32, 128), [torch.cuda.CUDAGraph() for _ in range(2)], torch.cuda.graph_pool_handle()
+    for graph in graphs:
+        with torch.cuda.graph(graph, pool):
+            x.sin().softmax(-1).sum(0)
+    graphs[0].replay()
+    with after_main(side):
+        graphs[1].replay()  # <-
+    return x, graphs
+
+
+@case
 def graph_reads_unfinished_input(side: torch.cuda.Stream) -> object:
     x, graph = ready(4096), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -18,6 +18,16 @@ pub struct Race<'a> {
     /// The first bytes that both touch, unless one allocates or frees, or the two are of different regions of a pool.
     /// It is empty if one may touch any bytes of the block, and the other touches all.
     pub overlap: Option<Range<u64>>,
+    /// Where a pool has handed the memory out again, and it is known what `earlier` used.
+    pub former: Option<&'a Former>,
+}
+
+/// A region that its pool has taken back, as one use of it saw it.
+#[derive(Clone)]
+pub struct Former {
+    pub block: Rc<Block>,
+    /// The use was on the stream that allocated it. PyTorch hands its memory only to that stream's next tensors.
+    pub is_on_own_stream: bool,
 }
 
 /// One side of a copy, or a memset.

@@ -1,9 +1,10 @@
 //! The heaps that a program's own allocators declare, the regions that they have handed out, and those given back.
 
-use super::{Argument, Block, Tensor};
+use super::{Argument, Block, Former, Tensor};
 use crate::accounts::{Charge, Ledger};
 use crate::objects::{Operand, words_of};
 use crate::stacks::Site;
+use crate::streams::StreamId;
 use crate::uses::Use;
 use cuvet_traces::interval_map::{Interval, IntervalMap};
 use std::cell::{Cell, RefCell};
@@ -20,6 +21,7 @@ pub(crate) const USE_LIMIT: usize = 64;
 pub(crate) struct Lingering {
     pub addresses: Range<u64>,
     pub work: Use,
+    pub former: Former,
     /// Its pointer may have been a dummy, or the end of the region before.
     pub is_uncertain: bool,
 }
@@ -31,6 +33,8 @@ pub(crate) struct Region {
     /// From the regions that had its addresses before.
     pub inherited: RefCell<Vec<Lingering>>,
     pub tensor: Option<Rc<Tensor>>,
+    /// The stream that allocated it, if the operator that made it was the first to use it.
+    pub stream: Cell<Option<StreamId>>,
 }
 
 /// What is left of a freed region after later ones took their part.
@@ -122,12 +126,15 @@ impl Heap {
     pub fn hand_out(&mut self, block: Block, tensor: Option<Rc<Tensor>>, ledger: &mut Ledger) {
         let addresses = block.interval();
         let inherited = self.make_room(addresses, &block.made, ledger).into();
-        self.regions.insert(addresses, Region { block: Rc::new(block), charge: None, inherited, tensor });
+        self.regions.insert(
+            addresses,
+            Region { block: Rc::new(block), charge: None, inherited, tensor, stream: Cell::default() },
+        );
     }
 
     /// Frees the regions that touch these addresses, and the heaps inside them.
     pub fn free(&mut self, addresses: Interval, was_unregistered: bool, site: &Site, ledger: &mut Ledger) {
-        while let Some(((start, end), Region { block, charge, inherited, tensor })) =
+        while let Some(((start, end), Region { block, charge, inherited, tensor, stream })) =
             self.regions.pop_overlapping(addresses)
         {
             charge.into_iter().for_each(|charge| ledger.refund(charge));
@@ -136,7 +143,11 @@ impl Heap {
             tensor.inspect(|it| _ = it.freed.set(site.clone()));
             let uses = block.uses.take();
             let own = uses.latest().filter(|(it, _)| !it.in_graph);
-            let own = own.map(|(work, is_uncertain)| Lingering { addresses: start..end, work, is_uncertain });
+            let own = own.map(|(work, is_uncertain)| {
+                let is_on_own_stream = work.position.is_some_and(|it| Some(it.stream()) == stream.get());
+                let former = Former { block: block.clone(), is_on_own_stream };
+                Lingering { addresses: start..end, work, former, is_uncertain }
+            });
             let lingering = own.chain(inherited.into_inner()).take(USE_LIMIT).collect();
             self.vacancies.insert((start, end), Vacancy { block, was_unregistered, lingering });
         }

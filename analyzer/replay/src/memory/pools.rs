@@ -183,7 +183,7 @@ impl Memory {
             self.descriptions.regions.insert(start, 1);
             return None;
         }
-        let (_, Region { block: old, charge, mut inherited, tensor }) = heap.regions.remove(start)?;
+        let (_, Region { block: old, charge, mut inherited, tensor, stream }) = heap.regions.remove(start)?;
         charge.into_iter().for_each(|charge| ledger.refund(charge));
         if end < old.end() {
             old.uses.note_free(site);
@@ -196,7 +196,7 @@ impl Memory {
         let block = Block::new(&old.made, start, bytes, Kind::Region, false);
         block.set_names(old.names());
         block.uses.put(old.uses.take());
-        heap.regions.insert((start, end), Region { block: Rc::new(block), charge: None, inherited, tensor });
+        heap.regions.insert((start, end), Region { block: Rc::new(block), charge: None, inherited, tensor, stream });
         self.book_pools((start, end), ledger);
         Some(())
     }

@@ -162,7 +162,7 @@ impl Memory {
         at(&heap.regions, address).map(|region| &region.block)
     }
 
-    pub(crate) fn is_in_private_pool(&self, address: u64) -> bool {
+    pub fn is_in_private_pool(&self, address: u64) -> bool {
         self.heaps.around(address).any(|heap| heap.contents == Contents::GraphTensors)
     }
 

@@ -315,6 +315,8 @@ impl Replay {
         let [hiding, in_doubt] = process.race_coverage.unjudged();
         self.totals.launches_hiding_pointers += hiding;
         self.totals.launches_in_doubt += in_doubt;
+        let places = process.race_coverage.sites_in_doubt.iter().filter_map(|it| it.source.as_ref()?.location());
+        self.totals.places_in_doubt.extend(places.filter(|it| it.line.is_some()));
         self.totals.undecided_queries += process.waits.undecided_queries();
         process.memory.end(&mut self.ledger, &mut self.totals.left_at_exit);
         self.ledger.lifetimes.remove(number);

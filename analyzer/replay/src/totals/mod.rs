@@ -11,6 +11,7 @@ pub use unseen::*;
 use crate::accounts::LeftAtExit;
 use crate::instrumentation::{GuardUse, Unchecked};
 use crate::memory::Direction;
+use crate::stacks::Location;
 use crate::streams::Doubt;
 use crate::timing::DeviceTime;
 use crate::usage::Annotations;
@@ -55,6 +56,8 @@ pub struct Totals {
     pub launches_hiding_pointers: u64,
     /// Launches that share an allocation with unordered work, where the bytes or the direction are unknown.
     pub launches_in_doubt: u64,
+    /// Of some of those.
+    pub places_in_doubt: Vec<Location>,
     /// Why the order of some work is unknown.
     pub doubts: BTreeSet<Doubt>,
     pub host_gaps: BTreeSet<HostGap>,
@@ -132,6 +135,7 @@ impl Totals {
             uncertain_graph_launches: self.uncertain_graph_launches + later.uncertain_graph_launches,
             launches_hiding_pointers: self.launches_hiding_pointers + later.launches_hiding_pointers,
             launches_in_doubt: self.launches_in_doubt + later.launches_in_doubt,
+            places_in_doubt: chain(self.places_in_doubt, later.places_in_doubt),
             doubts: chain(self.doubts, later.doubts),
             host_gaps: chain(self.host_gaps, later.host_gaps),
             unseen: chain(self.unseen, later.unseen),

@@ -3,6 +3,8 @@
 use crate::stacks::Site;
 use crate::streams::{Precedence, StreamPosition, Streams};
 
+const SITE_LIMIT: usize = 8;
+
 #[derive(Default)]
 pub(crate) struct RaceCoverage {
     /// Launches that may have pointers that nothing shows.
@@ -12,6 +14,8 @@ pub(crate) struct RaceCoverage {
     earlier_hiding: u64,
     /// Work that shares an allocation with unordered work, where the bytes or the direction are unknown.
     in_doubt: u64,
+    /// The first few of those, each from another place.
+    pub sites_in_doubt: Vec<Site>,
     latest_work: StreamPosition,
     /// Whether any two pieces of work have been unordered. Until then nothing can race.
     is_concurrent: bool,
@@ -29,11 +33,21 @@ impl RaceCoverage {
     #[inline(always)]
     pub fn count(&mut self, site: &Site, (hides_pointers, in_graph): (bool, bool), is_in_doubt: bool) {
         self.hiding += u64::from(hides_pointers && !site.is_outside);
-        self.in_doubt += u64::from(is_in_doubt && !hides_pointers && !site.is_outside);
+        if is_in_doubt && !hides_pointers && !site.is_outside {
+            self.doubt(site);
+        }
         if hides_pointers || in_graph {
             self.earlier_hiding = if site.inside.is_some() { self.earlier_hiding } else { site.number };
             self.latest_hiding = site.number;
         }
+    }
+
+    #[inline(never)]
+    fn doubt(&mut self, site: &Site) {
+        let is_new =
+            self.sites_in_doubt.len() < SITE_LIMIT && self.sites_in_doubt.iter().all(|it| it.key() != site.key());
+        self.sites_in_doubt.extend(is_new.then(|| site.clone()));
+        self.in_doubt += 1;
     }
 
     /// The call of the library that made a launch has given its buffers.

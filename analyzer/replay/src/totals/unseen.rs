@@ -18,6 +18,8 @@ pub enum Unseen {
     Tensors,
     /// A stale pointer into a tensor that has taken a freed one's place looks like a use of that.
     NewerTensors,
+    /// A graph ran on a tensor that has the address and size of the freed one that it was captured with.
+    ReplacedTensor,
     /// An argument was taken for a dummy or for the end of one block, and would be a fault if its kernel followed it.
     UncertainPointer,
     /// More was freed than replay remembers.

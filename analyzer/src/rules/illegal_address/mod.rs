@@ -13,7 +13,7 @@ mod redzones;
 
 use crate::judging::prelude::*;
 use cuvet_replay::{Access, Argument, Block, Breach, Failure, Kind, Launched, Moment, Process, Role};
-use cuvet_replay::{StreamPosition, Suspect, words_of};
+use cuvet_replay::{Site, StreamPosition, Suspect, words_of};
 use cuvet_traces::{CudaErrorKind, Fault, FaultKind, Op, Space};
 use rustc_hash::FxHashMap;
 
@@ -53,7 +53,7 @@ rule! {
     /// Compute both sizes from one expression. Keep memory until its last use, which may be a graph's launch.
     "illegal-address", Deny, needs [
         Arguments, LibraryCalls at 1, KernelArguments, KernelAccesses, Redzones, GraphNodes, Annotations,
-        FreedMemory
+        FreedMemory, GraphTensors
     ]
 }
 
@@ -65,6 +65,8 @@ const GRAPH_HELP: &str = "keep the memory for as long as the graph is launched, 
 const TENSOR_HELP: &str = "keep a reference to the tensor for as long as its `data_ptr()` is in use";
 const GRAPH_TENSOR_HELP: &str =
     "keep a reference to each tensor that the graph uses, and give it new data with `.copy_()`";
+const AUTOCAST_HELP: &str =
+    "autocast frees its copies of the weights when it ends: capture under `torch.autocast(…, cache_enabled=False)`";
 const FAULT_HELP: &str = "check the indices and pointers that these kernels use";
 /// Below this an address is a null pointer with an offset.
 pub const NULL_PAGE_END: u64 = 1 << 20;
@@ -149,6 +151,7 @@ struct Use {
     subject: String,
     address: u64,
     in_graph: bool,
+    position: Option<StreamPosition>,
     details: Value,
 }
 
@@ -206,6 +209,7 @@ impl Pointers {
             },
             address: argument.operand.value,
             in_graph: argument.run.in_graph,
+            position: Some(argument.run.position),
             details: json!({"kernel": words::kernel_name(kernel), "argument": argument.operand.index + 1}),
         });
         self.processes.entry(at.process.number).or_default().accepted.insert(id, argument.run.position);
@@ -248,7 +252,7 @@ impl Pointers {
         details: Value,
         findings: &mut Findings,
     ) -> FindingId {
-        self.freed_use(at, block, (), findings, || Use { subject, address, in_graph: false, details })
+        self.freed_use(at, block, (), findings, || Use { subject, address, in_graph: false, position: None, details })
     }
 
     /// The finding for an earlier use of a freed block.
@@ -287,6 +291,7 @@ impl Pointers {
             subject: subject(at, access),
             address: access.start,
             in_graph: access.in_graph,
+            position: access.position,
             details: json!({"bytes": access.extent, "result": at.call.result()}),
         })
     }
@@ -421,7 +426,11 @@ fn describe_wild(at: &Moment, access: &Access) -> Finding {
     finding(&RULE, at.site, message, notes, WILD_HELP, details)
 }
 
-fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, mut details }: Use) -> Finding {
+fn describe_freed(
+    at: &Moment,
+    block: &Block,
+    Use { subject, address, in_graph, position, mut details }: Use,
+) -> Finding {
     let (sized, made) = (words::block(block), words::call(&block.made));
     let mut notes = vec![format!("{address:#x} is in the {sized} from {made}")];
     notes.extend(words::freed(block));
@@ -441,11 +450,24 @@ fn describe_freed(at: &Moment, block: &Block, Use { subject, address, in_graph, 
     details["in_graph"] = json!(in_graph);
     details["allocation"] = block_details(block);
     let (what, help) = match (block.kind, in_graph) {
+        (Kind::Tensor, true) if block.freed().is_some_and(is_in_autocast) => ("a freed tensor", AUTOCAST_HELP),
         (Kind::Tensor, true) => ("a freed tensor", GRAPH_TENSOR_HELP),
         (Kind::Tensor, false) => ("a freed tensor", TENSOR_HELP),
         (_, true) => ("freed memory", GRAPH_HELP),
         (_, false) => ("freed memory", FREED_HELP),
     };
-    let message = format!("{subject} points into {what}");
-    with_history(finding(&RULE, at.site, message, notes, help, details), block)
+    let captured = position.and_then(|it| at.process.captured_at(it)).filter(|_| block.kind == Kind::Tensor);
+    let message = match captured {
+        Some(_) => format!("in a graph's replay, {subject} points into {what}"),
+        None => format!("{subject} points into {what}"),
+    };
+    let mut found = with_history(finding(&RULE, at.site, message, notes, help, details), block);
+    found.related.extend(captured.and_then(|it| related("captured", it)));
+    found
+}
+
+/// Its exit drops the weights that it has cast.
+fn is_in_autocast(site: &Site) -> bool {
+    let library = site.source.as_ref().and_then(|it| it.library_location());
+    library.and_then(|it| it.file).is_some_and(|it| it.ends_with("amp/autocast_mode.py"))
 }

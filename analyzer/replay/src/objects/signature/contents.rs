@@ -30,7 +30,7 @@ impl Conduct {
         Self {
             confines_writes: pytorch::is_kernel(name) && has_no_table.unwrap_or(is_pointwise),
             computes_with_inputs: pytorch::is_kernel(name)
-                && is_pointwise
+                && (is_pointwise || pytorch::NORMALIZING.iter().any(|it| name.contains(it)))
                 && !MOVING.iter().any(|it| name.contains(it)),
             copies: ["CatArrayBatchedCopy", "_copy_kernel_cuda"].iter().any(|it| name.contains(it)),
         }

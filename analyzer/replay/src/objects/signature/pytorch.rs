@@ -26,6 +26,12 @@ const INDEXING_LAMBDAS: [(&str, usize, usize, &[usize]); 7] = [
 const ATTENTION: [&str; 5] =
     ["16flash_fwd_kernel", "24flash_fwd_splitkv_kernel", "flash_bwd_dq_dk_dv_loop", "fmha_cutlassF_", "fmha_cutlassB_"];
 
+/// The kernels of normalizations, which read each of their inputs from its start.
+pub(super) const NORMALIZING: [&str; 5] =
+    ["layer_norm_kernelI", "LayerNormForward", "RowwiseMoments", "softmax_warp_forward", "SoftMaxForward"];
+/// Those whose third parameter is their indices, which they read from the start too.
+const INDEXING: [&str; 4] = ["vectorized_gather_kernel", "vectorized_scatter_kernel", "indexSelect", "indexFunc"];
+
 pub fn is_kernel(mangled: &str) -> bool {
     ["_ZN2at", "_ZN14at_cuda_detail"].iter().any(|it| mangled.starts_with(it))
         || mangled.starts_with("_ZN")
@@ -159,6 +165,9 @@ impl Signature {
             }
             _ => {}
         }
+        let [normalizes, indexes] = [&NORMALIZING[..], &INDEXING].map(|all| all.iter().any(|it| name.contains(it)));
+        let inputs = self.pointers.iter_mut().filter(|it| it.may == May::Read && it.extent == Extent::Somewhere);
+        inputs.filter(|it| normalizes || indexes && it.index == 2).for_each(|it| it.extent = Extent::Start);
     }
 
     /// A kernel writes something, so where its inputs are `const`, one pointer that is not is its output.

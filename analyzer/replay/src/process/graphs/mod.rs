@@ -195,9 +195,7 @@ impl Process {
             uncertain |= in_doubt || matches!(work, Work::Opaque);
             stage.joins.iter().for_each(|&other| self.streams.depend(branch, ends[other]));
             let position = self.streams.submit(branch);
-            if exec.plan.branches > 1 {
-                self.graphs.running.extend(exec.captured_at(stage.leaf).map(|site| (position, site.clone())));
-            }
+            self.graphs.running.extend(exec.captured_at(stage.leaf).map(|site| (position, site.clone())));
             self.run_work(step, position, work, in_doubt);
             ends.push(self.streams.latest(branch));
         }
@@ -222,7 +220,7 @@ impl Process {
         self.graphs.execs.insert(handle, exec);
     }
 
-    /// While a graph with several branches is being launched, the call that captured its node at `position`.
+    /// While a graph is being launched, the call that captured its node at `position`.
     pub fn captured_at(&self, position: StreamPosition) -> Option<&Site> {
         self.graphs.running.iter().rfind(|it| it.0 == position).map(|it| &it.1)
     }

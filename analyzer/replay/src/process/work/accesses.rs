@@ -26,7 +26,7 @@ impl Process {
             Some(region) => (region, (region.made.number < earlier.site.number).then_some(overlap)),
             None => (block, Some(overlap)),
         };
-        self.show_race(step, &Race { block, earlier: &earlier, later: &later, overlap });
+        self.show_race(step, &Race { block, earlier: &earlier, later: &later, overlap, former: None });
         false
     }
 
@@ -39,7 +39,7 @@ impl Process {
             let earlier =
                 Use { site: block.made.clone(), act: Act::Allocate, position, in_graph: block.kind == Kind::Graph };
             if earlier.precedence(later, &self.streams, &mut step.totals.doubts) == Precedence::Unordered {
-                self.show_race(step, &Race { block, earlier: &earlier, later, overlap: None });
+                self.show_race(step, &Race { block, earlier: &earlier, later, overlap: None, former: None });
             }
         }
     }
@@ -75,7 +75,7 @@ impl Process {
                 (!is_uncertain, it.site.number, it.position.map(StreamPosition::stream))
             });
             if let Some((earlier, false)) = &worst {
-                self.show_race(step, &Race { block: &block, earlier, later: &later, overlap: None });
+                self.show_race(step, &Race { block: &block, earlier, later: &later, overlap: None, former: None });
             } else if worst.is_some() {
                 step.totals.unseen.insert(Unseen::UncertainPointer);
             }
@@ -95,7 +95,7 @@ impl Process {
         let Some(earlier) = &block.uses.more().free_node.clone() else { return true };
         let precedence = earlier.precedence(&later, &self.streams, &mut step.totals.doubts);
         if precedence == Precedence::Unordered {
-            self.show_race(step, &Race { block, earlier, later: &later, overlap: None });
+            self.show_race(step, &Race { block, earlier, later: &later, overlap: None, former: None });
         }
         precedence != Precedence::Before
     }

@@ -149,7 +149,7 @@ impl Process {
         step.has_raced = false;
         let may_be_stale = self.may_be_stale_though_live(run);
         for (operand, bound) in operands {
-            let argument = Argument { run, operand, bound: bound.filter(|it| self.memory.binds(it)) };
+            let argument = Argument { run, operand, bound: bound.filter(|it| self.binds(step, it)) };
             let block = self.memory.live_at(operand.value).map(Rc::as_ref);
             flags.for_host |= block.is_some_and(|it| it.on_host && !it.made.is_for_library());
             is_in_doubt |= match block {
@@ -161,6 +161,15 @@ impl Process {
         }
         self.streams.signal(flags, position);
         self.race_coverage.count(&step.site, (evidence.hides_pointers, in_graph), is_in_doubt && !step.has_raced);
+    }
+
+    /// As [`Memory::binds`]. `torch.compile` checks for itself that a new tensor is the one that its graph needs.
+    pub(crate) fn binds(&self, step: &mut Step, block: &Block) -> bool {
+        let binds = self.memory.binds(block);
+        if !binds && block.freed().is_some() && !step.site.has(Mark::GraphTrees) {
+            step.totals.unseen.insert(Unseen::ReplacedTensor);
+        }
+        binds
     }
 
     /// A pointer into a live block may be to a pool's freed region, or to the block that a graph's node was made with.

@@ -287,7 +287,7 @@ impl Process {
             Via::Graph(position, bound) => (Some(position), bound.get(usize::from(role == Role::Destination))),
             Via::Refused | Via::DoubtfulGraph => (None, None),
         };
-        let bound = bound.and_then(Option::as_ref).filter(|it| self.memory.binds(it));
+        let bound = bound.and_then(Option::as_ref).filter(|it| self.binds(step, it));
         let block = bound.or_else(|| match self.memory.live_at(place.address) {
             Some(block) if place.offset == 0 || block.kind != Kind::Mapping => Some(block),
             _ if place.offset == 0 => None,

@@ -85,6 +85,9 @@ impl Process {
     /// Gives whether it may race with other work on the region.
     fn use_region(&self, step: &mut Step, region: &Region, touched: Range<u64>, (later, uses): (&Use, u8)) -> bool {
         let Some(position) = later.position else { return false };
+        if region.block.uses.is_empty() && later.site.shares_operation(&region.block.made) {
+            region.stream.set(Some(position.stream()));
+        }
         let is_uncertain = uses & may::NOT_USE != 0;
         let is_touched =
             |it: &Lingering| is_uncertain || it.addresses.start < touched.end && touched.start < it.addresses.end;
@@ -97,8 +100,8 @@ impl Process {
         let racing = inherited.iter().filter(|it| is_touched(it)).filter(races);
         let worst = racing.max_by_key(|it| (!it.is_uncertain, it.work.site.number));
         let is_unsure = worst.is_some_and(|it| is_uncertain || it.is_uncertain);
-        if let Some(Lingering { work: earlier, .. }) = worst.filter(|_| !is_unsure) {
-            self.show_race(step, &Race { block: &region.block, earlier, later, overlap: None });
+        if let Some(Lingering { work: earlier, former, .. }) = worst.filter(|_| !is_unsure) {
+            self.show_race(step, &Race { block: &region.block, earlier, later, overlap: None, former: Some(former) });
         }
         // An uncertain use stands only for those like it on its stream.
         let is_alike =
