@@ -204,6 +204,19 @@ def test_an_out_of_memory_error_that_the_program_catches_has_its_line(tmp_path: 
     assert "asked by libc10_cuda.so, from <string>:2, in <module>" in output(run([CUVET.path, "analyze", trace]))
 
 
+def test_running_out_of_memory_in_each_step_is_admitted(tmp_path: Path) -> None:
+    code = "for _ in range(6):\n    try: torch.empty(1 << 40, device='cuda')\n    except RuntimeError: pass"
+    report = json.loads(output(run(CUVET.analyze(record(tmp_path, "skipped", code)))))
+    [why] = [it["why"] for it in report["not_checked"] if it["rule"] == "failed-call"]
+    assert "ran out of memory 6 times, as at <string>:3" in why
+
+
+def test_a_reserve_that_outgrows_its_tensors_names_the_setting(tmp_path: Path) -> None:
+    trace = record(tmp_path, "rising", "for rows in range(3000, 9000, 400): torch.ones(rows, 1024, device='cuda').relu()")
+    findings = json.loads(output(run(CUVET.analyze(trace, "--budget=300MiB")), statuses=(1,)))["findings"]
+    assert {it["rule"] for it in findings if "expandable_segments:True" in it["help"]} == {"leak", "over-budget"}
+
+
 def test_an_allocator_that_reports_nothing_is_named(tmp_path: Path) -> None:
     trace = record(tmp_path, "uncached", "torch.ones(9, device='cuda')", PYTORCH_NO_CUDA_MEMORY_CACHING="1")
     report = json.loads(output(run(CUVET.analyze(trace))))
@@ -240,14 +253,23 @@ def test_running_out_of_memory_gives_the_whole_request(tmp_path: Path, settings:
     assert finding["help"].endswith("ask for less")
 
 
-def test_running_out_of_memory_beside_enough_idle_pieces_names_the_setting(tmp_path: Path) -> None:
-    code = """import torch
+@pytest.mark.parametrize(
+    ("tensors", "helps"),
+    [
+        ("kept = [make(150), make(20)][1]; make(250)", True),
+        ("kept = make(2); make(400)", True),
+        ("kept = make(350); make(32)", False),
+    ],
+)
+def test_running_out_of_memory_beside_much_that_is_idle_names_the_setting(
+    tmp_path: Path, tensors: str, helps: bool
+) -> None:
+    code = f"""import torch
 torch.cuda.set_per_process_memory_fraction(0.05)
 def make(mebibytes): return torch.empty(mebibytes << 20, dtype=torch.uint8, device='cuda')
 make(380)
-kept = [make(150), make(20)][1]
-make(250)"""
+{tensors}"""
     trace = tmp_path / "trace.cuvet"
     assert "OutOfMemoryError" in run(CUVET.record(trace, [sys.executable, "-c", code])).stderr
     [finding] = json.loads(output(run(CUVET.analyze(trace)), statuses=(1,)))["findings"]
-    assert "expandable_segments:True" in finding["help"]
+    assert ("expandable_segments:True" in finding["help"]) == helps

@@ -7,6 +7,16 @@ use serde_json::{Value, json};
 
 const NOTED_HOLDERS: usize = 5;
 const LISTED_HOLDERS: usize = 20;
+const FRAGMENTATION_HELP: &str = "much is reserved and idle, in pieces that do not fit; set \
+                                  `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, which lets PyTorch join them";
+
+/// If PyTorch's idle memory is a real share of all, and could give at least `bytes`.
+pub fn fragmentation_help(census: &Census, bytes: u64) -> Option<&'static str> {
+    // Expandable segments are mapped, not allocated, and whoever has them has the setting already.
+    let has_fixed_segments = census.holders.iter().any(|it| it.kind == Kind::Tensor)
+        && census.pools.iter().all(|it| it.kind == Kind::Device);
+    (has_fixed_segments && census.idle_bytes() >= bytes.max(census.live_bytes / 8)).then_some(FRAGMENTATION_HELP)
+}
 
 /// Adds to a finding's notes and details. `process` is the finding's.
 pub fn describe(census: &Census, process: u32, notes: &mut Vec<String>, details: &mut Value) {

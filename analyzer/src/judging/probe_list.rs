@@ -1,8 +1,11 @@
 //! Lists the refusals that were taken for probes, so that a user can still find them.
 
 use crate::{report::Probe, words};
-use cuvet_replay::Site;
+use cuvet_replay::{Site, TENSOR_ALLOCATOR};
 use std::collections::BTreeMap;
+
+/// A search for the batch size that fits may take a few tries.
+const MANY_ERRORS: u64 = 4;
 
 #[derive(Default)]
 pub struct ProbeList {
@@ -44,6 +47,12 @@ impl ProbeList {
             let failures = words::count(count, "failure");
             format!("whether later calls made up for {failures} with {result}, as in {example}")
         };
-        (self.probes.into_values().collect(), self.assumed.into_iter().map(doubt).collect())
+        let is_habit = |it: &&Probe| it.function == TENSOR_ALLOCATOR && it.count >= MANY_ERRORS;
+        let caught = self.probes.values().filter(is_habit).map(|Probe { count, location, .. }| {
+            let place = location.as_ref().map(|it| format!(", as at {}", words::file_and_line(it))).unwrap_or_default();
+            format!("whether work was skipped: PyTorch ran out of memory {count} times{place}, and the program went on")
+        });
+        let doubts = self.assumed.into_iter().map(doubt).chain(caught).collect();
+        (self.probes.into_values().collect(), doubts)
     }
 }

@@ -138,6 +138,31 @@ def kept_within_bounds() -> None:
         model(mask(rows))
 
 
+def trajectory(layer: nn.Module) -> list[torch.Tensor]:
+    states = [batch(128)[0]]
+    for _ in range(30):
+        states.append(states[-1] - layer(states[-1]))
+    return states
+
+
+@case
+def built() -> None:
+    """Layers that are made and hardly used, and a sampler whose intermediates last for one image."""
+    layers = [nn.Linear(64, 64, device="cuda").requires_grad_(False) for _ in range(24)]
+    for _ in range(3):
+        trajectory(layers[0])[-1].cpu()
+
+
+@case
+def kept_losses() -> None:
+    """Reading the losses later is no use of the graphs that they keep."""
+    model, losses = mlp(), []
+    for _ in range(30):
+        x, y = batch(128)
+        losses.append(F.cross_entropy(model(x), y))  # <- leak
+    print(torch.stack(losses).mean().item())
+
+
 @case
 def kept_gradients() -> None:
     """The first is less than the optimizer's state. The second comes with each of a fixed set of inputs."""

@@ -143,7 +143,7 @@ pub(super) fn summary_rows(report: &Report) -> Vec<(&'static str, String)> {
     }
     let (device, pinned) = (known(summary.peak_device_bytes), known(summary.peak_pinned_bytes));
     row("peak memory", format!("{device} on one device, {pinned} pinned"));
-    if let Some(bytes) = summary.peak_tensor_bytes.filter(|&it| Some(it) != summary.peak_in_use_bytes) {
+    if let Some(bytes) = summary.peak_tensor_bytes {
         row("peak in tensors", format!("{}, as `torch.cuda.max_memory_allocated()` counts it", size(bytes)));
     }
     if let Some(bytes) = summary.peak_in_use_bytes {

@@ -227,6 +227,8 @@ impl Catalog {
             it.is_start_up |=
                 it.last_call <= end && it.first_run.0 != start && (is_in_first_run || 50 * it.launches.total < all);
             it.is_start_up |= it.body.sites.iter().all(|it| it.has(Mark::Autotuner));
+            let launches = &it.body.launches;
+            it.is_start_up |= !launches.is_empty() && launches.iter().all(|(site, ..)| site.has(Mark::Initializer));
         }
     }
 }

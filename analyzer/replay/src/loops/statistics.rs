@@ -188,7 +188,8 @@ pub struct Loop {
     pub launches_with_optimizer: Vec<Site>,
     /// Those that every run begins in.
     pub ranges: Vec<String>,
-    /// It is over before its thread's main loop is under way, or it captures the graphs that a later loop launches.
+    /// It is over before its thread's main loop is under way, it builds a model, or it captures the graphs
+    /// that a later loop launches.
     pub is_start_up: bool,
     /// The memory that its later runs keep is used after it, as a data set's is.
     pub builds_data: bool,

@@ -29,6 +29,8 @@ pub enum Mark {
     GraphSeeding,
     /// The `step()` of any PyTorch optimizer.
     Optimizer,
+    /// `torch.nn.init`, which gives a new layer its weights.
+    Initializer,
     /// A function of the CUDA runtime, unless it is one by which the program asks for a library to be loaded.
     RuntimeCall,
     /// One of NVIDIA's libraries of kernels, whether or not its calls are recorded.
@@ -60,6 +62,7 @@ impl Marks {
             (Product, is_math && starts(&["cublas", "cudnnBackendExecute"])),
             (GraphTrees, file.ends_with("torch/_inductor/cudagraph_trees.py")),
             (GraphSeeding, file.ends_with("torch/cuda/graphs.py") && ends(&["capture_begin", "replay"])),
+            (Initializer, file.ends_with("torch/nn/init.py")),
             (Optimizer, function == "wrapper" && file.ends_with("torch/optim/optimizer.py")),
             (
                 RuntimeCall,

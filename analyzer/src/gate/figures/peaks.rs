@@ -5,7 +5,7 @@ use crate::gate::baseline::{Loop, Peak};
 use crate::gate::{Amount, Baseline, Change, Regression, variation};
 use crate::report::loops::Usage;
 use crate::words;
-use cuvet_replay::Gauge;
+use cuvet_replay::{Gauge, TENSOR_ALLOCATOR};
 
 pub(super) fn judge(judge: &mut Judge, old: &Baseline, new: &Baseline) {
     let notice = match (old.in_use_peak.is_empty(), new.in_use_peak.is_empty()) {
@@ -85,10 +85,10 @@ impl Judge<'_> {
         let is_reserve = gauge == Gauge::Device && !old.in_use_peak.is_empty() && !new.in_use_peak.is_empty();
         let batches = [old, new].map(|it| variation::largest_batch(&it.loops));
         let (old, new) = (of(old), of(new));
-        let (memory, noun) = match gauge {
-            Gauge::Device => ("device memory", "allocation"),
-            Gauge::Pinned => ("pinned memory", "allocation"),
-            Gauge::InUse => ("memory in use", "tensor"),
+        let memory = match gauge {
+            Gauge::Device => "device memory",
+            Gauge::Pinned => "pinned memory",
+            Gauge::InUse => "memory in use",
         };
         let update = self.measurement.help.update;
         match (old.len(), new.len()) {
@@ -123,8 +123,10 @@ impl Judge<'_> {
                 self.outcome.notices.extend(tolerance.is_exceeded(before, now).then(notice));
             } else if pairs.iter().all(|&(before, now)| with_batches.is_exceeded(before, now)) {
                 let holders = measured.get(place).map_or(&[][..], |peak| &peak.holders);
-                let held =
-                    |it: &Usage| format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, noun));
+                let held = |it: &Usage| {
+                    let noun = if it.call == TENSOR_ALLOCATOR { "tensor" } else { "allocation" };
+                    format!("{} in {}", words::size(it.total.bytes), words::count(it.total.count, noun))
+                };
                 self.outcome.regressions.push(Regression {
                     check: "higher-peak",
                     message: format!("{name} rose by {}, {span}", words::size(now - before)),

@@ -2,7 +2,7 @@
 
 use crate::judging::{holders, prelude::*};
 use crate::report::Related;
-use cuvet_replay::{Kind, Ledger, Moment, Object, Pool, When, bytes_of};
+use cuvet_replay::{Ledger, Moment, Object, Pool, When, bytes_of};
 use cuvet_traces::{CudaErrorKind, Launch, Op};
 
 // The same for every GPU since compute capability 3.0.
@@ -12,8 +12,6 @@ const MAX_THREADS: u32 = 1024;
 /// Unless the program raises it for the kernel.
 const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 
-const FRAGMENTATION_HELP: &str = "enough is reserved and idle, but in smaller pieces; set \
-                                  `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, which lets PyTorch join them";
 const NOTED_LOG_LINES: usize = 10;
 
 #[derive(Default)]
@@ -112,10 +110,8 @@ fn of_memory(at: &Moment, bytes: u64, ledger: &Ledger) -> Request {
         notes.extend(ledger.is_restarted().then(|| "that leaves out what was allocated before this test".to_owned()));
         details["live_bytes"] = json!(live);
         holders::describe(&census, at.process.number, &mut notes, &mut details);
-        // Expandable segments are mapped, not allocated, and whoever has them has the setting already.
-        let has_fixed_segments =
-            at.process.memory.has_tensors() && census.pools.iter().all(|it| it.kind == Kind::Device);
-        help = (has_fixed_segments && census.idle_bytes() >= bytes).then_some(FRAGMENTATION_HELP);
+        // The device may have the rest free, which the trace does not tell.
+        help = holders::fragmentation_help(&census, bytes / 2);
     }
     Request { notes, details, help, ..Request::default() }
 }

@@ -62,6 +62,11 @@ impl Leak<'_> {
             });
         } else if self.resource == Resource::Module && site.owning_library() == Some(Library::Cudnn) {
             found.help = CUDNN_HELP.to_owned();
+        } else if self.resource == Resource::DeviceBytes
+            && site.is_in_allocator()
+            && self.subject.process.memory.has_tensors()
+        {
+            found.help = RESERVE_HELP.to_owned();
         } else if is_memory && site.is_in_allocator() {
             found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
         }
@@ -96,5 +101,7 @@ const HISTORY_HELP: &str = "each run copies this tensor into a larger one, and n
                             latest rows, or collect the parts on the CPU and join them once";
 const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \
                           lengths, or for attention call `torch.backends.cuda.enable_cudnn_sdp(False)`";
+const RESERVE_HELP: &str = "PyTorch's reserve grows far faster than its tensors, as when ever larger ones fit no cached \
+                            block; set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or begin with the largest size";
 const SEGMENT_HELP: &str =
     "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";

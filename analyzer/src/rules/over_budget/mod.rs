@@ -120,5 +120,6 @@ fn describe(account: &Account, site: &Site, budget: u64, several_hosts: bool) ->
         libraries.iter().map(|(library, &held)| format!("in all, {library} holds {} for itself", words::size(held))),
     );
     details["library_bytes"] = json!(libraries);
-    finding(&RULE, site, message, notes, HELP, details)
+    let help = holders::fragmentation_help(&census, required - budget).unwrap_or(HELP);
+    finding(&RULE, site, message, notes, help, details)
 }

@@ -127,7 +127,9 @@ impl Readers {
         parts.extend((!sampled.is_empty()).then(|| (tensors.clone(), Reads::Sample)));
         let mut is_sampled = FxHashMap::default();
         tensors.retain(|Made { tensor, .. }| {
-            !*is_sampled.entry(tensor.source()).or_insert_with(|| sampled.contains(&line_of(tensor)))
+            !*is_sampled
+                .entry((tensor.source(), tensor.bytes > SCALAR_BYTES))
+                .or_insert_with(|| sampled.contains(&line_of(tensor)))
         });
         parts.push((tensors, reads));
         parts
@@ -225,9 +227,9 @@ impl Readers {
     }
 }
 
-/// A file and a line in it.
-type Line = Option<(Option<String>, Option<u32>)>;
+/// A file and a line in it. Its scalars stand apart, since reading a loss says nothing of the graph that it keeps.
+type Line = Option<(Option<String>, Option<u32>, bool)>;
 
 fn line_of(tensor: &Tensor) -> Line {
-    tensor.made.source.as_ref()?.location().map(|it| (it.file, it.line))
+    tensor.made.source.as_ref()?.location().map(|it| (it.file, it.line, tensor.bytes > SCALAR_BYTES))
 }

@@ -49,11 +49,12 @@ impl Releases {
         self.by_source.extract_if(|source, it| queued.get(source).is_some_and(|all| it.lags_behind(all))).count() > 0
     }
 
-    /// Those whose tensors are still released after the call `late`. What is far older than all that a queue has let go
-    /// is not in that queue.
+    /// Those whose tensors are still released after the call `late`, or are about to be again. What is far older than
+    /// all that a queue has let go is not in that queue.
     pub fn bounded_sources(&self, kept: &[Made], late: u64, last_call: u64) -> FxHashSet<u64> {
         sources_with_a_share(kept, 2, |Made { tensor, .. }| {
-            let releases = self.by_source.get(&tensor.source()).filter(|it| it.latest.number >= late);
+            let releases =
+                self.by_source.get(&tensor.source()).filter(|it| it.latest.number >= late || it.is_due(last_call));
             releases.is_some_and(|it| tensor.age_at(last_call) / 2 <= it.longest_life)
         })
     }
@@ -69,6 +70,12 @@ impl Releases {
 }
 
 impl OfSource {
+    /// Whether it has been emptied twice, and has had hardly longer to fill again than it did before.
+    fn is_due(&self, call: u64) -> bool {
+        let (latest, life) = (self.latest.number, self.longest_life);
+        latest.saturating_sub(self.first) >= life / 2 && call.saturating_sub(latest) <= life + life / 4
+    }
+
     /// Whether far more was waiting at the latest release than at the first. `kept` have not been released.
     fn lags_behind(&self, kept: &[&Tensor]) -> bool {
         let held_at =
