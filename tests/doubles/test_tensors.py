@@ -251,6 +251,7 @@ def test_running_out_of_memory_gives_the_whole_request(tmp_path: Path, settings:
     assert (finding["location"]["line"], details["bytes"]) == (3, 6000 * MIB)
     assert [(it["location"]["line"], it["bytes"]) for it in details["holders"]] == [(2, 3000 * MIB)]
     assert finding["help"].endswith("ask for less")
+    assert any("set_per_process_memory_fraction" in it for it in finding["notes"]) == (share < 1)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 use crate::judging::{holders, prelude::*};
 use crate::report::Related;
-use cuvet_replay::{Ledger, Moment, Object, Pool, When, bytes_of};
+use cuvet_replay::{Kind, Ledger, Moment, Object, Pool, TENSOR_ALLOCATOR, When, bytes_of};
 use cuvet_traces::{CudaErrorKind, Launch, Op};
 
 // The same for every GPU since compute capability 3.0.
@@ -110,6 +110,13 @@ fn of_memory(at: &Moment, bytes: u64, ledger: &Ledger) -> Request {
         notes.extend(ledger.is_restarted().then(|| "that leaves out what was allocated before this test".to_owned()));
         details["live_bytes"] = json!(live);
         holders::describe(&census, at.process.number, &mut notes, &mut details);
+        let has_segments = census.pools.first().is_some_and(|it| it.kind == Kind::Device) && !at.process.lacks_work;
+        if at.call.function == TENSOR_ALLOCATOR && has_segments && !at.process.memory.any_refused {
+            notes.push(
+                "the driver refused nothing: the limit is PyTorch's own, as from `set_per_process_memory_fraction`"
+                    .to_owned(),
+            );
+        }
         // The device may have the rest free, which the trace does not tell.
         help = holders::fragmentation_help(&census, bytes / 2);
     }
