@@ -84,6 +84,21 @@ def test_a_tensor_that_a_kernel_hides_in_its_functor_or_list_is_still_in_use(tmp
     assert (peak["after_last_use"]["holders"], peak["use_unknown_bytes"]) == ([], 0)
 
 
+def test_weights_gradients_and_the_optimizers_state_are_not_early(tmp_path: Path) -> None:
+    program = [
+        "import time, torch",
+        "model = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(30))).cuda()",
+        "optimizer = torch.optim.Adam(model.parameters(), fused=True)",
+        "test_set = torch.ones(1 << 20).cuda().div_(255)",
+        "model(torch.ones(8, 512, device='cuda')).sum().backward()",
+        "optimizer.step()",
+        "test_set.sum(), time.sleep(0.1)",
+    ]
+    output(run(CUVET.record(tmp_path / "trace", [sys.executable, "-c", "\n".join(program)])))
+    peak = json.loads(output(run(CUVET.analyze(tmp_path / "trace"))))["summary"]["peak"]
+    assert [it["location"]["line"] for it in peak["before_first_use"]["holders"]] == [4]
+
+
 def test_a_recording_names_the_holders_and_what_went_unused(tmp_path: Path) -> None:
     trace = tmp_path / "holders.cuvet"
     output(run(CUVET.record(trace, [sys.executable, PROGRAM.with_name("holders.py")])), statuses=(1,))

@@ -91,6 +91,16 @@ dist.destroy_process_group()"""
     assert [".wait()" in it["help"] for it in findings_of(tmp_path, code)] == [True]
 
 
+def test_both_fixes_are_given_if_a_tensors_own_stream_is_unknown(tmp_path: Path) -> None:
+    code = """x = torch.empty(4096, device="cuda")
+x.fill_(1)
+del x
+y = torch.empty(4096, device="cuda")
+with torch.cuda.stream(torch.cuda.Stream()): y.fill_(2)"""
+    [finding] = findings_of(tmp_path, code)
+    assert "allocate it under this stream" in finding["help"] and "record_stream" in finding["help"]
+
+
 def test_the_drivers_pool_gives_lines_and_pytorchs_fix_too(tmp_path: Path) -> None:
     code = """x, side = torch.ones(4096, device="cuda"), torch.cuda.Stream()
 torch.cuda.synchronize()

@@ -88,7 +88,7 @@ def test_an_allocation_in_each_run_names_the_line_that_empties_the_cache(recordi
     [finding] = recording.report["findings"]
     freed = [it["location"]["line"] for it in finding["related"] if it["role"] == "freed"]
     assert (freed, finding["details"]["allocations_per_run"]) == ([finding["location"]["line"] + 3], 2)
-    assert "remove `torch.cuda.empty_cache()`" in finding["help"]
+    assert "move `torch.cuda.empty_cache()`" in finding["help"]
 
 
 @on("tensors-kept_within_bounds")
@@ -156,6 +156,17 @@ graph.replay()"""
     assert finding["message"].startswith("in a graph's replay") and "cache_enabled=False" in finding["help"]
 
 
+def test_a_tensor_of_a_function_under_autocast_is_no_weight(tmp_path: Path) -> None:
+    code = """graph = torch.cuda.CUDAGraph()
+@torch.autocast('cuda')
+def capture():
+    x = torch.ones(64, device='cuda')
+    with torch.cuda.graph(graph): x * 2
+capture(), graph.replay()"""
+    [finding] = json.loads(output(run(CUVET.analyze(record(tmp_path, "local", code))), statuses=(1,)))["findings"]
+    assert finding["help"].startswith("keep a reference")
+
+
 def test_a_graph_that_runs_on_a_tensor_in_its_inputs_place_is_not_judged(tmp_path: Path) -> None:
     code = """x, graph = torch.ones(64, device='cuda'), torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph): x * 2
@@ -212,7 +223,9 @@ def test_running_out_of_memory_in_each_step_is_admitted(tmp_path: Path) -> None:
 
 
 def test_a_reserve_that_outgrows_its_tensors_names_the_setting(tmp_path: Path) -> None:
-    trace = record(tmp_path, "rising", "for rows in range(3000, 9000, 400): torch.ones(rows, 1024, device='cuda').relu()")
+    trace = record(
+        tmp_path, "rising", "for rows in range(3000, 9000, 400): torch.ones(rows, 1024, device='cuda').relu()"
+    )
     findings = json.loads(output(run(CUVET.analyze(trace, "--budget=300MiB")), statuses=(1,)))["findings"]
     assert {it["rule"] for it in findings if "expandable_segments:True" in it["help"]} == {"leak", "over-budget"}
 

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 const NOTED_HOLDERS: usize = 5;
 const LISTED_HOLDERS: usize = 20;
-const FRAGMENTATION_HELP: &str = "much is reserved and idle, in pieces that do not fit; set \
-                                  `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, which lets PyTorch join them";
+const FRAGMENTATION_HELP: &str = "much is reserved and idle: set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True` to \
+                                  join its pieces, or use fewer streams and graph pools, which each keep their own; \
+                                  failing that, use less memory";
 
 /// If PyTorch's idle memory is a real share of all, and could give at least `bytes`.
 pub fn fragmentation_help(census: &Census, bytes: u64) -> Option<&'static str> {

@@ -30,8 +30,9 @@ rule! {
 
 const HELP: &str = "allocate once before the loop and reuse the memory; in a framework, keep its caching allocator on \
                     and do not empty the cache in the loop";
-const CACHE_HELP: &str = "PyTorch's cache is emptied in the loop, so each run asks the driver again; remove \
-                          `torch.cuda.empty_cache()`, or use less memory if the device is full";
+const CACHE_HELP: &str = "PyTorch's cache is emptied in the loop, so each run asks the driver again; move \
+                          `torch.cuda.empty_cache()` or a graph's capture out of the loop, or use less memory if the \
+                          device is full";
 const POOL_HELP: &str = "allocate once before the loop and reuse the memory; failing that, raise the pool's release \
                          threshold, so that it keeps its memory across waits";
 
@@ -58,7 +59,8 @@ fn causes<'a>(subject: &'a Subject) -> Vec<per_run::Cause<'a>> {
     let mut all = per_run::causes(subject, Action::Allocation);
     if let Some(track) = subject.it.track(Action::Allocation)
         && all.len() > 1
-        && all.iter().all(|it| emptying(it).is_some())
+        && all.iter().all(|it| it.example().site.is_in_allocator())
+        && all.iter().any(|it| emptying(it).is_some())
     {
         all = vec![per_run::Cause { subject, track, site: None }];
     }

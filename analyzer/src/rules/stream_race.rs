@@ -55,6 +55,8 @@ const REUSE_HELP: &str = "call `tensor.record_stream(stream)` where a tensor is 
     it, or keep the tensor until that stream has been waited for";
 const FOREIGN_TENSOR_HELP: &str = "a new tensor is ready only on the stream that allocated it: allocate it under this \
     stream, or call `this_stream.wait_stream(other_stream)` after allocating it";
+const EITHER_TENSOR_HELP: &str = "if another stream allocated the new tensor, allocate it under this stream, or wait for \
+    that one after allocating it; otherwise call `tensor.record_stream(stream)` on the freed one where it is used";
 const COLLECTIVE_HELP: &str = "wait for the collective first: call `.wait()` on what `async_op=True` returns, or make this stream wait for its stream";
 const LATE_RECORD_HELP: &str =
     "record the event after the earlier work, or call `this_stream.wait_stream(other_stream)` after that";
@@ -216,8 +218,12 @@ fn help(
         _ if is_in_one_graph(race) => GRAPH_HELP,
         _ if later.position.is_none() => HOST_HELP,
         _ if !is_pytorchs(at, block) => STREAM_HELP,
-        "reuse" if race.former.is_some_and(|it| it.is_on_own_stream) => FOREIGN_TENSOR_HELP,
-        "reuse" | "free" => REUSE_HELP,
+        "reuse" => match race.former.and_then(|it| it.is_on_own_stream) {
+            Some(true) => FOREIGN_TENSOR_HELP,
+            None if !later.site.shares_operation(&block.made) => EITHER_TENSOR_HELP,
+            _ => REUSE_HELP,
+        },
+        "free" => REUSE_HELP,
         _ if earlier.in_graph && later.in_graph && is_temporary => SHARED_POOL_HELP,
         _ if earlier.site.function.starts_with("nccl") => COLLECTIVE_HELP,
         _ if missed.is_some_and(|it| it.is_too_early) => LATE_RECORD_HELP,

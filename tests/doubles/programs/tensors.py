@@ -148,14 +148,16 @@ def trajectory(layer: nn.Module) -> list[torch.Tensor]:
 @case
 def built() -> None:
     """Layers that are made and hardly used, and a sampler whose intermediates last for one image."""
-    layers = [nn.Linear(64, 64, device="cuda").requires_grad_(False) for _ in range(24)]
+    with torch.device("cuda"):
+        layers = [nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64))[:1].requires_grad_(False) for _ in range(24)]
     for _ in range(3):
         trajectory(layers[0])[-1].cpu()
 
 
 @case
+@functools.lru_cache
 def kept_losses() -> None:
-    """Reading the losses later is no use of the graphs that they keep."""
+    """Reading the losses later is no use of the graphs that they keep. A cache around the loop is no bound."""
     model, losses = mlp(), []
     for _ in range(30):
         x, y = batch(128)
@@ -165,7 +167,7 @@ def kept_losses() -> None:
 
 @case
 def kept_gradients() -> None:
-    """The first is less than the optimizer's state. The second comes with each of a fixed set of inputs."""
+    """The first is less than the optimizer's state. The others come with each of a fixed set of inputs."""
     model = nn.Sequential(nn.Linear(64, 256), *(nn.Linear(256, 256) for _ in range(6))).cuda()
     optimizer, first, second = torch.optim.Adam(model.parameters()), model[0].weight, model[1].weight
     for _ in range(20):
@@ -178,6 +180,11 @@ def kept_gradients() -> None:
         model.zero_grad()
         model(x).square().sum().backward()  # <- leak
         kept.append(second.grad)
+    for x in [batch(512)[0] for _ in range(20)]:
+        optimizer.zero_grad()
+        model(x).abs().sum().backward()  # <- leak
+        optimizer.step()
+        kept.append(first.grad)
 
 
 class Raw:

@@ -45,8 +45,11 @@ pub(crate) struct Lifetime {
     born: u64,
     /// The work before its first use, and whether any since `born` hid its memory.
     before_first: (Work, bool),
-    /// Its first work named no other allocation, as an upload or `torch.zeros` does. With whether that was certain.
+    /// Set while its only work is early and names no other memory, as an upload or `torch.zeros` does. With whether
+    /// that was certain.
     filled: Option<bool>,
+    /// As `before_first`, for its first use after that.
+    before_next: Option<(Work, bool)>,
     /// Set when it ends, if some use was certain. The others may be stale words in a structure.
     last: Option<Work>,
     /// The second longest time from one use to the next, once it has ended.
@@ -90,7 +93,7 @@ pub(crate) struct Lifetimes {
     current: Work,
     /// The number of the latest work that hid its memory.
     hidden: u64,
-    /// How many allocations the latest work has named, and the slot of one that no earlier work had.
+    /// How many allocations the latest work has named, and the slot of one that it may only fill.
     named: (u32, Option<usize>),
 }
 
@@ -105,9 +108,19 @@ impl Lifetimes {
         let slot = self.free_slots.pop().unwrap_or(self.slots.len());
         self.slots.resize_with(self.slots.len().max(slot + 1), || None);
         self.reaches.resize(self.slots.len(), Reach::default());
-        let (filled, last, usual_pause) = Default::default();
-        self.slots[slot] =
-            Some(Lifetime { addresses, serial, kind, made, born, before_first, filled, last, usual_pause });
+        let (filled, before_next, last, usual_pause) = Default::default();
+        self.slots[slot] = Some(Lifetime {
+            addresses,
+            serial,
+            kind,
+            made,
+            born,
+            before_first,
+            filled,
+            before_next,
+            last,
+            usual_pause,
+        });
         self.by_address.insert(addresses, slot);
         self.by_serial.insert(serial, slot);
         self.recent.resize(RECENT_SLOTS, 0);
@@ -149,6 +162,12 @@ impl Lifetimes {
         self.touch(address, true);
     }
 
+    /// The latest work names several addresses, which need not all be followed.
+    #[inline(always)]
+    pub fn rule_out_filling(&mut self) {
+        self.named.0 += 2;
+    }
+
     /// The latest work may have used any memory.
     pub fn hide(&mut self) {
         self.hidden = self.current.number;
@@ -180,16 +199,26 @@ impl Lifetimes {
         if is_certain || filled == Some(true) {
             (reach.start, reach.bytes) = (start, end - start);
         }
-        if reach.last.number == 0 || filled.is_some() {
-            it.before_first = (self.previous, self.hidden > it.born);
+        let (is_first, before) = (reach.last.number == 0, (self.previous, self.hidden > it.born));
+        if is_first {
+            it.before_first = before;
         }
-        self.named.1 = if reach.last.number == 0 { Some(slot) } else { self.named.1 };
+        it.before_next = filled.map(|_| before).or(it.before_next);
+        if (is_first || filled.is_some()) && self.current.number - it.born < LONG_WITHOUT_USE {
+            self.named.1 = Some(slot);
+        }
         self.named.0 += u32::from(reach.see_use(self.current));
     }
 
     /// Of one that ends now, and was live when the stake `peak` reached a peak. `None` if the trace does not tell.
     pub fn timing(&self, it: &Lifetime, peak: u64) -> Option<Timing> {
-        let (last, (before_first, may_be_earlier)) = (it.last?, it.before_first);
+        // A weight or an optimizer's state is filled early too, but by a framework, and is then in use for long.
+        let waits_for_use = |(before, _): &(Work, bool)| {
+            2 * (before.number - it.born) >= self.current.number - it.born
+                && it.made.source.as_ref().is_some_and(|it| it.library_location().is_none())
+        };
+        let (last, (before_first, may_be_earlier)) =
+            (it.last?, it.before_next.filter(waits_for_use).unwrap_or(it.before_first));
         // A weight is idle for most of each step, and so for most of the last.
         let long = LONG_WITHOUT_USE.max(2 * it.usual_pause);
         if before_first.serial >= peak && before_first.number - it.born >= long {

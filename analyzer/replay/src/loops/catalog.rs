@@ -227,8 +227,9 @@ impl Catalog {
             it.is_start_up |=
                 it.last_call <= end && it.first_run.0 != start && (is_in_first_run || 50 * it.launches.total < all);
             it.is_start_up |= it.body.sites.iter().all(|it| it.has(Mark::Autotuner));
-            let launches = &it.body.launches;
-            it.is_start_up |= !launches.is_empty() && launches.iter().all(|(site, ..)| site.has(Mark::Initializer));
+            let has = |mark| it.body.launches.iter().any(|(site, ..)| site.has(mark));
+            let runs_a_model = [Mark::Product, Mark::Backward, Mark::AutogradEngine].into_iter().any(has);
+            it.is_start_up |= has(Mark::Initializer) && !runs_a_model && !it.shares_memory;
         }
     }
 }

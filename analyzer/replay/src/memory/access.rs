@@ -26,8 +26,9 @@ pub struct Race<'a> {
 #[derive(Clone)]
 pub struct Former {
     pub block: Rc<Block>,
-    /// The use was on the stream that allocated it. PyTorch hands its memory only to that stream's next tensors.
-    pub is_on_own_stream: bool,
+    /// Whether the use was on the stream that allocated it, if that is known. PyTorch hands its memory only to that
+    /// stream's next tensors.
+    pub is_on_own_stream: Option<bool>,
 }
 
 /// One side of a copy, or a memset.

@@ -144,7 +144,7 @@ impl Heap {
             let uses = block.uses.take();
             let own = uses.latest().filter(|(it, _)| !it.in_graph);
             let own = own.map(|(work, is_uncertain)| {
-                let is_on_own_stream = work.position.is_some_and(|it| Some(it.stream()) == stream.get());
+                let is_on_own_stream = work.position.zip(stream.get()).map(|(it, own)| it.stream() == own);
                 let former = Former { block: block.clone(), is_on_own_stream };
                 Lingering { addresses: start..end, work, former, is_uncertain }
             });

@@ -116,7 +116,7 @@ impl Caller {
     }
 
     /// Whether both calls are known to come from one operator at one line.
-    pub(crate) fn shares_operation(&self, other: &Self) -> bool {
+    pub fn shares_operation(&self, other: &Self) -> bool {
         let cause = |it: &Self| it.source.as_ref().filter(|it| it.has_lines).map(|it| it.cause());
         cause(self).is_some_and(|own| Some(own) == cause(other))
     }

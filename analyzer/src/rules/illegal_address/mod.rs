@@ -469,5 +469,6 @@ fn describe_freed(
 /// Its exit drops the weights that it has cast.
 fn is_in_autocast(site: &Site) -> bool {
     let library = site.source.as_ref().and_then(|it| it.library_location());
-    library.and_then(|it| it.file).is_some_and(|it| it.ends_with("amp/autocast_mode.py"))
+    let file = library.filter(|it| it.function.ends_with("__exit__")).and_then(|it| it.file);
+    file.is_some_and(|it| it.ends_with("amp/autocast_mode.py"))
 }

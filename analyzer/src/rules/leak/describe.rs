@@ -66,7 +66,8 @@ impl Leak<'_> {
             && site.is_in_allocator()
             && self.subject.process.memory.has_tensors()
         {
-            found.help = RESERVE_HELP.to_owned();
+            let is_expandable = *site.function == *"cuMemCreate";
+            found.help = format!("{RESERVE_HELP}{}", if is_expandable { "" } else { SIZES_HELP });
         } else if is_memory && site.is_in_allocator() {
             found.help = format!("{TENSOR_HELP}. {SEGMENT_HELP}");
         }
@@ -101,7 +102,9 @@ const HISTORY_HELP: &str = "each run copies this tensor into a larger one, and n
                             latest rows, or collect the parts on the CPU and join them once";
 const CUDNN_HELP: &str = "cuDNN compiles and keeps a kernel for each new shape, which is slow too: pad inputs to a few \
                           lengths, or for attention call `torch.backends.cuda.enable_cudnn_sdp(False)`";
-const RESERVE_HELP: &str = "PyTorch's reserve grows far faster than its tensors, as when ever larger ones fit no cached \
-                            block; set `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`, or begin with the largest size";
+const RESERVE_HELP: &str = "PyTorch's reserve grows far faster than its tensors. Each stream and each graph's pool \
+                            has a cache of its own, so reuse those";
+const SIZES_HELP: &str = ". If ever larger tensors fit no cached block, begin with the largest, or set \
+                          `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`";
 const SEGMENT_HELP: &str =
     "The line is where the allocator ran out of cached memory, which need not be where the kept tensor was made";

@@ -216,9 +216,7 @@ impl Leak<'_> {
             Reads::None | Reads::ForAWhile if self.may_be_gradients_of_visited() => {
                 Some("those are the `.grad` of tensors that were there before the loop")
             }
-            Reads::None | Reads::ForAWhile if caches::is_in_lru_cache(self.trend.site) => {
-                Some("it ends when the `lru_cache` is full")
-            }
+            Reads::None | Reads::ForAWhile if self.fills_cache() => Some("it ends when the `lru_cache` is full"),
             Reads::ForAWhile if trains => Some("the program means to keep each trial's model or optimizer"),
             Reads::None | Reads::History | Reads::ForAWhile => {
                 let may_be_used_later = self.subject.process.window.is_cut && is_often_kept || self.takes_results();
@@ -227,13 +225,21 @@ impl Leak<'_> {
         }
     }
 
-    /// Each input or model that the loop turns to keeps one gradient, which is no larger than itself.
+    /// Each input or model that the loop turns to keeps one gradient, which is no larger than itself. What a training
+    /// loop turns to in each step is a batch, which has none.
     fn may_be_gradients_of_visited(&self) -> bool {
         let Trend { site, runs_between, levels: (before, after), .. } = self.trend;
         self.resource == Resource::TensorBytes
             && site.is_in_backward()
+            && (runs_between > 1 || self.subject.it.track(Action::OptimizerStep).is_none())
             && self.subject.it.runs_per_visit.is_some_and(|runs| runs <= runs_between)
             && after.saturating_sub(before) <= before + before / 4
+    }
+
+    fn fills_cache(&self) -> bool {
+        let entries = self.subject.it.runs / self.trend.runs_between.max(1);
+        let depth = self.subject.outline.place.as_ref().map_or(0, |it| it.depth + usize::from(it.is_header));
+        caches::capacities(self.trend.site, depth).any(|it| entries <= it)
     }
 
     /// Whether a pool may have grown only because the host got ever further ahead of the device.

@@ -141,8 +141,12 @@ impl Process {
             self.streams.set_adrift_at([position; 2], Doubt::DeviceSignal);
         }
         if let Some(lifetimes) = step.ledger.lifetimes.get_mut(self.number) {
+            let mut previous = None;
             for (operand, _) in operands.clone() {
                 lifetimes.confirm(operand.value);
+                if previous.replace(operand.value).is_some_and(|it| it != operand.value) {
+                    lifetimes.rule_out_filling();
+                }
             }
         }
         let (mut flags, mut is_in_doubt) = (Flags::default(), false);
