@@ -91,6 +91,15 @@ dist.destroy_process_group()"""
     assert [".wait()" in it["help"] for it in findings_of(tmp_path, code)] == [True]
 
 
+def test_a_race_inside_one_line_names_the_librarys_lines(tmp_path: Path) -> None:
+    code = """x, relu = torch.ones(4096, device="cuda"), torch.nn.ReLU(inplace=True)
+torch.cuda.synchronize()
+for side in [torch.cuda.Stream(), torch.cuda.Stream()]:
+    with torch.cuda.stream(side): relu(x)"""
+    [finding] = findings_of(tmp_path, code)
+    assert [it["location"]["function"] for it in finding["related"] if it["role"] == "in the library"] == ["relu"] * 2
+
+
 def test_both_fixes_are_given_if_a_tensors_own_stream_is_unknown(tmp_path: Path) -> None:
     code = """x = torch.empty(4096, device="cuda")
 x.fill_(1)

@@ -1,7 +1,8 @@
 """PyTorch's tensors: the peak against PyTorch's own, leaks, stale uses, budgets and the gate.
 
 With `DOUBLES_TORCH` set, `-k "tensors and not every_program and not collected"` runs on an older release, whose
-`save_on_cpu` waits for each copy.
+`save_on_cpu` waits for each copy. For 2.4.1, also leave out `ddp`, whose interface it lacks, and `without_stacks`:
+it has a race of its own in each capture, which only a stack tells from the program's.
 """
 
 import importlib.util

@@ -3,6 +3,7 @@
 //! `cuMemFree` does not wait for the uses of stream-ordered memory, so it can race as a stream-ordered free does.
 
 use crate::judging::prelude::*;
+use crate::report::Related;
 use cuvet_replay::{Act, Block, Kind, Location, MissedWait, Moment, Race, Role, Site, Use};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
@@ -201,7 +202,12 @@ fn describe(at: &Moment, race @ &Race { block, earlier, later, ref overlap, form
         ("recorded", missed.as_ref().and_then(|it| it.record)),
         ("waited", missed.as_ref().map(|it| it.wait)),
     ];
-    let related = places.into_iter().filter_map(|(role, site)| related(role, site?)).collect();
+    let mut related = Vec::from_iter(places.into_iter().filter_map(|(role, site)| related(role, site?)));
+    // Both may be inside one call of installed code, such as a hook of DDP's under `backward()`.
+    if line(later).is_some_and(|it| line(earlier).is_some_and(|other| (it.file, it.line) == (other.file, other.line))) {
+        let inside = [earlier, later].into_iter().filter_map(|it| it.site.source.as_ref()?.library_location());
+        related.extend(inside.map(|location| Related { role: Related::IN_LIBRARY, location, stack: Vec::new() }));
+    }
     Finding { related, ..finding(&RULE, at.site, message, notes, help, details) }
 }
 

@@ -91,6 +91,11 @@ fn event(p: &mut Program) -> u64 {
 fn events_leak_unless_they_are_a_pool_or_destroyed_afterwards() {
     assert_eq!(looping(50, |p, _, _| _ = event(p)).finds("leak").call.function, "cuEventCreate");
     looping(50, |p, run, _| _ = (run < 48).then(|| event(p))).finds_nothing();
+    let in_group = |p: &mut Program| {
+        event(p.at("train.py:3:main > c10d::ProcessGroupNCCL::allreduce"));
+        p.at("train.py:4:main");
+    };
+    looping(50, |p, _, _| in_group(p)).finds_nothing();
     let mut timers = Vec::new();
     let mut p = looping(500, |p, _, _| timers.push(event(p)));
     timers.into_iter().for_each(|event| p.call("cuEventDestroy_v2", Op::EventDestroy { event }));

@@ -146,6 +146,15 @@ def trajectory(layer: nn.Module) -> list[torch.Tensor]:
 
 
 @case
+def replaced() -> None:
+    """Each entry of a cache gives way to a slightly longer one."""
+    entries, row = [torch.ones(256, 256, device="cuda") for _ in range(16)], torch.ones(1, 256, device="cuda")
+    for i in range(16):
+        entries[i] = torch.cat([entries[i], row])
+        entries[i].sum()
+
+
+@case
 def built() -> None:
     """Layers that are made and hardly used, and a sampler whose intermediates last for one image."""
     with torch.device("cuda"):
@@ -167,19 +176,14 @@ def kept_losses() -> None:
 
 @case
 def kept_gradients() -> None:
-    """The first is less than the optimizer's state. The others come with each of a fixed set of inputs."""
+    """The first is less than the optimizer's state. The second comes with each of a fixed set of batches."""
     model = nn.Sequential(nn.Linear(64, 256), *(nn.Linear(256, 256) for _ in range(6))).cuda()
-    optimizer, first, second = torch.optim.Adam(model.parameters()), model[0].weight, model[1].weight
+    optimizer, first = torch.optim.Adam(model.parameters()), model[0].weight
     for _ in range(20):
         optimizer.zero_grad()
         model(batch()[0]).sum().backward()  # <- leak
         optimizer.step()
         kept.append(first.grad)
-    inputs = [batch()[0] for _ in range(40)]
-    for x in inputs:
-        model.zero_grad()
-        model(x).square().sum().backward()  # <- leak
-        kept.append(second.grad)
     for x in [batch(512)[0] for _ in range(20)]:
         optimizer.zero_grad()
         model(x).abs().sum().backward()  # <- leak

@@ -15,7 +15,8 @@
 //!
 //! Tensors leak if they are still there at the loop's end, and nothing uses them after the next few runs. So a window
 //! of fixed length is no leak, nor a list that the loop's own body empties now and then. What a loop around it frees is
-//! judged by the last pass. Use for under a quarter of the loop, as for one request, is no later use.
+//! judged by the last pass, and one that takes an older tensor's place is no growth. Use for under a quarter of the loop, as for
+//! one request, is no later use.
 //!
 //! Each stack that makes tensors is judged apart. Its tensors are data if over a quarter of their bytes are read later.
 //! With over a 32nd, not counting the newest, the rest of that line's are not checked. Neither is what a later backward
@@ -128,11 +129,13 @@ fn growths<'a>(subject: &'a Subject) -> (Vec<Leak<'a>>, Vec<Leak<'a>>) {
         Leak { subject, resource, trend, reads: if is_for_tensors { Reads::All } else { Reads::None }, freed: None }
     });
     let kept = all.filter(|leak| {
-        // PyTorch's allocators and XLA take their events back once those have passed.
-        let is_pools = leak.trend.site.is_in_allocator() || leak.trend.site.has(Mark::OtherPool);
+        // PyTorch's allocators and process groups, and XLA, take their events back once those have passed.
+        let site = leak.trend.site;
+        let is_groups = || site.source.as_ref().is_some_and(|it| it.is_inside("c10d::ProcessGroupNCCL"));
+        let is_pools = site.is_in_allocator() || site.has(Mark::OtherPool) || is_groups();
         let is_recycled = leak.resource == Resource::Event && is_pools;
         // The runtime loads each of the program's modules when it first needs it.
-        let is_lazy = leak.resource == Resource::Module && leak.trend.site.has(Mark::RuntimeCall);
+        let is_lazy = leak.resource == Resource::Module && site.has(Mark::RuntimeCall);
         !(leak.is_given_back() || is_recycled || is_lazy || leak.resource.is_memory() && it.builds_data)
     });
     let (in_flight, mut leaks): (Vec<_>, Vec<_>) = kept.partition(Leak::may_be_in_flight);

@@ -14,6 +14,8 @@ pub struct Made {
     pub run: u64,
     /// The last call of its working runs, once they are over.
     pub works_until: u64,
+    /// The fewest bytes that were in tensors when its run made one, once that is over.
+    pub floor: u64,
     pub tensor: Rc<Tensor>,
 }
 
@@ -28,6 +30,14 @@ pub fn since(tensors: &[Made], run: u64) -> &[Made] {
 
 pub fn bytes(tensors: &[Made], counts: impl Fn(&Made) -> bool) -> u128 {
     tensors.iter().filter(|it| counts(it)).map(|it| u128::from(it.tensor.bytes)).sum()
+}
+
+/// Whether nearly each run frees about as much of older tensors as it keeps, as one does that extends a cache's entry.
+pub fn replace_older(tensors: &[Made]) -> bool {
+    let runs = Vec::from_iter(tensors.chunk_by(|a, b| a.run == b.run));
+    let is_level =
+        |pair: &&[&[Made]]| 2 * u128::from(pair[0][0].floor.abs_diff(pair[1][0].floor)) < bytes(pair[0], |_| true);
+    4 * runs.windows(2).filter(is_level).count() > 3 * runs.len().saturating_sub(1)
 }
 
 /// The sources of which over one byte in `parts` is in a tensor that counts.

@@ -17,7 +17,7 @@ use crate::memory::{SCALAR_BYTES, Tensor};
 use crate::objects::Resource;
 use crate::stacks::Site;
 use histories::Histories;
-use made::{Made, WORKING_RUNS, bytes, lag, since};
+use made::{Made, WORKING_RUNS, bytes, lag, replace_older, since};
 use reads::Readers;
 use releases::Releases;
 use rustc_hash::FxHashSet;
@@ -78,12 +78,15 @@ impl KeptTensors {
             let (after, before) = (level(highest), std::mem::replace(&mut self.peak, level(highest)));
             self.peaks.add(&Change { resource: Resource::TensorBytes, before, after, handle: 0 }, &highest.made);
         }
-        self.tensors.extend(tensors.iter().map(|it| Made { run, works_until: u64::MAX, tensor: it.clone() }));
+        self.tensors.extend(tensors.iter().map(|it| Made { run, works_until: u64::MAX, floor: 0, tensor: it.clone() }));
     }
 
     /// `calls` are the loop's first and latest.
     pub fn end_run(&mut self, runs: u64, calls: (u64, u64)) {
         self.peaks.end_run(runs - 1);
+        let start = self.tensors.partition_point(|it| it.run + 1 < runs);
+        let floor = self.tensors[start..].iter().map(|it| it.tensor.others).min().unwrap_or(0);
+        self.tensors[start..].iter_mut().for_each(|it| it.floor = floor);
         let working = self.tensors.iter_mut().rev().take_while(|it| it.works_until == u64::MAX);
         // A free may follow the last event of its run, so it takes one more.
         working.filter(|it| it.run + WORKING_RUNS + 1 < runs).for_each(|it| it.works_until = calls.1);
@@ -114,10 +117,14 @@ impl KeptTensors {
         tensors.retain(|it| piling.contains(&it.tensor.source()));
         let newest = tensors.split_off(tensors.partition_point(|it| it.run + WORKING_RUNS < runs));
         self.has_backlog = releases.forget_backlogs(&tensors);
-        let bounded = releases.bounded_sources(&tensors, last_third, calls.1);
+        // The first run's product also makes cuBLAS's workspace, which would outweigh its source's outputs.
+        let bounded = releases.bounded_sources(since(&tensors, 1), last_third, calls.1);
         let judge = |restarted: &FxHashSet<u64>| {
             let is_judged = |source| restarted.contains(&source) || !bounded.contains(&source);
             let tensors = Vec::from_iter(tensors.iter().filter(|it| is_judged(it.tensor.source())).cloned());
+            if replace_older(&tensors) {
+                return Kept::default();
+            }
             let (all, mut readers) = (self.growth_of(&tensors), Readers::new(&tensors, runs, calls));
             readers.look_for_choice(tensors.iter().chain(&newest), restarted);
             let parts = readers.unneeded(tensors).into_iter().map(|(it, reads)| self.part(&it, runs / 3, reads));

@@ -287,16 +287,19 @@ impl Elements {
 }
 
 impl Lists {
-    /// Only a grid with a row for each tensor tells how far the lists are filled.
+    /// Each tensor takes at least one of these.
+    fn blocks(&self, launch: &Launch) -> u32 {
+        launch.grid[usize::from(self.element_bytes.is_none())]
+    }
+
     pub(super) fn may_fill(&self, offset: usize, launch: &Launch) -> bool {
-        let is_filled = |&(start, ..): &(usize, _, _)| offset.wrapping_sub(start) / 8 < launch.grid[1] as usize;
-        self.element_bytes.is_some() || self.each.iter().any(is_filled)
+        self.each.iter().any(|&(start, ..)| offset.wrapping_sub(start) / 8 < self.blocks(launch) as usize)
     }
 
     /// Appends the tensors that are certain to be this launch's, and gives whether it may have more.
     #[inline(never)]
     pub(super) fn operands(&self, launch: &Launch, memory: &impl Addresses, operands: &mut Vec<Operand>) -> bool {
-        let (mut blocks, mut is_estimate) = (i64::from(launch.grid[usize::from(self.element_bytes.is_none())]), false);
+        let (mut blocks, mut is_estimate) = (i64::from(self.blocks(launch)), false);
         for slot in 0..self.capacity {
             let mut room = None;
             for &(offset, may, writes) in &self.each {
