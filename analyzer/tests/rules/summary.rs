@@ -36,6 +36,18 @@ fn a_process_that_ran_no_destructors_or_made_no_call_leaves_the_trace_clean() {
 }
 
 #[test]
+fn a_compile_worker_that_is_killed_is_no_failure() {
+    let verdict = |script| {
+        let mut p = Program::new();
+        p.fact(Fact::Process { host: "host", parent_pid: 1, command: vec!["python", script], forked: false });
+        p.fact(Fact::ProcessEnd { time: 0, ending: Ending::Signal(9) });
+        p.report().verdict
+    };
+    assert_eq!(verdict("torch/_inductor/compile_worker/__main__.py"), Verdict::Clean);
+    assert_eq!(verdict("train.py"), Verdict::NoEvidence);
+}
+
+#[test]
 fn what_went_unrecorded_is_told() {
     let mut p = Program::new();
     p.fact(Fact::Unrecorded { function: "cuNewThing" });

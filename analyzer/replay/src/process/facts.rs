@@ -44,7 +44,13 @@ impl Replay {
                     (process.ending, process.stalls.end) = (Some(*ending), *time);
                     let exit =
                         Exit { pid: origin.pid, rank: process.rank, command: process.command.clone(), ending: *ending };
-                    totals.exits.extend((process.calls > 0).then_some(exit));
+                    // `torch.compile` may kill its workers at exit. A failure of theirs shows in the program.
+                    let is_compiler = process.submissions == 0
+                        && process
+                            .command
+                            .last()
+                            .is_some_and(|it| it.ends_with("_inductor/compile_worker/__main__.py"));
+                    totals.exits.extend((process.calls > 0 && !is_compiler).then_some(exit));
                 }
                 self.end_process(origin.process, observer);
             }
