@@ -70,6 +70,18 @@ fn memory_that_grows_is_one_leak_even_below_an_earlier_peak() {
 }
 
 #[test]
+fn a_leak_may_end_below_what_the_process_held_before_it() {
+    let mut p = Program::new();
+    let large = p.alloc(1000 * MIB);
+    for run in 0..30 {
+        p.alloc(MIB);
+        (run == 1).then(|| p.thread(2).free(large));
+        p.thread(1).launch("step", 0, &[]);
+    }
+    assert_eq!(p.finds("leak").details["at_last_run"], 30 * MIB);
+}
+
+#[test]
 fn memory_that_is_given_back_now_and_then_is_no_leak() {
     let mut kept = Vec::new();
     let p = looping(100, |p, run, _| {

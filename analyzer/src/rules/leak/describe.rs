@@ -77,9 +77,12 @@ impl Leak<'_> {
     /// How many threads leak in this loop, as a pool's workers do, and the levels for them all. A trend of tensors has
     /// only its own loop's.
     fn with_other_threads(&self) -> (usize, (u64, u64)) {
+        if self.resource != Resource::TensorBytes {
+            return (1, self.trend.levels);
+        }
         let Subject { it, process, .. } = self.subject;
         let is_other = |other: &&Loop| Rc::ptr_eq(&other.body, &it.body) && other.thread != it.thread;
-        let others = process.loops.all().iter().filter(is_other).filter(|_| self.resource == Resource::TensorBytes);
+        let others = process.loops.all().iter().filter(is_other);
         let piles = others.filter_map(|other| Some(other.pile(self.subject.settings())?.unused?.0.levels));
         let levels = Vec::from_iter(piles.chain([self.trend.levels]));
         let first = levels.iter().map(|it| it.0).min().unwrap_or(0);
