@@ -89,6 +89,12 @@ class Recordings:
         return self.start(name).result()
 
 
+def record(folder: Path, name: str, code: str, **env: str) -> Path:
+    trace = folder / f"{name}.cuvet"
+    output(run(CUVET.record(trace, [sys.executable, "-c", f"import torch\n{code}"]), env))
+    return trace
+
+
 def on(*names: str) -> pytest.MarkDecorator:
     return pytest.mark.parametrize("recording", names, indirect=True)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cuvet_cli import Json, output, run
-from recordings import CUVET
+from recordings import CUVET, record
 
 PROGRAM = Path(__file__).with_name("snapshots.py")
 WHOLE = ["python", "native", "churn", "devices", "rounded", "unsplit", "expandable", "graph", "oom"]
@@ -71,31 +71,33 @@ def test_a_budget_does_not_pass_without_the_history(folder: Path, name: str, why
     analyze(folder, name, f"--in-use-budget={peaks['allocated_now'] - 1}", status=1)
 
 
+def peak_of(folder: Path, program: list[str]) -> Json:
+    trace = record(folder, "trace", "\n".join(program))
+    peak: Json = json.loads(output(run(CUVET.analyze(trace))))["summary"]["peak"]
+    return peak
+
+
 def test_a_tensor_that_a_kernel_hides_in_its_functor_or_list_is_still_in_use(tmp_path: Path) -> None:
     program = [
-        "import torch",
         "source, target, whole, last = (torch.ones(size << 18, device='cuda') for size in (1, 1, 2, 1))",
         "torch.ones(1 << 22, device='cuda')",
         "for _ in range(30): target.masked_scatter_(target > 0, source)",
         "for _ in range(30): torch._foreach_mul_([whole[: 1 << 18], last], 2)",
     ]
-    output(run(CUVET.record(tmp_path / "trace", [sys.executable, "-c", "\n".join(program)])))
-    peak = json.loads(output(run(CUVET.analyze(tmp_path / "trace"))))["summary"]["peak"]
+    peak = peak_of(tmp_path, program)
     assert (peak["after_last_use"]["holders"], peak["use_unknown_bytes"]) == ([], 0)
 
 
 def test_weights_gradients_and_the_optimizers_state_are_not_early(tmp_path: Path) -> None:
     program = [
-        "import time, torch",
         "model = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(30))).cuda()",
         "optimizer = torch.optim.Adam(model.parameters(), fused=True)",
         "test_set = torch.ones(1 << 20).cuda().div_(255)",
         "model(torch.ones(8, 512, device='cuda')).sum().backward()",
         "optimizer.step()",
-        "test_set.sum(), time.sleep(0.1)",
+        "test_set.sum(); import time; time.sleep(0.1)",
     ]
-    output(run(CUVET.record(tmp_path / "trace", [sys.executable, "-c", "\n".join(program)])))
-    peak = json.loads(output(run(CUVET.analyze(tmp_path / "trace"))))["summary"]["peak"]
+    peak = peak_of(tmp_path, program)
     assert [it["location"]["line"] for it in peak["before_first_use"]["holders"]] == [4]
 
 
@@ -110,7 +112,7 @@ def test_a_recording_names_the_holders_and_what_went_unused(tmp_path: Path) -> N
     }
     for finding in findings.values():
         own = [holder for holder in finding["details"]["holders"] if holder["library"] != "cublas"]
-        assert [mark(holder) for holder in own[:3]] == ["hog", "early", "filled"]
+        assert [mark(holder) for holder in own[:4]] == ["hog", "early", "filled", "late"]
     peak = report["summary"]["peak"]
     assert peak["in_use_bytes"] == report["summary"]["peak_in_use_bytes"]
     unused = [[mark(holder) for holder in peak[key]["holders"]] for key in ("before_first_use", "after_last_use")]

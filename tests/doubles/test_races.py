@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cuvet_cli import Json, output, run
-from recordings import CUVET
+from recordings import CUVET, record
 
 PROGRAM = Path(__file__).resolve().parent / "races" / "streams.py"
 # The allocator hands a block out again as soon as the events of `record_stream` have passed.
@@ -77,8 +77,8 @@ def test_reused_memory_shows_where_the_freed_tensor_came_from(races: dict[str, J
 
 
 def findings_of(folder: Path, code: str, **env: str) -> list[Json]:
-    output(run(CUVET.record(folder / "trace", [sys.executable, "-c", f"import torch\n{code}"]), SLOW_KERNELS | env))
-    findings: list[Json] = json.loads(output(run(CUVET.analyze(folder / "trace")), statuses=(1,)))["findings"]
+    trace = record(folder, "trace", code, **SLOW_KERNELS, **env)
+    findings: list[Json] = json.loads(output(run(CUVET.analyze(trace)), statuses=(1,)))["findings"]
     return findings
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from cuvet_cli import Json, line_of, output, run
 from program_cases import CASES
-from recordings import ALLOCATORS, CUVET, WITHOUT_STACKS, Recording, Recordings, on
+from recordings import ALLOCATORS, CUVET, WITHOUT_STACKS, Recording, Recordings, on, record
 
 TRAINING = ["correct-adam", "correct-graph", "correct-keep_losses", "correct-prefetch", "correct-varying", "ddp-ddp"]
 COMPILED = ["correct-compiled", "tensors-graph_trees"]
@@ -114,12 +114,6 @@ def test_a_budget_is_held_to_the_byte(recording: Recording) -> None:
     in_use = recording.torchs_peak + 2 * (64 * MIB + 129 * 1024)
     budgets = [f"--in-use-budget={in_use - less}" for less in (0, 1)]
     assert [run(CUVET.analyze(recording.trace, budget)).returncode for budget in budgets] == [0, 1]
-
-
-def record(folder: Path, name: str, code: str, **env: str) -> Path:
-    trace = folder / f"{name}.cuvet"
-    output(run(CUVET.record(trace, [sys.executable, "-c", f"import torch\n{code}"]), env))
-    return trace
 
 
 def test_the_gate_compares_tensors_and_not_the_reserve(tmp_path: Path) -> None:

@@ -83,12 +83,13 @@ fn describe(cause: &per_run::Cause) -> Finding {
     let each = bytes.map_or(count.clone(), |bytes| format!("{count} and {}", words::size(bytes)));
     let notes = vec![cause.runs_note(&each)];
     let details = json!({"spans_with_allocation": cause.track.hits, "bytes_per_run": bytes});
-    let help = match emptying(cause) {
+    let emptied = emptying(cause);
+    let help = match emptied {
         Some(_) => CACHE_HELP,
         None if site.function.contains("Async") => POOL_HELP,
         None => HELP,
     };
     let mut found = finding(&RULE, site, message, notes, help, details);
-    found.related.extend(emptying(cause).and_then(|it| related("freed", it)));
+    found.related.extend(emptied.and_then(|it| related("freed", it)));
     cause.complete("allocations_per_run", found)
 }

@@ -227,9 +227,9 @@ impl Catalog {
             it.is_start_up |=
                 it.last_call <= end && it.first_run.0 != start && (is_in_first_run || 50 * it.launches.total < all);
             it.is_start_up |= it.body.sites.iter().all(|it| it.has(Mark::Autotuner));
-            let has = |mark| it.body.launches.iter().any(|(site, ..)| site.has(mark));
-            let runs_a_model = [Mark::Product, Mark::Backward, Mark::AutogradEngine].into_iter().any(has);
-            it.is_start_up |= has(Mark::Initializer) && !runs_a_model && !it.shares_memory;
+            let sites = || it.body.launches.iter().map(|(site, ..)| site);
+            let runs_a_model = sites().any(|site| site.has(Mark::Product) || site.is_in_backward());
+            it.is_start_up |= sites().any(|site| site.has(Mark::Initializer)) && !runs_a_model && !it.shares_memory;
         }
     }
 }

@@ -15,8 +15,8 @@
 //!
 //! Tensors leak if they are still there at the loop's end, and nothing uses them after the next few runs. So a window
 //! of fixed length is no leak, nor a list that the loop's own body empties now and then. What a loop around it frees is
-//! judged by the last pass, and one that takes an older tensor's place is no growth. Use for under a quarter of the loop, as for
-//! one request, is no later use.
+//! judged by the last pass. A tensor that takes an older one's place is no growth. Use for under a quarter of the loop,
+//! as for one request, is no later use.
 //!
 //! Each stack that makes tensors is judged apart. Its tensors are data if over a quarter of their bytes are read later.
 //! With over a 32nd, not counting the newest, the rest of that line's are not checked. Neither is what a later backward
